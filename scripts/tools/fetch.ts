@@ -1,0 +1,31 @@
+// Fetches test programs ahead of time: deno run -A scripts/tools/fetch.ts [etcd-3.4 etcd-3.5 haproxy ...]
+import { etcdRelease } from "./etcd.ts";
+import { reasonOf } from "./store.ts";
+import { tool, toolNames } from "./tool.ts";
+
+const everything = ["etcd-3.5", "etcd-3.4", ...toolNames];
+
+async function fetchOne(name: string): Promise<string> {
+  if (name === "etcd-3.4") return (await etcdRelease("3.4")).etcd;
+  if (name === "etcd-3.5") return (await etcdRelease("3.5")).etcd;
+  const known = toolNames.find((candidate) => candidate === name);
+  if (!known) throw new Error(`Unknown tool "${name}". Choose from: ${everything.join(", ")}`);
+  return await tool(known);
+}
+
+/** Fetches what it can and returns one line for each program: its path, or why it is missing. */
+export async function fetchTools(names: string[] = everything): Promise<{ found: string[]; missing: string[] }> {
+  const found: string[] = [];
+  const missing: string[] = [];
+  for (const name of names) {
+    await fetchOne(name).then((path) => found.push(`${name} ${path}`), (error) => missing.push(reasonOf(error)));
+  }
+  return { found, missing };
+}
+
+if (import.meta.main) {
+  const { found, missing } = await fetchTools(Deno.args.length ? Deno.args : undefined);
+  for (const line of found) console.log(line);
+  for (const line of missing) console.error(line);
+  Deno.exit(missing.length ? 1 : 0);
+}
