@@ -1,0 +1,24 @@
+// Runs the built binary the way a user does.
+import { existsSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { repositoryRoot } from "../../scripts/tools/store.ts";
+import { type Child, type Result, run, type RunOptions, spawn, type SpawnOptions } from "./process.ts";
+
+export function quorateBinary(): string {
+  const path = resolve(Deno.env.get("QUORATE_BINARY") ?? join(repositoryRoot, "dist/quorate"));
+  if (!existsSync(path)) throw new Error(`${path} does not exist. Run \`deno task build\` first.`);
+  return path;
+}
+
+/** Without the preset turned off, a test on a control-plane machine would find that machine's real etcd. */
+function sandboxed<T extends SpawnOptions>(options: T): T {
+  return { ...options, env: { QUORATE_PRESET: "none", ...options.env } };
+}
+
+export function quorate(args: string[], options: RunOptions = {}): Promise<Result> {
+  return run(quorateBinary(), args, sandboxed(options));
+}
+
+export function spawnQuorate(args: string[], options: SpawnOptions = {}): Child {
+  return spawn(quorateBinary(), args, sandboxed(options));
+}
