@@ -50,6 +50,8 @@ async function writeLauncher(name: string, folder: string): Promise<void> {
   if (!program) throw new Error(`the package has no ${name}`);
   const libraries = `lib/${Deno.build.arch}-linux-gnu`;
   const lines = ["#!/bin/sh", `export LD_LIBRARY_PATH='${folder}/usr/${libraries}:${folder}/${libraries}'`];
+  // fish uses the functions beside its binary only if it finds an etc folder there too.
+  if (name === "fish") await Deno.symlink("../etc", join(folder, "usr/etc"));
   if (name === "zsh") {
     // zsh takes its module path from a start-up file only, never from the environment.
     const paths = `module_path=('${folder}'/usr/${libraries}/zsh/*(/))\n` +

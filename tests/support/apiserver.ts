@@ -49,7 +49,7 @@ export class Apiserver implements AsyncDisposable {
     const serving = await authority.issue("apiserver", { hosts: [this.host, "localhost"], usage: "server" });
     this.client = await authority.issue("admin", { organization: "system:masters", usage: "client" });
     const { privateKey } = generateKeyPairSync("ec", { namedCurve: "P-256" });
-    const signingKey = this.#folder.write("sa.key", privateKey.export({ type: "pkcs8", format: "pem" }));
+    const signingKey = this.#folder.write("sa.key", privateKey.export({ type: "sec1", format: "pem" }));
     return [
       `--tls-cert-file=${serving.cert}`,
       `--tls-private-key-file=${serving.key}`,
