@@ -1,0 +1,55 @@
+export type ErrorKind =
+  | "failed"
+  | "usage"
+  | "degraded"
+  | "unavailable"
+  | "refused"
+  | "not-found"
+  | "denied"
+  | "unknown"
+  | "read-only"
+  | "command";
+
+export interface QuorateErrorOptions {
+  cause?: unknown;
+  /** Extra fields for the `--json` error object. */
+  details?: Record<string, unknown>;
+}
+
+/** A failure that an operator can act on. The message says what failed, why, and what to do. */
+export class QuorateError extends Error {
+  readonly details: Record<string, unknown>;
+
+  constructor(readonly kind: ErrorKind, message: string, options: QuorateErrorOptions = {}) {
+    super(message, { cause: options.cause });
+    this.details = options.details ?? {};
+  }
+}
+
+/** The abort reason when the command's `--timeout` passes. */
+export class DeadlinePassed extends QuorateError {
+  constructor(message: string) {
+    super("unavailable", message);
+  }
+}
+
+/** The abort reason when the process is told to stop. */
+export class Interrupted extends Error {
+  constructor(readonly signal: "SIGINT" | "SIGTERM") {
+    super(`stopped by ${signal}`);
+  }
+}
+
+export function isKind(error: unknown, ...kinds: ErrorKind[]): boolean {
+  return error instanceof QuorateError && kinds.includes(error.kind);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** An operating system error without the call's name and number: "connection refused". */
+export function systemReason(error: unknown): string {
+  const text = messageOf(error).replace(/ \(os error \d+\).*$/s, "");
+  return text.charAt(0).toLowerCase() + text.slice(1);
+}

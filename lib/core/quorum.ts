@@ -1,0 +1,40 @@
+/** A member is up when it has just answered a linearizable read. Unknown counts as down. */
+export interface Seat {
+  id: string;
+  learner: boolean;
+  up: boolean;
+}
+
+export interface QuorumCount {
+  safe: boolean;
+  /** Voters in the cluster after the change. */
+  voters: number;
+  /** Those of them that are up. */
+  up: number;
+  needed: number;
+}
+
+export function majority(voters: number): number {
+  return Math.floor(voters / 2) + 1;
+}
+
+/** How many more voters may fail; negative when quorum is already lost. */
+export function spareVoters(seats: Seat[]): number {
+  const voters = seats.filter((seat) => !seat.learner);
+  return voters.filter((seat) => seat.up).length - majority(voters.length);
+}
+
+export function afterStopping(seats: Seat[], id: string): QuorumCount {
+  return count(seats.map((seat) => seat.id === id ? { ...seat, up: false } : seat));
+}
+
+export function afterRemoving(seats: Seat[], id: string): QuorumCount {
+  return count(seats.filter((seat) => seat.id !== id));
+}
+
+function count(seats: Seat[]): QuorumCount {
+  const voters = seats.filter((seat) => !seat.learner);
+  const up = voters.filter((seat) => seat.up).length;
+  const needed = majority(voters.length);
+  return { safe: up >= needed, voters: voters.length, up, needed };
+}

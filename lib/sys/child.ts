@@ -1,0 +1,48 @@
+import { spawn } from "node:child_process";
+import { constants } from "node:os";
+import { QuorateError } from "../core/errors.ts";
+import { quote } from "../core/text.ts";
+import { after, onAbort } from "./time.ts";
+
+const KILL_AFTER_MS = 5000;
+
+export interface OperatorCommandOptions {
+  /** The whole environment that CMD gets. */
+  env: Record<string, string>;
+  signal: AbortSignal;
+}
+
+/**
+ * Runs the operator's CMD, without a shell, and throws a `command` error unless it exits 0.
+ * It writes to our stderr itself: a pipe would stay open in whatever CMD leaves running.
+ */
+export async function runOperatorCommand(argv: string[], { env, signal }: OperatorCommandOptions): Promise<void> {
+  signal.throwIfAborted();
+  const child = spawn(argv[0], argv.slice(1), { env, stdio: ["inherit", 2, 2] });
+  let cancelKill = (): void => {};
+  const forget = onAbort(signal, () => {
+    child.kill("SIGTERM");
+    cancelKill = after(KILL_AFTER_MS, () => child.kill("SIGKILL"));
+  });
+  // The codes are those that a shell would report.
+  const { exitCode, how } = await new Promise<{ exitCode: number; how: string }>((resolve) => {
+    child.on("error", (error: NodeJS.ErrnoException) =>
+      resolve(
+        error.code === "ENOENT"
+          ? { exitCode: 127, how: "was not found" }
+          : { exitCode: 126, how: `could not be started (${error.code ?? error.message})` },
+      ));
+    child.on("exit", (code, killer) =>
+      resolve(
+        killer
+          ? { exitCode: 128 + constants.signals[killer], how: `was ended by ${killer}` }
+          : { exitCode: code ?? 1, how: `exited with code ${code}` },
+      ));
+  });
+  forget();
+  cancelKill();
+  signal.throwIfAborted();
+  if (exitCode !== 0) {
+    throw new QuorateError("command", `the command ${quote(argv[0])} ${how}`, { details: { exitCode } });
+  }
+}

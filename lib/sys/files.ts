@@ -1,0 +1,89 @@
+import { basename, dirname, join } from "node:path";
+import { QuorateError, systemReason } from "../core/errors.ts";
+import { decodeText, quote } from "../core/text.ts";
+import { formatSize } from "../core/units.ts";
+
+export const MAX_INPUT_BYTES = 1_000_000;
+
+/** Reads a file that the operator named; pipes work too. `what` names it in errors: "the CA file". */
+export async function readInput(path: string, what: string, maxBytes: number = MAX_INPUT_BYTES): Promise<Uint8Array> {
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  try {
+    using file = await Deno.open(path);
+    while (size <= maxBytes) {
+      const chunk = new Uint8Array(64 * 1024);
+      const count = await file.read(chunk);
+      if (count === null) break;
+      chunks.push(chunk.subarray(0, count));
+      size += count;
+    }
+  } catch (cause) {
+    const remedy = cause instanceof Deno.errors.PermissionDenied ? "run as a user who may read it" : "check the path";
+    throw new QuorateError("usage", `cannot read ${what} ${quote(path)}: ${systemReason(cause)}; ${remedy}`, { cause });
+  }
+  if (size > maxBytes) {
+    throw new QuorateError("usage", `${what} ${quote(path)} is over the limit of ${formatSize(maxBytes)}`);
+  }
+  const bytes = new Uint8Array(size);
+  chunks.reduce((offset, chunk) => (bytes.set(chunk, offset), offset + chunk.length), 0);
+  return bytes;
+}
+
+export async function readInputText(path: string, what: string, maxBytes?: number): Promise<string> {
+  return decodeText(await readInput(path, what, maxBytes));
+}
+
+/** A password or token: one line, without the space around it. Errors never show the content. */
+export async function readSecret(path: string, what: string): Promise<string> {
+  const secret = (await readInputText(path, what, 64_000)).trim();
+  if (secret === "") throw new QuorateError("usage", `${what} ${quote(path)} is empty`);
+  if (secret.includes("\n")) throw new QuorateError("usage", `${what} ${quote(path)} must hold one line only`);
+  return secret;
+}
+
+export async function statIfExists(path: string): Promise<Deno.FileInfo | undefined> {
+  try {
+    return await Deno.stat(path);
+  } catch (error) {
+    if (error instanceof Deno.errors.NotFound || error instanceof Deno.errors.NotADirectory) return undefined;
+    throw error;
+  }
+}
+
+export async function writeAll(sink: { write(bytes: Uint8Array): Promise<number> }, bytes: Uint8Array): Promise<void> {
+  for (let sent = 0; sent < bytes.length;) sent += await sink.write(sent === 0 ? bytes : bytes.subarray(sent));
+}
+
+export interface AtomicWriteOptions {
+  /** Default: 0o600. */
+  mode?: number;
+  owner?: { uid: number | null; gid: number | null };
+}
+
+/** Readers, and a machine that loses power, see the old content or the new, never a mix. */
+export async function writeAtomic(
+  path: string,
+  content: Uint8Array | string,
+  options: AtomicWriteOptions = {},
+): Promise<void> {
+  const temporary = join(dirname(path), `.${basename(path).slice(0, 200)}.${crypto.randomUUID().slice(0, 8)}.tmp`);
+  try {
+    using file = await Deno.open(temporary, { write: true, createNew: true, mode: 0o600 });
+    await writeAll(file, typeof content === "string" ? new TextEncoder().encode(content) : content);
+    if (options.owner) await Deno.chown(temporary, options.owner.uid, options.owner.gid);
+    if (options.mode !== undefined) await Deno.chmod(temporary, options.mode);
+    await file.sync();
+    await Deno.rename(temporary, path);
+  } catch (error) {
+    await Deno.remove(temporary).catch(() => {});
+    throw error;
+  }
+  await syncFolder(dirname(path));
+}
+
+/** Makes a rename durable. */
+export async function syncFolder(path: string): Promise<void> {
+  using folder = await Deno.open(path);
+  await folder.sync();
+}
