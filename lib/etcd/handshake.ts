@@ -1,0 +1,154 @@
+import type { ClientHttp2Session } from "node:http2";
+import http2 from "node:http2";
+import type { Socket } from "node:net";
+import tls, { type PeerCertificate, type TLSSocket } from "node:tls";
+import { type Endpoint, formatAddress, isIp } from "../core/endpoint.ts";
+import { messageOf, QuorateError } from "../core/errors.ts";
+import { formatDuration } from "../core/units.ts";
+import type { TlsMaterial } from "../sys/tls-files.ts";
+import { abortable, scope } from "../sys/time.ts";
+import { EtcdError } from "./errors.ts";
+import type { Transport } from "./transport.ts";
+
+// Large enough to keep a snapshot flowing between sites, and the bound on what one stream can buffer.
+const WINDOW_BYTES = 4 * 1024 * 1024;
+const ALERT_WAIT_MS = 1000;
+
+export interface Connection {
+  session: ClientHttp2Session;
+  socket: Socket;
+  /** The member's verified certificate, on TLS. */
+  certificate?: PeerCertificate;
+}
+
+/** Connects, verifies the member, and waits for its first HTTP/2 frame: only that shows it accepted our certificate. */
+export async function openConnection(
+  endpoint: Endpoint,
+  transport: Transport,
+  signal: AbortSignal,
+): Promise<Connection> {
+  const material = transport.tls.current;
+  const tooSlow = `no connection within ${formatDuration(transport.dialTimeoutMs)} (--dial-timeout)`;
+  using dial = scope(
+    signal,
+    transport.dialTimeoutMs,
+    () => new EtcdError("unavailable", endpoint, "unreachable", tooSlow),
+  );
+  let plain: Socket | undefined;
+  let socket: Socket | undefined;
+  let session: ClientHttp2Session | undefined;
+  try {
+    socket = plain = await transport.route.socket(endpoint.address, dial.signal);
+    let certificate: PeerCertificate | undefined;
+    if (endpoint.tls) {
+      socket = startTls(plain, endpoint, material);
+      await abortable(firstOf(socket, "secureConnect", [socket]), dial.signal);
+      certificate = (socket as TLSSocket).getPeerCertificate();
+    }
+    const authority = endpoint.address.transport === "tcp" ? formatAddress(endpoint.address) : "localhost";
+    session = http2.connect(`${endpoint.tls ? "https" : "http"}://${authority}`, {
+      createConnection: () => socket!,
+      settings: { initialWindowSize: WINDOW_BYTES },
+      maxSessionMemory: 2048,
+    });
+    await abortable(firstOf(session, "remoteSettings", [socket, session]), dial.signal);
+    session.setLocalWindowSize(4 * WINDOW_BYTES);
+    return { session, socket, certificate };
+  } catch (error) {
+    session?.destroy();
+    socket?.destroy();
+    plain?.destroy();
+    const cause = session && endpoint.tls ? await listenForAlert(endpoint, transport, dial.signal) ?? error : error;
+    throw dial.signal.aborted ? dial.signal.reason : explain(cause, endpoint, material, plain !== undefined);
+  }
+}
+
+/**
+ * Under TLS 1.3 a member rejects our certificate after our side of the handshake is done, and our first write then fails
+ * before its alert is read. A second connection that writes nothing gets the alert.
+ */
+async function listenForAlert(endpoint: Endpoint, transport: Transport, signal: AbortSignal): Promise<unknown> {
+  using wait = scope(signal, ALERT_WAIT_MS);
+  const sockets: Socket[] = [];
+  try {
+    sockets.push(await transport.route.socket(endpoint.address, wait.signal));
+    sockets.unshift(startTls(sockets[0], endpoint, transport.tls.current));
+    await abortable(firstOf(sockets[0], "data", [sockets[0]]), wait.signal);
+  } catch (error) {
+    if (/alert/i.test(messageOf(error))) return error;
+  } finally {
+    for (const socket of sockets) socket.destroy();
+  }
+}
+
+function startTls(socket: Socket, { address }: Endpoint, material: TlsMaterial): TLSSocket {
+  const host = address.transport === "tcp" ? address.hostname : "localhost";
+  // An IP address may not be sent as the server name; `host` is what the certificate is checked against.
+  return tls.connect({ socket, host, servername: isIp(host) ? undefined : host, ALPNProtocols: ["h2"], ...material });
+}
+
+/** The error listeners stay for good: an error event with no listener would end the process. */
+function firstOf(source: NodeJS.EventEmitter, event: string, fallible: NodeJS.EventEmitter[]): Promise<unknown> {
+  return new Promise((resolve, reject) => {
+    source.once(event, resolve);
+    for (const emitter of fallible) {
+      emitter.on("error", reject);
+      // The error that explains a close may follow it.
+      emitter.once("close", () => setTimeout(() => reject(new Error("the connection was closed"))));
+    }
+  });
+}
+
+const NETWORK_REASONS: Record<string, string> = {
+  ENOTFOUND: "the name does not resolve",
+  EAI_AGAIN: "the name does not resolve",
+  EHOSTUNREACH: "no route to the host",
+  ENETUNREACH: "the network is unreachable",
+  ETIMEDOUT: "the connection timed out",
+  EACCES: "permission denied",
+};
+
+function explain(error: unknown, endpoint: Endpoint, material: TlsMaterial, connected: boolean): Error {
+  // An egress proxy's refusal is its own.
+  if (error instanceof QuorateError) return new EtcdError(error.kind, endpoint, "unreachable", error.message);
+  const code = String((error as { code?: unknown }).code ?? "");
+  const text = `${code} ${messageOf(error)}`;
+  const unreachable = (reason: string): EtcdError => new EtcdError("unavailable", endpoint, "unreachable", reason);
+  if (!connected) {
+    if (code !== "ECONNREFUSED" && code !== "ENOENT") return unreachable(NETWORK_REASONS[code] ?? messageOf(error));
+    return new EtcdError(
+      "unavailable",
+      endpoint,
+      "refused",
+      code === "ENOENT" ? "no such socket" : "connection refused",
+    );
+  }
+  if (!endpoint.tls) {
+    return unreachable("it closed the connection, or does not speak gRPC; if it uses TLS, give https:// and --cacert");
+  }
+  const reason = tlsReason(text, material);
+  return reason === undefined
+    ? unreachable(`the TLS handshake broke off (${messageOf(error)}); if it does not use TLS, give http://`)
+    : new EtcdError("denied", endpoint, "tls", reason);
+}
+
+function tlsReason(text: string, material: TlsMaterial): string | undefined {
+  if (/alert/i.test(text) && /certificate|unknown.?ca|handshake.?failure|decrypt/i.test(text)) {
+    if (material.cert === undefined) return "it requires a client certificate; give --cert and --key";
+    if (/expired/i.test(text)) return "it says that our client certificate has expired; renew --cert";
+    return "it rejected our client certificate; --cert must be valid, and signed by the CA that etcd trusts";
+  }
+  if (/ALTNAME/.test(text)) {
+    return `its certificate does not cover this address (${
+      text.replace(/^.*?altnames: /s, "")
+    }); use one that it covers`;
+  }
+  if (/EXPIRED|NOT_YET_VALID/.test(text)) {
+    return "its certificate has expired or is not yet valid; check it and the clock";
+  }
+  if (/UNABLE_TO|SELF_SIGNED|CERT_|INVALID_CA|INVALID_PURPOSE|peer certificate/.test(text)) {
+    return material.ca === undefined
+      ? "its certificate is signed by an unknown CA; give etcd's CA with --cacert"
+      : "its certificate is not signed by the given CA; check --cacert";
+  }
+}

@@ -1,0 +1,135 @@
+import { Buffer } from "node:buffer";
+import type { ICompare, IKeyValue, IRangeRequest, IRangeResponse, IRequestOp } from "etcd3/lib/rpc.js";
+import type { CallOptions, EtcdClient } from "./client.ts";
+import { type Header, toHeader } from "./header.ts";
+
+export type Bytes = string | Uint8Array;
+
+export interface KeyValue {
+  key: Buffer;
+  value: Buffer;
+  createRevision: number;
+  modRevision: number;
+  version: number;
+  /** A decimal ID; absent for a key with no lease. */
+  lease?: string;
+}
+
+/** One key, or with `end` the keys from `key` up to but not including it. */
+export interface KeyRange {
+  key: Bytes;
+  end?: Bytes;
+}
+
+export interface RangeRequest extends KeyRange {
+  limit?: number;
+  revision?: number;
+  keysOnly?: boolean;
+  countOnly?: boolean;
+  /** Answer from the member's own data, without quorum. kine refuses it. */
+  serializable?: boolean;
+}
+
+export interface RangeResult {
+  header: Header;
+  kvs: KeyValue[];
+  more: boolean;
+  count: number;
+}
+
+/** Holds if the field compares so for every key in the range. An absent key has 0 for each number. */
+export interface Condition extends KeyRange {
+  field: "version" | "createRevision" | "modRevision";
+  is: "=" | "<" | ">" | "!=";
+  value: number;
+}
+
+export type Operation =
+  | { get: RangeRequest }
+  | { put: { key: Bytes; value: Bytes; lease?: string } }
+  | { delete: KeyRange };
+
+export interface TxnResult {
+  header: Header;
+  succeeded: boolean;
+  /** One for each operation of the branch that ran. */
+  results: { range?: RangeResult; deleted?: number }[];
+}
+
+function bytes(value: Bytes): Buffer {
+  return typeof value === "string" ? Buffer.from(value) : Buffer.from(value.buffer, value.byteOffset, value.byteLength);
+}
+
+/** Every key that starts with `prefix`. The empty prefix is every key. */
+export function prefixRange(prefix: Bytes): { key: Buffer; end: Buffer } {
+  const key = bytes(prefix);
+  const last = key.findLastIndex((byte) => byte < 0xff);
+  const end = last < 0 ? Buffer.of(0) : Buffer.from(key.subarray(0, last + 1));
+  if (last >= 0) end[last]++;
+  return { key: key.length === 0 ? Buffer.of(0) : key, end };
+}
+
+export function toKeyValue(kv: IKeyValue): KeyValue {
+  return {
+    key: Buffer.isBuffer(kv.key) ? kv.key : Buffer.from(kv.key),
+    value: Buffer.isBuffer(kv.value) ? kv.value : Buffer.from(kv.value),
+    createRevision: Number(kv.create_revision),
+    modRevision: Number(kv.mod_revision),
+    version: Number(kv.version),
+    lease: kv.lease === "0" ? undefined : kv.lease,
+  };
+}
+
+export function wireRange({ key, end }: KeyRange): { key: Buffer; range_end?: Buffer } {
+  return { key: bytes(key), range_end: end === undefined ? undefined : bytes(end) };
+}
+
+export function wireRangeRequest(request: RangeRequest): IRangeRequest {
+  const { limit, revision, serializable, keysOnly, countOnly } = request;
+  return { ...wireRange(request), limit, revision, serializable, keys_only: keysOnly, count_only: countOnly };
+}
+
+function toRangeResult(reply: IRangeResponse): RangeResult {
+  return {
+    header: toHeader(reply.header),
+    kvs: reply.kvs.map(toKeyValue),
+    more: reply.more,
+    count: Number(reply.count),
+  };
+}
+
+function wireCondition(condition: Condition): ICompare {
+  const result = ({ "=": "Equal", "<": "Less", ">": "Greater", "!=": "NotEqual" } as const)[condition.is];
+  const common = { ...wireRange(condition), result };
+  if (condition.field === "version") return { ...common, target: "Version", version: condition.value };
+  if (condition.field === "modRevision") return { ...common, target: "Mod", mod_revision: condition.value };
+  return { ...common, target: "Create", create_revision: condition.value };
+}
+
+function wireOperation(operation: Operation): IRequestOp {
+  if ("get" in operation) return { request_range: wireRangeRequest(operation.get) };
+  if ("delete" in operation) return { request_delete_range: wireRange(operation.delete) };
+  const { key, value, lease } = operation.put;
+  return { request_put: { key: bytes(key), value: bytes(value), lease } };
+}
+
+export async function range(client: EtcdClient, request: RangeRequest, options: CallOptions): Promise<RangeResult> {
+  return toRangeResult(await client.rpc(options).kv.range(wireRangeRequest(request)));
+}
+
+export async function txn(
+  client: EtcdClient,
+  request: { when?: Condition[]; then: Operation[]; otherwise?: Operation[] },
+  options: CallOptions,
+): Promise<TxnResult> {
+  const reply = await client.rpc(options).kv.txn({
+    compare: request.when?.map(wireCondition),
+    success: request.then.map(wireOperation),
+    failure: request.otherwise?.map(wireOperation),
+  });
+  const results = reply.responses.map(({ response_range: found, response_delete_range: removed }) => ({
+    range: found ? toRangeResult(found) : undefined,
+    deleted: removed ? Number(removed.deleted) : undefined,
+  }));
+  return { header: toHeader(reply.header), succeeded: reply.succeeded, results };
+}

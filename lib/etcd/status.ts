@@ -1,0 +1,61 @@
+import { hexId } from "../core/member.ts";
+import type { CallOptions, EtcdClient } from "./client.ts";
+import { wantsCredentials } from "./errors.ts";
+import { type Header, toHeader } from "./header.ts";
+import { Buffer } from "node:buffer";
+
+export interface Alarm {
+  memberId: string;
+  type: string;
+}
+
+/** A member's own view of itself. It proves nothing about quorum. */
+export interface Status {
+  header: Header;
+  version: string;
+  dbSizeBytes: number;
+  dbSizeInUseBytes: number;
+  /** Reported from etcd 3.6. */
+  quotaBytes?: number;
+  leaderId?: string;
+  raftIndex: number;
+  raftTerm: number;
+  raftAppliedIndex: number;
+  learner: boolean;
+  /** Those of the whole cluster: NOSPACE, CORRUPT. */
+  alarms: Alarm[];
+}
+
+export async function getStatus(client: EtcdClient, options: CallOptions): Promise<Status> {
+  const reply = await client.rpc({ lazyLogin: true, ...options }).maintenance.status();
+  return {
+    header: toHeader(reply.header),
+    version: reply.version,
+    dbSizeBytes: Number(reply.dbSize),
+    dbSizeInUseBytes: Number(reply.dbSizeInUse),
+    quotaBytes: Number((reply as { dbSizeQuota?: string }).dbSizeQuota) || undefined,
+    leaderId: reply.leader === "0" ? undefined : hexId(reply.leader),
+    raftIndex: Number(reply.raftIndex),
+    raftTerm: Number(reply.raftTerm),
+    raftAppliedIndex: Number(reply.raftAppliedIndex),
+    learner: reply.isLearner,
+    alarms: reply.errors.flatMap((text) => {
+      const type = /alarm:\s*(\w+)/.exec(text)?.[1];
+      return type ? [{ memberId: hexId(/memberID:\s*(\d+)/.exec(text)?.[1] ?? 0), type }] : [];
+    }),
+  };
+}
+
+/** The key that etcdctl reads for health too. It need not exist. */
+export const HEALTH_KEY = "health";
+
+/** Resolves if the member is up: it answered a linearizable read. There is no header if it wanted credentials. */
+export async function readThroughQuorum(client: EtcdClient, options: CallOptions): Promise<Header | undefined> {
+  try {
+    const { kv } = client.rpc({ requireLeader: true, ...options });
+    return toHeader((await kv.range({ key: Buffer.from(HEALTH_KEY) })).header);
+  } catch (error) {
+    if (wantsCredentials(error)) return undefined;
+    throw error;
+  }
+}
