@@ -1,0 +1,46 @@
+import type { Endpoint } from "../core/endpoint.ts";
+import type { Credentials } from "../etcd/transport.ts";
+import type { Route } from "../sys/route.ts";
+import type { TlsFiles } from "../sys/tls-files.ts";
+
+export const PRESETS = ["kubeadm", "k3s", "rke2", "none"] as const;
+export type PresetName = typeof PRESETS[number];
+
+/** What flags and `QUORATE_*` variables say about reaching the cluster. */
+export interface AccessSettings {
+  endpoints?: string;
+  cacert?: string;
+  cert?: string;
+  key?: string;
+  user?: string;
+  passwordFile?: string;
+  preset?: PresetName;
+  presetDir?: string;
+  kubeconfig?: string;
+  discoverySrv?: string;
+  server?: string;
+  tokenFile?: string;
+  egressProxy?: string;
+  egressCacert?: string;
+  egressCert?: string;
+  egressKey?: string;
+  clusterId?: string;
+  dialTimeout: number;
+}
+
+/** A way into the cluster. The member list, not `endpoints`, is the truth. */
+export interface Access {
+  endpoints: Endpoint[];
+  /** Where the endpoints came from, for the log: "--endpoints", "the kubeadm preset". */
+  source: string;
+  tls: TlsFiles;
+  credentials?: Credentials;
+  route: Route;
+  dialTimeoutMs: number;
+  /** Any other cluster is refused. */
+  clusterId?: string;
+  /** The distribution in use, named or detected. `nodeMemberName` is what k3s's or RKE2's name file holds. */
+  preset?: { name: Exclude<PresetName, "none">; dir: string; nodeMemberName?: string };
+  /** The supervisor's CA in PEM, once it has been checked against the token, and its port. */
+  supervisor?: { ca: string; port: number };
+}
