@@ -1,0 +1,46 @@
+import { parseId } from "../core/member.ts";
+import { PRESETS } from "../discovery/access.ts";
+import { LOG_LEVELS } from "../sys/log.ts";
+import { alsoFromEnv, choice, duration, type Flag, parsed, text, toggle, type Values, withDefault } from "./flags.ts";
+
+/** Every use counts, as with etcdctl. */
+function joined(flag: Flag<string | undefined>): Flag<string | undefined> {
+  return {
+    ...flag,
+    read: (texts) => texts.length === 0 ? undefined : texts.map((value) => flag.read([value])).join(","),
+  };
+}
+
+export const accessFlags = alsoFromEnv({
+  endpoints: joined(
+    text("A,B", "first endpoints: host, host:port, http(s)://… or unix(s)://… (default: 127.0.0.1:2379)"),
+  ),
+  cacert: text("FILE", "etcd's CA, in PEM"),
+  cert: text("FILE", "the client certificate, in PEM"),
+  key: text("FILE", "its key, in PEM"),
+  user: text("NAME", "the user for etcd's own authentication"),
+  passwordFile: text("FILE", "the file with that user's password"),
+  preset: choice(PRESETS, "take certificates and first endpoints from this distribution (default: the one installed)"),
+  presetDir: text("DIR", "where that distribution keeps its files"),
+  kubeconfig: text("FILE", "take first endpoints from the etcd pods' annotations"),
+  discoverySrv: text("DOMAIN", "take first endpoints from DNS SRV records"),
+  server: text("URL", "take first endpoints from this k3s or RKE2 supervisor"),
+  tokenFile: text("FILE", "the file with the k3s or RKE2 server token"),
+  egressProxy: text("URL", "reach members by HTTP CONNECT: http://…, https://…, unix://… or env"),
+  egressCacert: text("FILE", "the CA of an https:// egress proxy"),
+  egressCert: text("FILE", "the client certificate for that proxy"),
+  egressKey: text("FILE", "its key"),
+  clusterId: parsed("HEX", "refuse any other cluster", parseId),
+  dialTimeout: withDefault(duration("the limit for one connection and its TLS handshake", 1), "20s"),
+});
+
+export const generalFlags = alsoFromEnv({
+  timeout: duration("the whole command's deadline; 0 is none"),
+  json: toggle("print one JSON document, on failure too"),
+  quiet: toggle("log errors only"),
+  logLevel: choice(LOG_LEVELS, "the least level to log (default: info)"),
+  logFormat: withDefault(choice(["text", "json"], "how log lines are written"), "text"),
+});
+
+export const globalFlags = { ...accessFlags, ...generalFlags };
+export type GlobalValues = Values<typeof globalFlags>;

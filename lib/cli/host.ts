@@ -1,0 +1,18 @@
+export interface OutputStream {
+  isTerminal: boolean;
+  /** Throws `Deno.errors.BrokenPipe` when nobody reads any more. */
+  write(bytes: Uint8Array): void;
+}
+
+/** All that the command line takes from the process. */
+export interface Host {
+  args: string[];
+  env: Record<string, string>;
+  stdin: { isTerminal(): boolean; read(buffer: Uint8Array): Promise<number | null> };
+  stdout: OutputStream;
+  stderr: OutputStream;
+  /** Aborts with `Interrupted` on SIGINT or SIGTERM. */
+  stop: AbortSignal;
+  /** Returns the function that stops listening. */
+  onHangup(action: () => void): () => void;
+}

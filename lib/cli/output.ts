@@ -1,0 +1,85 @@
+import { printable, printableJson } from "../core/text.ts";
+import type { Progress } from "../sys/progress.ts";
+import type { Host } from "./host.ts";
+
+const COLOURS = { red: 31, green: 32, yellow: 33 } as const;
+const PROGRESS_EVERY_MS = 100;
+const BAR_WIDTH = 20;
+
+/** Thrown by `write` once the reader has gone, as with `| head`. It ends the command with exit 0. */
+export class PipeClosed extends Error {}
+
+/** The result on stdout; logs and progress on stderr. */
+export class Output implements Progress {
+  readonly #encoder = new TextEncoder();
+  #progressAt = -Infinity;
+  #progressShown = false;
+  /** Whether anything has gone to stdout. */
+  started = false;
+
+  constructor(readonly host: Host, readonly json: boolean, readonly showsProgress: boolean) {}
+
+  get isTerminal(): boolean {
+    return this.host.stdout.isTerminal;
+  }
+
+  /** Prints `document` under `--json`, else the lines. The caller makes text from etcd `printable`. */
+  result(document: unknown, lines: string | string[]): void {
+    const text = this.json ? [printableJson(document)] : [lines].flat();
+    try {
+      if (text.length > 0) this.write(`${text.join("\n")}\n`);
+    } catch (error) {
+      // The command is done, and its exit code still counts.
+      if (!(error instanceof PipeClosed)) throw error;
+    }
+  }
+
+  /** For results that stream, or are bytes. */
+  write(data: string | Uint8Array): void {
+    this.clear();
+    this.started = true;
+    try {
+      this.host.stdout.write(typeof data === "string" ? this.#encoder.encode(data) : data);
+    } catch (error) {
+      throw error instanceof Deno.errors.BrokenPipe ? new PipeClosed() : error;
+    }
+  }
+
+  /** A log that cannot be written must not stop the work. */
+  writeLog(text: string): void {
+    this.clear();
+    this.#toStderr(text);
+  }
+
+  paint(colour: keyof typeof COLOURS, text: string): string {
+    const { NO_COLOR, TERM } = this.host.env;
+    return this.isTerminal && !NO_COLOR && TERM !== "dumb" ? `\x1b[${COLOURS[colour]}m${text}\x1b[0m` : text;
+  }
+
+  show(text: string, fraction?: number): void {
+    if (!this.showsProgress || performance.now() - this.#progressAt < PROGRESS_EVERY_MS) return;
+    this.#progressAt = performance.now();
+    const filled = Math.round(Math.min(1, Math.max(0, fraction || 0)) * BAR_WIDTH);
+    const bar = fraction === undefined ? "" : `[${"#".repeat(filled).padEnd(BAR_WIDTH)}] `;
+    this.#toStderr(`\r\x1b[K${(bar + printable(text)).slice(0, 79)}`);
+    this.#progressShown = true;
+  }
+
+  clear(): void {
+    if (this.#progressShown) this.#toStderr("\r\x1b[K");
+    this.#progressShown = false;
+  }
+
+  #toStderr(text: string): void {
+    try {
+      this.host.stderr.write(this.#encoder.encode(text));
+    } catch { /* nowhere left to report it */ }
+  }
+}
+
+/** Lines with aligned columns. Cells are made printable here. */
+export function table(header: string[], rows: (string | number)[][]): string[] {
+  const cells = [header, ...rows].map((row) => row.map((cell) => printable(String(cell))));
+  const widths = header.map((_, column) => cells.reduce((width, row) => Math.max(width, row[column].length), 0));
+  return cells.map((row) => row.map((cell, column) => cell.padEnd(widths[column])).join("  ").trimEnd());
+}

@@ -1,0 +1,75 @@
+import { Interrupted, messageOf, QuorateError } from "../core/errors.ts";
+import { Deadline } from "../sys/deadline.ts";
+import { createLogger, type Logger } from "../sys/log.ts";
+import { Context } from "./context.ts";
+import { EXIT_CODES, SIGNAL_EXIT_CODES } from "./exit-codes.ts";
+import { readFlags } from "./flags.ts";
+import { generalFlags, globalFlags, type GlobalValues } from "./global-flags.ts";
+import type { Host } from "./host.ts";
+import { Output, PipeClosed } from "./output.ts";
+import { parseCommandLine } from "./parse.ts";
+
+type OutputSettings = Pick<GlobalValues, "json" | "quiet" | "logLevel" | "logFormat">;
+
+/** Runs one command line, and returns its exit code. */
+export async function run(host: Host): Promise<number> {
+  let { out, log } = openStreams(host, guessSettings(host), false);
+  try {
+    const parsed = await parseCommandLine(host.args);
+    if (typeof parsed === "string") {
+      out.write(parsed);
+      return 0;
+    }
+    const { command, args, operatorCommand, given } = parsed;
+    const globals = readFlags(globalFlags, given, host.env);
+    const flags = readFlags(command.flags, given, host.env);
+    const longRunning = typeof command.longRunning === "function" ? command.longRunning(flags) : command.longRunning;
+    ({ out, log } = openStreams(host, globals, longRunning ?? false));
+    const defaultMs = typeof command.timeoutMs === "function" ? command.timeoutMs(flags) : command.timeoutMs;
+    const deadline = new Deadline(host.stop, globals.timeout ?? defaultMs, globals.timeout !== undefined);
+    using context = new Context(host, globals, out, log, deadline);
+    const kind = await command.run(context, { args, flags, operatorCommand });
+    return kind ? EXIT_CODES[kind] : 0;
+  } catch (error) {
+    return error instanceof PipeClosed ? 0 : report(error, host, out, log);
+  } finally {
+    out.clear();
+  }
+}
+
+function openStreams(host: Host, settings: OutputSettings, timestamps: boolean): { out: Output; log: Logger } {
+  const showsProgress = host.stderr.isTerminal && host.env.TERM !== "dumb" && !settings.quiet &&
+    settings.logFormat === "text";
+  const out = new Output(host, settings.json, showsProgress);
+  const level = settings.logLevel ?? (settings.quiet ? "error" : "info");
+  return {
+    out,
+    log: createLogger({ level, format: settings.logFormat, timestamps, write: (line) => out.writeLog(line) }),
+  };
+}
+
+/** A command line that cannot be parsed still gets its error in the form that it asked for. */
+function guessSettings({ args, env }: Host): OutputSettings {
+  const own = args.includes("--") ? args.slice(0, args.indexOf("--")) : args;
+  let json = own.includes("--json");
+  try {
+    json ||= readFlags({ json: generalFlags.json }, () => [], env).json;
+  } catch { /* reported when the flags are read in full */ }
+  const logsJson = /(^| )--log-format[ =]json( |$)/.test(own.join(" ")) || env.QUORATE_LOG_FORMAT === "json";
+  return { json, quiet: false, logLevel: undefined, logFormat: logsJson ? "json" : "text" };
+}
+
+function report(error: unknown, host: Host, out: Output, log: Logger): number {
+  const interruption = host.stop.reason instanceof Interrupted ? host.stop.reason : undefined;
+  const known = error instanceof QuorateError ? error : undefined;
+  const kind = interruption ? "interrupted" : known?.kind ?? "failed";
+  const message = messageOf(error);
+  log.error(message);
+  for (let cause = error; cause instanceof Error; cause = cause.cause) {
+    for (const line of cause.stack?.split("\n") ?? []) log.debug(line);
+  }
+  try {
+    if (out.json && !out.started) out.result({ error: { kind, message, ...known?.details } }, []);
+  } catch { /* stdout itself is what failed */ }
+  return interruption ? SIGNAL_EXIT_CODES[interruption.signal] : EXIT_CODES[known?.kind ?? "failed"];
+}

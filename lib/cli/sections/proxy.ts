@@ -1,0 +1,6 @@
+import type { Section } from "../command.ts";
+
+export const proxySection: Section = {
+  title: "The local address",
+  commands: {},
+};

@@ -1,0 +1,6 @@
+import type { Section } from "../command.ts";
+
+export const shellSection: Section = {
+  title: "Shells",
+  commands: {},
+};

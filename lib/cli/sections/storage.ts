@@ -1,0 +1,6 @@
+import type { Section } from "../command.ts";
+
+export const storageSection: Section = {
+  title: "Keys and values",
+  commands: {},
+};

@@ -1,0 +1,38 @@
+import { SIGNAL_EXIT_CODES } from "./lib/cli/exit-codes.ts";
+import type { OutputStream } from "./lib/cli/host.ts";
+import { run } from "./lib/cli/run.ts";
+import { Interrupted } from "./lib/core/errors.ts";
+import { operatorEnvironment } from "./lib/sys/environment.ts";
+
+function outputStream(stream: typeof Deno.stdout): OutputStream {
+  return {
+    isTerminal: stream.isTerminal(),
+    write(bytes: Uint8Array): void {
+      for (let sent = 0; sent < bytes.length;) sent += stream.writeSync(bytes.subarray(sent));
+    },
+  };
+}
+
+const stop = new AbortController();
+for (const signal of ["SIGINT", "SIGTERM"] as const) {
+  Deno.addSignalListener(signal, () => {
+    // The first signal asks for an orderly end; the second does not wait for it.
+    if (stop.signal.aborted) Deno.exit(SIGNAL_EXIT_CODES[signal]);
+    stop.abort(new Interrupted(signal));
+  });
+}
+
+Deno.exit(
+  await run({
+    args: Deno.args,
+    env: operatorEnvironment(),
+    stdin: Deno.stdin,
+    stdout: outputStream(Deno.stdout),
+    stderr: outputStream(Deno.stderr),
+    stop: stop.signal,
+    onHangup(action: () => void): () => void {
+      Deno.addSignalListener("SIGHUP", action);
+      return () => Deno.removeSignalListener("SIGHUP", action);
+    },
+  }),
+);

@@ -1,0 +1,46 @@
+import { createHash } from "node:crypto";
+import { dirname, join } from "node:path";
+import { gzipSync } from "node:zlib";
+import { statIfExists, writeAtomic } from "../../lib/sys/files.ts";
+import { DIST } from "./bundle.ts";
+import { RUNTIME_FLAGS } from "./runtime-flags.ts";
+
+// Numbers in the launcher are padded to one width, so its length is known before they are.
+const NUMBER_WIDTH = 12;
+
+function contentId(bytes: Uint8Array): string {
+  return createHash("sha256").update(bytes).digest("hex").slice(0, 24);
+}
+
+/** Compressing the runtime takes seconds, so the result is kept between builds. */
+async function compressedRuntime(runtime: Uint8Array, id: string): Promise<Uint8Array> {
+  const path = join(DIST, "cache", `runtime-${id}.gz`);
+  if (await statIfExists(path)) return await Deno.readFile(path);
+  const compressed = gzipSync(runtime);
+  await Deno.mkdir(dirname(path), { recursive: true });
+  await writeAtomic(path, compressed);
+  return compressed;
+}
+
+/** Writes one file: the launcher, the bundle, and the official `deno` at `runtimePath`. */
+export async function buildOffline(bundlePath: string, runtimePath: string, output: string): Promise<void> {
+  const [program, runtime] = await Promise.all([Deno.readFile(bundlePath), Deno.readFile(runtimePath)]);
+  const runtimeId = contentId(runtime);
+  const packedProgram = gzipSync(program);
+  const packedRuntime = await compressedRuntime(runtime, runtimeId);
+  const template = await Deno.readTextFile(new URL("launcher.sh", import.meta.url));
+  const launcher = (launcherBytes: number): Uint8Array => {
+    const number = (value: number): string => String(value).padEnd(NUMBER_WIDTH);
+    const values: Record<string, string> = {
+      RUNTIME_ID: runtimeId,
+      PROGRAM_ID: contentId(program),
+      PROGRAM_START: number(launcherBytes + 1),
+      PROGRAM_BYTES: number(packedProgram.length),
+      RUNTIME_START: number(launcherBytes + packedProgram.length + 1),
+      RUNTIME_FLAGS: RUNTIME_FLAGS.join(" "),
+    };
+    return new TextEncoder().encode(template.replace(/@([A-Z_]+)@/g, (_, name: string) => values[name]));
+  };
+  const parts = [launcher(launcher(0).length), packedProgram, packedRuntime] as Uint8Array<ArrayBuffer>[];
+  await writeAtomic(output, await new Blob(parts).bytes(), { mode: 0o755 });
+}

@@ -1,0 +1,2 @@
+/** How both kinds of binary start the runtime. */
+export const RUNTIME_FLAGS: string[] = ["--allow-all"];

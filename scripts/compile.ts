@@ -1,0 +1,16 @@
+// Builds dist/quorate-linux-amd64 and dist/quorate-linux-arm64 with the real `deno compile`.
+import { join } from "node:path";
+import { messageOf } from "../lib/core/errors.ts";
+import { bundle, DIST } from "./build/bundle.ts";
+import { compileNative, TARGETS } from "./build/native.ts";
+
+const bundlePath = await bundle(join(DIST, "bundle"));
+try {
+  for (const [architecture, target] of Object.entries(TARGETS)) {
+    await compileNative(bundlePath, target, join(DIST, `quorate-linux-${architecture}`));
+    console.log(`compiled dist/quorate-linux-${architecture}`);
+  }
+} catch (error) {
+  console.error(`${messageOf(error)}\ndeno compile must download its runtime; "deno task build" works without it.`);
+  Deno.exit(1);
+}
