@@ -1,0 +1,58 @@
+import { AnyMember } from "../cluster/any-member.ts";
+import type { Cluster } from "../cluster/cluster.ts";
+import { messageOf, QuorateError } from "../core/errors.ts";
+import { compact, COMPACT_KEY } from "../etcd/compact.ts";
+import { range, txn, type TxnResult } from "../etcd/kv.ts";
+import type { Logger } from "../sys/log.ts";
+import { rest } from "../sys/time.ts";
+
+// Longer than the 7 s after which etcd itself gives a write up.
+const CALL_MS = 10_000;
+
+/** What a compactor remembers from its last round. */
+export interface CompactorMemory {
+  /** The version of `compact_rev_key`. Whoever still finds it unchanged an interval later wins the round. */
+  version: number;
+  /** The store's revision, which the winner compacts to. */
+  revision: number;
+}
+
+export const FRESH_COMPACTOR: CompactorMemory = { version: 0, revision: 0 };
+
+export function afterClaim(memory: CompactorMemory, claim: TxnResult): { next: CompactorMemory; compactAt?: number } {
+  const { revision } = claim.header;
+  if (!claim.succeeded) return { next: { version: claim.results[0]?.range?.kvs[0]?.version ?? 0, revision } };
+  return { next: { version: memory.version + 1, revision }, compactAt: memory.revision || undefined };
+}
+
+/** Takes part in kube-apiserver's compaction protocol until the signal aborts. It never rejects. */
+export async function runCompactor(
+  cluster: Cluster,
+  options: { intervalMs: number; signal: AbortSignal; log: Logger },
+): Promise<void> {
+  const { intervalMs, signal, log } = options;
+  const call = { signal, timeoutMs: CALL_MS, requireLeader: true };
+  let memory = FRESH_COMPACTOR;
+  let clusterId: string | undefined;
+  while (await rest(intervalMs, signal)) {
+    try {
+      const member = await AnyMember.find(cluster, signal);
+      if (member.kine) throw new QuorateError("refused", "the endpoint is kine, which has no support for compaction");
+      const { header } = await range(member.client, { key: COMPACT_KEY, countOnly: true }, call);
+      // After a restore, the remembered revision belongs to another history.
+      if (header.clusterId !== clusterId || header.revision < memory.revision) memory = FRESH_COMPACTOR;
+      clusterId = header.clusterId;
+      const claim = await txn(member.client, {
+        when: [{ key: COMPACT_KEY, field: "version", is: "=", value: memory.version }],
+        then: [{ put: { key: COMPACT_KEY, value: String(memory.revision) } }],
+        otherwise: [{ get: { key: COMPACT_KEY } }],
+      }, call);
+      const { next, compactAt: revision } = afterClaim(memory, claim);
+      memory = next;
+      if (revision === undefined) log.debug(claim.succeeded ? "began the compaction rounds" : "another compactor won");
+      else if (await compact(member.client, { revision, physical: false }, call)) log.info("compacted", { revision });
+    } catch (error) {
+      if (!signal.aborted) log.warn("this round of compaction failed", { reason: messageOf(error) });
+    }
+  }
+}
