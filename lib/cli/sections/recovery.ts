@@ -2,5 +2,9 @@ import type { Section } from "../command.ts";
 
 export const recoverySection: Section = {
   title: "Compaction and recovery",
-  commands: {},
+  groups: { recover: "cure a full cluster, or plan for lost quorum" },
+  commands: {
+    "compact": () => import("../commands/compact.ts"),
+    "recover plan": () => import("../commands/recover-plan.ts"),
+  },
 };
