@@ -1,0 +1,118 @@
+import { isKind, messageOf } from "../core/errors.ts";
+import type { KeyValue } from "../etcd/kv.ts";
+import { followKeys } from "../etcd/watch.ts";
+import type { Logger } from "../sys/log.ts";
+import { backoffMs } from "../sys/retry.ts";
+import { onAbort, rest, scope } from "../sys/time.ts";
+import { DRAIN_DEADLINE_MS } from "./drain.ts";
+import { ProxyRegistration } from "./proxy-registration.ts";
+import { HOLD_KEY, parseHold, parseReservation, type Reservation, RESERVATION_KEY } from "./records.ts";
+import type { HealthyMember, ServingProxy } from "./serving-proxy.ts";
+
+// Missing rights and alarms last, and each try leaves a line in etcd's log.
+const REFUSED_PAUSE_MS = 10_000;
+
+export interface ProxyAgentOptions {
+  signal: AbortSignal;
+  log: Logger;
+  /** False writes nothing to etcd. Marks are still followed, but no command waits for this proxy. */
+  register: boolean;
+}
+
+/** Keeps a proxy in the registry and makes it obey drain marks and holds. It never rejects, and ends with the signal. */
+export async function runProxyAgent(proxy: ServingProxy, options: ProxyAgentOptions): Promise<void> {
+  const registration = options.register ? new ProxyRegistration(proxy.listens) : undefined;
+  const onMember = (failure: string, task: MemberTask): Promise<void> => keepRunning(proxy, failure, task, options);
+  await Promise.all([
+    onMember(
+      "cannot follow drain marks, so maintenance will not move this proxy's clients",
+      drainFollower(proxy, registration, options.log),
+    ),
+    onMember("cannot follow leader hand-overs", holdFollower(proxy, registration)),
+    registration && onMember(
+      "cannot register, so maintenance will not wait for this proxy",
+      ({ client }, signal, working) => registration.keep(client, signal, working),
+    ),
+  ]);
+  proxy.release();
+  await registration?.withdraw();
+}
+
+/** Runs until it fails or its signal aborts. It calls `working` whenever it has got through to etcd. */
+type MemberTask = (member: HealthyMember, signal: AbortSignal, working: () => void) => Promise<void>;
+
+/** Runs the task on a healthy member, and again on the next one whenever that member is lost. */
+async function keepRunning(
+  proxy: ServingProxy,
+  failure: string,
+  task: MemberTask,
+  { signal, log }: ProxyAgentOptions,
+): Promise<void> {
+  let failures = 0;
+  let warned = false;
+  const working = (): void => {
+    failures = 0;
+    warned = false;
+  };
+  while (!signal.aborted) {
+    using session = scope(signal);
+    try {
+      const member = await proxy.healthyMember(signal);
+      onAbort(session.signal, onAbort(member.lost, () => session.abort()));
+      await task(member, session.signal, working);
+    } catch (error) {
+      const lasting = !session.signal.aborted && isKind(error, "denied", "read-only");
+      if (!session.signal.aborted) log[lasting && !warned ? "warn" : "debug"](failure, { reason: messageOf(error) });
+      warned ||= lasting;
+      if (session.signal.aborted) await rest(1, signal);
+      else await rest(lasting ? REFUSED_PAUSE_MS : backoffMs(failures++, Math.random()), session.signal);
+    }
+  }
+}
+
+function drainMarkOf(kv: KeyValue | undefined, clusterId: string): Reservation | undefined {
+  try {
+    const reservation = kv && parseReservation(kv);
+    return reservation?.drain && reservation.memberId && reservation.clusterId === clusterId ? reservation : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function drainFollower(proxy: ServingProxy, registration: ProxyRegistration | undefined, log: Logger): MemberTask {
+  // It outlives each watch: draining the member that carries the watch is what ends it.
+  let current: Reservation | undefined;
+  return async ({ client, clusterId }, signal, working) => {
+    for await (const [kv] of followKeys(client, { key: RESERVATION_KEY }, signal)) {
+      working();
+      const mark = drainMarkOf(kv, clusterId);
+      if (mark?.revision === current?.revision && mark?.token === current?.token) continue;
+      const { memberId, memberName, holder, operation } = (mark ?? current)!;
+      log.info(mark ? "draining a member" : "the drain has ended", { member: memberName, memberId, holder, operation });
+      current = mark;
+      proxy.setDrained(mark ? [mark.memberId!] : [], DRAIN_DEADLINE_MS).then(
+        ({ remaining }) =>
+          mark && current === mark && registration?.acknowledge({ drainAck: mark.revision, remaining }),
+        (error) => log.warn("could not drain a member", { reason: messageOf(error) }),
+      );
+    }
+  };
+}
+
+function holdFollower(proxy: ServingProxy, registration: ProxyRegistration | undefined): MemberTask {
+  let current: number | undefined;
+  return async ({ client, clusterId }, signal, working) => {
+    for await (const [kv] of followKeys(client, { key: HOLD_KEY }, signal)) {
+      working();
+      const hold = kv && parseHold(kv);
+      const revision = hold?.clusterId === clusterId ? kv.modRevision : undefined;
+      if (revision === current) continue;
+      current = revision;
+      if (revision === undefined) proxy.release();
+      else {
+        const acknowledge = (): void => void (current === revision && registration?.acknowledge({ holdAck: revision }));
+        proxy.hold(hold!.maxMs).then(acknowledge, () => {});
+      }
+    }
+  };
+}

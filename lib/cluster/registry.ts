@@ -1,0 +1,50 @@
+import { printable } from "../core/text.ts";
+import type { EtcdClient } from "../etcd/client.ts";
+import { type KeyValue, prefixRange, range } from "../etcd/kv.ts";
+import { followKeys } from "../etcd/watch.ts";
+import { scope } from "../sys/time.ts";
+import { parseProxy, PROXIES_PREFIX, type ProxyRecord } from "./records.ts";
+
+export interface RunningProxy extends ProxyRecord {
+  /** Random, and new at each start. */
+  id: string;
+}
+
+/** The proxies that are registered. A killed one stays for up to 10 s. `serializable` needs no quorum. */
+export async function listProxies(
+  client: EtcdClient,
+  { signal, serializable }: { signal: AbortSignal; serializable?: boolean },
+): Promise<RunningProxy[]> {
+  return toProxies((await range(client, { ...prefixRange(PROXIES_PREFIX), serializable }, { signal })).kvs);
+}
+
+function toProxies(kvs: KeyValue[]): RunningProxy[] {
+  return kvs.flatMap((kv) => {
+    const record = parseProxy(kv);
+    return record ? [{ id: kv.key.toString().slice(PROXIES_PREFIX.length), ...record }] : [];
+  }).sort((a, b) => proxyLabel(a) < proxyLabel(b) ? -1 : 1);
+}
+
+/** "node-1 (127.0.0.1:23790)" */
+export function proxyLabel({ host, listens }: Pick<ProxyRecord, "host" | "listens">): string {
+  return printable(`${host} (${listens.join(", ")})`);
+}
+
+/** Waits up to `patienceMs` until `done` holds for every registered proxy. Gives them as last seen. */
+export async function awaitProxies(
+  client: EtcdClient,
+  done: (proxy: RunningProxy) => boolean,
+  options: { signal: AbortSignal; patienceMs: number },
+): Promise<RunningProxy[]> {
+  using patience = scope(options.signal, options.patienceMs);
+  let proxies: RunningProxy[] | undefined;
+  try {
+    for await (const kvs of followKeys(client, prefixRange(PROXIES_PREFIX), patience.signal)) {
+      proxies = toProxies(kvs);
+      if (proxies.every(done)) break;
+    }
+  } catch (error) {
+    if (options.signal.aborted || !patience.signal.aborted) throw error;
+  }
+  return proxies ?? await listProxies(client, options);
+}
