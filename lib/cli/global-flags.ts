@@ -24,6 +24,7 @@ export const accessFlags = alsoFromEnv({
   presetDir: text("DIR", "where that distribution keeps its files"),
   kubeconfig: text("FILE", "take first endpoints from the etcd pods' annotations"),
   discoverySrv: text("DOMAIN", "take first endpoints from DNS SRV records"),
+  discoverySrvName: text("NAME", "the suffix of those records, where a domain has several clusters"),
   server: text("URL", "take first endpoints from this k3s or RKE2 supervisor"),
   tokenFile: text("FILE", "the file with the k3s or RKE2 server token"),
   egressProxy: text("URL", "reach members by HTTP CONNECT: http://…, https://…, unix://… or env"),

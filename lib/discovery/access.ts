@@ -18,6 +18,7 @@ export interface AccessSettings {
   presetDir?: string;
   kubeconfig?: string;
   discoverySrv?: string;
+  discoverySrvName?: string;
   server?: string;
   tokenFile?: string;
   egressProxy?: string;

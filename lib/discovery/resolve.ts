@@ -1,9 +1,15 @@
-import { type Address, parseEndpoints } from "../core/endpoint.ts";
-import { readSecret } from "../sys/files.ts";
+import { type Address, type Endpoint, MAX_ENDPOINTS, parseEndpoints, uniqueEndpoints } from "../core/endpoint.ts";
+import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import type { Logger } from "../sys/log.ts";
-import { directRoute } from "../sys/route.ts";
-import { TlsFiles } from "../sys/tls-files.ts";
+import { TlsFiles, type TlsPaths } from "../sys/tls-files.ts";
 import type { Access, AccessSettings } from "./access.ts";
+import { completeTlsPaths, givenTlsPaths, hasTlsFile, parseGiven, rankSources, type Source } from "./choose.ts";
+import { chooseRoute } from "./egress.ts";
+import { localSupervisor, readNodeMemberName } from "./k3s.ts";
+import { findCredentials } from "./login.ts";
+import { askSource, type Found, type Inquiry } from "./lookup.ts";
+import { reachesListener } from "./own-listener.ts";
+import { findPresets, onlyPreset, type Preset, readLayout } from "./preset.ts";
 
 export interface ResolveOptions {
   env: Record<string, string>;
@@ -13,17 +19,99 @@ export interface ResolveOptions {
   proxy?: { listens: Address[] };
 }
 
-export async function resolveAccess(settings: AccessSettings, _options: ResolveOptions): Promise<Access> {
-  const { cacert, cert, key, user, passwordFile } = settings;
+const DEFAULT_ENDPOINT = "127.0.0.1:2379";
+
+/** Reads the TLS files and finds the first endpoints. Only the proxy can get an empty list. */
+export async function resolveAccess(settings: AccessSettings, options: ResolveOptions): Promise<Access> {
+  const { env, log, proxy } = options;
+  const presets = await findPresets(settings, env);
+  const named = presets.some((preset) => preset.named);
+  const sources = rankSources(settings, env, named);
+  const source = sources.at(0);
+  const givenPaths = givenTlsPaths(settings, env, named);
+
+  const needsTls = !isPlaintext(source) &&
+    (!hasTlsFile(givenPaths) || (named && !(givenPaths.cacert && givenPaths.cert)));
+  const supplier = source === undefined || needsTls ? onlyPreset(presets) : undefined;
+  if (supplier && !supplier.named) log.info(`using the ${supplier.name} preset, detected in ${supplier.dir}`);
+  const layout = supplier && await readLayout(supplier, options.signal);
+  const usesPresetTls = layout && needsTls && (source !== undefined || layout.endpoints.some(mayUseTls));
+  const tls = await loadTls(
+    usesPresetTls ? completeTlsPaths(givenPaths, layout.tls) : givenPaths,
+    givenPaths,
+    supplier,
+  );
+  const credentials = await findCredentials(settings, env);
+  const route = await chooseRoute(settings, env);
+
+  const preset = presets.length === 1 ? presets[0] : undefined;
+  const inquiry: Inquiry = { ...options, settings, presets, route, tls: hasTlsFile(tls.paths) };
+  const found: Found = source
+    ? await askSource(source, inquiry)
+    : { endpoints: layout?.endpoints ?? parseEndpoints(DEFAULT_ENDPOINT, { tls: inquiry.tls }) };
+  const origin = source?.origin ?? (supplier ? `the ${supplier.name} preset` : "the default");
+  const endpoints = uniqueEndpoints(found.endpoints).slice(0, MAX_ENDPOINTS);
   return {
-    endpoints: parseEndpoints(settings.endpoints ?? "127.0.0.1:2379", { tls: (cacert ?? cert) !== undefined }),
-    source: settings.endpoints ? "--endpoints" : "the default",
-    tls: await TlsFiles.load({ cacert, cert, key }),
-    credentials: user && passwordFile
-      ? { user, password: await readSecret(passwordFile, "the password file") }
-      : undefined,
-    route: directRoute,
+    endpoints: proxy && source?.kind !== "endpoints" && (source || layout)
+      ? withoutProxy(endpoints, proxy.listens, origin, log)
+      : endpoints,
+    source: origin,
+    tls,
+    credentials,
+    route,
     dialTimeoutMs: settings.dialTimeout,
     clusterId: settings.clusterId,
+    preset: preset && await describePreset(preset, log),
+    supervisor: found.supervisor ?? (proxy && await supervisorForPing(sources.slice(1), preset, inquiry)),
   };
+}
+
+function isPlaintext(source: Source | undefined): boolean {
+  return source?.kind === "endpoints" &&
+    parseGiven(source, (text) => parseEndpoints(text, { tls: true })).every((endpoint) => !endpoint.tls);
+}
+
+/** kine's socket may turn out to use TLS once it is up. */
+function mayUseTls({ tls, address }: Endpoint): boolean {
+  return tls || address.transport === "unix";
+}
+
+async function loadTls(paths: TlsPaths, given: TlsPaths, supplier: Preset | undefined): Promise<TlsFiles> {
+  try {
+    return await TlsFiles.load(paths);
+  } catch (cause) {
+    if (!supplier || hasTlsFile(given) || !isKind(cause, "usage")) throw cause;
+    const origin = `it comes from the ${supplier.name} preset, which --preset none turns off`;
+    throw new QuorateError("usage", `${messageOf(cause)} (${origin})`, { cause });
+  }
+}
+
+function withoutProxy(endpoints: Endpoint[], listens: Address[], origin: string, log: Logger): Endpoint[] {
+  const localHosts = [Deno.hostname().toLowerCase(), ...Deno.networkInterfaces().map(({ address }) => address)];
+  const others = endpoints.filter(({ address }) => !reachesListener(address, listens, localHosts));
+  if (others.length === 0 && endpoints.length > 0) {
+    log.warn(`${origin} names only this proxy; unless it remembers the members, give it --endpoints`);
+  }
+  return others;
+}
+
+async function describePreset({ name, dir }: Preset, log: Logger): Promise<Access["preset"]> {
+  if (name === "kubeadm") return { name, dir };
+  const nodeMemberName = await readNodeMemberName(dir).catch((error) => {
+    log.warn(`--self will match no member: ${messageOf(error)}`);
+    return undefined;
+  });
+  return { name, dir, nodeMemberName };
+}
+
+/** `--probe ping` needs the supervisor's CA even when the endpoints came from elsewhere. */
+async function supervisorForPing(
+  outranked: Source[],
+  preset: Preset | undefined,
+  inquiry: Inquiry,
+): Promise<Access["supervisor"]> {
+  const server = outranked.find((source) => source.kind === "server");
+  const remote = server && (await askSource(server, { ...inquiry, caOnly: true })).supervisor;
+  if (remote || !preset || preset.name === "kubeadm") return remote;
+  return await localSupervisor(preset.name, preset.dir).catch((error) => void inquiry.log.debug(messageOf(error)));
 }
