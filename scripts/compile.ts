@@ -1,13 +1,14 @@
 // Builds dist/quorate-linux-amd64 and dist/quorate-linux-arm64 with the real `deno compile`.
 import { join } from "node:path";
 import { messageOf } from "../lib/core/errors.ts";
+import { architectures } from "./build/architecture.ts";
 import { bundle, DIST } from "./build/bundle.ts";
-import { compileNative, TARGETS } from "./build/native.ts";
+import { compileNative } from "./build/native.ts";
 
 const bundlePath = await bundle(join(DIST, "bundle"));
 try {
-  for (const [architecture, target] of Object.entries(TARGETS)) {
-    await compileNative(bundlePath, target, join(DIST, `quorate-linux-${architecture}`));
+  for (const architecture of architectures) {
+    await compileNative(bundlePath, architecture, join(DIST, `quorate-linux-${architecture}`));
     console.log(`compiled dist/quorate-linux-${architecture}`);
   }
 } catch (error) {

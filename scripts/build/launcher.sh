@@ -1,64 +1,108 @@
 #!/bin/sh
-# quorate: the Deno runtime and the program follow this script. They are unpacked once, then run.
-fail() {
-  echo "error: $1" >&2
-  exit 1
-}
+# quorate: the program and the Deno runtime follow this script. They are unpacked once, then run.
+# The braces make a file that was cut short here a syntax error. Variables have a prefix, since CMD inherits ours.
+{
+  fail() {
+    printf 'error: %s\n' "$1" >&2
+    exit 1
+  }
 
-# Only this user may be able to change what we run: the folder must be ours, and closed to others.
-private() {
-  [ -d "$1" ] && [ ! -h "$1" ] && [ -O "$1" ]
-}
+  # Prints a folder's real path if it is ours and only we, or the owner of /, can change it or anything above it.
+  trusted() {
+    PATH=/usr/bin:/bin:$PATH
+    [ ! -h "$1" ] && cd -P "$1" && [ -O . ] && [ ! -k . ] || return 1
+    above=$PWD
+    set --
+    while [ -n "$above" ]; do
+      set -- "$@" "$above"
+      above=${above%/*}
+    done
+    set -- $(stat -c '%u %A' / "$@")
+    root=$1 us=${3:?}
+    while [ $# -gt 0 ]; do
+      case $1 in "$root" | "$us") ;; *) return 1 ;; esac
+      case $2 in d????????[tT] | d????-??-?) ;; *) return 1 ;; esac
+      shift 2
+    done
+    printf '%s\n' "$PWD"
+  }
 
-unpack() (
-  PATH=/usr/bin:/bin:$PATH
-  umask 077
-  mkdir -p "$1" && private "$1" && chmod 700 "$1" || exit 1
-  if [ ! -x "$1/@RUNTIME_ID@/quorate" ]; then
-    work=$(mktemp -d "$1/unpack.XXXXXX") || exit 1
-    trap 'rm -rf "$work"' EXIT
-    tail -c +@RUNTIME_START@ "$2" | gzip -dc >"$work/quorate" && chmod 700 "$work/quorate" &&
-      "$work/quorate" --version >/dev/null && sync "$work/quorate" &&
-      mkdir -p "$1/@RUNTIME_ID@" && mv -f "$work/quorate" "$1/@RUNTIME_ID@/quorate" || exit 1
-    rm -rf "$work"
+  ready() {
+    quorate_home=$(trusted "$1" 2>/dev/null) &&
+      [ -x "$quorate_home/@RUNTIME_ID@/quorate" ] && [ -s "$quorate_home/@PROGRAM_ID@/quorate.js" ]
+  }
+
+  part() { tail -c "+$1" <"$quorate_file" | head -c "$2" | gzip -dc; }
+  hashes_to() { case $(sha256sum) in "$1"*) ;; *) return 1 ;; esac }
+
+  # Arguments: start, length, ID. Returns 2 when the fault is in our file, and not in the folder.
+  extract() {
+    part "$1" "$2" >"$work" && hashes_to "$3" <"$work" && sync "$work" && mkdir -p "$home/$3" && return
+    part "$1" "$2" | hashes_to "$3" || return 2
+    return 1
+  }
+
+  # Exits 1 if the folder will not do, 2 if our file is damaged, and 3 if the runtime does not run on this machine.
+  unpack() (
+    PATH=/usr/bin:/bin:$PATH
+    unset GZIP
+    umask 077
+    mkdir -p "$1" && home=$(trusted "$1") || exit 1
+    # The lock only saves first runs from repeating each other's work: every step is atomic without it.
+    exec 9<"$home"
+    flock -w 60 9
+    ready "$1" && exit
+    work=$(mktemp "$home/unpack.XXXXXX") || exit 1
+    trap 'rm -f "$work"' EXIT
+    trap 'exit 130' INT TERM HUP
+    # A week's grace spares a version that is being started right now. One that is running needs its files no more.
+    find "$home" -mindepth 1 -maxdepth 1 ! -name @RUNTIME_ID@ ! -name @PROGRAM_ID@ \
+      \( -name '@ANY_ID@' -mtime +7 -o -name 'unpack.??????' -mmin +60 \) -exec rm -rf {} +
+    chmod 700 "$work" && [ -x "$work" ] || exit 1
+    if [ ! -x "$home/@RUNTIME_ID@/quorate" ]; then
+      extract @RUNTIME_START@ @RUNTIME_BYTES@ @RUNTIME_ID@ || exit
+      env -i "$work" --version >/dev/null || exit 3
+      mv -f "$work" "$home/@RUNTIME_ID@/quorate" && work=$(mktemp "$home/unpack.XXXXXX") || exit 1
+    fi
+    extract @PROGRAM_START@ @PROGRAM_BYTES@ @PROGRAM_ID@ && mv -f "$work" "$home/@PROGRAM_ID@/quorate.js"
+  )
+
+  try() {
+    case $1 in /*) ;; *) return 1 ;; esac
+    ready "$1" && return
+    unpack "$1" 2>/dev/null
+    case $? in
+      0) ready "$1" ;;
+      2) fail "this file is damaged or cut short, or gzip is missing; copy it again and compare its checksum" ;;
+      3) fail "this file does not run here; it needs Linux on @ARCHITECTURE@, glibc 2.27 or later, and libgcc" ;;
+      130) exit 130 ;;
+      *) return 1 ;;
+    esac
+  }
+
+  quorate_file=$0
+  quorate_needs="an absolute path with 150 MB free, not mounted noexec, that no other user can change or rename"
+  if [ -n "${QUORATE_CACHE_DIR-}" ]; then
+    try "$QUORATE_CACHE_DIR/runtime" || fail "cannot unpack into QUORATE_CACHE_DIR; it must be $quorate_needs"
+  else
+    try "${CACHE_DIRECTORY:+$CACHE_DIRECTORY/runtime}" ||
+      { [ -O "${XDG_CACHE_HOME-}" ] && try "$XDG_CACHE_HOME/quorate"; } ||
+      { [ -O "${HOME-}" ] && try "$HOME/.cache/quorate"; } ||
+      try "/var/tmp/quorate-$(PATH=/usr/bin:/bin:$PATH id -u)" ||
+      try "/tmp/quorate-$(PATH=/usr/bin:/bin:$PATH id -u)" ||
+      fail "found no folder that is both writable and executable; set QUORATE_CACHE_DIR to $quorate_needs"
   fi
-  work=$(mktemp "$1/unpack.XXXXXX") || exit 1
-  trap 'rm -f "$work"' EXIT
-  tail -c +@PROGRAM_START@ "$2" | head -c @PROGRAM_BYTES@ | gzip -dc >"$work" && sync "$work" &&
-    mv -f "$work" "$1/@PROGRAM_ID@.js"
-)
 
-ready() {
-  private "$1" && [ -x "$1/@RUNTIME_ID@/quorate" ] && [ -s "$1/@PROGRAM_ID@.js" ]
+  # Settings meant for other Deno or Node.js programs must not steer this one. CMD gets them back.
+  case $(export -p) in *" DENO_"* | *" NODE_"* | *" OTEL_DENO"*)
+    for quorate_name in $(export -p | PATH=/usr/bin:/bin:$PATH \
+      sed -nE 's/^(export|declare -x) ((DENO_|NODE_|OTEL_DENO)[A-Za-z0-9_]*)=.*/\2/p'); do
+      eval "[ -z \"\${$quorate_name+set}\" ] || export QUORATE_SET_ASIDE_$quorate_name=\"\$$quorate_name\""
+      unset "$quorate_name"
+    done
+    ;;
+  esac
+  export QUORATE_LAUNCHED=1 DENO_DIR="$quorate_home/@PROGRAM_ID@/cache" DENO_NO_UPDATE_CHECK=1 DENO_NO_PACKAGE_JSON=1
+  exec "$quorate_home/@RUNTIME_ID@/quorate" run --no-config --no-lock --no-remote --no-npm --no-prompt --quiet \
+    @RUNTIME_FLAGS@ "$quorate_home/@PROGRAM_ID@/quorate.js" "$@"
 }
-
-try() {
-  case $1 in /*) ;; *) return 1 ;; esac
-  quorate_home=$1
-  ready "$1" || { unpack "$1" "$quorate_file" 2>/dev/null && ready "$1"; }
-}
-
-quorate_file=$0
-if [ -n "${QUORATE_CACHE_DIR-}" ]; then
-  try "$QUORATE_CACHE_DIR/runtime" ||
-    fail "cannot unpack into QUORATE_CACHE_DIR; it must be an absolute path that this user owns, with 150 MB free, and not mounted noexec"
-else
-  try "${CACHE_DIRECTORY:+$CACHE_DIRECTORY/runtime}" ||
-    { [ -O "${XDG_CACHE_HOME-}" ] && try "$XDG_CACHE_HOME/quorate"; } ||
-    { [ -O "${HOME-}" ] && try "$HOME/.cache/quorate"; } ||
-    try "/var/tmp/quorate-$(PATH=/usr/bin:/bin:$PATH id -u)" ||
-    try "/tmp/quorate-$(PATH=/usr/bin:/bin:$PATH id -u)" ||
-    fail "found no folder that is both writable and executable; set QUORATE_CACHE_DIR to one with 150 MB free"
-fi
-
-# Settings meant for other Deno or Node.js programs must not steer this one. CMD gets them back.
-case $(export -p) in *" DENO_"* | *" NODE_"*)
-  for name in $(export -p | PATH=/usr/bin:/bin:$PATH sed -nE 's/^(export|declare -x) ((DENO|NODE)_[A-Za-z0-9_]*)=.*/\2/p'); do
-    eval "[ -z \"\${$name+set}\" ] || export QUORATE_SET_ASIDE_$name=\"\$$name\""
-    unset "$name"
-  done
-  ;;
-esac
-export QUORATE_LAUNCHED=1 DENO_DIR="$quorate_home/cache" DENO_NO_UPDATE_CHECK=1 DENO_NO_PACKAGE_JSON=1
-exec "$quorate_home/@RUNTIME_ID@/quorate" run --no-config --no-lock --no-remote --no-npm --no-prompt --quiet @RUNTIME_FLAGS@ \
-  "$quorate_home/@PROGRAM_ID@.js" "$@"

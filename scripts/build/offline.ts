@@ -2,14 +2,16 @@ import { createHash } from "node:crypto";
 import { dirname, join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { statIfExists, writeAtomic } from "../../lib/sys/files.ts";
+import { type Architecture, ARCHITECTURES } from "./architecture.ts";
 import { DIST } from "./bundle.ts";
 import { RUNTIME_FLAGS } from "./runtime-flags.ts";
 
 // Numbers in the launcher are padded to one width, so its length is known before they are.
 const NUMBER_WIDTH = 12;
+const ID_LENGTH = 24;
 
 function contentId(bytes: Uint8Array): string {
-  return createHash("sha256").update(bytes).digest("hex").slice(0, 24);
+  return createHash("sha256").update(bytes).digest("hex").slice(0, ID_LENGTH);
 }
 
 /** Compressing the runtime takes seconds, so the result is kept between builds. */
@@ -23,7 +25,12 @@ async function compressedRuntime(runtime: Uint8Array, id: string): Promise<Uint8
 }
 
 /** Writes one file: the launcher, the bundle, and the official `deno` at `runtimePath`. */
-export async function buildOffline(bundlePath: string, runtimePath: string, output: string): Promise<void> {
+export async function buildOffline(
+  bundlePath: string,
+  runtimePath: string,
+  architecture: Architecture,
+  output: string,
+): Promise<void> {
   const [program, runtime] = await Promise.all([Deno.readFile(bundlePath), Deno.readFile(runtimePath)]);
   const runtimeId = contentId(runtime);
   const packedProgram = gzipSync(program);
@@ -37,6 +44,9 @@ export async function buildOffline(bundlePath: string, runtimePath: string, outp
       PROGRAM_START: number(launcherBytes + 1),
       PROGRAM_BYTES: number(packedProgram.length),
       RUNTIME_START: number(launcherBytes + packedProgram.length + 1),
+      RUNTIME_BYTES: number(packedRuntime.length),
+      ANY_ID: "[0-9a-f]".repeat(ID_LENGTH),
+      ARCHITECTURE: ARCHITECTURES[architecture].machine,
       RUNTIME_FLAGS: RUNTIME_FLAGS.join(" "),
     };
     return new TextEncoder().encode(template.replace(/@([A-Z_]+)@/g, (_, name: string) => values[name]));
