@@ -1,0 +1,66 @@
+import { Buffer } from "node:buffer";
+import { AnyMember } from "../../cluster/any-member.ts";
+import { QuorateError } from "../../core/errors.ts";
+import { formatSize } from "../../core/units.ts";
+import { describeEnvelope } from "../../storage/envelope.ts";
+import { quoteKey } from "../../storage/escape.ts";
+import { Keyspace } from "../../storage/keyspace.ts";
+import { putValue } from "../../storage/put.ts";
+import { readInput } from "../../sys/files.ts";
+import { abortable } from "../../sys/time.ts";
+import { defineCommand, TIMEOUTS } from "../command.ts";
+import { text, toggle } from "../flags.ts";
+import type { Host } from "../host.ts";
+import { encryptionConfigFlag, ifRevisionFlag, keyArgument, keyFlags, keyJson, loadKeyring } from "../kv-arguments.ts";
+
+// The most that etcd recommends for --max-request-bytes.
+const MAX_VALUE_BYTES = 10 * 1024 * 1024;
+
+export const command = defineCommand({
+  summary: "write a value from stdin or a file",
+  description: "The bytes are stored as they are, a final line feed included. The key keeps its lease.",
+  args: [{ name: "KEY", help: "the key" }],
+  flags: {
+    file: text("FILE", "read the value from this file, not from stdin"),
+    ...keyFlags,
+    encryptionConfig: encryptionConfigFlag,
+    ifRevision: ifRevisionFlag,
+    force: toggle("write plaintext over an encrypted value, or an empty value over another"),
+    dryRun: toggle("check, and write nothing"),
+  },
+  examples: [
+    "printf on | quorate kv put /flags/feature --if-revision 0",
+    "quorate kv put --key-prefix /registry secrets/default/db --encryption-config enc.yaml --file db.bin",
+  ],
+  timeoutMs: TIMEOUTS.change,
+  async run(context, { args, flags }) {
+    const { file, ifRevision, force, dryRun } = flags;
+    const keyspace = new Keyspace(flags.keyPrefix);
+    const key = keyspace.key(keyArgument(args[0], flags));
+    const keyring = await loadKeyring(flags.encryptionConfig, keyspace);
+    const input = file === undefined || file === "-"
+      ? readStdin(context.host.stdin)
+      : readInput(file, "the value's file", MAX_VALUE_BYTES);
+    const value = Buffer.from(await abortable(input, context.signal));
+    const member = await AnyMember.find(await context.clusterToChange("kv put"), context.signal);
+    const done = await putValue(member, { key, value, keyring, ifRevision, force, dryRun });
+    const how = done.keyName === undefined ? "" : ` with ${describeEnvelope(done)}`;
+    const line = !done.changed
+      ? `${quoteKey(key)} has that value already, since revision ${done.modRevision}`
+      : dryRun
+      ? `would write ${quoteKey(key)}${how}`
+      : `wrote ${quoteKey(key)}${how} at revision ${done.modRevision}`;
+    context.out.result({ ...keyJson(keyspace.name(key)), ...done, dryRun }, line);
+  },
+});
+
+async function readStdin(stdin: Host["stdin"]): Promise<Uint8Array> {
+  if (stdin.isTerminal()) throw new QuorateError("usage", "pipe the value in, or give --file");
+  const buffer = Buffer.allocUnsafe(MAX_VALUE_BYTES + 1);
+  for (let size = 0; size <= MAX_VALUE_BYTES;) {
+    const count = await stdin.read(buffer.subarray(size, size + 64 * 1024));
+    if (count === null) return buffer.subarray(0, size);
+    size += count;
+  }
+  throw new QuorateError("usage", `the value is over the limit of ${formatSize(MAX_VALUE_BYTES)}`);
+}

@@ -1,0 +1,78 @@
+import type { Buffer } from "node:buffer";
+import type { AnyMember } from "../cluster/any-member.ts";
+import { QuorateError } from "../core/errors.ts";
+import { formatSize } from "../core/units.ts";
+import { etcdSaid } from "../etcd/errors.ts";
+import { type KeyValue, txn } from "../etcd/kv.ts";
+import { requireRevision, sendChange, untilUnraced } from "./change.ts";
+import { describeEnvelope, type Envelope, envelopeOf, isEncrypted } from "./envelope.ts";
+import { quoteKey } from "./escape.ts";
+import type { Keyring } from "./keyring.ts";
+import { CALL_MS, readKey } from "./read.ts";
+
+export interface PutRequest {
+  key: Buffer;
+  value: Buffer;
+  keyring?: Keyring;
+  /** The key's modification revision; 0 for a key that must not exist. */
+  ifRevision?: number;
+  force: boolean;
+  dryRun: boolean;
+}
+
+export interface PutResult extends Envelope {
+  changed: boolean;
+  /** The key's, after the command. */
+  modRevision: number;
+}
+
+/** Whether `stored` must be written over `old`. Throws if it may not be. */
+export function needsWrite(request: PutRequest, stored: Buffer, old: KeyValue | undefined): boolean {
+  const { key, value, keyring, force } = request;
+  const refuse = (why: string): never => {
+    throw new QuorateError("refused", `${why}, or --force to write it anyway`);
+  };
+  requireRevision(key, old, request.ifRevision);
+  if (!force && keyring && isEncrypted(value)) refuse("the value is encrypted already; drop --encryption-config");
+  if (!old) return true;
+  const opened = keyring?.open(key, old.value);
+  if (old.value.equals(stored) || (opened?.plain?.equals(value) && opened.current)) return false;
+  if (force) return true;
+  if (isEncrypted(old.value) && !isEncrypted(stored)) {
+    const held = `${quoteKey(key)} is encrypted with ${describeEnvelope(envelopeOf(old.value))}`;
+    refuse(`${held}, and this would store plaintext; give an --encryption-config that encrypts it`);
+  }
+  // In `kv get | edit | kv put`, a step that fails leaves the input empty.
+  if (value.length === 0 && opened?.plain?.length !== 0) {
+    refuse(`the input is empty, and would wipe the value of ${quoteKey(key)}; give a value`);
+  }
+  return true;
+}
+
+export function putValue(member: AnyMember, request: PutRequest): Promise<PutResult> {
+  const { key } = request;
+  const stored = request.keyring?.seal(key, request.value) ?? request.value;
+  const result = (changed: boolean, modRevision = 0): PutResult => ({ changed, modRevision, ...envelopeOf(stored) });
+  return untilUnraced(key, async () => {
+    const { kv: old } = await readKey(member, key);
+    const changed = needsWrite(request, stored, old);
+    if (!changed || request.dryRun) return result(changed, old?.modRevision);
+    return await sendChange(key, async () => {
+      const { succeeded, header } = await txn(member.client, {
+        when: [{ key, field: "modRevision", is: "=", value: old?.modRevision ?? 0 }],
+        // Without its lease, an Event would never expire.
+        then: [{ put: { key, value: stored, lease: old?.lease } }],
+      }, { signal: member.signal, timeoutMs: CALL_MS }).catch((error) => Promise.reject(explainSize(error, stored)));
+      return succeeded ? result(true, header.revision) : undefined;
+    }, async () => {
+      const { kv } = await readKey(member, key);
+      return kv?.value.equals(stored) ? result(true, kv.modRevision) : undefined;
+    });
+  });
+}
+
+function explainSize(error: unknown, stored: Buffer): unknown {
+  if (!etcdSaid(error, "request is too large", "larger than max")) return error;
+  const message = `a value of ${formatSize(stored.length)} is over etcd's --max-request-bytes (1.5 MiB by default)`;
+  return new QuorateError("usage", message, { cause: error });
+}
