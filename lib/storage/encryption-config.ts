@@ -2,8 +2,9 @@ import { Buffer } from "node:buffer";
 import { parseDocument } from "yaml";
 import { QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
+import { valueAt } from "../discovery/document.ts";
 import { type CipherName, CIPHERS } from "./ciphers.ts";
-import { formatResource, parseResource, type Resource } from "./resource.ts";
+import { formatResource, NEVER_ENCRYPTED, parseResource, type Resource } from "./resource.ts";
 
 export interface LocalKey {
   provider: CipherName;
@@ -47,30 +48,28 @@ function parseYaml(text: string): unknown {
   }
 }
 
-function field(value: unknown, name: string): unknown {
-  return typeof value === "object" && value !== null ? (value as Record<string, unknown>)[name] : undefined;
-}
-
-function listAt(value: unknown, name: string, path: string): [unknown, string][] {
-  const list = field(value, name);
+function requireList(value: unknown, name: string, path: string): [unknown, string][] {
+  const list = valueAt(value, name);
   if (!Array.isArray(list) || list.length === 0) throw new Mistake(`${path}${name} must be a list, and not empty`);
   return list.map((item, index) => [item, `${path}${name}[${index}]`]);
 }
 
-function textAt(value: unknown, path: string): string {
+function requireText(value: unknown, path: string): string {
   if (typeof value !== "string" || value.trim() === "") throw new Mistake(`${path} must be text, and not empty`);
   return value;
 }
 
 function readRules(document: unknown): EncryptionConfig {
-  if (field(document, "kind") !== "EncryptionConfiguration" && field(document, "kind") !== "EncryptionConfig") {
+  if (valueAt(document, "kind") !== "EncryptionConfiguration" && valueAt(document, "kind") !== "EncryptionConfig") {
     throw new Mistake("its kind is not EncryptionConfiguration; give kube-apiserver's --encryption-provider-config");
   }
   const config: EncryptionConfig = new Map();
-  for (const [rule, path] of listAt(document, "resources", "")) {
-    const transformers = listAt(rule, "providers", `${path}.`).flatMap(([provider, at]) => readProvider(provider, at));
-    for (const [item, at] of listAt(rule, "resources", `${path}.`)) {
-      const written = textAt(item, at).trim();
+  for (const [rule, path] of requireList(document, "resources", "")) {
+    const transformers = requireList(rule, "providers", `${path}.`).flatMap(([provider, at]) =>
+      readProvider(provider, at)
+    );
+    for (const [item, at] of requireList(rule, "resources", `${path}.`)) {
+      const written = requireText(item, at).trim();
       const resource = parseResource(written);
       if (!/^(\*\.\*|\*\.[a-z\d.-]*|[a-z\d-]+(\.[a-z\d.-]*)?)$/.test(written)) {
         throw new Mistake(`${at} must be in lower case, like secrets, deployments.apps, *.apps, *. or *.*`);
@@ -86,18 +85,18 @@ function readRules(document: unknown): EncryptionConfig {
 
 function readProvider(entry: unknown, path: string): Transformer[] {
   // A JSON writer may spell the other providers out as null.
-  const named = PROVIDERS.filter((name) => typeof field(entry, name) === "object" && field(entry, name) !== null);
+  const named = PROVIDERS.filter((name) => typeof valueAt(entry, name) === "object" && valueAt(entry, name) !== null);
   if (named.length !== 1) {
     throw new Mistake(`${path} must have exactly one of ${PROVIDERS.join(", ")}; the first is written "identity: {}"`);
   }
   const [name] = named;
-  const settings = field(entry, name);
+  const settings = valueAt(entry, name);
   if (name === "identity") return [{ provider: name }];
-  if (name === "kms") return [{ provider: name, keyName: textAt(field(settings, "name"), `${path}.kms.name`) }];
+  if (name === "kms") return [{ provider: name, keyName: requireText(valueAt(settings, "name"), `${path}.kms.name`) }];
   const provider = name as CipherName;
-  return listAt(settings, "keys", `${path}.${provider}.`).map(([key, at]) => {
-    const keyName = textAt(field(key, "name"), `${at}.name`);
-    const encoded = textAt(field(key, "secret"), `${at}.secret`).replace(/\s/g, "");
+  return requireList(settings, "keys", `${path}.${provider}.`).map(([key, at]) => {
+    const keyName = requireText(valueAt(key, "name"), `${at}.name`);
+    const encoded = requireText(valueAt(key, "secret"), `${at}.secret`).replace(/\s/g, "");
     const secret = Buffer.from(encoded, "base64");
     if (!/^[A-Za-z\d+/]+={0,2}$/.test(encoded) || encoded.length % 4 !== 0) {
       throw new Mistake(`${at}.secret is not base64`);
@@ -112,6 +111,7 @@ function readProvider(entry: unknown, path: string): Transformer[] {
 
 /** The rule for a resource: its own, else its group's wildcard, else the general one. */
 export function ruleFor(config: EncryptionConfig, { name, group }: Resource): Transformer[] | undefined {
+  if (group === undefined && NEVER_ENCRYPTED.includes(name)) return undefined;
   const own = group === undefined
     ? [...config.keys()].find((known) => parseResource(known).name === name)
     : formatResource({ name, group });

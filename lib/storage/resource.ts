@@ -8,8 +8,7 @@ export interface Resource {
 
 const BUILT_IN: Record<string, string> = {
   "": "configmaps endpoints events limitranges namespaces nodes persistentvolumeclaims persistentvolumes pods " +
-    "podtemplates replicationcontrollers resourcequotas secrets serviceaccounts services " +
-    "masterleases peerserverleases ranges",
+    "podtemplates replicationcontrollers resourcequotas secrets serviceaccounts services",
   "admissionregistration.k8s.io": "mutatingadmissionpolicies mutatingadmissionpolicybindings " +
     "mutatingwebhookconfigurations validatingadmissionpolicies validatingadmissionpolicybindings " +
     "validatingwebhookconfigurations",
@@ -39,6 +38,8 @@ const STORED_AS = new Map([
   ["minions", "nodes"],
   ["podsecuritypolicy", "podsecuritypolicies"],
 ]);
+/** The API server's own records, which it stores in plain whatever the wildcards say. */
+export const NEVER_ENCRYPTED: readonly string[] = ["masterleases", "peerserverleases", "ranges"];
 const USUAL_ROOT = "/registry/";
 
 /** `root` is the operator's `--key-prefix` with its final slash, or empty. */
