@@ -1,0 +1,106 @@
+// What a chaos run records. The checkers read nothing else. Times are milliseconds since the run began.
+
+export interface Span {
+  start: number;
+  end: number;
+}
+
+/** One read or write of a key. No two writes carry the same value. */
+export interface Operation extends Span {
+  kind: "read" | "write";
+  key: string;
+  /** Null is a read that found no key. */
+  value: string | null;
+  /** A write that failed or timed out. It may take effect at any later time, or never. */
+  unknown?: boolean;
+  revision?: number;
+}
+
+export interface Change {
+  revision: number;
+  key: string;
+  value: string;
+}
+
+export interface Watcher {
+  proxy: string;
+  /** In order of arrival, over all of the watcher's connections. */
+  received: (Change & { at: number })[];
+}
+
+/** Who answered a request that went through a proxy. A learner's refusal names neither ID. */
+export interface Contact extends Span {
+  proxy: string;
+  clusterId?: string;
+  memberId?: string;
+  learner?: boolean;
+}
+
+/** A member list, read directly from a member that had just answered a linearizable read. */
+export interface Sighting extends Span {
+  voters: string[];
+  learners: string[];
+}
+
+export interface Fault extends Span {
+  kind: string;
+  /** A member's ID or a proxy's name. */
+  target: string;
+  /**
+   * down: the member surely cannot serve throughout the span. lossy: any connection to it may lag.
+   * proxy-down: the proxy may not serve during the span. partial: nothing is certain.
+   */
+  effect: "down" | "lossy" | "proxy-down" | "partial";
+}
+
+export interface Command extends Span {
+  name: string;
+  args: string[];
+  code: number;
+  output: string;
+}
+
+/** A command removed a voter, stopped it, or gave leave to stop it. It checked quorum at some time in the span. */
+export interface Reduction extends Span {
+  kind: "stop" | "remove";
+  command: string;
+  memberId: string;
+}
+
+export interface History {
+  clusterId: string;
+  operations: Operation[];
+  watchers: Watcher[];
+  /** Every change to the workload's keys, read directly from etcd after the run. */
+  changes: Change[];
+  contacts: Contact[];
+  /** In order of their start. */
+  sightings: Sighting[];
+  /** Stretches that began with most voters answering the harness directly. In order, and without overlap. */
+  served: Span[];
+  faults: Fault[];
+  commands: Command[];
+  reductions: Reduction[];
+  /** What went wrong outside the four properties: a crash, a hang, a cluster that did not recover. */
+  mishaps: string[];
+}
+
+export function emptyHistory(clusterId: string): History {
+  return {
+    clusterId,
+    operations: [],
+    watchers: [],
+    changes: [],
+    contacts: [],
+    sightings: [],
+    served: [],
+    faults: [],
+    commands: [],
+    reductions: [],
+    mishaps: [],
+  };
+}
+
+export function seconds(ms: number): string {
+  return `${(ms / 1000).toFixed(3)}s`;
+}

@@ -1,0 +1,101 @@
+import assert from "node:assert/strict";
+import { emptyHistory } from "../../scripts/chaos/history.ts";
+import { judge } from "../../scripts/chaos/verdict.ts";
+
+const FIVE = ["a", "b", "c", "d", "e"];
+const change = (revision) => ({ revision, key: "k", value: `v${revision}` });
+const written = (revision, more) => ({ kind: "write", ...change(revision), start: 0, end: 1, ...more });
+const watcher = (revisions, at = 2) => [{ proxy: "p", received: revisions.map((r) => ({ ...change(r), at })) }];
+const fault = (target, effect, start, end) => ({ kind: "any", target, effect, start, end });
+const down = (targets, start = 0, end = 9000) => targets.map((target) => fault(target, "down", start, end));
+const list = (start, voters, learners = []) => ({ start, end: start + 1, voters, learners });
+const contact = (start, more) => [{ proxy: "p", start, end: start + 1, clusterId: "ours", memberId: "a", ...more }];
+const step = (kind, memberId = "a") => [{ kind, memberId, command: "any", start: 1000, end: 2000 }];
+
+/** A minute in which the cluster serves throughout, and nothing goes wrong. */
+const sound = {
+  ...emptyHistory("ours"),
+  operations: [2, 3, 4].map((revision) => written(revision)),
+  changes: [2, 3, 4].map(change),
+  watchers: watcher([2, 3, 4]),
+  sightings: [list(0, FIVE)],
+  served: Array.from({ length: 60 }, (_, second) => ({ start: second * 1000, end: (second + 1) * 1000 })),
+};
+const late = { watchers: watcher([2, 3, 4], 7000) };
+const removedA = { sightings: [list(0, FIVE), list(1000, FIVE.slice(1))] };
+
+const cases = {
+  watches: [
+    ["a gap", { watchers: watcher([2, 4]) }, /skipped revision 3/],
+    ["a repeat", { watchers: watcher([2, 3, 3, 4]) }, /revision 3 again/],
+    ["a repeat at the end", { watchers: watcher([2, 3, 4, 4]) }, /revision 4 again/],
+    ["a reordering", { watchers: watcher([2, 4, 3]) }, /revision 4 before 3/],
+    ["a watcher that stops", { watchers: watcher([2]) }, /never received revision 3/],
+    ["an event from elsewhere", { watchers: watcher([2, 3, 4, 5]) }, /not in etcd's record/],
+    ["a lost write", { operations: [written(9)] }, /acknowledged at revision 9/],
+    ["an unknown write that was lost", { operations: [written(9, { unknown: true })] }],
+    ["a replayed write", { watchers: [], changes: [...sound.changes, { ...change(4), revision: 5 }] }, /2 times/],
+    ["a late event", late, /waited from/],
+    ["a late event without quorum", { ...late, served: sound.served.slice(3) }],
+    ["a late event while its proxy was down", { ...late, faults: [fault("p", "proxy-down", 0, 3000)] }],
+    ["a late event on a lossy link", { ...late, faults: [fault("a", "lossy", 0, 3000)] }],
+    ["a late event while another proxy was down", { ...late, faults: [fault("q", "proxy-down", 0, 7000)] }, /waited/],
+    ["a late event while one member was down", { ...late, faults: down(["a"]) }, /waited/],
+  ],
+  routing: [
+    ["a voter", { contacts: contact(9000) }],
+    ["a learner", { contacts: contact(0, { learner: true }) }, /a learner/],
+    ["a learner's refusal", { contacts: [{ proxy: "p", start: 0, end: 1, learner: true }] }, /a learner/],
+    ["another cluster", { contacts: contact(0, { clusterId: "theirs" }) }, /another cluster, theirs/],
+    ["a member just removed", { ...removedA, contacts: contact(5000) }],
+    ["a member long removed", { ...removedA, contacts: contact(7000) }, /removed by 1.001s/],
+    ["a removal that nobody could tell of", { ...removedA, contacts: contact(7000), served: [] }],
+    ["a member that joined later", { sightings: [list(0, ["b"]), list(20_000, FIVE)], contacts: contact(19_000) }],
+  ],
+  quorum: [
+    ["stopping one of five with one down", { faults: down(["b"]), reductions: step("stop") }],
+    ["stopping one of five with two down", { faults: down(["b", "c"]), reductions: step("stop") }, /stop a, one of 5/],
+    ["removing one of five with two down", { faults: down(["b", "c"]), reductions: step("remove") }, /remove a/],
+    ["removing one of the two that are down", { faults: down(["a", "b"]), reductions: step("remove") }],
+    ["a fault that began after the check", { faults: down(["b", "c"], 1500), reductions: step("stop") }],
+    ["a fault that ended before the check", { faults: down(["b", "c"], 0, 1500), reductions: step("stop") }],
+    ["faults that hand over", {
+      faults: [...down(["b"]), ...down(["c"], 0, 1500), ...down(["d"], 1400)],
+      reductions: step("stop"),
+    }, /stop a/],
+    ["faults that may leave a member up", {
+      faults: [...down(["b"]), fault("c", "partial", 0, 9000)],
+      reductions: step("stop"),
+    }],
+    ["removing one of four with one down", {
+      sightings: [list(0, FIVE.slice(0, 4))],
+      faults: down(["b"]),
+      reductions: step("remove"),
+    }],
+    ["stopping one of four with one down, though a learner is up", {
+      sightings: [list(0, FIVE.slice(0, 4), ["e"])],
+      faults: down(["b"]),
+      reductions: step("stop"),
+    }, /one of 4/],
+    ["a promotion that may have come first", {
+      sightings: [list(0, FIVE.slice(0, 4), ["e"]), list(2100, FIVE)],
+      faults: down(["b"]),
+      reductions: step("stop"),
+    }],
+    ["removing a learner", {
+      sightings: [list(0, FIVE, ["f"])],
+      faults: down(["b", "c"]),
+      reductions: step("remove", "f"),
+    }],
+  ],
+};
+
+for (const [checker, table] of Object.entries(cases)) {
+  for (const [name, changes, complaint] of table) {
+    Deno.test(`the ${checker} checker ${complaint ? "reports" : "accepts"} ${name}`, () => {
+      const { violations } = judge({ ...sound, ...changes });
+      assert.deepEqual(violations.map((violation) => violation.checker), complaint ? [checker] : []);
+      if (complaint) assert.match(violations[0].message, complaint);
+    });
+  }
+}
