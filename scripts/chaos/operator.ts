@@ -1,0 +1,116 @@
+// Runs quorate's commands as a script would, and records what they did to the voters.
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { rest, sleep } from "../../lib/sys/time.ts";
+import type { Member } from "../../tests/support/member.ts";
+import { lastLines } from "../../tests/support/process.ts";
+import { quorate } from "../../tests/support/quorate.ts";
+import { type Command, seconds } from "./history.ts";
+import type { Stage } from "./stage.ts";
+
+/** Done, unavailable, refused, not found (another lane removed the member) and unknown. */
+const FAIR_EXITS = [0, 4, 5, 6, 8];
+const TIMEOUT_MS = 12_000;
+const OVERRUN_MS = 30_000;
+/** A command that is run again must succeed within this many tries once the faults are over. */
+const TRIES_WHEN_CALM = 4;
+
+export class Operator {
+  constructor(readonly stage: Stage) {}
+
+  async run(name: string, args: string[], timeoutMs = TIMEOUT_MS): Promise<Command> {
+    const { cluster, monitor, history } = this.stage;
+    const endpoints = monitor.voters.map(({ clientUrl }) => clientUrl).join(",");
+    const flags = ["--endpoints", endpoints, ...cluster.tlsFlags, "--cluster-id", history.clusterId];
+    const start = this.stage.now();
+    const argv = [...name.split(" "), ...flags, "--timeout", `${timeoutMs}ms`, ...args];
+    const { code, stdout, stderr } = await quorate(argv, { timeoutMs: timeoutMs + OVERRUN_MS });
+    const command = { name, args, start, end: this.stage.now(), code, output: stderr + stdout };
+    history.commands.push(command);
+    if (!FAIR_EXITS.includes(code)) {
+      history.mishaps.push(`"${name}" at ${seconds(start)} ended with exit ${code}: ${lastLines(stderr, 3)}`);
+    }
+    return command;
+  }
+
+  /** Every command is safe to run again, so that is all the recovery there is. */
+  async #insist(what: string, attempt: () => Promise<boolean>): Promise<void> {
+    for (let calmTries = 0; calmTries < TRIES_WHEN_CALM; await sleep(500)) {
+      if (this.stage.ending.aborted) calmTries++;
+      if (await attempt()) return;
+    }
+    throw new Error(`could not ${what} after the faults had ended`);
+  }
+
+  #reduced(kind: "stop" | "remove", member: Member, { name, start, end }: Command): void {
+    this.stage.history.reductions.push({ kind, command: name, memberId: member.id, start, end });
+  }
+
+  /** A command that failed may still have removed the member, which the list then shows. */
+  async #removing(member: Member, name: string, args: string[], timeoutMs?: number): Promise<Command> {
+    const { monitor, history } = this.stage;
+    const wasListed = monitor.isListed(member);
+    const command = await this.run(name, [member.id, ...args], timeoutMs);
+    // Without a quorum no fresh list comes, and the caller may be holding the faults that keep it away.
+    if (command.code !== 0) await sleep(1000);
+    if (wasListed && (command.code === 0 || !monitor.isListed(member))) this.#reduced("remove", member, command);
+    if (command.code !== 0) return command;
+    await monitor.refresh();
+    if (monitor.isListed(member)) history.mishaps.push(`"${name}" left ${member.id} listed`);
+    return command;
+  }
+
+  async tryToRemove(member: Member, timeoutMs?: number): Promise<boolean> {
+    return (await this.#removing(member, "member remove", ["--live"], timeoutMs)).code === 0;
+  }
+
+  /** Leaves the member as it is when the time is up. */
+  async remove(member: Member): Promise<void> {
+    while (!await this.tryToRemove(member) && await rest(500, this.stage.ending));
+  }
+
+  /** Joins a new member, in place of `replaced` if given. It stays a learner for at least `lingerMs`. */
+  async join(lingerMs: number, replaced?: Member): Promise<void> {
+    const { cluster, monitor, history } = this.stage;
+    const member = await cluster.prepareMember();
+    monitor.everyone.push(member);
+    await this.#insist(`join ${member.name}`, async () => {
+      // etcd exits when it cannot reach its peers at its first start. From then on it needs no help from quorate.
+      if (!member.running && existsSync(join(member.dataDir, "member/wal"))) await member.start({ wait: false });
+      const start = member.running ? ["true"] : member.startCommand();
+      const tail = ["--peer-urls", member.peerUrl, "--", "sh", "-c", `"$0" && sleep ${lingerMs / 1000}`, ...start];
+      const { code } = replaced
+        ? await this.#removing(replaced, "member replace", ["--name", member.name, ...tail])
+        : await this.run("member join", [member.name, ...tail]);
+      return code === 0;
+    });
+    await monitor.refresh();
+    if (!monitor.isListed(member) || monitor.learners.includes(member)) {
+      history.mishaps.push(`${member.name} is no voter, though its join succeeded`);
+    }
+  }
+
+  /** Asks for the right to stop the member. Whatever the answer, `endMaintenance` must follow. */
+  async beginMaintenance(member: Member, timeoutMs?: number): Promise<boolean> {
+    const command = await this.run("maintenance begin", [member.id], timeoutMs);
+    const granted = command.code === 0 || this.stage.planted.includes("ignored-refusal");
+    if (granted) this.#reduced("stop", member, command);
+    return granted;
+  }
+
+  endMaintenance(member: Member): Promise<void> {
+    return this.#insist(`end the maintenance of ${member.name}`, async () => {
+      const { code } = await this.run("maintenance end", [member.id]);
+      return code === 0 || !this.stage.monitor.isListed(member);
+    });
+  }
+
+  /** A defragmentation stops its member for a while. etcd's own log says which were defragmented. */
+  async defragment(members: Member[], timeoutMs?: number): Promise<void> {
+    const { everyone } = this.stage.monitor;
+    const count = (member: Member): number => member.log().split('"starting defragment"').length;
+    const before = new Map(everyone.map((member) => [member, count(member)]));
+    const command = await this.run("defrag", members.map(({ id }) => id), timeoutMs);
+    for (const [member, earlier] of before) if (count(member) > earlier) this.#reduced("stop", member, command);
+  }
+}

@@ -1,0 +1,16 @@
+// Bugs that a run can be given on purpose, to show that each checker can fail. None of them is in the product.
+import type { Violation } from "./verdict.ts";
+
+/** Each bug, and the checker that should find it. */
+export const PLANTED_BUGS = {
+  /** Readers ask for a revision that they saw earlier, as a cache would answer. */
+  "stale-reads": "linearizable",
+  /** A watcher that reconnects starts from the present instead of where it left off. */
+  "forgetful-watch": "watches",
+  /** The proxies only check that a member's port is open, as a plain TCP balancer does. */
+  "blind-proxy": "routing",
+  /** The operator takes a refusal of `maintenance begin` for a grant. */
+  "ignored-refusal": "quorum",
+} as const satisfies Record<string, Violation["checker"]>;
+
+export type PlantedBug = keyof typeof PLANTED_BUGS;

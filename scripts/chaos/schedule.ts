@@ -1,0 +1,89 @@
+// Everything that a seed decides. Lanes run side by side; each takes its steps in turn.
+
+export const MEMBER_FAULTS = [
+  "kill",
+  "freeze",
+  "black-hole",
+  "isolate",
+  "block-clients",
+  "cut-link",
+  "one-way",
+  "packet-loss",
+  "rate-limit",
+  "impostor",
+] as const;
+export const PROXY_FAULTS = ["proxy-restart", "proxy-kill", "proxy-freeze"] as const;
+const MEMBERSHIP_TASKS = ["shrink-and-grow", "grow-and-shrink", "remove-isolated", "replace"] as const;
+const MAINTENANCE_TASKS = ["maintenance", "defrag", "squeeze-maintenance", "squeeze-remove", "squeeze-defrag"] as const;
+
+export type MemberFault = typeof MEMBER_FAULTS[number];
+export type ProxyFault = typeof PROXY_FAULTS[number];
+export type Task = typeof MEMBERSHIP_TASKS[number] | typeof MAINTENANCE_TASKS[number];
+
+export interface Step {
+  action: MemberFault | ProxyFault | Task;
+  /** The rest before the step. */
+  pauseMs: number;
+  /** How long a fault lasts, or a member stays stopped. */
+  holdMs: number;
+  /** Chooses among the members or proxies that are free when the step begins. */
+  pick: number;
+  preferLeader: boolean;
+}
+
+export interface Schedule {
+  seed: number;
+  durationMs: number;
+  tls: boolean;
+  lanes: Step[][];
+}
+
+/** Whole numbers from 0 up to, but without, the argument. */
+export type Random = (below: number) => number;
+
+/** A counter passed through MurmurHash3's finalizer, so that neighbouring seeds share nothing. */
+export function seededRandom(seed: number, stream: number): Random {
+  const mix = (word: number): number => {
+    word = Math.imul(word ^ word >>> 16, 0x85ebca6b);
+    word = Math.imul(word ^ word >>> 13, 0xc2b2ae35);
+    return (word ^ word >>> 16) >>> 0;
+  };
+  let counter = mix(mix(seed) + stream);
+  return (below) => mix(counter = counter + 0x9e3779b9 | 0) % below;
+}
+
+export interface LanePlan {
+  actions: readonly Step["action"][];
+  pauseMs: [number, number];
+  holdMs: [number, number];
+}
+
+const LANES: LanePlan[] = [
+  { actions: MEMBER_FAULTS, pauseMs: [1000, 6000], holdMs: [1000, 10_000] },
+  { actions: MEMBER_FAULTS, pauseMs: [3000, 14_000], holdMs: [300, 7000] },
+  // Now and then a third fault takes the quorum away.
+  { actions: ["kill", "freeze", "isolate"], pauseMs: [15_000, 45_000], holdMs: [1000, 4000] },
+  { actions: PROXY_FAULTS, pauseMs: [4000, 16_000], holdMs: [0, 3000] },
+  { actions: MEMBERSHIP_TASKS, pauseMs: [1000, 6000], holdMs: [1000, 3000] },
+  { actions: ["maintenance", ...MAINTENANCE_TASKS, "defrag"], pauseMs: [2000, 8000], holdMs: [0, 2000] },
+];
+
+/** Deals the actions like a deck of cards, so that even a short run has many kinds. */
+export function planLane({ actions, pauseMs, holdMs }: LanePlan, random: Random, durationMs: number): Step[] {
+  const between = ([low, high]: [number, number]): number => low + random(high - low + 1);
+  const steps: Step[] = [];
+  const deck: Step["action"][] = [];
+  for (let plannedMs = 0; plannedMs < durationMs; plannedMs += steps.at(-1)!.pauseMs) {
+    if (deck.length === 0) deck.push(...actions);
+    const [action] = deck.splice(random(deck.length), 1);
+    const [pick, preferLeader] = [random(1000), random(3) === 0];
+    steps.push({ action, pauseMs: between(pauseMs), holdMs: between(holdMs), pick, preferLeader });
+  }
+  return steps;
+}
+
+/** A longer run of a seed begins with the same steps as a shorter one. */
+export function planSchedule(seed: number, durationMs: number): Schedule {
+  const lanes = LANES.map((plan, index) => planLane(plan, seededRandom(seed, index), durationMs));
+  return { seed, durationMs, tls: seed % 2 === 1, lanes };
+}
