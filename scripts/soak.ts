@@ -1,0 +1,96 @@
+// Runs one proxy under connection churn and faults, and judges that it does not grow. See docs/testing.md.
+import { parseArgs } from "node:util";
+import { messageOf } from "../lib/core/errors.ts";
+import { parseCount } from "../lib/core/units.ts";
+import { after, rest } from "../lib/sys/time.ts";
+import type { RunningProxy } from "../tests/support/proxy.ts";
+import { startGrpcWriter } from "../tests/support/writers.ts";
+import { keepEvidence } from "./chaos/evidence.ts";
+import { disturbMember, requireRunning } from "./chaos/faults.ts";
+import { minutesToMs, orUsage, prepare, requireNamespace } from "./chaos/launch.ts";
+import { type LanePlan, MEMBER_FAULTS, type MemberFault, planLane, seededRandom } from "./chaos/schedule.ts";
+import { type Stage, startStage } from "./chaos/stage.ts";
+import { churn } from "./soak/churn.ts";
+import { isFlat, type Sample, trends } from "./soak/flatness.ts";
+
+const SAMPLES = 360;
+const LANES: LanePlan[] = [
+  { actions: MEMBER_FAULTS, pauseMs: [3000, 8000], holdMs: [1000, 6000] },
+  // A second fault among three members is an outage, where the log and the clients' queue must stay bounded.
+  { actions: ["kill", "freeze"], pauseMs: [30_000, 50_000], holdMs: [3000, 8000] },
+];
+
+const { durationMs, seed, keep } = orUsage("deno task soak [--minutes M] [--seed N] [--keep]", () => {
+  const { values } = parseArgs({
+    args: Deno.args,
+    options: {
+      minutes: { type: "string", default: "30" },
+      seed: { type: "string", default: "1" },
+      keep: { type: "boolean" },
+    },
+  });
+  return { durationMs: minutesToMs(values.minutes), seed: parseCount(values.seed, 0, 2 ** 32 - 1), keep: values.keep };
+});
+
+function sample(proxy: RunningProxy, atMs: number): Sample {
+  const status = Deno.readTextFileSync(`/proc/${proxy.pid}/status`);
+  return {
+    atMs,
+    residentBytes: Number(status.match(/^VmRSS:\s*(\d+) kB/m)![1]) * 1024,
+    descriptors: [...Deno.readDirSync(`/proc/${proxy.pid}/fd`)].length,
+    logLines: proxy.log().split("\n").length - 1,
+  };
+}
+
+/** Returns the lines of the report. Whatever is wrong goes into the history's mishaps. */
+async function soak(stage: Stage, samples: Sample[]): Promise<string[]> {
+  const { history, proxies: [proxy] } = stage;
+  await using writer = startGrpcWriter(proxy.process.url, { pauseMs: 100, timeoutMs: 2000 });
+  const churning = churn(proxy.process, seededRandom(seed, LANES.length), stage.ending);
+  const lanes = LANES.map((plan, index) =>
+    stage.runLane(
+      planLane(plan, seededRandom(seed, index), durationMs),
+      (step) => disturbMember(stage, step.action as MemberFault, step),
+    )
+  );
+  const cancelEnd = after(durationMs, () => stage.end());
+  while (await rest(durationMs / SAMPLES, stage.ending) && proxy.process.child.running) {
+    samples.push(sample(proxy.process, stage.now()));
+  }
+  cancelEnd();
+  stage.end();
+  const [{ opened, answered }] = await Promise.all([churning, ...lanes]);
+  requireRunning(proxy);
+  // A proxy that serves nobody is flat too.
+  await writer.waitForWrites(10);
+  if (answered < opened / 10) history.mishaps.push(`only ${answered} of ${opened} connections had an answer`);
+  const found = trends(samples);
+  history.mishaps.push(...found.filter((trend) => !isFlat(trend)).map(({ name }) => `not flat: ${name}`));
+  const row = (name: string, cells: string[]): string => name.padEnd(20) + cells.map((c) => c.padStart(14)).join("");
+  return [
+    `${history.faults.length} faults, ${opened} connections, ${writer.acknowledged.length} writes`,
+    row("", ["2nd quarter", "last quarter", "limit"]),
+    ...found.map(({ name, early, late, limit }) => row(name, [early, late, limit].map((value) => value.toFixed(1)))),
+  ];
+}
+
+async function main(): Promise<number> {
+  await using stage = await startStage({ members: 3, proxies: 1, tls: false });
+  const { mishaps } = stage.history;
+  const samples: Sample[] = [];
+  const lines = await soak(stage, samples).catch((error) => {
+    mishaps.push(messageOf(error));
+    return [];
+  });
+  const report = [...lines, ...mishaps, mishaps.length === 0 ? "soak passed" : "soak FAILED"].join("\n");
+  console.log(report);
+  if (mishaps.length > 0 || keep) {
+    const files = { "verdict.txt": `${report}\n`, "samples.json": JSON.stringify(samples) };
+    console.log(`see ${keepEvidence(stage, `soak-seed-${seed}`, files)}`);
+  }
+  return mishaps.length === 0 ? 0 : 1;
+}
+
+await prepare();
+await requireNamespace();
+Deno.exit(await main());

@@ -1,0 +1,52 @@
+// Judges whether the proxy's use of resources stays flat.
+
+export interface Sample {
+  atMs: number;
+  residentBytes: number;
+  descriptors: number;
+  /** Since the start. */
+  logLines: number;
+}
+
+export interface Trend {
+  name: string;
+  early: number;
+  late: number;
+  /** The most that `late` may be. */
+  limit: number;
+}
+
+const MIN_SAMPLES = 8;
+/** Far above a line per change of state, and far below a line per connection. */
+const MAX_LINES_PER_MINUTE = 300;
+
+function median(values: number[]): number {
+  return values.toSorted((a, b) => a - b)[values.length >> 1];
+}
+
+function linesPerMinute(samples: Sample[]): number {
+  const [first, last] = [samples[0], samples.at(-1)!];
+  return (last.logLines - first.logLines) * 60_000 / (last.atMs - first.atMs);
+}
+
+/**
+ * Compares the last quarter of a run with the second. The first is left out, because a new process is still compiling
+ * code and sizing its heap. Medians keep garbage collection and single faults from counting as a trend.
+ */
+export function trends(samples: Sample[]): Trend[] {
+  if (samples.length < MIN_SAMPLES) throw new Error(`${samples.length} samples are too few to show a trend`);
+  const quarter = Math.floor(samples.length / 4);
+  const trend = (name: string, measure: (part: Sample[]) => number, allowed: (early: number) => number): Trend => {
+    const early = measure(samples.slice(quarter, 2 * quarter));
+    return { name, early, late: measure(samples.slice(-quarter)), limit: allowed(early) };
+  };
+  return [
+    trend("memory, MB", (part) => median(part.map(({ residentBytes }) => residentBytes / 1e6)), (early) => early * 1.1),
+    trend("descriptors", (part) => median(part.map(({ descriptors }) => descriptors)), (early) => early + 15),
+    trend("log lines a minute", linesPerMinute, (early) => Math.min(2 * early + 20, MAX_LINES_PER_MINUTE)),
+  ];
+}
+
+export function isFlat({ late, limit }: Trend): boolean {
+  return late <= limit;
+}
