@@ -1,5 +1,5 @@
 import { type Endpoint, MAX_ENDPOINTS } from "../core/endpoint.ts";
-import { isKind, messageOf, QuorateError } from "../core/errors.ts";
+import { DeadlinePassed, isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { clientEndpoints, isKineList } from "../core/member.ts";
 import { formatDuration } from "../core/units.ts";
 import { EtcdError, etcdSaid, wantsCredentials } from "../etcd/errors.ts";
@@ -8,11 +8,12 @@ import { getStatus, readThroughQuorum } from "../etcd/status.ts";
 import { retry } from "../sys/retry.ts";
 import { abortable, after, scope, sleep } from "../sys/time.ts";
 import type { Cluster } from "./cluster.ts";
-import { assembleView, type ClusterView, requireQuorum, type Sighting } from "./view.ts";
+import { assembleView, type ClusterView, describeSplit, requireList, requireQuorum, type Sighting } from "./view.ts";
 
 const PATIENCE_MS = 1500;
-// A first endpoint that is no member's address is only waited for this long after the members have answered.
-const STRAGGLER_MS = 100;
+// Once the members have answered, a first endpoint that is none of their addresses gets as long again as they took,
+// within these bounds: a dead one must cost little, but a live one may belong to another cluster.
+const STRAGGLER_MS = { min: 100, max: 400 };
 // k3s's election timeout is 5 s, and a member waits up to twice that.
 const ELECTION_MS = 10_000;
 
@@ -20,10 +21,18 @@ export interface ObserveOptions {
   signal: AbortSignal;
   /** How long a silent member is waited for before it counts as down. Default: 1.5 s. */
   patienceMs?: number;
+  /** How long a connection is waited for while no address has answered. Default: twice `patienceMs`. */
+  aloneMs?: number;
   /** Return as soon as this holds. Members that have not answered yet count as down. */
   until?: (view: ClusterView) => boolean;
   /** Skip each member's status: no leader, alarms or sizes. Default: false. */
   listOnly?: boolean;
+}
+
+/** Limits under which `observe` gives its view, whatever is silent, before `remainingMs` has passed. */
+export function limitsWithin(remainingMs: number): { patienceMs: number; aloneMs: number } {
+  const patienceMs = Math.min(PATIENCE_MS, 0.4 * remainingMs);
+  return { patienceMs, aloneMs: Math.max(patienceMs, 0.9 * remainingMs - patienceMs) };
 }
 
 /**
@@ -31,7 +40,16 @@ export interface ObserveOptions {
  * It fails only when the signal aborts; see `requireList` and `requireQuorum`.
  */
 export async function observe(cluster: Cluster, options: ObserveOptions): Promise<ClusterView> {
+  let view = await look(cluster, options);
+  // Answers from before and after a member's removal look like rivals too, but only once.
+  if (view.rivals) view = await look(cluster, options);
+  if (view.quorum && !view.kine) cluster.remembered = view.members.flatMap(clientEndpoints);
+  return view;
+}
+
+async function look(cluster: Cluster, options: ObserveOptions): Promise<ClusterView> {
   using round = scope(options.signal);
+  const startedAt = performance.now();
   const patienceMs = options.patienceMs ?? PATIENCE_MS;
   const sightings = new Map<string, Sighting>();
   const { promise: finished, resolve: finish } = Promise.withResolvers<void>();
@@ -48,7 +66,7 @@ export async function observe(cluster: Cluster, options: ObserveOptions): Promis
   const changed = (): void => {
     if (round.signal.aborted) return;
     const view = current();
-    if (view.clusterId !== undefined) anyAnswer.resolve();
+    if (view.clusterId !== undefined || view.failures.some((failure) => failure.kind === "denied")) anyAnswer.resolve();
     if (options.until?.(view)) return finish();
     const advertised = view.kine
       ? view.members.flatMap(clientEndpoints)
@@ -57,19 +75,23 @@ export async function observe(cluster: Cluster, options: ObserveOptions): Promis
     if ([...sightings.values()].every((sighting) => sighting.settled)) return finish();
     cancelStraggler?.();
     const membersSettled = view.quorum && advertised.every((endpoint) => sightings.get(endpoint.url)?.settled);
-    cancelStraggler = membersSettled ? after(STRAGGLER_MS, finish) : undefined;
+    cancelStraggler = membersSettled
+      ? after(Math.min(STRAGGLER_MS.max, Math.max(STRAGGLER_MS.min, performance.now() - startedAt)), finish)
+      : undefined;
   };
 
   for (const endpoint of cluster.access.endpoints) ask(endpoint, true);
   for (const endpoint of cluster.remembered) ask(endpoint, false);
   try {
     await abortable(finished, options.signal);
+  } catch (error) {
+    if (!(error instanceof DeadlinePassed)) throw error;
+    const silent = [...sightings.values()].filter((s) => !s.settled).slice(0, 5).map((s) => s.client.endpoint.url);
+    throw new DeadlinePassed(`${error.message}, waiting for ${silent.join(", ")}`);
   } finally {
     cancelStraggler?.();
   }
-  const view = current();
-  if (view.quorum && !view.kine) cluster.remembered = view.members.flatMap(clientEndpoints);
-  return view;
+  return current();
 }
 
 function addressesToAsk(sightings: Sighting[], view: ClusterView): Endpoint[] {
@@ -87,26 +109,22 @@ async function question(
   changed: () => void,
 ): Promise<void> {
   const { client } = sighting;
-  const late = (): EtcdError =>
-    new EtcdError("unavailable", client.endpoint, "timeout", `no answer within ${formatDuration(options.patienceMs)}`);
-  const failed = (error: unknown): void => {
-    sighting.error ??= error instanceof QuorateError
-      ? error
-      : new QuorateError("failed", messageOf(error), { cause: error });
-  };
+  const late = (ms: number): EtcdError =>
+    new EtcdError("unavailable", client.endpoint, "timeout", `no answer within ${formatDuration(ms)}`);
+  const failed = (error: unknown): void => void (sighting.error ??= known(error));
   using patience = scope(options.signal);
   let cancelTimer = (): void => {};
-  const startTimer = (ms: number): void => {
+  const startTimer = (ms: number, spentMs: number = 0): void => {
     cancelTimer();
-    cancelTimer = after(ms, () => patience.abort(late()));
+    cancelTimer = after(Math.max(0, ms - spentMs), () => patience.abort(late(ms)));
   };
   try {
-    // A slow handshake is no failure while it is our only hope, so alone it gets twice the time.
+    // A slow handshake is no failure while it is our only hope, so alone it gets more time.
     const startedAt = performance.now();
     let connected = false;
-    startTimer(2 * options.patienceMs);
+    startTimer(options.aloneMs ?? 2 * options.patienceMs);
     anyAnswer.then(() =>
-      connected || patience.signal.aborted || startTimer(options.patienceMs - (performance.now() - startedAt))
+      connected || patience.signal.aborted || startTimer(options.patienceMs, performance.now() - startedAt)
     );
     await client.connect(patience.signal);
     connected = true;
@@ -127,12 +145,20 @@ async function question(
   changed();
 }
 
+function known(error: unknown): QuorateError {
+  return error instanceof QuorateError ? error : new QuorateError("failed", messageOf(error), { cause: error });
+}
+
 function questionsFor(sighting: Sighting, signal: AbortSignal, options: ObserveOptions): Promise<void>[] {
   const { client } = sighting;
   const call = { signal, timeoutMs: 0 };
   const currentList = async (): Promise<void> => {
     const startedAt = performance.now();
-    await readThroughQuorum(client, call);
+    // etcd drops the reads that were waiting when an election ended; the member is none the worse for it.
+    await readThroughQuorum(client, call).catch((error) => {
+      if (!etcdSaid(error, "leader changed")) throw error;
+      return readThroughQuorum(client, call);
+    });
     const readMs = performance.now() - startedAt;
     const list = await listMembers(client, call);
     Object.assign(sighting, { up: true, readMs, list, header: list.header });
@@ -148,6 +174,8 @@ function questionsFor(sighting: Sighting, signal: AbortSignal, options: ObserveO
       if (!client.transport.login || !(wantsCredentials(error) || etcdSaid(error, "learner"))) throw error;
       while (client.transport.login.token === undefined) await sleep(20, signal);
       return getStatus(client, call);
+    }).catch((error) => {
+      throw sighting.statusError = known(error);
     });
     sighting.header ??= sighting.status.header;
   };
@@ -159,14 +187,16 @@ export async function observeQuorum(
   cluster: Cluster,
   options: ObserveOptions,
 ): Promise<ClusterView & { clusterId: string }> {
-  const view = requireQuorum(await observe(cluster, options), cluster.pinnedId);
-  const stranger = view.strangers.find(({ first }) => first);
+  const seen = requireList(await observe(cluster, options), cluster.pinnedId);
+  const stranger = seen.strangers.find(({ first }) => first);
   if (cluster.pinnedId === undefined && stranger) {
     throw new QuorateError(
       "refused",
-      `the endpoints belong to two clusters, ${view.clusterId} and ${stranger.clusterId} (${stranger.endpoint.url}); choose one with --cluster-id`,
+      `the endpoints belong to two clusters, ${seen.clusterId} and ${stranger.clusterId} (${stranger.endpoint.url}); choose one with --cluster-id`,
     );
   }
+  if (seen.rivals) throw new QuorateError("refused", describeSplit(seen.rivals));
+  const view = requireQuorum(seen, cluster.pinnedId);
   cluster.pinnedId = view.clusterId;
   return view;
 }
@@ -181,5 +211,6 @@ export function findQuorum(
   // When no address answers at all, there is no election to wait for.
   const when = (error: unknown): boolean =>
     isKind(error, "unavailable") && (error as Error).cause === undefined && performance.now() < giveUpAt;
-  return retry(() => observeQuorum(cluster, { ...options, signal }), { signal, when, capMs: 500 });
+  const aloneMs = cluster.transport.dialTimeoutMs;
+  return retry(() => observeQuorum(cluster, { aloneMs, ...options, signal }), { signal, when, capMs: 500 });
 }

@@ -2,7 +2,7 @@ import type { Endpoint } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
 import { clientEndpoints, isKineList, type Member, memberLabel } from "../core/member.ts";
 import type { EtcdClient } from "../etcd/client.ts";
-import { EtcdError } from "../etcd/errors.ts";
+import { EtcdError, etcdSaid } from "../etcd/errors.ts";
 import type { Header } from "../etcd/header.ts";
 import type { MemberList } from "../etcd/membership.ts";
 import type { Alarm, Status } from "../etcd/status.ts";
@@ -20,6 +20,7 @@ export interface Sighting {
   header?: Header;
   list?: MemberList;
   status?: Status;
+  statusError?: QuorateError;
   error?: QuorateError;
 }
 
@@ -33,6 +34,8 @@ export interface MemberView extends Member {
   /** `client` dials an advertised URL. Otherwise it may be a proxy, and reach another member after a reconnect. */
   direct: boolean;
   status?: Status;
+  /** Why it gave no status. Some versions keep it for root, so a member that is up may have none. */
+  statusError?: QuorateError;
   /** The member's own copy of the list. */
   list?: Member[];
   /** Why a voter is not up, or a learner does not answer. */
@@ -52,20 +55,28 @@ export interface ClusterView {
   alarms: Alarm[];
   /** Addresses that answer for another cluster. */
   strangers: { endpoint: Endpoint; clusterId: string; first: boolean }[];
+  /**
+   * Addresses that have a quorum of their own under this cluster's ID, as after `--force-new-cluster` on one member
+   * while the others ran on. They never count as up. Absent when there are none.
+   */
+  rivals?: Endpoint[];
   /** Why the first endpoints gave no list. */
   failures: QuorateError[];
 }
 
-/** Puts the sightings together. `expectedId` is the cluster to look at; by default, the first with quorum. */
+/** Puts the sightings together. `expectedId` is the cluster to look at; by default, that of most first endpoints. */
 export function assembleView(sightings: Sighting[], expectedId: string | undefined): ClusterView {
-  const listed = sightings.filter((s) => s.list && (expectedId ?? s.list.header.clusterId) === s.list.header.clusterId);
-  const clusterId = (listed.find((s) => s.up) ?? listed[0])?.list?.header.clusterId;
-  const ours = sightings.filter((s) => s.header !== undefined && s.header.clusterId === clusterId);
+  const clusterId = chooseCluster(sightings, expectedId);
+  const sameId = sightings.filter((s) => s.header !== undefined && s.header.clusterId === clusterId);
   const applied = (s: Sighting): number => s.status?.raftAppliedIndex ?? 0;
-  const source = ours.filter((s) => s.list).sort((a, b) => +b.up - +a.up || applied(b) - applied(a))[0];
+  const opposed = (s: Sighting): number => sameId.filter((other) => areRivals(s, other)).length;
+  const source = sameId.filter((s) => s.list)
+    .sort((a, b) => +b.up - +a.up || opposed(a) - opposed(b) || applied(b) - applied(a))[0];
+  const rivals = sameId.filter((s) => source !== undefined && areRivals(s, source));
+  const ours = sameId.filter((s) => !rivals.includes(s));
   const kine = source !== undefined && isKineList(source.list!.members);
   const members = kine
-    ? sightings.map((s) =>
+    ? sightings.filter((s) => !s.header || ours.includes(s)).map((s) =>
       memberView({ ...source.list!.members[0], peerUrls: [], clientUrls: [s.client.endpoint.url] }, [s], [s])
     )
     : source?.list?.members.map((member) =>
@@ -84,8 +95,23 @@ export function assembleView(sightings: Sighting[], expectedId: string | undefin
     alarms: informed[0]?.alarms ?? [],
     strangers: sightings.filter((s) => s.header && wanted !== undefined && s.header.clusterId !== wanted)
       .map((s) => ({ endpoint: s.client.endpoint, clusterId: s.header!.clusterId, first: s.first })),
+    ...(rivals.length > 0 && { rivals: rivals.map((s) => s.client.endpoint) }),
     failures: sightings.flatMap((s) => s.first && !s.list && s.error ? [s.error] : []),
   };
+}
+
+/** A wiped member that founded a cluster of its own has quorum too, so quorum alone must not decide. */
+function chooseCluster(sightings: Sighting[], expectedId: string | undefined): string | undefined {
+  const listed = sightings.filter((s) => s.list && (expectedId ?? s.list.header.clusterId) === s.list.header.clusterId);
+  const votes = ({ list }: Sighting): number =>
+    sightings.filter((s) => s.first && s.header?.clusterId === list!.header.clusterId).length;
+  return listed.sort((a, b) => votes(b) - votes(a) || +b.up - +a.up)[0]?.list?.header.clusterId;
+}
+
+function areRivals(a: Sighting, b: Sighting): boolean {
+  const omits = (one: Sighting, other: Sighting): boolean =>
+    !one.list!.members.some((member) => member.id === other.header!.memberId);
+  return a.up && b.up && a.header!.memberId !== b.header!.memberId && (omits(a, b) || omits(b, a));
 }
 
 function memberView(member: Member, own: Sighting[], all: Sighting[]): MemberView {
@@ -94,17 +120,21 @@ function memberView(member: Member, own: Sighting[], all: Sighting[]): MemberVie
   const best = own.toSorted((a, b) => +b.up - +a.up || +isDirect(b) - +isDirect(a))[0] as Sighting | undefined;
   const tried = best ?? all.find(isDirect);
   const up = best?.up === true && !member.learner;
-  const fine = member.learner ? best?.status !== undefined : up;
+  const status = best?.status ?? own.find((s) => s.status)?.status;
+  const fine = member.learner ? status !== undefined : up;
+  // A learner refuses all but the question for its status, so only that one's error says anything.
+  const error = member.learner ? tried?.statusError ?? tried?.error : tried?.error;
   return {
     ...member,
     up,
     readMs: up ? best.readMs : undefined,
     client: best?.header && best.client,
     direct: best !== undefined && isDirect(best),
-    status: best?.status ?? own.find((s) => s.status)?.status,
+    status,
+    statusError: status ? undefined : best?.statusError,
     list: best?.list?.members,
-    problem: fine ? undefined : problemOf(member, tried, best !== undefined),
-    error: fine ? undefined : tried?.error,
+    problem: fine ? undefined : problemOf(member, tried && { ...tried, error }, best !== undefined),
+    error: fine ? undefined : error,
   };
 }
 
@@ -113,6 +143,7 @@ function problemOf(member: Member, tried: Sighting | undefined, answeredAsItself
   if (!tried) return "it advertises no client URL that can be dialled";
   if (!answeredAsItself && tried.header) {
     const { memberId, clusterId } = tried.header;
+    if (memberId === member.id && tried.up) return "it runs a cluster of its own, apart from the other members";
     return `${tried.client.endpoint.url} answers as member ${memberId} of cluster ${clusterId}`;
   }
   if (!(tried.error instanceof EtcdError)) return tried.error?.message ?? "no answer yet";
@@ -135,8 +166,21 @@ export function requireList(view: ClusterView, expectedId?: string): ClusterView
   }
   const denied = view.failures.find((failure) => failure.kind === "denied");
   if (denied) throw denied;
-  const reasons = view.failures.slice(0, 5).map((failure) => failure.message).join("; ");
-  throw new QuorateError("unavailable", `no etcd member answers: ${reasons}`, { cause: view.failures[0] });
+  throw new QuorateError("unavailable", whyUnreachable(view), { cause: view.failures[0] });
+}
+
+export function whyUnreachable({ failures }: ClusterView): string {
+  const reasons = failures.slice(0, 5).map((failure) =>
+    etcdSaid(failure, "not supported for learner")
+      ? `${(failure as EtcdError).endpoint.url} is a learner, which cannot name the members; add a voter to --endpoints`
+      : failure.message
+  );
+  return `no etcd member answers${reasons.length > 0 ? ": " : ""}${reasons.join("; ")}`;
+}
+
+export function describeSplit(rivals: Endpoint[]): string {
+  const urls = rivals.map((endpoint) => endpoint.url).join(", ");
+  return `the cluster has split in two: ${urls} has a quorum of its own under the same cluster ID; stop the side whose data you give up`;
 }
 
 /** A view to act on: its list comes from a member that is up. */
