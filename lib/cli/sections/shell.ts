@@ -2,5 +2,7 @@ import type { Section } from "../command.ts";
 
 export const shellSection: Section = {
   title: "Shells",
-  commands: {},
+  commands: {
+    "completions": () => import("../commands/completions.ts"),
+  },
 };
