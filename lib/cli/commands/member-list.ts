@@ -1,18 +1,15 @@
-import { observe } from "../../cluster/observe.ts";
-import { requireList } from "../../cluster/view.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
+import { listedMembers } from "../listed-members.ts";
 import { table } from "../output.ts";
 
 export const command = defineCommand({
   summary: "list the members",
+  description: "Without quorum it still answers, with a warning that the list is one member's local view.",
   flags: {},
-  examples: ["quorate member list --json"],
+  examples: ["quorate member list", "quorate member list --json"],
   timeoutMs: TIMEOUTS.look,
   async run(context) {
-    const cluster = await context.cluster();
-    const seen = await observe(cluster, { signal: context.signal, listOnly: true, until: (view) => view.quorum });
-    const view = requireList(seen, cluster.pinnedId);
-    if (!view.quorum) context.log.warn("the cluster has no quorum, so this is one member's local view");
+    const view = await listedMembers(context);
     const members = view.members.map(({ id, name, peerUrls, clientUrls, learner, started }) => (
       { id, name, peerUrls, clientUrls, learner, started }
     ));

@@ -1,0 +1,72 @@
+import type { RunningProxy } from "../../cluster/registry.ts";
+import { describeReservation } from "../../cluster/reservation.ts";
+import { formatSize } from "../../core/units.ts";
+import { examine } from "../../inspect/examine.ts";
+import { judgeHealth, KIND_OF_STATE } from "../../inspect/health.ts";
+import { type MemberStatus, memberStatuses, readOwnRecords } from "../../inspect/status.ts";
+import { defineCommand, TIMEOUTS } from "../command.ts";
+import { LOCAL_VIEW } from "../listed-members.ts";
+import { table } from "../output.ts";
+import { verdictLines } from "../verdict.ts";
+
+export const command = defineCommand({
+  summary: "show each member's role, version, size, waste, lag, alarms and marks, and the running proxies",
+  description: 'It exits as "quorate health" does. Without quorum it still answers, with the members\' local views.',
+  flags: {},
+  examples: ["quorate status", "quorate status --json"],
+  timeoutMs: TIMEOUTS.look,
+  async run(context) {
+    const view = await examine(await context.cluster(), context.deadline);
+    const health = judgeHealth(view);
+    const { reservation, proxies, unread } = await readOwnRecords(view, context.deadline);
+    if (unread !== undefined) context.log.warn(`marks and proxies may be missing: ${unread}`);
+    const members = memberStatuses(view, reservation);
+    const localView = health.state === "no-quorum";
+    const document = {
+      state: health.state,
+      canLose: health.canLose,
+      problems: health.problems,
+      clusterId: view.clusterId ?? null,
+      kine: view.kine,
+      localView,
+      leaderId: view.quorum ? view.leaderId ?? null : null,
+      members,
+      reservations: (reservation ? [reservation] : []).map(({ memberId, operation, holder, reason, since }) => (
+        { memberId: memberId ?? null, operation, holder, reason, since }
+      )),
+      proxies: proxies.map(({ host, pid, listens, since }) => ({ host, pid, listens, since })),
+      unread: unread ?? null,
+    };
+    const paragraphs = [
+      [...verdictLines(health, view, context.out), ...(localView ? [LOCAL_VIEW] : [])],
+      memberTable(members),
+      reservation ? [describeReservation(reservation)] : [],
+      proxyTable(proxies),
+    ];
+    context.out.result(document, paragraphs.filter((lines) => lines.length > 0).map((l) => l.join("\n")).join("\n\n"));
+    return KIND_OF_STATE[health.state];
+  },
+});
+
+function memberTable(members: MemberStatus[]): string[] {
+  const size = (bytes: number | null): string => bytes === null ? "-" : formatSize(bytes);
+  const rows = members.map((member) => [
+    member.role === "kine" ? member.clientUrls[0] : member.name || "-",
+    member.id,
+    member.role,
+    member.learner ? "-" : member.up ? "yes" : "no",
+    member.version ?? "-",
+    size(member.dbSizeBytes),
+    size(member.wastedBytes),
+    member.lag ?? "-",
+    member.alarms.join(",") || "-",
+    member.marks.join(",") || "-",
+  ]);
+  const header = ["NAME", "ID", "ROLE", "UP", "VERSION", "SIZE", "WASTE", "LAG", "ALARMS", "MARKS"];
+  return rows.length === 0 ? [] : table(header, rows);
+}
+
+function proxyTable(proxies: RunningProxy[]): string[] {
+  const rows = proxies.map(({ host, pid, listens, since }) => [host, pid, listens.join(","), since]);
+  return rows.length === 0 ? [] : table(["PROXY ON", "PID", "LISTENS", "SINCE"], rows);
+}

@@ -1,0 +1,100 @@
+import type { ClusterView, MemberView } from "../cluster/view.ts";
+import { memberLabel } from "../core/member.ts";
+import { majority } from "../core/quorum.ts";
+import { formatSize } from "../core/units.ts";
+import { type Finding, found, ONCE_IT_ANSWERS, unchecked } from "./finding.ts";
+import { describeAlarm, judgeHealth } from "./health.ts";
+
+export const QUOTA_WARNING = 0.8;
+
+export function checkMembers(view: ClusterView): Finding[] {
+  const alarms = view.alarms.map((alarm) =>
+    found(
+      describeAlarm(alarm, view),
+      alarm.type === "NOSPACE"
+        ? 'run "quorate recover nospace"'
+        : 'stop that member and replace it with "quorate member replace", then disarm the alarm with etcdctl',
+      alarm.memberId,
+    )
+  );
+  const remedy = view.quorum
+    ? 'read that member\'s log and start it again, or replace it with "quorate member replace"'
+    : 'start the members that are down; if they are lost, run "quorate recover plan"';
+  const { problems, members } = judgeHealth({ ...view, alarms: [] });
+  return alarms.concat(problems.map((problem) => {
+    const member = members.find((candidate) => problem.startsWith(`${memberLabel(candidate)}: `));
+    return found(problem, member ? remedy : "give only this cluster's members as endpoints", member?.id);
+  }));
+}
+
+export function checkVersions(view: ClusterView): Finding[] {
+  const known = view.members.filter((member) => member.status);
+  const groups = [...Map.groupBy(known, (member) => member.status!.version)];
+  const listed = groups.map(([version, members]) => `${version} on ${members.map(memberLabel).join(", ")}`);
+  const skew = found(
+    `the members run different versions: ${listed.join("; ")}`,
+    "finish the upgrade, one member at a time",
+  );
+  const unsafe = groups.filter(([version]) => /^3\.5\.[012]$/.test(version)).map(([version]) =>
+    found(`etcd ${version} can lose writes when it is killed under load`, "upgrade to the latest 3.5 release")
+  );
+  return [...(groups.length > 1 ? [skew] : []), ...unsafe, ...withoutStatus(view, "the version")];
+}
+
+export function checkVoters(view: ClusterView): Finding[] {
+  const voters = view.members.filter((member) => !member.learner).length;
+  if (voters % 2 === 1) return [];
+  return [found(
+    `the number of voters is even: ${voters} can lose ${voters - majority(voters)}, no more than ${voters - 1} can`,
+    'add one with "quorate member join", or remove one with "quorate member remove"',
+  )];
+}
+
+export function checkLearners(view: ClusterView): Finding[] {
+  return view.members.filter((member) => member.learner).map((member) => {
+    const remove = `"quorate member remove ${member.id}${member.problem === undefined ? " --live" : ""}"`;
+    const state = member.problem ?? "it runs, but was never promoted";
+    const keep = member.problem === undefined ? `run "quorate member promote ${member.id}"` : "start it";
+    return found(
+      `${memberLabel(member)} is a learner, which blocks the next join: ${state}`,
+      `unless a join is under way, ${keep}, or remove it with ${remove}`,
+      member.id,
+    );
+  });
+}
+
+/** `quotas` is by member ID. A negative one is switched off. */
+export function checkQuota(view: ClusterView, quotas: Map<string, number | undefined>): Finding[] {
+  return view.members.flatMap((member): Finding[] => {
+    const { status, id } = member;
+    const quota = quotas.get(id);
+    if (!status) return [];
+    if (quota === undefined) {
+      const why = "its client port serves no /metrics";
+      return [
+        unchecked(
+          `the quota of ${memberLabel(member)}`,
+          why,
+          "give etcd's --quota-backend-bytes as --quota (etcd's default is 2GiB)",
+          id,
+        ),
+      ];
+    }
+    if (quota < 0 || status.dbSizeBytes < QUOTA_WARNING * quota) return [];
+    const share = `${Math.floor(100 * status.dbSizeBytes / quota)} % of its quota of ${formatSize(quota)}`;
+    const remedy = status.dbSizeInUseBytes < QUOTA_WARNING * quota
+      ? `only ${formatSize(status.dbSizeInUseBytes)} is in use: run "quorate defrag"`
+      : 'run "quorate compact --keep 1000" and "quorate defrag"; if it stays, delete keys or raise --quota-backend-bytes';
+    return [found(`the database of ${memberLabel(member)} is ${formatSize(status.dbSizeBytes)}, ${share}`, remedy, id)];
+  }).concat(withoutStatus(view, "the quota"));
+}
+
+function withoutStatus(view: ClusterView, what: string): Finding[] {
+  return view.members.filter((member) => member.started && !member.status).map((member) => silent(what, member));
+}
+
+export function silent(what: string, member: MemberView): Finding {
+  const why = member.problem ?? member.statusError?.message ?? "it gives no status";
+  const remedy = member.statusError?.kind === "denied" ? "run doctor as etcd's root user" : ONCE_IT_ANSWERS;
+  return unchecked(`${what} of ${memberLabel(member)}`, why, remedy, member.id);
+}

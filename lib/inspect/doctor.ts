@@ -1,0 +1,130 @@
+import { X509Certificate } from "node:crypto";
+import { join } from "node:path";
+import type { ClusterView, MemberView } from "../cluster/view.ts";
+import { clientEndpoints } from "../core/member.ts";
+import { isUnspecified, tryParseEndpoint } from "../core/endpoint.ts";
+import { messageOf } from "../core/errors.ts";
+import type { Access } from "../discovery/access.ts";
+import { readQuotaMetric } from "../etcd/quota.ts";
+import { readInputText } from "../sys/files.ts";
+import { parseCertificates } from "../sys/pem.ts";
+import { findRestoreTool, INSTALL_RESTORE_TOOL } from "../sys/restore-tool.ts";
+import { scope } from "../sys/time.ts";
+import { checkExpiry, checkSans, type Served } from "./certificate-checks.ts";
+import { checkLearners, checkMembers, checkQuota, checkVersions, checkVoters, silent } from "./cluster-checks.ts";
+import { checkData } from "./data-check.ts";
+import type { TimeLeft } from "./examine.ts";
+import { type Check, type Finding, found, unchecked } from "./finding.ts";
+import { readOwnRecords } from "./status.ts";
+
+const DEFAULT_PROXY_HOST = "127.0.0.1";
+const ETCD_DEFAULT_QUOTA_BYTES = 2 * 1024 ** 3;
+
+export interface DoctorOptions {
+  checks: Check[];
+  access: Access;
+  env: Record<string, string>;
+  expiresWithinMs: number;
+  /** For members that do not tell theirs. */
+  quotaBytes?: number;
+  /** Empty for the addresses of the registered proxies. */
+  proxyHosts: string[];
+}
+
+/** Runs the checks at once. One that fails, or is not done just before the deadline, is a finding itself. */
+export async function diagnose(
+  view: ClusterView,
+  options: DoctorOptions,
+  time: TimeLeft,
+): Promise<({ check: Check } & Finding)[]> {
+  using limit = scope(time.signal, 0.95 * time.remainingMs, () => new Error("it was not done within --timeout"));
+  const { signal } = limit;
+  const { access } = options;
+  const parse = (pem?: string): X509Certificate[] => pem ? parseCertificates(pem, "a TLS file").parsed : [];
+  const checks: Record<Check, () => Finding[] | Promise<Finding[]>> = {
+    "members": () => checkMembers(view),
+    "certificates": async () => {
+      const { ca, cert } = access.tls.current;
+      const seen = { served: await servedCertificates(view, signal), client: parse(cert), trusted: parse(ca) };
+      return [...checkExpiry(seen, Date.now(), options.expiresWithinMs), ...unseen(view, "the certificate")];
+    },
+    "sans": async () => {
+      const served = await servedCertificates(view, signal);
+      const hosts = options.proxyHosts.length > 0 || served.length === 0
+        ? options.proxyHosts
+        : await proxyHosts(view, time);
+      return [...checkSans(served, hosts), ...unseen(view, "the SANs")];
+    },
+    "versions": () => checkVersions(view),
+    "voters": () => checkVoters(view),
+    "learners": () => checkLearners(view),
+    "quota": async () => {
+      const quotas = view.members.map(async (member) => [member.id, await quotaOf(member, options, signal)] as const);
+      return checkQuota(view, new Map(await Promise.all(quotas)));
+    },
+    "data": () => checkData(view, signal),
+    "restore-tool": async () =>
+      runsEtcdItself(access) || await findRestoreTool({ env: options.env, signal })
+        ? []
+        : [found("this node has no restore tool on PATH, so it cannot restore a snapshot", INSTALL_RESTORE_TOOL)],
+  };
+  const results = await Promise.all(options.checks.map(async (check) => {
+    try {
+      if (view.clusterId !== undefined || check === "restore-tool") return await checks[check]();
+      if (check === "members") {
+        return checkMembers(view).map((f) => ({ ...f, remedy: "start etcd, or check --endpoints" }));
+      }
+      return [unchecked(check, "no member answers", "run doctor again once one does")];
+    } catch (error) {
+      time.signal.throwIfAborted();
+      return [unchecked(check, messageOf(error), `run doctor again with a longer --timeout, or with --skip ${check}`)];
+    }
+  }));
+  return results.flatMap((findings, index) =>
+    findings.map((finding) => ({ check: options.checks[index], ...finding }))
+  );
+}
+
+async function servedCertificates(view: ClusterView, signal: AbortSignal): Promise<Served[]> {
+  const served = await Promise.all(view.members.map(async (member) => {
+    const shown = await member.client?.connect(signal);
+    return shown ? [{ member, certificate: new X509Certificate(shown.raw) }] : [];
+  }));
+  return served.flat();
+}
+
+function unseen(view: ClusterView, what: string): Finding[] {
+  return view.members.filter((member) => !member.client && clientEndpoints(member).some(({ tls }) => tls))
+    .map((member) => silent(what, member));
+}
+
+async function proxyHosts(view: ClusterView, time: TimeLeft): Promise<string[]> {
+  const { proxies } = await readOwnRecords(view, time);
+  const hosts = proxies.flatMap(({ listens }) => listens).flatMap((listen) => {
+    const address = tryParseEndpoint(listen)?.address;
+    if (address?.transport !== "tcp") return [];
+    return isUnspecified(address.hostname) ? DEFAULT_PROXY_HOST : address.hostname;
+  });
+  return hosts.length > 0 ? [...new Set(hosts)] : [DEFAULT_PROXY_HOST];
+}
+
+async function quotaOf(member: MemberView, options: DoctorOptions, signal: AbortSignal): Promise<number | undefined> {
+  if (!member.status || !member.client) return undefined;
+  return member.status.quotaBytes ?? await readQuotaMetric(member.client, signal) ?? options.quotaBytes ??
+    await configuredQuota(options.access);
+}
+
+/** k3s and RKE2 serve no /metrics on the client port, but leave etcd's configuration on each node. */
+async function configuredQuota(access: Access): Promise<number | undefined> {
+  if (!runsEtcdItself(access)) return undefined;
+  const path = join(access.preset!.dir, "server/db/etcd/config");
+  const config = await readInputText(path, "etcd's configuration").catch(() => undefined);
+  if (config === undefined) return undefined;
+  const written = /^quota-backend-bytes:\s*["']?([^\s"']*)/m.exec(config)?.[1] ?? "0";
+  return Number(written) === 0 ? ETCD_DEFAULT_QUOTA_BYTES : Number(written) || undefined;
+}
+
+/** These two configure etcd and restore its snapshots by themselves. */
+function runsEtcdItself({ preset }: Access): boolean {
+  return preset?.name === "k3s" || preset?.name === "rke2";
+}

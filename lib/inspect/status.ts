@@ -1,0 +1,90 @@
+import type { Reservation } from "../cluster/records.ts";
+import { listProxies, type RunningProxy } from "../cluster/registry.ts";
+import { readReservation } from "../cluster/reservation.ts";
+import { type ClusterView, membersUp } from "../cluster/view.ts";
+import { messageOf } from "../core/errors.ts";
+import { SHORT_CALL_MS } from "../etcd/client.ts";
+import { scope } from "../sys/time.ts";
+import type { TimeLeft } from "./examine.ts";
+import { type Role, roleOf } from "./health.ts";
+
+/** What a member did not say is null. */
+export interface MemberStatus {
+  id: string;
+  name: string;
+  role: Role;
+  learner: boolean;
+  up: boolean;
+  clientUrls: string[];
+  version: string | null;
+  dbSizeBytes: number | null;
+  dbSizeInUseBytes: number | null;
+  /** What a defragmentation would give back. */
+  wastedBytes: number | null;
+  /** Raft entries that the most advanced member has applied and this one has not. */
+  lag: number | null;
+  revision: number | null;
+  raftTerm: number | null;
+  raftAppliedIndex: number | null;
+  alarms: string[];
+  marks: ("reserved" | "drained")[];
+  problem: string | null;
+}
+
+/** What quorate itself keeps in etcd. */
+export interface OwnRecords {
+  reservation?: Reservation;
+  proxies: RunningProxy[];
+  /** Why the two above may be incomplete. */
+  unread?: string;
+}
+
+export function memberStatuses(view: ClusterView, reservation: Reservation | undefined): MemberStatus[] {
+  const furthest = Math.max(...view.members.map((member) => member.status?.raftAppliedIndex ?? 0));
+  return view.members.map((member) => {
+    const { id, name, learner, up, clientUrls, status } = member;
+    // kine leaves all but its version and size at 0.
+    const raft = view.kine ? undefined : status;
+    const reserved = reservation?.memberId === id;
+    return {
+      id,
+      name,
+      role: roleOf(member, view),
+      learner,
+      up,
+      clientUrls,
+      version: status?.version ?? null,
+      dbSizeBytes: status?.dbSizeBytes ?? null,
+      dbSizeInUseBytes: raft?.dbSizeInUseBytes ?? null,
+      wastedBytes: raft ? Math.max(0, raft.dbSizeBytes - raft.dbSizeInUseBytes) : null,
+      lag: raft ? furthest - raft.raftAppliedIndex : null,
+      revision: raft?.header.revision ?? null,
+      raftTerm: raft?.raftTerm ?? null,
+      raftAppliedIndex: raft?.raftAppliedIndex ?? null,
+      alarms: view.alarms.filter((alarm) => alarm.memberId === id).map((alarm) => alarm.type),
+      marks: !reserved ? [] : reservation.drain ? ["reserved", "drained"] : ["reserved"],
+      problem: member.problem ?? member.statusError?.message ?? null,
+    };
+  });
+}
+
+/** Reads a member's own copy, so it needs no quorum. It fails only when told to stop. */
+export async function readOwnRecords(view: ClusterView, time: TimeLeft): Promise<OwnRecords> {
+  const client = (membersUp(view)[0] ?? view.members.find((member) => member.status))?.client;
+  if (view.kine || view.clusterId === undefined) return { proxies: [] };
+  if (!client) return { proxies: [], unread: "no member answers" };
+  const late = (): Error => new Error(`${client.endpoint.url} did not answer in time`);
+  using wait = scope(time.signal, Math.min(SHORT_CALL_MS, 0.8 * time.remainingMs), late);
+  const options = { signal: wait.signal, serializable: true };
+  const [reservation, proxies] = await Promise.allSettled([
+    readReservation(client, view, options),
+    listProxies(client, options),
+  ]);
+  time.signal.throwIfAborted();
+  const failure = [reservation, proxies].find((result) => result.status === "rejected");
+  return {
+    reservation: reservation.status === "fulfilled" ? reservation.value : undefined,
+    proxies: proxies.status === "fulfilled" ? proxies.value : [],
+    unread: failure && messageOf(failure.reason),
+  };
+}
