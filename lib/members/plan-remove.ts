@@ -1,0 +1,64 @@
+import { memberLabel } from "../core/member.ts";
+import { afterRemoving } from "../core/quorum.ts";
+import { plural } from "../core/text.ts";
+import { describeDown, type Obstacle, planTurn, refuse, type Situation, type Turn, votersDown } from "./situation.ts";
+
+export interface RemovalRequest {
+  id: string;
+  /** The member may be up. */
+  live: boolean;
+  /** Ends the refusal of a member that is up. */
+  liveRemedy: string;
+  force: boolean;
+}
+
+export type RemovalStep =
+  | Obstacle
+  | { step: "done" | "reserve" | "hand-over" }
+  /** `risks` has what --force overrode. */
+  | { step: "remove"; risks: string[] };
+
+export function planRemove(situation: Situation, turn: Turn, request: RemovalRequest): RemovalStep {
+  const { members, leaderId } = situation;
+  const target = members.find((member) => member.id === request.id);
+  if (!target) return { step: "done" };
+  const label = memberLabel(target);
+  const risks: string[] = [];
+  const count = afterRemoving(members, target.id);
+  if (count.voters === 0) return refuse(`${label} is the last voter, and a cluster cannot do without one`);
+
+  // The others have just read through their leader, so it is up even if we cannot reach it.
+  const leads = leaderId === target.id;
+  if ((target.up || leads) && !request.live) {
+    const state = target.up ? "is up" : "cannot be reached from here, but leads the cluster";
+    return refuse(`${label} ${state}; ${request.liveRemedy}`, { doubtful: !target.up });
+  }
+
+  if (!target.learner && !count.safe) {
+    const others = votersDown(members).filter((member) => member !== target);
+    const risk = `removing ${label} leaves ${count.up} of ${plural(count.voters, "voter")} up, and quorum needs ` +
+      `${count.needed} (${describeDown(others)})`;
+    const remedy = "bring back or remove what is down first; --force risks the loss of quorum";
+    if (!request.force) return refuse(`${risk}; ${remedy}`, { doubtful: true });
+    risks.push(risk);
+  }
+
+  if (turn.state === "taken" && turn.memberId === target.id) {
+    // A lease ends by itself, also when it is that of an earlier run that was killed.
+    if (turn.leased) return { step: "wait", kind: "refused", why: turn.description };
+    if (!request.force) return refuse(`${turn.description}, and may only be rebooting; --force removes it for good`);
+    risks.push(turn.description);
+  } else if (target.up || leads) {
+    const first = planTurn(situation, turn, request.force);
+    if (first) return first;
+    if (turn.state !== "ours") risks.push("without the reservation, another member may be stopped at the same time");
+  }
+
+  if (leads) {
+    if (target.up && count.up > 0) return { step: "hand-over" };
+    const risk = `leadership cannot be moved off ${label} from here`;
+    if (!request.force) return refuse(`${risk}; --force accepts a pause for an election`, { doubtful: true });
+    risks.push(risk);
+  }
+  return { step: "remove", risks };
+}
