@@ -34,7 +34,8 @@ export function mergeAssignments(content: Uint8Array, assignments: Assignments):
     else if (crowded) throw new QuorateError("usage", `${key} shares its line with more; give it a line of its own`);
     else if (missing.delete(key)) {
       // systemd would read a comment on the same line as part of the value.
-      append(`${comment && `${comment}\n`}${exported ? "export " : ""}${line(key)}`);
+      if (comment) append(comment);
+      append(`${exported ? "export " : ""}${line(key)}`);
     }
   }
   for (const key of missing) append(line(key));

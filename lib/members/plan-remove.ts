@@ -45,8 +45,8 @@ export function planRemove(situation: Situation, turn: Turn, request: RemovalReq
 
   if (turn.state === "taken" && turn.memberId === target.id) {
     // A lease ends by itself, also when it is that of an earlier run that was killed.
-    if (turn.leased) return { step: "wait", kind: "refused", why: turn.description };
-    if (!request.force) return refuse(`${turn.description}, and may only be rebooting; --force removes it for good`);
+    if (turn.leased) return { step: "wait", kind: "refused", why: turn.refusal };
+    if (!request.force) return refuse(`${turn.description}. It may only be rebooting: --force removes it for good`);
     risks.push(turn.description);
   } else if (target.up || leads) {
     const first = planTurn(situation, turn, request.force);

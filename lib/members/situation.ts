@@ -18,8 +18,8 @@ export interface Situation {
 export type Turn =
   | { state: "free" }
   | { state: "ours" }
-  /** A leased one ends with the command that holds it. */
-  | { state: "taken"; memberId: string; leased: boolean; description: string };
+  /** A leased one ends with the command that holds it. `refusal` is the description, and how it ends. */
+  | { state: "taken"; memberId?: string; leased: boolean; description: string; refusal: string };
 
 export type Obstacle =
   /** It can pass. `kind` is the verdict if it has not by the deadline. */
@@ -50,6 +50,6 @@ export function planTurn(situation: Situation, turn: Turn, force: boolean): Obst
       { kind: "read-only" },
     );
   }
-  if (turn.state === "taken") return { step: "wait", kind: "refused", why: turn.description };
+  if (turn.state === "taken") return { step: "wait", kind: "refused", why: turn.refusal };
   return alarm ? undefined : { step: "reserve" };
 }

@@ -104,6 +104,7 @@ Deno.test("removals and the reservation", () => {
     memberId: `a${index}`,
     leased,
     description: "reserved",
+    refusal: "reserved",
   });
   const full = cluster("uuuud", { alarm: "NOSPACE" });
   const cases: [string, Situation, Turn, ReturnType<typeof removal>, string][] = [

@@ -1,0 +1,41 @@
+import { quote } from "../../core/text.ts";
+import { unmistakableId } from "../../members/reference.ts";
+import { forgetReservation, removeMember } from "../../members/remove.ts";
+import { defineCommand, TIMEOUTS } from "../command.ts";
+import { toggle } from "../flags.ts";
+import { chooseMember, memberArgument, selfFlag } from "../member-argument.ts";
+import { dryRunFlag, harmlessOutageFlag, memberFields, printChange, startOperation } from "../member-change.ts";
+
+export const command = defineCommand({
+  summary: "remove a member, if quorum survives it",
+  description: "A member that is up first loses its clients and its leadership. An absent hex ID, or --self with no " +
+    "match, is success; an unknown name or URL may be a typing mistake, and is exit 6.",
+  args: [memberArgument],
+  flags: {
+    self: selfFlag,
+    live: toggle("the member may be up"),
+    ifExists: toggle("an unknown name or URL is success"),
+    dryRun: dryRunFlag,
+    allowOutage: harmlessOutageFlag,
+    force: toggle("remove a reserved member, or without a reservation under NOSPACE, or at the risk of losing quorum"),
+  },
+  examples: ["quorate member remove cp2", "quorate member remove --self --live"],
+  timeoutMs: TIMEOUTS.change,
+  async run(context, { args: [reference], flags }) {
+    const choice = chooseMember(reference, flags.self);
+    const operation = await startOperation(context, flags.dryRun);
+    const id = unmistakableId(reference);
+    const { access } = operation.cluster;
+    const member = await operation.repeat(({ members }) =>
+      flags.self || flags.ifExists || id ? choice.find(members, access) : choice.require(members, access)
+    );
+    if (member) {
+      const liveRemedy = "give --live to remove a running member";
+      await removeMember(operation, member, { ...flags, command: "member remove", liveRemedy });
+    } else {
+      if (id) await forgetReservation(operation, id);
+      context.log.info(flags.self ? "no member is on this node" : `${quote(reference)} is not in the list`);
+    }
+    printChange(context, operation, { member: memberFields(member) });
+  },
+});

@@ -1,0 +1,67 @@
+import type { Cluster } from "../cluster/cluster.ts";
+import type { Member } from "../core/member.ts";
+import type { Addition } from "../members/add.ts";
+import { assignmentLines, assignmentsFor } from "../members/assignments.ts";
+import { prepareEnvFile } from "../members/env-file.ts";
+import type { JoinRequest } from "../members/join.ts";
+import { type Newcomer, parseName, parsePeerUrls } from "../members/newcomer.ts";
+import { Operation } from "../members/operation.ts";
+import type { Context } from "./context.ts";
+import { type Flag, text, toggle, type Values } from "./flags.ts";
+
+export const dryRunFlag = toggle("say what would be done, and change nothing");
+
+/** A removal that keeps quorum causes no outage, even from two voters to one. */
+export const harmlessOutageFlag = toggle("has no effect: a removal that keeps quorum causes no outage");
+
+const peerUrls: Flag<string[]> = {
+  help: "the URLs at which the other members will reach it",
+  placeholder: "U,V",
+  required: true,
+  repeatable: true,
+  read: (texts) => parsePeerUrls(texts.join(",")),
+};
+
+export const newcomerFlags = {
+  peerUrls,
+  envFile: text("FILE", "set the ETCD_* variables in this file, and keep the rest of it"),
+  dryRun: dryRunFlag,
+};
+
+/** Finds mistakes in the name and the environment file before anything is asked of the cluster. */
+export async function readNewcomer(name: string, flags: Values<typeof newcomerFlags>): Promise<Newcomer> {
+  const newcomer = { name: parseName(name), peerUrls: flags.peerUrls };
+  if (flags.envFile !== undefined) await prepareEnvFile(flags.envFile, assignmentsFor(newcomer, []));
+  return newcomer;
+}
+
+export function operationOn(context: Context, cluster: Cluster, dryRun: boolean): Operation {
+  return new Operation(cluster, { signal: context.signal, log: context.log, progress: context.out, dryRun });
+}
+
+export async function startOperation(context: Context, dryRun: boolean): Promise<Operation> {
+  return operationOn(context, await context.clusterToChange("changing members"), dryRun);
+}
+
+/** Without CMD somebody else starts etcd, and needs the assignments while we wait. */
+export function startHooks(context: Context, argv: string[]): Pick<JoinRequest, "start" | "announce"> {
+  if (argv.length > 0) return { start: (variables) => context.runOperatorCommand(argv, variables), announce: () => {} };
+  return { announce: (assignments) => context.out.json || context.out.result({}, assignmentLines(assignments)) };
+}
+
+export function memberFields(member: Member | undefined): Member | null {
+  if (!member) return null;
+  const { id, name, peerUrls, clientUrls, learner, started } = member;
+  return { id, name, peerUrls, clientUrls, learner, started };
+}
+
+export function additionFields({ member, assignments }: Addition, name: string): Record<string, unknown> {
+  return { member: memberFields(member && { ...member, name }), env: assignments };
+}
+
+export function printChange(context: Context, operation: Operation, fields: object, lines: string[] = []): void {
+  const { cluster, dryRun } = operation;
+  const steps = [...operation.steps];
+  const changed = steps.some((step) => step !== "reserve");
+  context.out.result({ clusterId: cluster.pinnedId, changed, dryRun, steps, ...fields }, lines);
+}

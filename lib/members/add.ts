@@ -1,0 +1,114 @@
+import type { Cluster } from "../cluster/cluster.ts";
+import { observe } from "../cluster/observe.ts";
+import { type Held, withReservation } from "../cluster/reservation.ts";
+import type { ClusterView } from "../cluster/view.ts";
+import { messageOf, QuorateError } from "../core/errors.ts";
+import { memberLabel } from "../core/member.ts";
+import { quote } from "../core/text.ts";
+import * as membership from "../etcd/membership.ts";
+import { type Assignments, assignmentsFor } from "./assignments.ts";
+import { prepareEnvFile } from "./env-file.ts";
+import { isNewcomer, type Newcomer } from "./newcomer.ts";
+import type { AGAIN, Operation } from "./operation.ts";
+import { type AdditionRequest, planAdd } from "./plan-add.ts";
+import type { SeenMember, Turn } from "./situation.ts";
+
+export interface Addition {
+  /** Absent in a dry run that would add it. */
+  member?: SeenMember;
+  assignments: Assignments;
+}
+
+// A new ID is made from the URLs and the current second, so one that was just removed can come up again.
+const PASSING = ["Peer URLs already exists", "member ID already exist", "too many learner", "member not found"];
+
+/** Returns once the newcomer is in the list. */
+export async function addMember(operation: Operation, request: AdditionRequest): Promise<Addition> {
+  const { cluster, signal, log } = operation;
+  const withoutQuorum = async (): Promise<Addition | undefined> =>
+    request.voter ? await findAwaitedVoter(cluster, request, signal) : undefined;
+  const pursue = (turn: "read" | Held | "had"): Promise<Addition | "reserve" | "release"> => {
+    const options = { signal: typeof turn === "string" ? signal : turn.signal, withoutQuorum };
+    return operation.repeat((view) => takeStep(operation, view, request, turn), options);
+  };
+  let outcome = await pursue("read");
+  if (outcome === "reserve") {
+    const claim = { member: { name: request.name }, operation: "member add --voter" };
+    outcome = await withReservation(cluster, claim, { signal, log, force: request.force }, (held) => {
+      operation.steps.add("reserve");
+      return pursue(held);
+    });
+  }
+  while (typeof outcome === "string") outcome = await pursue("had");
+  const { member } = outcome;
+  if (member) {
+    const role = `${member.learner ? "the learner" : "the voter"} ${memberLabel({ ...member, name: request.name })}`;
+    log.info(operation.steps.has("add") ? `added ${role}` : `${role} is in the list already`);
+  }
+  return outcome;
+}
+
+async function takeStep(
+  operation: Operation,
+  view: ClusterView,
+  request: AdditionRequest,
+  held: "read" | Held | "had",
+): Promise<Addition | "reserve" | "release" | typeof AGAIN> {
+  const turn: Turn = request.voter && held === "read" ? await operation.readTurn(view) : { state: "ours" };
+  const plan = planAdd(view, turn, request);
+  if (plan.step === "refuse" || plan.step === "wait") operation.stopAt(plan);
+  const assignments = assignmentsFor(request, view.members);
+  if (plan.step === "done") return { member: plan.member, assignments };
+  if (operation.dryRun) {
+    if (plan.step === "reserve") operation.did("reserve", "would take the reservation");
+    operation.did("add", `would add ${request.name} as a ${request.voter ? "voter" : "learner"}`);
+    return { assignments };
+  }
+  if (plan.step === "reserve") return "reserve";
+  // Without quorum the reservation could not be released afterwards.
+  if (plan.outage && typeof held !== "string") return "release";
+  for (const risk of plan.risks) operation.sayOnce("warn", risk);
+  return await operation.send(view, {
+    step: "add",
+    what: `the addition of ${request.name}`,
+    passing: PASSING,
+    call: (client, call) => membership.addMember(client, { peerUrls: request.peerUrls, learner: !request.voter }, call),
+  }, typeof held === "string" ? operation.signal : held.signal);
+}
+
+/**
+ * A cluster's second voter takes quorum away until it starts. The first one's own list is then the truth, since
+ * nothing can be committed without both.
+ */
+export async function findAwaitedVoter(
+  cluster: Cluster,
+  newcomer: Newcomer,
+  signal: AbortSignal,
+): Promise<Addition | undefined> {
+  const awaited = ({ members }: ClusterView): SeenMember | undefined =>
+    members.filter(({ learner }) => !learner).length === 2
+      ? members.find((member) => !member.learner && !member.started && isNewcomer(member, newcomer))
+      : undefined;
+  const until = (view: ClusterView): boolean => view.quorum || awaited(view) !== undefined;
+  const view = await observe(cluster, { signal, listOnly: true, until });
+  const member = awaited(view);
+  if (!member || view.members.some(({ name }) => name === newcomer.name)) return undefined;
+  cluster.pinnedId = view.clusterId;
+  return { member, assignments: assignmentsFor(newcomer, view.members) };
+}
+
+export async function saveAssignments(
+  operation: Operation,
+  path: string | undefined,
+  assignments: Assignments,
+): Promise<void> {
+  if (path === undefined) return;
+  try {
+    const update = await prepareEnvFile(path, assignments);
+    if (!update.changed) return;
+    if (!operation.dryRun) await update.write();
+    operation.did("env-file", `${operation.dryRun ? "would write" : "wrote"} ${quote(path)}`);
+  } catch (cause) {
+    throw new QuorateError("failed", messageOf(cause), { cause });
+  }
+}

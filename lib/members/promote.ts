@@ -1,0 +1,57 @@
+import { anyClient } from "../cluster/through-quorum.ts";
+import type { ClusterView } from "../cluster/view.ts";
+import { QuorateError } from "../core/errors.ts";
+import { type Member, memberLabel } from "../core/member.ts";
+import { markLog } from "../etcd/log-mark.ts";
+import * as membership from "../etcd/membership.ts";
+import { AGAIN, NotYet, type Operation } from "./operation.ts";
+import { planPromote } from "./plan-promote.ts";
+
+export interface PromotionOptions {
+  /** Leave the judgement of its progress to etcd. */
+  force: boolean;
+  /** Wait for it to be up even if it was a voter already. */
+  awaitUp: boolean;
+}
+
+/** Waits for the learner to start and catch up, promotes it, and returns once it serves as a voter. */
+export function promoteMember(operation: Operation, id: string, options: PromotionOptions): Promise<Member> {
+  let marked: { index: number; at: number } | undefined;
+  const round = async (view: ClusterView): Promise<Member | typeof AGAIN> => {
+    const member = view.members.find((candidate) => candidate.id === id);
+    if (!member) throw new QuorateError("not-found", `member ${id} has been removed meanwhile`);
+    const label = memberLabel(member);
+    const plan = planPromote(member, marked && { ...marked, ageMs: performance.now() - marked.at }, options.force);
+    const promoted = operation.steps.has("promote");
+    if (plan.step === "done") {
+      if (!member.up && (promoted || options.awaitUp) && !options.force && !operation.dryRun) {
+        throw new NotYet("unavailable", `${label} is a voter, but is not up: ${member.problem}`);
+      }
+      operation.log.info(promoted ? `promoted ${label}` : `${label} is a voter already`);
+      return member;
+    }
+    if (operation.dryRun) {
+      operation.did("promote", `would promote ${label} once it has started and caught up`);
+      return member;
+    }
+    if (plan.step === "mark" || plan.step === "wait") {
+      operation.sayOnce("info", `waiting for the learner ${id} to start and catch up`);
+      operation.progress.show(plan.why, plan.fraction);
+      if (plan.step === "wait") throw new NotYet("unavailable", plan.why);
+      marked = { index: await markLog(anyClient(view), { signal: operation.signal }), at: performance.now() };
+      return AGAIN;
+    }
+    if (options.force) operation.sayOnce("warn", `forced: if ${label} is not running, the cluster may lose quorum`);
+    return await operation.send(view, {
+      step: "promote",
+      what: `the promotion of ${label}`,
+      passing: ["can only promote a learner member", "member not found"],
+      call: (client, call) => membership.promoteMember(client, id, call),
+    });
+  };
+  // Waiting out a silent third member would make every mark stale.
+  const until = ({ members, leaderId }: ClusterView): boolean =>
+    members.some((member) => member.id === leaderId && member.up) &&
+    members.some((member) => member.id === id && (member.learner ? member.status !== undefined : member.up));
+  return operation.repeat(round, { until });
+}

@@ -1,0 +1,47 @@
+import type { EtcdClient } from "../etcd/client.ts";
+import { range, txn, wireRange } from "../etcd/kv.ts";
+
+/**
+ * Between a replacement's two halves, neither the old member nor the new one is in the list. This note tells a rerun
+ * that the unknown MEMBER is no typing mistake.
+ */
+export interface ReplacementNote {
+  clusterId: string;
+  /** MEMBER as the operator wrote it, or "--self". */
+  reference: string;
+}
+
+const keyFor = (newName: string): string => `/quorate/v1/replacing/${newName}`;
+
+export function parseNote(value: Uint8Array): ReplacementNote | undefined {
+  try {
+    const { version, clusterId, reference } = JSON.parse(new TextDecoder().decode(value));
+    const valid = version === 1 && typeof clusterId === "string" && typeof reference === "string";
+    return valid ? { clusterId, reference } : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+export async function readNote(
+  client: EtcdClient,
+  newName: string,
+  signal: AbortSignal,
+): Promise<ReplacementNote | undefined> {
+  const { kvs: [kv] } = await range(client, { key: keyFor(newName) }, { signal });
+  return kv && parseNote(kv.value);
+}
+
+export async function writeNote(
+  client: EtcdClient,
+  newName: string,
+  note: ReplacementNote,
+  signal: AbortSignal,
+): Promise<void> {
+  const value = JSON.stringify({ version: 1, ...note });
+  await txn(client, { then: [{ put: { key: keyFor(newName), value } }] }, { signal });
+}
+
+export async function deleteNote(client: EtcdClient, newName: string, signal: AbortSignal): Promise<void> {
+  await client.rpc({ signal }).kv.deleteRange(wireRange({ key: keyFor(newName) }));
+}
