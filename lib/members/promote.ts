@@ -1,11 +1,12 @@
 import { anyClient } from "../cluster/through-quorum.ts";
 import type { ClusterView } from "../cluster/view.ts";
 import { QuorateError } from "../core/errors.ts";
-import { type Member, memberLabel } from "../core/member.ts";
+import { memberLabel } from "../core/member.ts";
 import { markLog } from "../etcd/log-mark.ts";
 import * as membership from "../etcd/membership.ts";
 import { AGAIN, NotYet, type Operation } from "./operation.ts";
 import { planPromote } from "./plan-promote.ts";
+import type { SeenMember } from "./situation.ts";
 
 export interface PromotionOptions {
   /** Leave the judgement of its progress to etcd. */
@@ -15,9 +16,9 @@ export interface PromotionOptions {
 }
 
 /** Waits for the learner to start and catch up, promotes it, and returns once it serves as a voter. */
-export function promoteMember(operation: Operation, id: string, options: PromotionOptions): Promise<Member> {
+export function promoteMember(operation: Operation, id: string, options: PromotionOptions): Promise<SeenMember> {
   let marked: { index: number; at: number } | undefined;
-  const round = async (view: ClusterView): Promise<Member | typeof AGAIN> => {
+  const round = async (view: ClusterView): Promise<SeenMember | typeof AGAIN> => {
     const member = view.members.find((candidate) => candidate.id === id);
     if (!member) throw new QuorateError("not-found", `member ${id} has been removed meanwhile`);
     const label = memberLabel(member);
