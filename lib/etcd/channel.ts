@@ -21,12 +21,25 @@ export interface ChannelCall {
   metadata: Record<string, string>;
 }
 
+interface Link {
+  opening: Promise<Connection>;
+  life: AbortController;
+  calls: number;
+  open?: boolean;
+}
+
 /** gRPC to one endpoint over one HTTP/2 connection, dialled on demand. It never retries. */
 export class Channel {
-  #link?: { opening: Promise<Connection>; life: AbortController; calls: number };
+  #link?: Link;
   #closed = false;
+  /** Called when an established connection ends, for whatever reason. */
+  onDisconnect?: () => void;
 
   constructor(readonly endpoint: Endpoint, readonly transport: Transport) {}
+
+  get connected(): boolean {
+    return this.#link?.open === true;
+  }
 
   get idle(): boolean {
     return (this.#link?.calls ?? 0) === 0;
@@ -37,17 +50,26 @@ export class Channel {
     if (this.#closed) throw new EtcdError("unavailable", this.endpoint, "unreachable", "the client is closed");
     if (!this.#link) {
       const life = new AbortController();
-      const link = this.#link = { life, calls: 0, opening: openConnection(this.endpoint, this.transport, life.signal) };
+      const link: Link = this.#link = {
+        life,
+        calls: 0,
+        opening: openConnection(this.endpoint, this.transport, life.signal),
+      };
       const drop = (): void => void (this.#link === link && this.reset());
-      link.opening.then((connection) => keepAlive(connection, () => link.calls > 0, life.signal, drop), drop);
+      link.opening.then((connection) => {
+        link.open = true;
+        keepAlive(connection, () => link.calls > 0, life.signal, drop);
+      }, drop);
     }
     return await abortable(this.#link.opening, signal);
   }
 
   /** Drops the connection, and the calls on it. The next call dials afresh. */
   reset(): void {
-    this.#link?.life.abort(new EtcdError("unavailable", this.endpoint, "unreachable", "the dial was given up"));
+    const link = this.#link;
     this.#link = undefined;
+    link?.life.abort(new EtcdError("unavailable", this.endpoint, "unreachable", "the dial was given up"));
+    if (link?.open) this.onDisconnect?.();
   }
 
   close(): void {

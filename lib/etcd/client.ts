@@ -11,6 +11,7 @@ import type { Transport } from "./transport.ts";
 export const SHORT_CALL_MS = 2000;
 // etcd hashes the password with bcrypt, which is slow on a loaded machine.
 const LOGIN_MS = 10_000;
+const RELOGIN_AFTER_MS = 30_000;
 
 export interface CallOptions {
   signal: AbortSignal;
@@ -64,6 +65,15 @@ export class EtcdClient {
     return (await this.#channel.connect(signal)).certificate;
   }
 
+  get connected(): boolean {
+    return this.#channel.connected;
+  }
+
+  /** Sets what to call when an established connection ends. */
+  onDisconnect(action: () => void): void {
+    this.#channel.onDisconnect = action;
+  }
+
   /** Drops the connection; the next call dials afresh. */
   reset(): void {
     this.#channel.reset();
@@ -112,12 +122,18 @@ export class EtcdClient {
 
   async #logIn({ signal }: CallOptions): Promise<void> {
     const login = this.transport.login!;
+    // Each attempt costs etcd a bcrypt hash and a log line, so a wrong password is not tried again at once.
+    if (login.refusal && performance.now() < login.refusal.until) throw login.refusal.error;
     const authenticate = async (): Promise<void> => {
       try {
         // Several calls may wait for this one, so no caller's signal may end it. Closing the client does.
         const { auth } = this.rpc({ signal: new AbortController().signal, timeoutMs: LOGIN_MS });
         login.token = (await auth.authenticate({ name: login.user, password: login.password })).token;
       } catch (error) {
+        if (etcdSaid(error, "authentication failed")) {
+          login.token = undefined;
+          login.refusal = { error, until: performance.now() + RELOGIN_AFTER_MS };
+        }
         if (etcdSaid(error, "authentication is not enabled")) login.token = "";
         // The call that waits for this login was never sent, whatever became of the login.
         else if (error instanceof EtcdError && (error.failure === "timeout" || error.failure === "lost")) {

@@ -22,6 +22,6 @@ export interface Transport {
   /** Covers the connect and the TLS handshake. */
   dialTimeoutMs: number;
   /** A token is valid on every member, so one login serves all. Learners cannot log in by themselves. */
-  login?: Credentials & { token?: string };
+  login?: Credentials & { token?: string; refusal?: { error: unknown; until: number } };
   observer?: CallObserver;
 }
