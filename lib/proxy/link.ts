@@ -1,0 +1,121 @@
+import type { ByteStream } from "../sys/route.ts";
+import { isHousekeeping } from "./housekeeping.ts";
+
+// A pending read holds its buffer, so an idle connection gets a small one, and borrows a large one for bulk.
+const SMALL_BYTES = 2048;
+const LARGE_BYTES = 256 * 1024;
+const FLOWING_BYTES = 16 * 1024;
+const MAX_SPARE_BUFFERS = 16;
+// Pieces of one message follow each other more closely than this.
+const SAME_MESSAGE_MS = 2;
+
+/** What all of a proxy's connections share. */
+export class Relay {
+  /** While this is set, clients' bytes wait for it. */
+  gate?: Promise<void>;
+  readonly #spare: Uint8Array[] = [];
+
+  borrow(): Uint8Array {
+    return this.#spare.pop() ?? new Uint8Array(LARGE_BYTES);
+  }
+
+  giveBack(buffer: Uint8Array): void {
+    if (this.#spare.length < MAX_SPARE_BUFFERS) this.#spare.push(buffer);
+  }
+}
+
+export interface LinkOwner {
+  asked(now: number): void;
+  answered(): void;
+  closed(link: Link): void;
+}
+
+/** One client joined to one member, for good. It owns both sockets. */
+export class Link {
+  /** When the oldest request since the member's last answer went out. */
+  waitingSince?: number;
+  /** When a request or an answer last passed. */
+  activeAt: number = performance.now();
+  /** When it last seemed to carry several requests at once. */
+  overlappedAt = -Infinity;
+  /** Called after each answer has been passed on. */
+  onAnswer?: () => void;
+  #directionsOpen = 2;
+
+  constructor(
+    readonly client: ByteStream,
+    readonly member: ByteStream,
+    readonly owner: LinkOwner,
+    readonly relay: Relay,
+  ) {
+    this.#pump(client, member, true);
+    this.#pump(member, client, false);
+  }
+
+  get closed(): boolean {
+    return this.#directionsOpen <= 0;
+  }
+
+  close(): void {
+    if (!this.closed) this.#finish();
+  }
+
+  #finish(): void {
+    this.#directionsOpen = 0;
+    closeQuietly(this.client);
+    closeQuietly(this.member);
+    this.owner.closed(this);
+  }
+
+  /** No read until the last one is written out: that is the back-pressure. */
+  async #pump(from: ByteStream, to: ByteStream, fromClient: boolean): Promise<void> {
+    const small = new Uint8Array(SMALL_BYTES);
+    let buffer: Uint8Array = small;
+    try {
+      for (let length = await from.read(buffer); length !== null; length = await from.read(buffer)) {
+        if (fromClient && this.relay.gate) await this.relay.gate;
+        let writing = to.write(buffer.subarray(0, length));
+        // The bytes are already on their way, so the bookkeeping adds nothing to the round trip.
+        const counts = !isHousekeeping(buffer, length);
+        if (counts) this.#note(fromClient);
+        for (let sent = await writing; sent < length; sent += await writing) {
+          writing = to.write(buffer.subarray(sent, length));
+        }
+        if (counts && !fromClient) this.onAnswer?.();
+        if (buffer === small) {
+          if (length === SMALL_BYTES) buffer = this.relay.borrow();
+        } else if (length < FLOWING_BYTES) {
+          this.relay.giveBack(buffer);
+          buffer = small;
+        }
+      }
+      if (this.#directionsOpen === 1) return this.#finish();
+      this.#directionsOpen--;
+      await to.closeWrite();
+    } catch {
+      // A reset, or our own cut: either way the connection is over.
+      this.close();
+    }
+  }
+
+  #note(fromClient: boolean): void {
+    const now = performance.now();
+    if (fromClient === (this.waitingSince !== undefined) && now - this.activeAt > SAME_MESSAGE_MS) {
+      this.overlappedAt = now;
+    }
+    this.activeAt = now;
+    if (fromClient) {
+      this.waitingSince ??= now;
+      this.owner.asked(now);
+    } else {
+      this.waitingSince = undefined;
+      this.owner.answered();
+    }
+  }
+}
+
+export function closeQuietly(stream: { close(): void }): void {
+  try {
+    stream.close();
+  } catch { /* already closed */ }
+}

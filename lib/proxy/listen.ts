@@ -1,0 +1,49 @@
+import { type Address, formatAddress } from "../core/endpoint.ts";
+import { QuorateError, systemReason } from "../core/errors.ts";
+
+// A failover brings every client back at once.
+const BACKLOG = 4096;
+const RESERVED_DESCRIPTORS = 128;
+
+export async function listenOn(address: Address): Promise<Deno.Listener> {
+  try {
+    if (address.transport === "tcp") return Deno.listen({ ...address, tcpBacklog: BACKLOG });
+    await removeStaleSocket(address.path);
+    return Deno.listen(address);
+  } catch (cause) {
+    throw listenError(cause, address, "--listen");
+  }
+}
+
+export function listenError(cause: unknown, address: Address, flag: string): QuorateError {
+  const remedy = cause instanceof Deno.errors.AddrInUse
+    ? `stop what uses it, or choose another ${flag}`
+    : cause instanceof Deno.errors.AddrNotAvailable
+    ? `${flag} must be one of this node's addresses`
+    : `check ${flag}`;
+  return new QuorateError("usage", `cannot listen on ${formatAddress(address)}: ${systemReason(cause)}; ${remedy}`, {
+    cause,
+  });
+}
+
+/** A killed proxy leaves its socket behind. Any other file, or a socket in use, stays. */
+export async function removeStaleSocket(path: string): Promise<void> {
+  if (!(await Deno.lstat(path).catch(() => undefined))?.isSocket) return;
+  try {
+    (await Deno.connect({ transport: "unix", path })).close();
+  } catch (error) {
+    if (error instanceof Deno.errors.ConnectionRefused) await Deno.remove(path);
+  }
+}
+
+export function boundAddress({ addr }: { addr: Deno.Addr }): Address {
+  const { hostname, port, path } = addr as { hostname?: string; port?: number; path?: string };
+  return path === undefined ? { transport: "tcp", hostname: hostname!, port: port! } : { transport: "unix", path };
+}
+
+/** Each client takes two descriptors; some are kept for probes, files and the admin port. */
+export async function connectionCapacity(): Promise<number> {
+  const limits = await Deno.readTextFile("/proc/self/limits").catch(() => "");
+  const descriptors = Number(/^Max open files\s+(\d+)/m.exec(limits)?.[1] ?? 1024);
+  return Math.max(1, Math.floor((descriptors - Math.min(RESERVED_DESCRIPTORS, descriptors / 2)) / 2));
+}

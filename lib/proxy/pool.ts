@@ -1,0 +1,125 @@
+import type { Endpoint } from "../core/endpoint.ts";
+import { EtcdClient } from "../etcd/client.ts";
+import type { Transport } from "../etcd/transport.ts";
+import type { LogFields, Logger } from "../sys/log.ts";
+import { abortable } from "../sys/time.ts";
+import { Backend } from "./backend.ts";
+import { Detector, type DetectorSettings } from "./detector.ts";
+import type { Link } from "./link.ts";
+import type { CutReason, ProxyObserver } from "./observer.ts";
+import { type Balance, type Candidate, choose, tier } from "./routing.ts";
+
+export interface PoolOptions extends DetectorSettings {
+  balance: Balance;
+  transport: Transport;
+  log: Logger;
+}
+
+/** The addresses that the proxy knows, and the choice among them. */
+export class Pool {
+  readonly detector: Detector<Backend>;
+  backends: Backend[] = [];
+  /** Where the last client went. */
+  inUse?: Backend;
+  /** Until the first answers are in, clients wait: else a whole fleet would settle on the same first endpoint. */
+  open = false;
+  observer?: ProxyObserver;
+  /** Set by the monitor: a client has begun to wait for an answer. */
+  onWaiting: (now: number) => void = () => {};
+  /** Set by the server: a relayed connection has ended. */
+  onLinkClosed: () => void = () => {};
+  readonly #lots = new Map<string, number>();
+  #change = Promise.withResolvers<void>();
+
+  constructor(readonly options: PoolOptions) {
+    this.detector = new Detector(options);
+  }
+
+  add(endpoint: Endpoint): Backend {
+    const events = { waiting: (now: number) => this.onWaiting(now), linkClosed: () => this.onLinkClosed() };
+    const backend = new Backend(endpoint, new EtcdClient(endpoint, this.options.transport), events);
+    this.backends = [...this.backends, backend];
+    return backend;
+  }
+
+  remove(backend: Backend): void {
+    this.backends = this.backends.filter((other) => other !== backend);
+    this.#lots.delete(memberKey(backend));
+    backend.named = false;
+    this.cut(backend, "removed");
+    backend.client.close();
+    this.observer?.forgot(backend);
+  }
+
+  links(): Link[] {
+    return this.backends.flatMap((backend) => [...backend.links]);
+  }
+
+  /** Closes its clients' connections, and gives up its dials. Returns how many it closed. */
+  cut(backend: Backend, reason: CutReason): number {
+    for (const dial of backend.dials) dial.abort();
+    return this.close([...backend.links], reason);
+  }
+
+  close(links: Link[], reason: CutReason): number {
+    const open = links.filter((link) => !link.closed);
+    for (const link of open) link.close();
+    if (open.length > 0) this.observer?.cut(reason, open.length);
+    return open.length;
+  }
+
+  /** Where a client would go now. */
+  best(except?: Set<Backend>): Backend | undefined {
+    if (!this.open) return undefined;
+    const now = performance.now();
+    const candidates = this.backends.filter((b) => b.routable && !except?.has(b)).map((b) => this.#candidate(b, now));
+    return choose(candidates, this.options.balance, candidates.find(({ backend }) => backend === this.inUse))?.backend;
+  }
+
+  /** Whether the clients of this backend have a member to go to that answers, and is not drained. */
+  hasBetterThan(backend: Backend): boolean {
+    const now = performance.now();
+    const own = tier(this.#candidate(backend, now));
+    return this.answering().some((other) => !other.drained && tier(this.#candidate(other, now)) < own);
+  }
+
+  answering(): Backend[] {
+    const now = performance.now();
+    return this.backends.filter((backend) => backend.routable && this.detector.answers(backend, now));
+  }
+
+  /** Resolves the next time that a client might be routed differently. */
+  changed(signal: AbortSignal): Promise<void> {
+    return abortable(this.#change.promise, signal);
+  }
+
+  announce(): void {
+    this.#change.resolve();
+    this.#change = Promise.withResolvers();
+  }
+
+  #candidate(backend: Backend, now: number): Candidate & { backend: Backend } {
+    const member = memberKey(backend);
+    if (!this.#lots.has(member)) this.#lots.set(member, Math.random());
+    return {
+      backend,
+      member,
+      healthy: backend.standing.state === "healthy",
+      answers: this.detector.answers(backend, now),
+      drained: backend.drained,
+      advertised: backend.advertised,
+      connections: backend.links.size + backend.dials.size,
+      provenAt: backend.standing.provenAt,
+      lot: this.#lots.get(member)!,
+    };
+  }
+}
+
+/** kine's endpoints all claim ID 0, and a plain TCP service has none. */
+export function memberKey({ memberId, endpoint }: Backend): string {
+  return memberId === undefined || memberId === "0" ? endpoint.url : memberId;
+}
+
+export function logFields(backend: Backend): LogFields {
+  return { member: backend.name || backend.memberId, url: backend.endpoint.url };
+}

@@ -1,0 +1,121 @@
+import { systemReason } from "../core/errors.ts";
+import type { Logger } from "../sys/log.ts";
+import { type ByteStream, tuneConnection } from "../sys/route.ts";
+import { rest, scope } from "../sys/time.ts";
+import type { Backend } from "./backend.ts";
+import { closeQuietly, Link, type Relay } from "./link.ts";
+import type { Monitor } from "./monitor.ts";
+import type { RefusalReason } from "./observer.ts";
+import { logFields, type Pool } from "./pool.ts";
+import { isRefusal } from "./simple-probes.ts";
+
+const RETRY_MS = 100;
+
+export interface ServerOptions {
+  pool: Pool;
+  monitor: Monitor;
+  relay: Relay;
+  log: Logger;
+  maxConnections: number;
+  /** Aborts when the proxy stops accepting. */
+  signal: AbortSignal;
+}
+
+/** Accepts clients and joins each to a member. It owns a client's socket until a link does. */
+export class Server {
+  /** Clients that are relayed, or wait to be. */
+  connections = 0;
+
+  constructor(readonly options: ServerOptions) {
+    options.pool.onLinkClosed = () => this.connections--;
+  }
+
+  /** Returns once the signal has aborted and the listener is closed. */
+  async serve(listener: Deno.Listener): Promise<void> {
+    const { signal, log, maxConnections } = this.options;
+    while (!signal.aborted) {
+      try {
+        const client = await listener.accept();
+        if (this.connections >= maxConnections) this.#refuse(client, "limit");
+        else this.#join(client);
+      } catch (error) {
+        if (signal.aborted) return;
+        // Usually the descriptor limit. The client stays in the kernel's queue, and the old ones are served.
+        log.warn("cannot accept a client", { reason: systemReason(error) });
+        await rest(RETRY_MS, signal);
+      }
+    }
+  }
+
+  async #join(client: Deno.Conn): Promise<void> {
+    const { pool, signal } = this.options;
+    const startedAt = performance.now();
+    const giveUpAt = startedAt + pool.options.transport.dialTimeoutMs;
+    const tried = new Set<Backend>();
+    this.connections++;
+    while (!signal.aborted && performance.now() < giveUpAt) {
+      const backend = pool.best(tried);
+      if (!backend) {
+        using wait = scope(signal, Math.min(tried.size > 0 ? RETRY_MS : Infinity, giveUpAt - performance.now()));
+        await pool.changed(wait.signal).catch(() => {});
+        tried.clear();
+      } else if (await this.#dial(backend, client, giveUpAt)) {
+        return pool.observer?.dialled(performance.now() - startedAt, true);
+      } else tried.add(backend);
+    }
+    this.connections--;
+    pool.observer?.dialled(performance.now() - startedAt, false);
+    if (signal.aborted) closeQuietly(client);
+    else this.#refuse(client, "no-member");
+  }
+
+  /** No byte of the client's has been read yet, so after a failure another member can be tried. */
+  async #dial(backend: Backend, client: Deno.Conn, giveUpAt: number): Promise<boolean> {
+    const { pool, monitor, relay, log } = this.options;
+    const dial = new AbortController();
+    const timer = setTimeout(() => dial.abort(), giveUpAt - performance.now());
+    const wasIdle = !backend.busy;
+    if (pool.inUse !== backend && pool.options.balance === "sticky") {
+      log.info("new clients go to this member", logFields(backend));
+    }
+    pool.inUse = backend;
+    backend.dials.add(dial);
+    // An idle member is probed slowly, and may have been gone for a second.
+    if (wasIdle) backend.asked(performance.now());
+    let member: ByteStream;
+    try {
+      const dialling = pool.options.transport.route.stream(backend.endpoint.address, dial.signal);
+      tuneQuietly(client);
+      member = await dialling;
+    } catch (error) {
+      if (isRefusal(error)) monitor.exclude(backend, "down", systemReason(error));
+      else if (!dial.signal.aborted) {
+        log.warn("cannot connect a client to a member", { ...logFields(backend), reason: systemReason(error) });
+      }
+      return false;
+    } finally {
+      clearTimeout(timer);
+      backend.dials.delete(dial);
+    }
+    if (dial.signal.aborted || !backend.routable || (backend.drained && pool.hasBetterThan(backend))) {
+      closeQuietly(member);
+      return false;
+    }
+    backend.links.add(new Link(client, member, backend, relay));
+    return true;
+  }
+
+  #refuse(client: Deno.Conn, reason: RefusalReason): void {
+    const { pool, log, maxConnections } = this.options;
+    closeQuietly(client);
+    pool.observer?.refused(reason);
+    if (reason === "limit") log.warn("refused a client at the connection limit", { limit: maxConnections });
+    else log.warn("closed a client that found no member within --dial-timeout");
+  }
+}
+
+function tuneQuietly(client: Deno.Conn): void {
+  try {
+    tuneConnection(client);
+  } catch { /* the client has gone, which the relay will notice */ }
+}

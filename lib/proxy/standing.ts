@@ -1,0 +1,63 @@
+export const STATES = ["unknown", "healthy", "silent", "down", "learner", "stranger"] as const;
+export type State = typeof STATES[number];
+/** States that rest on hard evidence, and need no witness. */
+export type Exclusion = "down" | "learner" | "stranger";
+
+const PASSES_TO_READMIT = 3;
+const FIRST_PROBATION_MS = 1000;
+const MAX_PROBATION_MS = 30_000;
+const FORGIVEN_AFTER_MS = 120_000;
+
+/** One address's probe history, and the state that follows from it. */
+export class Standing {
+  state: State = "unknown";
+  reason = "not asked yet";
+  probing = false;
+  probeSentAt = -Infinity;
+  /** When the oldest probe since the last answer was sent. */
+  silentSince?: number;
+  /** When the last answered probe was sent. */
+  provenAt = -Infinity;
+  #passes = 0;
+  #relapses = 0;
+  #healthySince = 0;
+  #readmitAt?: number;
+
+  get excluded(): boolean {
+    return this.state === "down" || this.state === "learner" || this.state === "stranger";
+  }
+
+  get onProbation(): boolean {
+    return this.state === "silent" && this.#passes > 0;
+  }
+
+  sent(now: number): void {
+    this.probing = true;
+    this.probeSentAt = now;
+    this.silentSince ??= now;
+  }
+
+  passed(now: number): void {
+    this.probing = false;
+    this.silentSince = undefined;
+    this.provenAt = this.probeSentAt;
+    if (this.state === "healthy") return;
+    this.#passes++;
+    this.#readmitAt ??= now + Math.min(MAX_PROBATION_MS, FIRST_PROBATION_MS * 2 ** (this.#relapses - 1));
+    const readmitted = this.#relapses === 0 || (this.#passes >= PASSES_TO_READMIT && now >= this.#readmitAt);
+    this.state = readmitted ? "healthy" : "silent";
+    this.reason = readmitted ? "it answers" : "it answers again, and is on probation";
+    this.#healthySince = now;
+  }
+
+  /** A `planned` absence, under a drain mark, does not lengthen the next probation. */
+  demote(state: "silent" | Exclusion, reason: string, now: number, planned: boolean): void {
+    if (this.state === "healthy") {
+      this.#relapses = planned || now - this.#healthySince > FORGIVEN_AFTER_MS ? 1 : this.#relapses + 1;
+    }
+    this.state = state;
+    this.reason = reason;
+    this.#passes = 0;
+    this.#readmitAt = undefined;
+  }
+}
