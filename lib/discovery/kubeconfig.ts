@@ -1,4 +1,5 @@
 import { Buffer } from "node:buffer";
+import { createPrivateKey, X509Certificate } from "node:crypto";
 import { dirname, resolve } from "node:path";
 import { type Endpoint, tryParseEndpoint } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
@@ -50,6 +51,9 @@ export async function readKubeconfig(path: string): Promise<ApiAccess> {
   };
   if ((tls.cert === undefined) !== (tls.key === undefined)) {
     throw bad("must have both a client certificate and its key");
+  }
+  if (tls.cert && tls.key && !new X509Certificate(tls.cert).checkPrivateKey(createPrivateKey(tls.key))) {
+    throw bad("has a client key that does not match its certificate");
   }
   const tokenFile = textAt(user, "tokenFile");
   const token = tokenFile ? await readSecret(beside(tokenFile), "the kubeconfig's tokenFile") : textAt(user, "token");
