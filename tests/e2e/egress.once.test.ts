@@ -1,0 +1,88 @@
+import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
+import { freePort } from "../support/addresses.ts";
+import { startCluster } from "../support/cluster.ts";
+import { startEgress } from "../support/egress.ts";
+import { namespaceTest } from "../support/namespace.ts";
+import { createAuthority } from "../support/pki.ts";
+import { quorate } from "../support/quorate.ts";
+
+const gid = 3128;
+
+namespaceTest("commands through an egress proxy, with the direct route blocked", async (t) => {
+  await using secure = await startCluster({ size: 1, tls: true });
+  await using plain = await startCluster({ size: 1 });
+  await using egress = await startEgress();
+  const [member] = secure.members;
+  await secure.network.blockDirect(gid, [member.host, plain.members[0].host]);
+  const list = (flags: string[], env = {}) =>
+    quorate(["member", "list", "--json", ...secure.quorateFlags, ...flags], { gid, env });
+
+  for (const [way, flags] of Object.entries(egress.flags)) {
+    await t.step(`over ${way}, to members with and without TLS`, async () => {
+      for (const cluster of [secure, plain]) {
+        const value = randomBytes(1_000_000);
+        const access = [...cluster.quorateFlags, ...flags, "--timeout", "30s"];
+        const put = await quorate(["kv", "put", "/large", ...access], { gid, stdin: value });
+        assert.equal(put.code, 0, put.stderr);
+        const got = await quorate(["kv", "get", "/large", ...access], { gid });
+        assert.ok(value.equals(got.stdoutBytes), got.stderr);
+      }
+    });
+  }
+
+  await t.step("HTTPS_PROXY counts only with env, and NO_PROXY with it", async () => {
+    const env = { HTTPS_PROXY: egress.url };
+    const results = await Promise.all([
+      list(["--egress-proxy", "env"], env),
+      list([], env),
+      list(["--egress-proxy", "env"], { ...env, NO_PROXY: `example.com, ${member.host}/24` }),
+    ]);
+    assert.deepEqual(results.map(({ code }) => code), [0, 4, 4]);
+  });
+
+  await t.step("the member's certificate is verified inside the tunnel", async () => {
+    const other = await createAuthority(secure.folder.file("other"));
+    const result = await list([...egress.flags.https, "--cacert", other.cert]);
+    assert.equal(result.code, 7);
+    assert.match(result.stderr, /not signed by the given CA/);
+  });
+
+  const failures: [string, string[], number, RegExp][] = [
+    [
+      "a port that it does not allow",
+      [...egress.flags.http, "--endpoints", `${member.host}:2380`],
+      7,
+      /refused a tunnel.*403/,
+    ],
+    [
+      "a member that it cannot reach",
+      [...egress.flags.http, "--endpoints", secure.freeAddress()],
+      4,
+      /could not connect/,
+    ],
+    ["being down", ["--egress-proxy", `http://127.0.0.1:${freePort()}`], 4, /connection refused/],
+    ["its unknown CA", egress.flags.https.slice(0, 2), 7, /--egress-cacert/],
+  ];
+  for (const [name, flags, code, message] of failures) {
+    await t.step(`${name} is reported as the egress proxy's own`, async () => {
+      const first = flags.includes("--endpoints") ? secure.tlsFlags : secure.quorateFlags;
+      const result = await quorate(["member", "list", ...first, ...flags], { gid });
+      assert.equal(result.code, code, result.stderr);
+      assert.match(result.stderr, /the egress proxy https?:\/\/127.0.0.1/);
+      assert.match(result.stderr, message);
+    });
+  }
+
+  await t.step("its password comes from a variable, and is never shown", async () => {
+    await using guarded = await startEgress(["BasicAuth operator open-sesame"]);
+    const url = (password: string) => guarded.url.replace("//", `//operator:${password}@`);
+    const results = await Promise.all([
+      list([], { QUORATE_EGRESS_PROXY: url("open%2Dsesame") }),
+      list([], { QUORATE_EGRESS_PROXY: url("wrong-sesame") }),
+      list(["--egress-proxy", url("open-sesame")]),
+    ]);
+    assert.deepEqual(results.map(({ code }) => code), [0, 7, 2]);
+    for (const { stdout, stderr } of results) assert.doesNotMatch(stdout + stderr, /sesame/);
+  });
+});
