@@ -101,6 +101,10 @@ export const command = defineCommand({
         const { runCompactor } = await import("../../maintenance/compactor.ts");
         await runCompactor(proxy.cluster, { ...beside, intervalMs: flags.compactInterval });
       }),
+      flags.removeSelf && onceServing(async () => {
+        const { removeSelf } = await import("../../members/remove-self.ts");
+        await removeSelf(proxy.cluster, beside);
+      }),
     ]);
     await new Promise<void>((resolve) => onAbort(signal, resolve));
     await notifySystemd(host.env.NOTIFY_SOCKET, "STOPPING=1", proxy.log);
