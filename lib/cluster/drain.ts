@@ -29,7 +29,7 @@ export async function drainMember(
   { signal, log }: { signal: AbortSignal; log: Logger },
 ): Promise<DrainResult> {
   if (!reservation) return { acknowledged: [], silent: [] };
-  const result = await throughQuorum(cluster, { signal, avoidId: reservation.memberId }, async (client) => {
+  const result = await throughQuorum(cluster, { signal, avoidId: reservation.memberId }, async (client, view) => {
     let stored = await readStoredReservation(client, { signal });
     while (stored?.token === reservation.token && !stored.drain) {
       const { revision, lease, ...record } = stored;
@@ -46,7 +46,10 @@ export async function drainMember(
     }
     const { revision } = stored;
     const done = (proxy: RunningProxy): boolean => proxy.drainAck === revision;
-    const proxies = await awaitProxies(client, done, { signal, patienceMs: ACK_PATIENCE_MS });
+    // A proxy may need a moment to readmit the member that was out before this one.
+    const alone = !view.members.some(({ id, learner }) => id !== reservation.memberId && !learner);
+    const moved = (proxy: RunningProxy): boolean => done(proxy) && (proxy.remaining === 0 || alone);
+    const proxies = await awaitProxies(client, moved, { signal, patienceMs: ACK_PATIENCE_MS });
     return { acknowledged: proxies.filter(done), silent: proxies.filter((proxy) => !done(proxy)) };
   });
   for (const proxy of result.silent) {

@@ -11,6 +11,8 @@ import type { HealthyMember, ServingProxy } from "./serving-proxy.ts";
 
 // Missing rights and alarms last, and each try leaves a line in etcd's log.
 const REFUSED_PAUSE_MS = 10_000;
+// While connections have nowhere better to go.
+const DRAIN_AGAIN_MS = 200;
 
 export interface ProxyAgentOptions {
   signal: AbortSignal;
@@ -26,7 +28,7 @@ export async function runProxyAgent(proxy: ServingProxy, options: ProxyAgentOpti
   await Promise.all([
     onMember(
       "cannot follow drain marks, so maintenance will not move this proxy's clients",
-      drainFollower(proxy, registration, options.log),
+      drainFollower(proxy, registration, options),
     ),
     onMember("cannot follow leader hand-overs", holdFollower(proxy, registration)),
     registration && onMember(
@@ -79,9 +81,21 @@ function drainMarkOf(kv: KeyValue | undefined, clusterId: string): Reservation |
   }
 }
 
-function drainFollower(proxy: ServingProxy, registration: ProxyRegistration | undefined, log: Logger): MemberTask {
+function drainFollower(
+  proxy: ServingProxy,
+  registration: ProxyRegistration | undefined,
+  { signal: stop, log }: ProxyAgentOptions,
+): MemberTask {
   // It outlives each watch: draining the member that carries the watch is what ends it.
   let current: Reservation | undefined;
+  const obey = async (mark: Reservation | undefined): Promise<void> => {
+    for (let first = true; current === mark; first = false) {
+      const { remaining } = await proxy.setDrained(mark ? [mark.memberId!] : [], DRAIN_DEADLINE_MS);
+      if (!mark || current !== mark) return;
+      if (first || remaining === 0) registration?.acknowledge({ drainAck: mark.revision, remaining });
+      if (remaining === 0 || !await rest(DRAIN_AGAIN_MS, stop)) return;
+    }
+  };
   return async ({ client, clusterId }, signal, working) => {
     for await (const [kv] of followKeys(client, { key: RESERVATION_KEY }, signal)) {
       working();
@@ -90,11 +104,7 @@ function drainFollower(proxy: ServingProxy, registration: ProxyRegistration | un
       const { memberId, memberName, holder, operation } = (mark ?? current)!;
       log.info(mark ? "draining a member" : "the drain has ended", { member: memberName, memberId, holder, operation });
       current = mark;
-      proxy.setDrained(mark ? [mark.memberId!] : [], DRAIN_DEADLINE_MS).then(
-        ({ remaining }) =>
-          mark && current === mark && registration?.acknowledge({ drainAck: mark.revision, remaining }),
-        (error) => log.warn("could not drain a member", { reason: messageOf(error) }),
-      );
+      obey(mark).catch((error) => log.warn("could not drain a member", { reason: messageOf(error) }));
     }
   };
 }

@@ -38,12 +38,16 @@ export interface ReserveOptions {
 /** Somebody else holds the reservation. */
 export class Reserved extends QuorateError {
   constructor(readonly reservation: Reservation) {
-    const { memberId, holder, lease } = reservation;
+    const { memberId, lease } = reservation;
     const remedy = lease !== undefined || memberId === undefined
       ? "it ends with that command"
-      : `when that work is done, run: quorate maintenance end ${memberId} --holder ${printable(shellWord(holder))}`;
+      : `when that work is done, run: ${endCommand(reservation)}`;
     super("refused", `${describeReservation(reservation)}; ${remedy}`);
   }
+}
+
+export function endCommand({ memberId, holder }: Pick<Reservation, "memberId" | "holder">): string {
+  return `quorate maintenance end ${memberId} --holder ${printable(shellWord(holder))}`;
 }
 
 /** "m1 (8e9e05c5) is reserved by node-1 for maintenance since 2026-01-01T03:00:00Z ("new kernel")" */

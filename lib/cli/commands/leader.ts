@@ -1,0 +1,58 @@
+import { moveLeadership } from "../../cluster/leader.ts";
+import { findQuorum, observeQuorum } from "../../cluster/observe.ts";
+import type { ClusterView } from "../../cluster/view.ts";
+import { QuorateError } from "../../core/errors.ts";
+import { type Member, memberLabel } from "../../core/member.ts";
+import { printable } from "../../core/text.ts";
+import { defineCommand, TIMEOUTS } from "../command.ts";
+import type { Context } from "../context.ts";
+import { text, toggle } from "../flags.ts";
+import { chooseMember } from "../member-argument.ts";
+
+const MOVE_TIMEOUT_MS = 60_000;
+
+export const command = defineCommand({
+  summary: "print the leader's name, or move leadership",
+  description: "Around a move, running proxies briefly hold their clients' bytes, so that no write is stranded. " +
+    "Write --move-to=--self or --move-off=--self for this node's member.",
+  flags: {
+    moveTo: text("MEMBER", "make this member the leader"),
+    moveOff: text("MEMBER", "make sure that this member is not the leader"),
+    dryRun: toggle("say who would lead, and change nothing"),
+  },
+  examples: ["quorate leader", "quorate leader --move-off node-1"],
+  timeoutMs: ({ moveTo, moveOff }) => (moveTo ?? moveOff) === undefined ? TIMEOUTS.look : MOVE_TIMEOUT_MS,
+  async run(context, { flags: { moveTo, moveOff, dryRun } }) {
+    const { signal, log } = context;
+    const reference = moveTo ?? moveOff;
+    if (moveTo && moveOff) throw new QuorateError("usage", "give --move-to or --move-off, not both");
+    if (reference === undefined) return await show(context);
+    const choice = reference === "--self" ? chooseMember(undefined, true) : chooseMember(reference, false);
+    const cluster = await context.clusterToChange("moving the leader");
+    const view = await findQuorum(cluster, signal, { listOnly: true, until: ({ quorum }) => quorum });
+    const { id } = await choice.require(view.members, cluster.access);
+    const { from, to, changed } = await moveLeadership(cluster, moveTo ? { to: id } : { off: id }, {
+      signal,
+      log,
+      dryRun,
+    });
+    if (changed && dryRun) log.info(`would move leadership from ${memberLabel(from)} to ${memberLabel(to)}`);
+    context.out.result(
+      { clusterId: view.clusterId, leader: identity(to), previous: identity(from), changed, dryRun },
+      printable(to.name || to.id),
+    );
+  },
+});
+
+function identity({ id, name, peerUrls, clientUrls }: Member): Record<string, unknown> {
+  return { id, name, peerUrls, clientUrls };
+}
+
+async function show(context: Context): Promise<void> {
+  const until = (view: ClusterView): boolean => view.quorum && view.leaderId !== undefined;
+  const view = await observeQuorum(await context.cluster(), { signal: context.signal, until });
+  if (view.kine) throw new QuorateError("refused", "the endpoint is kine, which has no leader");
+  const leader = view.members.find(({ id }) => id === view.leaderId);
+  if (!leader) throw new QuorateError("unavailable", 'no member names a leader; see "quorate health"');
+  context.out.result({ clusterId: view.clusterId, leader: identity(leader) }, printable(leader.name || leader.id));
+}

@@ -1,0 +1,46 @@
+import { throughQuorum } from "../../cluster/through-quorum.ts";
+import { QuorateError } from "../../core/errors.ts";
+import { type Member, memberLabel, tryParseId } from "../../core/member.ts";
+import { endMaintenance } from "../../maintenance/end.ts";
+import { defineCommand, TIMEOUTS } from "../command.ts";
+import { toggle } from "../flags.ts";
+import { holderFlag } from "../maintenance-flags.ts";
+import { chooseMember, memberArgument, selfFlag } from "../member-argument.ts";
+
+export const command = defineCommand({
+  summary: "wait until a member is back, and release its reservation",
+  description: "Safe to run at every boot: it waits for the cluster to answer, and with no reservation it is exit 0.",
+  args: [memberArgument],
+  flags: {
+    self: selfFlag,
+    holder: holderFlag,
+    force: toggle("release at once, whoever holds it; another member may then be stopped while this one is away"),
+    dryRun: toggle("say whether there is a reservation to release, and change nothing"),
+  },
+  examples: ["quorate maintenance end --self"],
+  timeoutMs: TIMEOUTS.change,
+  async run(context, { args, flags }) {
+    const { signal, log, out } = context;
+    const choice = chooseMember(args[0], flags.self);
+    const cluster = await context.cluster();
+    // At boot the only endpoint may be the member that is still starting.
+    const view = await throughQuorum(cluster, { signal }, (_, view) => Promise.resolve(view));
+    if (view.kine) throw new QuorateError("refused", "the endpoint is kine, which has no support for maintenance");
+    log.info(`cluster ${view.clusterId}, with endpoints from ${cluster.access.source}`);
+    const member: Member = await choice.find(view.members, cluster.access) ?? removedMember(choice.reference) ??
+      await choice.require(view.members, cluster.access);
+    const changed = await endMaintenance(cluster, member, { ...flags, signal, log, progress: out });
+    const state = !changed ? "is not reserved for maintenance" : flags.dryRun ? "would be released" : "is released";
+    out.result(
+      { clusterId: view.clusterId, member: { id: member.id, name: member.name }, changed, dryRun: flags.dryRun },
+      `${memberLabel(member)} ${state}`,
+    );
+  },
+});
+
+/** A full hex ID that is not listed has been removed. A short one, such as "db1", is more likely a mistyped name. */
+function removedMember(reference: string = ""): Member | undefined {
+  const id = tryParseId(reference);
+  if (id === undefined || id.length < 12) return undefined;
+  return { id, name: "", peerUrls: [], clientUrls: [], learner: false, started: false };
+}

@@ -1,0 +1,67 @@
+import type { Cluster } from "../cluster/cluster.ts";
+import { releaseReservation } from "../cluster/reservation.ts";
+import type { ClusterView, MemberView } from "../cluster/view.ts";
+import { DeadlinePassed, isKind, QuorateError } from "../core/errors.ts";
+import { clientEndpoints, memberLabel } from "../core/member.ts";
+import type { EtcdClient } from "../etcd/client.ts";
+import { RestartWitness } from "../etcd/restart-witness.ts";
+import { beginMaintenance, type BeginOptions, type Begun, warnStillReserved } from "./begin.ts";
+import { awaitCaughtUp } from "./member-waits.ts";
+
+export interface RunOptions extends BeginOptions {
+  /** Whether the work restarts the member, so that the reservation must stand until that has been seen. */
+  restarts: boolean;
+}
+
+/** Does `work` with the right to stop a member. Once it has begun, any failure leaves the reservation standing. */
+export async function runMaintenance(
+  cluster: Cluster,
+  view: ClusterView,
+  member: MemberView,
+  options: RunOptions,
+  work: () => Promise<void>,
+): Promise<Begun> {
+  const { signal, log, restarts } = options;
+  if (restarts) ownClient(cluster, member);
+  const begun = await beginMaintenance(cluster, view, member, options);
+  if (options.dryRun) return { ...begun, changed: true };
+  const { reservation, member: before } = begun;
+  try {
+    using witness = restarts
+      ? await RestartWitness.attach(ownClient(cluster, before), before.client === undefined, signal)
+      : undefined;
+    log.info(`${memberLabel(member)} may be stopped now; running the command`);
+    await work();
+    if (witness) await awaitRestart(witness, member, options);
+    await awaitCaughtUp(cluster, member, options).catch((error) => {
+      if (!isKind(error, "not-found")) throw error;
+    });
+    if (reservation) await releaseReservation(cluster, reservation, signal);
+    return { ...begun, changed: true };
+  } catch (error) {
+    if (reservation) warnStillReserved(reservation, options);
+    throw error;
+  }
+}
+
+/** A connection through a proxy would say nothing about the member's process. */
+function ownClient(cluster: Cluster, member: MemberView): EtcdClient {
+  if (member.client && member.direct) return member.client;
+  const [endpoint] = clientEndpoints(member);
+  if (!member.client && endpoint) return cluster.client(endpoint);
+  const why = `${memberLabel(member)} does not answer at a client URL of its own, so its restart could not be seen`;
+  throw new QuorateError("refused", `${why}; use "maintenance begin" and "end", or --no-restart`);
+}
+
+async function awaitRestart(witness: RestartWitness, member: MemberView, options: RunOptions): Promise<void> {
+  options.log.info(`waiting for ${memberLabel(member)} to restart and catch up`);
+  try {
+    await witness.restarted(options.signal);
+  } catch (error) {
+    if (!(error instanceof DeadlinePassed)) throw error;
+    const what = witness.stopped
+      ? "has stopped and is not back"
+      : "has not restarted; if it need not, give --no-restart";
+    throw new QuorateError("unavailable", `${error.message}: ${memberLabel(member)} ${what}`);
+  }
+}

@@ -1,0 +1,25 @@
+import type { Cluster } from "../cluster/cluster.ts";
+import { drainMember, type DrainResult } from "../cluster/drain.ts";
+import { moveLeadership } from "../cluster/leader.ts";
+import type { Reservation } from "../cluster/records.ts";
+import type { ClusterView } from "../cluster/view.ts";
+import type { Member } from "../core/member.ts";
+import type { Reporting } from "./member-waits.ts";
+
+export interface Vacated extends DrainResult {
+  /** Set when leadership was moved. */
+  newLeader?: Member;
+}
+
+/** Takes the clients, and then leadership, away from the reserved member. `prefer` names successors to try first. */
+export async function vacate(
+  cluster: Cluster,
+  subject: { view: ClusterView; member: Member; reservation: Reservation | undefined; prefer?: string[] },
+  reporting: Reporting,
+): Promise<Vacated> {
+  const { view, member, reservation, prefer } = subject;
+  const drained = await drainMember(cluster, reservation, reporting);
+  if (!view.members.some(({ id, up }) => up && id !== member.id)) return drained;
+  const { to, changed } = await moveLeadership(cluster, { off: member.id, prefer }, reporting);
+  return { ...drained, newLeader: changed ? to : undefined };
+}

@@ -1,0 +1,57 @@
+import assert from "node:assert/strict";
+import { startCluster } from "../support/cluster.ts";
+import { quorate } from "../support/quorate.ts";
+import { databaseSizes, makeWaste } from "../support/waste.ts";
+
+const MB = 1e6;
+
+Deno.test("rolling defragmentation", async (t) => {
+  await using cluster = await startCluster({ size: 3, noFsync: true });
+  const defrag = (...args) => quorate(["defrag", "--json", ...cluster.quorateFlags, ...args]);
+  const defragmented = (result) => result.json().members.filter((m) => m.result === "defragmented").map((m) => m.name);
+  const sizes = () => Promise.all(cluster.members.map(async (member) => (await databaseSizes(cluster, member)).dbSize));
+  const revision = async () => JSON.parse((await cluster.etcdctl(["get", "a", "-w", "json"])).stdout).header.revision;
+  await cluster.fill(2 * MB);
+  await makeWaste(cluster, 4 * MB);
+
+  await t.step("a dry run, or too little waste, writes nothing", async () => {
+    const before = [await revision(), await sizes()];
+    assert.equal(defragmented(await defrag("--dry-run")).length, 3);
+    assert.deepEqual(defragmented(await defrag("--if-wasted", "95%")), []);
+    assert.equal((await defrag("--if-wasted", "30", "--min-wasted", "1GB")).json().changed, false);
+    assert.deepEqual([await revision(), await sizes()], before);
+  });
+
+  await t.step("the leader goes last, and hands over first", async () => {
+    await cluster.moveLeader(cluster.members[0]);
+    const result = await defrag("--if-wasted", "30");
+    assert.equal(result.code, 0, result.stderr);
+    assert.equal(defragmented(result)[2], "m1");
+    assert.match(result.stderr, /moved leadership from m1[^]*defragmenting m1/);
+    assert.ok(result.json().freed > 10 * MB, result.stdout);
+    assert.ok((await sizes()).every((size) => size < 3 * MB));
+    assert.equal((await cluster.etcdctl(["get", "--prefix", "/quorate/"])).stdout, "");
+  });
+
+  await t.step("runs on every node at once do each member once", async () => {
+    await makeWaste(cluster, 4 * MB);
+    const results = await Promise.all(cluster.members.map(() => defrag("--if-wasted", "30")));
+    assert.deepEqual(results.map(({ code }) => code), [0, 0, 0], results.map(({ stderr }) => stderr).join("\n"));
+    assert.deepEqual(results.flatMap(defragmented).sort(), ["m1", "m2", "m3"]);
+  });
+
+  await t.step("with a member down it refuses the others, and skips that one", async () => {
+    const [down, other] = await cluster.followers();
+    await down.kill();
+    assert.equal((await defrag("--dry-run")).code, 5);
+    assert.match((await defrag()).json().error.message, /only 1 of 3 voters/);
+    const skipped = await defrag(down.name);
+    assert.deepEqual([skipped.code, skipped.json().members[0].result], [3, "skipped"]);
+    assert.deepEqual(defragmented(await defrag(other.name, "--force")), [other.name]);
+  });
+
+  await t.step("bad arguments", async () => {
+    assert.equal((await defrag("--if-wasted", "130")).code, 2);
+    assert.equal((await defrag("m9")).code, 6);
+  });
+});
