@@ -9,7 +9,7 @@ const KEY = "/quorate/v1/reservation";
 Deno.test("the right to stop a member", async (t) => {
   await using cluster = await startCluster({ size: 3, tls: true });
   using folder = tempFolder();
-  const [m1, m2, m3] = cluster.members;
+  const [m1, m2, m3] = ["m1", "m2", "m3"].map((name) => cluster.members.find((member) => member.name === name));
   const argv = (words, command) => [...words.split(" "), ...cluster.quorateFlags, "--json", ...command];
   const expect = async (code, words, ...rest) => {
     const result = await quorate(argv(words, rest));
@@ -77,11 +77,7 @@ Deno.test("the right to stop a member", async (t) => {
     await using running = start("maintenance run m1", "--", "true");
     await running.waitForLog("to restart");
     m1.freeze();
-    assert.equal(
-      (await cluster.etcdctl(["get", "a", "--dial-timeout=1s", "--command-timeout=1s"], { member: m1, check: false }))
-        .code === 0,
-      false,
-    );
+    await assert.rejects(m1.get("/health", 2500));
     m1.thaw();
     await m1.waitHealthy();
     assert.deepEqual(await reserved(), ["m1"]);
