@@ -20,7 +20,8 @@ export class RestartWitness implements Disposable {
   private constructor(readonly client: EtcdClient, connection: Connection | undefined) {
     this.#connection = connection;
     this.#ended = connection === undefined;
-    const end = (): void => this[Symbol.dispose]();
+    // The runtime crashes if a session is destroyed inside its own GOAWAY event.
+    const end = (): void => void setTimeout(() => this[Symbol.dispose]());
     connection?.session.on("goaway", end).on("close", end).on("error", end);
     this.#poking = setInterval(() => this.#poke(), POKE_EVERY_MS);
   }
