@@ -3,11 +3,11 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../lib/core/errors.ts";
 import { enterNamespace, inNamespace } from "../tests/support/namespace.ts";
-import { tempFolder } from "../tests/support/temp.ts";
 import type { Benchmark } from "./bench/figure.ts";
 import { describeMachine, figureTable } from "./bench/report.ts";
 import { buildUnlessGiven } from "./build/binary.ts";
 import { fetchTools } from "./tools/fetch.ts";
+import { useScratchFolder } from "./tools/scratch.ts";
 import { repositoryRoot } from "./tools/store.ts";
 
 const CASES = join(repositoryRoot, "scripts/bench/cases");
@@ -19,15 +19,6 @@ function chooseCases(asked: string[]): string[] {
   if (unknown === undefined) return asked.length > 0 ? asked : known;
   console.error(`There is no case "${unknown}". Usage: deno task bench [--quick] [${known.join(" | ")}]...`);
   Deno.exit(2);
-}
-
-/** Cases keep their files in one folder, so that an interrupted run leaves none behind. */
-function useScratchFolder(): void {
-  const scratch = tempFolder();
-  Deno.env.set("TMPDIR", scratch.path);
-  globalThis.addEventListener("unload", scratch.remove);
-  Deno.addSignalListener("SIGINT", () => Deno.exit(130));
-  Deno.addSignalListener("SIGTERM", () => Deno.exit(143));
 }
 
 const quick = Deno.args.includes("--quick");

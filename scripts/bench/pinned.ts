@@ -3,6 +3,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import type { Cluster } from "../../tests/support/cluster.ts";
 import { EtcdClient } from "../../tests/support/grpc.ts";
 import type { Member } from "../../tests/support/member.ts";
+import type { RunningProxy } from "../../tests/support/proxy.ts";
 import { type QuietConnection, quietWatch } from "../../tests/support/quiet.ts";
 import { until } from "../../tests/support/wait.ts";
 import { Writer } from "../../tests/support/writers.ts";
@@ -40,12 +41,13 @@ class HttpClient {
 }
 
 /** The member that quorate gives its new clients. */
-export function memberInUse(cluster: Cluster, { proxy }: Balancer): Promise<Member> {
+export function memberInUse(cluster: Cluster, proxy: RunningProxy): Promise<Member> {
   return until("quorate to use a member, with all three healthy", async () => {
-    const { members } = await proxy!.status<{ members: { id: string; state: string; inUse: boolean }[] }>();
-    using client = new EtcdClient(proxy!.url, cluster.tls);
+    const { members } = await proxy.status<{ members: { state: string }[] }>();
+    using client = new EtcdClient(proxy.url, cluster.tls);
     const id = await client.memberId();
-    return members.every(({ state }) => state === "healthy") && cluster.members.find((member) => member.id === id);
+    return members.filter(({ state }) => state === "healthy").length === cluster.members.length &&
+      cluster.members.find((member) => member.id === id);
   });
 }
 

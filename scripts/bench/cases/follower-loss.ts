@@ -16,7 +16,7 @@ const FAULTS: Record<string, (cluster: Cluster, member: Member) => void | Promis
 /** The balancers are new each time, so that none remembers the last fault. All three meet the same one. */
 async function measure(cluster: Cluster, fault: string, stalls: Samples): Promise<void> {
   await using balancers = await startBalancers(cluster);
-  const victim = await memberInUse(cluster, balancers[0]);
+  const victim = await memberInUse(cluster, balancers[0].proxy!);
   if (await cluster.leader() === victim) await cluster.moveLeader((await cluster.followers())[0]);
   const writers = new Map<Writer, string[]>();
   await using stack = new AsyncDisposableStack();

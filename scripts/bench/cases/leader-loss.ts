@@ -29,7 +29,7 @@ function electionEnd(cluster: Cluster, since: number): Promise<number> {
 
 async function measure(cluster: Cluster, role: typeof ROLES[number], samples: Samples): Promise<void> {
   await using balancers = await startBalancers(cluster);
-  const member = await memberInUse(cluster, balancers[0]);
+  const member = await memberInUse(cluster, balancers[0].proxy!);
   const leader = role === "the leader" ? member : cluster.members.find((other) => other !== member)!;
   await cluster.moveLeader(leader);
   const writers = new Map<Writer, string[]>();

@@ -30,7 +30,7 @@ async function openIdle(address: string, count: number, opened: DisposableStack)
 
 async function measure(cluster: Cluster, name: BalancerName, count: number, samples: Samples): Promise<void> {
   await using balancer = await startBalancer(name, cluster, { sticky: true, maxConnections: count + 100 });
-  const victim = balancer.proxy ? await memberInUse(cluster, balancer) : cluster.members[0];
+  const victim = balancer.proxy ? await memberInUse(cluster, balancer.proxy) : cluster.members[0];
   if (await cluster.leader() === victim) await cluster.moveLeader((await cluster.followers())[0]);
   using idle = new DisposableStack();
   const before = residentBytes(balancer.child.pid);
