@@ -45,7 +45,7 @@
   # Exits 1 if the folder will not do, 2 if our file is damaged, and 3 if the runtime does not run on this machine.
   unpack() (
     PATH=/usr/bin:/bin:$PATH
-    unset GZIP
+    unset GZIP DENO_V8_FLAGS NODE_OPTIONS
     umask 077
     mkdir -p "$1" && home=$(trusted "$1") || exit 1
     # The lock only saves first runs from repeating each other's work: every step is atomic without it.
@@ -61,7 +61,7 @@
     chmod 700 "$work" && [ -x "$work" ] || exit 1
     if [ ! -x "$home/@RUNTIME_ID@/quorate" ]; then
       extract @RUNTIME_START@ @RUNTIME_BYTES@ @RUNTIME_ID@ || exit
-      env -i "$work" --version >/dev/null || exit 3
+      "$work" --version >/dev/null || exit 3
       mv -f "$work" "$home/@RUNTIME_ID@/quorate" && work=$(mktemp "$home/unpack.XXXXXX") || exit 1
     fi
     extract @PROGRAM_START@ @PROGRAM_BYTES@ @PROGRAM_ID@ && mv -f "$work" "$home/@PROGRAM_ID@/quorate.js"

@@ -1,16 +1,23 @@
 // Fetches test programs ahead of time: deno run -A scripts/tools/fetch.ts [etcd-3.4 etcd-3.5 haproxy ...]
+import { architectures } from "../build/architecture.ts";
+import { denoRuntime } from "./deno-runtime.ts";
+import { arm64Emulator } from "./emulator.ts";
 import { etcdRelease } from "./etcd.ts";
 import { reasonOf } from "./store.ts";
 import { tool, toolNames } from "./tool.ts";
 
-const everything = ["etcd-3.5", "etcd-3.4", ...toolNames];
+const FETCHERS: Record<string, () => Promise<string>> = {
+  "etcd-3.5": async () => (await etcdRelease("3.5")).etcd,
+  "etcd-3.4": async () => (await etcdRelease("3.4")).etcd,
+  ...Object.fromEntries(toolNames.map((name) => [name, () => tool(name)])),
+  ...Object.fromEntries(architectures.map((name) => [`deno-${name}`, () => denoRuntime(name)])),
+  "qemu-arm64": async () => (await arm64Emulator()).qemu,
+};
+const everything = Object.keys(FETCHERS);
 
 async function fetchOne(name: string): Promise<string> {
-  if (name === "etcd-3.4") return (await etcdRelease("3.4")).etcd;
-  if (name === "etcd-3.5") return (await etcdRelease("3.5")).etcd;
-  const known = toolNames.find((candidate) => candidate === name);
-  if (!known) throw new Error(`Unknown tool "${name}". Choose from: ${everything.join(", ")}`);
-  return await tool(known);
+  if (!everything.includes(name)) throw new Error(`Unknown tool "${name}". Choose from: ${everything.join(", ")}`);
+  return await FETCHERS[name]();
 }
 
 /** Fetches what it can and returns one line for each program: its path, or why it is missing. */
