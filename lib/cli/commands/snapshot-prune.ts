@@ -1,0 +1,47 @@
+import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
+import { printable } from "../../core/text.ts";
+import { tryToReconcile } from "../../snapshot/backup.ts";
+import { parseLocation } from "../../snapshot/location.ts";
+import { prune } from "../../snapshot/prune.ts";
+import { defineCommand, TIMEOUTS } from "../command.ts";
+import type { Context } from "../context.ts";
+import { required } from "../flags.ts";
+import {
+  baseFlag,
+  dryRunFlag,
+  keepFlag,
+  locationArgument,
+  nodeFlag,
+  nodeName,
+  openLocation,
+  s3Flags,
+  workOf,
+} from "../snapshot-flags.ts";
+
+export const command = defineCommand({
+  summary: "delete this node's older snapshots of this cluster, and print them",
+  description: "The last good one is never deleted. With --cluster-id the cluster need not be running.",
+  args: [locationArgument],
+  flags: { keep: required(keepFlag), name: baseFlag, dryRun: dryRunFlag, ...nodeFlag, ...s3Flags },
+  examples: ["quorate snapshot prune /var/backups/etcd --keep 14 --dry-run"],
+  timeoutMs: TIMEOUTS.none,
+  async run(context, { args, flags }) {
+    const { keep, dryRun } = flags;
+    using store = await openLocation(context, parseLocation(args[0]), flags);
+    const clusterId = context.globals.clusterId ?? await runningClusterId(context);
+    const options = { ...workOf(context), clusterId, node: nodeName(flags), base: flags.name, keep, dryRun };
+    const { pruned, heldBack = null } = await prune(store, options);
+    const changed = !dryRun && pruned.length > 0;
+    if (changed) await tryToReconcile(() => context.cluster(), store, options);
+    context.out.result({ changed, dryRun, clusterId, pruned, heldBack }, pruned.map(printable));
+  },
+});
+
+async function runningClusterId(context: Context): Promise<string> {
+  try {
+    return (await context.clusterToChange("snapshots")).pinnedId!;
+  } catch (cause) {
+    if (!isKind(cause, "unavailable")) throw cause;
+    throw new QuorateError("unavailable", `${messageOf(cause)}; with --cluster-id, this needs no cluster`, { cause });
+  }
+}

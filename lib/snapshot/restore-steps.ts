@@ -1,0 +1,112 @@
+import { join, resolve } from "node:path";
+import { printable, shellWord } from "../core/text.ts";
+import type { Restored, RestoreOptions } from "./restore.ts";
+import type { Store } from "./store.ts";
+import type { Verified } from "./verify.ts";
+
+export interface Step {
+  what: string;
+  commands: string[];
+}
+
+/** A control character cannot be pasted, so it is shown escaped, inside its quotes. */
+function commandLine(...words: string[]): string {
+  return printable(words.map(shellWord).join(" "));
+}
+
+export interface NextSteps {
+  /** The command for each other member, by name. */
+  otherNodes: { name: string; command: string }[];
+  adoptCommand: string;
+  steps: Step[];
+}
+
+/** `accessWords` are the flags that another node needs to read the same S3 object. */
+export function stepsAfterRestore(
+  { snapshot, plan, bump }: Restored,
+  options: RestoreOptions,
+  accessWords: string[],
+): NextSteps {
+  const optional = (flag: string, value: string | undefined): string[] => value === undefined ? [] : [flag, value];
+  const otherNodes = plan.members.filter((member) => member !== plan.self).map(({ name }) => ({
+    name,
+    command: commandLine(
+      ...["quorate", "snapshot", "restore", snapshot.place, "--data-dir", options.dataDir, "--name", name],
+      ...["--initial-cluster", plan.initialCluster, "--bump-revision", String(bump)],
+      // A derived token is not passed on: a node that is given another file by mistake must not join this cluster.
+      ...optional("--initial-cluster-token", options.initialClusterToken),
+      ...optional("--owner", options.owner),
+      ...optional("--etcdutl", options.etcdutl?.includes("/") ? resolve(options.etcdutl) : options.etcdutl),
+      ...(snapshot.bare ? ["--skip-hash-check"] : []),
+      ...accessWords,
+    ),
+  }));
+  const adoptCommand = commandLine("quorate", "adopt", plan.clusterId);
+  const copy = snapshot.place.startsWith("s3://") ? "" : ", copy the snapshot there";
+  return {
+    otherNodes,
+    adoptCommand,
+    steps: [
+      ...otherNodes.map(({ name, command }) => ({
+        what: `On ${printable(name)}: stop etcd, move its data folder away${copy}, and run`,
+        commands: [command],
+      })),
+      {
+        what: `Start etcd on ${otherNodes.length > 0 ? "every member" : "this node"}, and run`,
+        commands: ["quorate wait"],
+      },
+      { what: "On each node that runs a proxy, run", commands: [adoptCommand] },
+      ...cures(snapshot),
+    ],
+  };
+}
+
+function cures({ contents }: Verified): Step[] {
+  return (contents?.alarms ?? []).map((alarm) =>
+    alarm === "NOSPACE"
+      ? { what: "The snapshot holds a NOSPACE alarm, which blocks writes; run", commands: ["quorate recover nospace"] }
+      : {
+        what: `The snapshot holds a ${alarm} alarm. Prefer one from before it was raised; if you trust this one, run`,
+        commands: ["etcdctl alarm disarm"],
+      }
+  );
+}
+
+/** k3s and RKE2 restore by themselves, since they also rewrite their own state from the snapshot. */
+export function clusterResetSteps(preset: { name: string; dir: string }, snapshot: Verified, store: Store): Step[] {
+  const { name: program, dir } = preset;
+  const unit = program === "rke2" ? "rke2-server" : program;
+  const db = join(dir, "server/db");
+  const { s3 } = store;
+  const from = !s3 ? [`--cluster-reset-restore-path=${snapshot.place}`, "--etcd-s3=false"] : [
+    `--cluster-reset-restore-path=${snapshot.name}`,
+    "--etcd-s3",
+    `--etcd-s3-endpoint=${new URL(s3.endpoint).host}`,
+    ...(s3.endpoint.startsWith("http:") ? ["--etcd-s3-insecure"] : []),
+    `--etcd-s3-region=${s3.region}`,
+    `--etcd-s3-bucket=${s3.bucket}`,
+    ...(s3.prefix ? [`--etcd-s3-folder=${s3.prefix}`] : []),
+  ];
+  const dataDir = dir === `/var/lib/rancher/${program}` ? [] : [`--data-dir=${dir}`];
+  // RKE2's etcd is a static pod, which outlives the service.
+  const stopPods = program === "rke2" ? ["rke2-killall.sh"] : [];
+  const start = commandLine("systemctl", "start", unit);
+  return [
+    { what: "On every server, run", commands: [`systemctl stop ${unit}`, ...stopPods] },
+    {
+      what: "On this server, which must have the token that the cluster had then, run",
+      commands: [commandLine(program, "server", "--cluster-reset", ...from, ...dataDir), start],
+    },
+    { what: "On each other server, run", commands: [`${commandLine("mv", db, `${db}.old-`)}"$(date +%s)"`, start] },
+    { what: 'On each node that runs a proxy, run the "quorate adopt" command that it logs', commands: [] },
+    ...cures(snapshot),
+  ];
+}
+
+/** Commands are indented, and the rest are comments, so a block that is pasted whole runs no prose. */
+export function formatSteps(steps: Step[]): string[] {
+  return steps.flatMap((
+    { what, commands },
+    index,
+  ) => [`# ${index + 1}. ${what}`, ...commands.map((line) => `  ${line}`)]);
+}

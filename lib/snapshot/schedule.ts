@@ -1,0 +1,97 @@
+import { Cron } from "croner";
+import { messageOf, QuorateError } from "../core/errors.ts";
+import { quote } from "../core/text.ts";
+import { type Logger, rateLimited } from "../sys/log.ts";
+import { backoffMs } from "../sys/retry.ts";
+import { sleep } from "../sys/time.ts";
+
+const MAX_JITTER_MS = 5000;
+const RECONCILE_EVERY_MS = 600_000;
+const RECONCILE_RETRY_CAP_MS = 30_000;
+// Timers do not follow the wall clock when it is set, so no sleep is long.
+const LONGEST_SLEEP_MS = 30_000;
+
+/** The first time after the given one, in milliseconds. */
+export type Schedule = (afterMs: number) => number;
+
+/** Five fields in the node's time zone, six with seconds first, or a name such as `@daily`. */
+export function parseSchedule(text: string, nowMs: number = Date.now()): Schedule {
+  const bad = (why: string): QuorateError =>
+    new QuorateError("usage", `--cron: ${quote(text)} is not a schedule (${why}); write it like "0 */12 * * *"`);
+  const fields = text.trim().split(/\s+/);
+  // croner would take a date for a single run, and a seventh field for years that run out.
+  if (text.length > 200 || text.includes(":") || fields.length > 6) throw bad("it needs five fields");
+  let cron: Cron;
+  let first: Date | null;
+  try {
+    cron = new Cron(fields.join(" "));
+    first = cron.nextRun(new Date(nowMs));
+  } catch (error) {
+    throw bad(messageOf(error).replace(/^Cron\w+: /, "").replace(/\.$/, ""));
+  }
+  if (!first) throw bad("that day never comes");
+  return (afterMs) => cron.nextRun(new Date(afterMs))?.getTime() ?? Infinity;
+}
+
+/** Up to 5 s late, so that the nodes do not all start at once, but never by more than a tenth of the interval. */
+export function nextSaveMs(schedule: Schedule, nowMs: number, random: number): number {
+  const dueMs = schedule(nowMs);
+  return dueMs + random * Math.min(MAX_JITTER_MS, (schedule(dueMs) - dueMs) / 10);
+}
+
+export function reconcileDelayMs(failures: number, random: number): number {
+  return failures === 0
+    ? RECONCILE_EVERY_MS * (1 + 0.05 * random)
+    : backoffMs(failures - 1, random, RECONCILE_RETRY_CAP_MS);
+}
+
+export interface ScheduledJobs {
+  /** Says whether it brought the catalog up to date too. */
+  save(): Promise<boolean>;
+  reconcile(): Promise<void>;
+}
+
+/** Runs until the signal aborts, and throws its reason. Jobs take turns, so saves never overlap. */
+export async function runSchedule(
+  schedule: Schedule,
+  jobs: ScheduledJobs,
+  log: Logger,
+  signal: AbortSignal,
+): Promise<never> {
+  const planSave = (): number => {
+    const atMs = nextSaveMs(schedule, Date.now(), Math.random());
+    log.info(`the next snapshot is at ${new Date(atMs).toISOString()}`);
+    return atMs;
+  };
+  const sparingly = rateLimited(log, 1, RECONCILE_EVERY_MS);
+  let saveAtMs = planSave();
+  let reconcileAt = performance.now();
+  let failures = 0;
+  while (true) {
+    if (performance.now() >= reconcileAt) {
+      try {
+        await jobs.reconcile();
+        if (failures > 0) log.info("the catalog is up to date again");
+        failures = 0;
+      } catch (error) {
+        signal.throwIfAborted();
+        failures++;
+        sparingly.warn("cannot reconcile the catalog; trying again", { reason: messageOf(error) });
+      }
+      reconcileAt = performance.now() + reconcileDelayMs(failures, Math.random());
+    }
+    if (Date.now() >= saveAtMs) {
+      try {
+        if (!await jobs.save()) reconcileAt = performance.now();
+      } catch (error) {
+        signal.throwIfAborted();
+        log.error(`the snapshot failed: ${messageOf(error)}`);
+      }
+      saveAtMs = planSave();
+    }
+    await sleep(
+      Math.max(0, Math.min(saveAtMs - Date.now(), reconcileAt - performance.now(), LONGEST_SLEEP_MS)),
+      signal,
+    );
+  }
+}

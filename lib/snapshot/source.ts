@@ -1,0 +1,55 @@
+import { Buffer } from "node:buffer";
+import { Damage } from "./damage.ts";
+
+/** Bytes that can be read in any order: a file or an S3 object. */
+export interface Source {
+  size: number;
+  modifiedMs: number;
+  /** How much is worth asking for at once. */
+  chunkBytes: number;
+  /** Fills `target`. The caller stays within `size`. */
+  readInto(target: Buffer, offset: number): Promise<void>;
+}
+
+export async function fileSource(file: Deno.FsFile): Promise<Source> {
+  const { size, mtime } = await file.stat();
+  return {
+    size,
+    modifiedMs: mtime?.getTime() ?? 0,
+    chunkBytes: 1024 * 1024,
+    async readInto(target, offset) {
+      await file.seek(offset, Deno.SeekMode.Start);
+      for (let filled = 0; filled < target.length;) {
+        const count = await file.read(target.subarray(filled));
+        if (count === null) throw new Damage("cut", "it shrank while it was read");
+        filled += count;
+      }
+    },
+  };
+}
+
+/** For offsets that the file itself supplies. */
+export async function readRange(source: Source, offset: number, length: number): Promise<Buffer> {
+  if (!(offset >= 0 && length >= 0 && offset + length <= source.size)) {
+    throw new Damage("cut", "it points past its own end, so it is cut short or damaged");
+  }
+  const bytes = Buffer.alloc(length);
+  if (length > 0) await source.readInto(bytes, offset);
+  return bytes;
+}
+
+/** One buffer is reused: each chunk is valid until the next is asked for. */
+export async function* chunksOf(
+  source: Source,
+  signal: AbortSignal,
+  start: number = 0,
+  end: number = source.size,
+): AsyncGenerator<Buffer> {
+  const buffer = Buffer.alloc(Math.min(source.chunkBytes, end - start));
+  for (let offset = start; offset < end; offset += buffer.length) {
+    signal.throwIfAborted();
+    const chunk = buffer.subarray(0, Math.min(buffer.length, end - offset));
+    await source.readInto(chunk, offset);
+    yield chunk;
+  }
+}
