@@ -7,7 +7,7 @@ import { abortable, after, onAbort, scope } from "../sys/time.ts";
 import type { MethodCodec } from "./codec.ts";
 import { EtcdError, type GrpcCode, statusError } from "./errors.ts";
 import { Deframer, frame } from "./framing.ts";
-import { type Connection, openConnection } from "./handshake.ts";
+import { type Connection, destroySoon, openConnection } from "./handshake.ts";
 import type { Transport } from "./transport.ts";
 
 // etcd counts a ping as abuse when no stream is open, or within 5 s of the last one.
@@ -157,8 +157,7 @@ export class Channel {
 
 function cancel(stream: ClientHttp2Stream): void {
   if (stream.destroyed) return;
-  stream.close(http2.constants.NGHTTP2_CANCEL);
-  stream.destroy();
+  destroySoon({ destroy: () => stream.destroyed || stream.close(http2.constants.NGHTTP2_CANCEL) }, stream);
 }
 
 export function decodeMessage(percentEncoded: string): string {
@@ -183,7 +182,6 @@ function keepAlive({ session, socket }: Connection, busy: () => boolean, life: A
   onAbort(life, () => {
     clearInterval(timer);
     cancelPatience();
-    session.destroy();
-    socket.destroy();
+    destroySoon(session, socket);
   });
 }

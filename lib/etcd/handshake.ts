@@ -1,6 +1,7 @@
 import type { ClientHttp2Session } from "node:http2";
 import http2 from "node:http2";
 import type { Socket } from "node:net";
+import { setImmediate } from "node:timers";
 import tls, { type PeerCertificate, type TLSSocket } from "node:tls";
 import { type Endpoint, formatAddress, isIp } from "../core/endpoint.ts";
 import { messageOf, QuorateError } from "../core/errors.ts";
@@ -55,12 +56,15 @@ export async function openConnection(
     session.setLocalWindowSize(4 * WINDOW_BYTES);
     return { session, socket, certificate };
   } catch (error) {
-    session?.destroy();
-    socket?.destroy();
-    plain?.destroy();
+    destroySoon(session, socket, plain);
     const cause = session && endpoint.tls ? await listenForAlert(endpoint, transport, dial.signal) ?? error : error;
     throw dial.signal.aborted ? dial.signal.reason : explain(cause, endpoint, material, plain !== undefined);
   }
+}
+
+/** Deno crashes if a session is destroyed from within one of its own events, so that waits for the next turn. */
+export function destroySoon(...parts: ({ destroy(): unknown } | undefined)[]): void {
+  setImmediate(() => parts.forEach((part) => part?.destroy()));
 }
 
 /**
