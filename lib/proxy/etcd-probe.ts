@@ -6,7 +6,7 @@ import { FetchProbe } from "../etcd/fetch-probe.ts";
 import type { Header } from "../etcd/header.ts";
 import { askIdentity } from "../etcd/identity.ts";
 import { listMembers, type MemberList } from "../etcd/membership.ts";
-import { readThroughQuorum } from "../etcd/status.ts";
+import { HEALTH_KEY, readThroughQuorum } from "../etcd/status.ts";
 import type { Logger } from "../sys/log.ts";
 import { scope } from "../sys/time.ts";
 import type { Backend } from "./backend.ts";
@@ -103,7 +103,9 @@ export class EtcdProbe {
   /** etcd refuses a bare read, and then a wrong password, only with quorum: a failed login proves the member too. */
   async #readWithEtcd3(signal: AbortSignal): Promise<Header | undefined> {
     try {
-      return await readThroughQuorum(this.backend.client, { signal, timeoutMs: 0, lazyLogin: true });
+      const header = await readThroughQuorum(this.backend.client, { signal, timeoutMs: 0, lazyLogin: true });
+      if (!header) this.#warnOfCredentials(`give the proxy an etcd user who may read the key "${HEALTH_KEY}"`);
+      return header;
     } catch (error) {
       if (!etcdSaid(error, "authentication failed")) throw error;
       this.#warnOfCredentials((error as EtcdError).reason);
@@ -161,7 +163,7 @@ export class EtcdProbe {
   #warnOfCredentials(reason: string): void {
     if (this.#warnedOfCredentials) return;
     this.#warnedOfCredentials = true;
-    this.options.log.warn("credentials are missing or refused, so only the known addresses are served", {
+    this.options.log.warn("credentials are missing or refused, so new members and elections may go unseen", {
       ...logFields(this.backend),
       reason,
     });
