@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import tls from "node:tls";
 import { parseEndpoint } from "../../lib/core/endpoint.ts";
 import type { AccessSettings } from "../../lib/discovery/access.ts";
 import { resolveAccess } from "../../lib/discovery/resolve.ts";
@@ -58,6 +59,19 @@ Deno.test("presets and the order of precedence", async (t) => {
     const access = await resolve({ ...rke2, presetDir: folder.file("rke2/server/") }, {}, ["127.0.0.1:23790"]);
     assert.deepEqual(access.preset, { name: "rke2", dir: folder.file("rke2"), nodeMemberName: "node-0a1b2c3d" });
     assert.deepEqual(access.supervisor, { ca, port: 9345 });
+  });
+
+  await t.step("kine's socket is asked whether it uses TLS, and a dead one does not hide etcd", async () => {
+    const path = folder.file("rke2/server/kine.sock");
+    const server = tls.createServer({ cert, key });
+    await new Promise<void>((listening) => server.listen(path, listening));
+    try {
+      assert.deepEqual((await resolve(rke2)).urls, [`unixs://${path}`]);
+    } finally {
+      await new Promise((closed) => server.close(closed));
+    }
+    folder.write("rke2/server/kine.sock", "");
+    assert.deepEqual((await resolve(rke2)).urls, ["https://127.0.0.1:2379"]);
   });
 
   await t.step("the proxy is not sent to itself, and a command may use it", async () => {

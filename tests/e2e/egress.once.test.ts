@@ -3,9 +3,12 @@ import { randomBytes } from "node:crypto";
 import { freePort } from "../support/addresses.ts";
 import { startCluster } from "../support/cluster.ts";
 import { startEgress } from "../support/egress.ts";
+import { EtcdClient } from "../support/grpc.ts";
 import { namespaceTest } from "../support/namespace.ts";
 import { createAuthority } from "../support/pki.ts";
+import { startProxy } from "../support/proxy.ts";
 import { quorate } from "../support/quorate.ts";
+import { startGrpcWriter } from "../support/writers.ts";
 
 const gid = 3128;
 
@@ -84,5 +87,49 @@ namespaceTest("commands through an egress proxy, with the direct route blocked",
     ]);
     assert.deepEqual(results.map(({ code }) => code), [0, 7, 2]);
     for (const { stdout, stderr } of results) assert.doesNotMatch(stdout + stderr, /sesame/);
+  });
+});
+
+namespaceTest("the proxy and the member commands through an egress proxy, with the direct route blocked", async (t) => {
+  await using cluster = await startCluster({ size: 2, tls: true, flags: ["--strict-reconfig-check=false"] });
+  await using egress = await startEgress();
+  const [m1, m2] = cluster.members;
+  const m3 = await cluster.prepareMember();
+  await cluster.network.blockDirect(gid, [m1.host, m2.host, m3.host]);
+  const member = (args: string[], flags = egress.flags.http) =>
+    quorate(["member", ...args, ...cluster.quorateFlags, ...flags], { gid });
+
+  for (const way of ["http", "unix"] as const) {
+    await t.step(`clients are relayed over ${way}`, async () => {
+      await using proxy = await startProxy(cluster, egress.flags[way], { gid });
+      await using writer = startGrpcWriter(proxy.url, { tls: cluster.tls });
+      await writer.waitForWrites(5);
+    });
+  }
+
+  await t.step("its refusal of one member is named", async () => {
+    const filter = cluster.folder.write("filter", `^${m2.host}$\n`);
+    await using choosy = await startEgress([`Filter "${filter}"`]);
+    const health = await quorate(["health", ...cluster.quorateFlags, ...choosy.flags.http], { gid });
+    assert.match(health.stdout, /m2.*egress proxy .* refused a tunnel/);
+  });
+
+  await t.step("a writer outlasts a join and a removal", async () => {
+    await using proxy = await startProxy(cluster, egress.flags.https, { gid });
+    await using writer = startGrpcWriter(proxy.url, { tls: cluster.tls });
+    await writer.waitForWrites(5);
+    const added = await member(["add", "m3", "--peer-urls", m3.peerUrl]);
+    assert.equal(added.code, 0, added.stderr);
+    const assignments = [...added.stdout.matchAll(/^(\w+)=["']?(.*?)["']?$/gm)].map(([, name, value]) => [name, value]);
+    await m3.start({ env: Object.fromEntries(assignments), wait: false });
+    for (const args of [["promote", "m3"], ["remove", "m1", "--live"]]) {
+      const result = await member(args);
+      assert.equal(result.code, 0, result.stderr);
+    }
+    assert.deepEqual((await cluster.refresh(m2)).map(({ name }) => name).sort(), ["m2", "m3"]);
+    await writer.waitForWrites(20);
+    await writer.stop();
+    using client = new EtcdClient(m2.clientUrl, cluster.tls);
+    assert.deepEqual(await writer.lostKeys(client), []);
   });
 });

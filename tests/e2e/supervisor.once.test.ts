@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { createHash, X509Certificate } from "node:crypto";
 import { startCluster } from "../support/cluster.ts";
 import { createAuthority } from "../support/pki.ts";
+import { startProxy } from "../support/proxy.ts";
 import { quorate } from "../support/quorate.ts";
 import { startSupervisor } from "../support/supervisor.ts";
 import { tempFolder } from "../support/temp.ts";
@@ -70,5 +71,13 @@ Deno.test("first endpoints from a supervisor", async (t) => {
     const result = await list([...supervisor.flags(), "--timeout", "3s"]);
     assert.equal(result.code, 4, result.stderr);
     assert.match(result.json().error.message, /supervisor/);
+  });
+
+  await t.step("the proxy falls back to the host's port 2379, and pings with the same CA", async () => {
+    supervisor.faults.set("/db/info", 500);
+    await using proxy = await startProxy([...supervisor.flags(), ...cluster.tlsFlags, "--probe", "ping"]);
+    assert.match(proxy.log(), new RegExp(`falling back to ${member.clientUrl}`));
+    await proxy.child.waitFor("a ping", () => supervisor.requests.some(({ path }) => path === "/ping"));
+    await cluster.etcdctl(["put", "key", "value"], { endpoints: [proxy.url] });
   });
 });
