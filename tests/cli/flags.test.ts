@@ -50,8 +50,8 @@ Deno.test("an error names the flag or the variable at fault", () => {
   assert.throws(() => flag.readFlags(needed, () => [], {}), /--data-dir DIR is required/);
 });
 
-Deno.test("fuzz: every flag takes a value or refuses it as a usage error", () => {
-  holds(mutationsOf(["30s", "2GiB", "true", "a,b", "8e9e05c5", "kubeadm"]), (text) => {
+Deno.test("fuzz: every flag takes a value or refuses it as a usage error", async () => {
+  await holds(mutationsOf(["30s", "2GiB", "true", "a,b", "8e9e05c5", "kubeadm"]), (text) => {
     for (const each of Object.values({ ...flags, ...globalFlags })) unlessRefused(() => each.read([text]));
   }, 300);
 });

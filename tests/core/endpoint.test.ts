@@ -59,8 +59,8 @@ Deno.test("URLs compare as URLs", () => {
   assert.deepEqual(["127.9.9.9", "::1", "localhost", "127.example"].map(isLoopback), [true, true, true, false]);
 });
 
-Deno.test("fuzz: an endpoint is refused, or its URL reads back as itself", () => {
-  holds(mutationsOf(SPELLINGS.map(([text]) => text)), (text) => {
+Deno.test("fuzz: an endpoint is refused, or its URL reads back as itself", async () => {
+  await holds(mutationsOf(SPELLINGS.map(([text]) => text)), (text) => {
     const endpoint = unlessRefused(() => parseEndpoint(text));
     if (endpoint) assert.deepEqual(parseEndpoint(endpoint.url), endpoint);
   }, 5000);

@@ -37,11 +37,14 @@ Deno.test("only URLs that can be dialled are client endpoints", () => {
   assert.deepEqual(clientEndpoints({ clientUrls }).map(({ url }) => url), ["http://a:1"]);
 });
 
-Deno.test("IDs keep all 64 bits", () => {
+Deno.test("IDs keep all 64 bits", async () => {
   assert.equal(hexId("18446744073709551615"), "ffffffffffffffff");
   assert.throws(() => parseId("1ffffffffffffffff"), { kind: "usage" });
-  holds(fc.bigInt(0n, 2n ** 64n - 1n), (id) => assert.equal(decimalId(parseId(hexId(id).toUpperCase())), `${id}`));
-  holds(mutationsOf(["0x8e9e05c52164694d", "0"]), (text) => {
+  await holds(
+    fc.bigInt(0n, 2n ** 64n - 1n),
+    (id) => assert.equal(decimalId(parseId(hexId(id).toUpperCase())), `${id}`),
+  );
+  await holds(mutationsOf(["0x8e9e05c52164694d", "0"]), (text) => {
     assert.match(unlessRefused(() => parseId(text)) ?? "0", /^(0|[1-9a-f][\da-f]{0,15})$/);
   });
 });

@@ -15,15 +15,15 @@ Deno.test("majorities", () => {
   assert.deepEqual([1, 2, 3, 4, 5, 6, 7].map(majority), [1, 2, 2, 3, 3, 4, 4]);
 });
 
-Deno.test("stopping and removing agree with a naive count", () => {
-  holds(clusters, ([first, ...rest]) => {
+Deno.test("stopping and removing agree with a naive count", async () => {
+  await holds(clusters, ([first, ...rest]) => {
     assert.equal(afterStopping([first, ...rest], first.id).safe, hasQuorum([{ ...first, up: false }, ...rest]));
     assert.equal(afterRemoving([first, ...rest], first.id).safe, hasQuorum(rest));
   });
 });
 
-Deno.test("exactly the spare voters can fail", () => {
-  holds(clusters, (seats) => {
+Deno.test("exactly the spare voters can fail", async () => {
+  await holds(clusters, (seats) => {
     const spare = spareVoters(seats);
     let failed = 0;
     for (; hasQuorum(seats); failed++) seats.find((seat) => seat.up && !seat.learner)!.up = false;

@@ -9,17 +9,17 @@ import { mustRun } from "../support/process.ts";
 const hostile = fc.string({ unit: fc.constantFrom(..."a é'\"\\$`!*~#;{,}\n\r\t\x1b\x7f\x9b\u202e\u2028\u2066😀") });
 const STEERING = /[\p{Cc}\u2028\u202e\u2066]/u;
 
-Deno.test("nothing printable can steer a terminal", () => {
+Deno.test("nothing printable can steer a terminal", async () => {
   assert.equal(printable("é\x1b[2J\u202e😀"), "é\\x1b[2J\\u202e😀");
   assert.equal(quote("x".repeat(121)), `"${"x".repeat(120)}…"`);
-  holds(hostile, (text) => {
+  await holds(hostile, (text) => {
     assert.doesNotMatch(printable(text) + quote(text) + printableJson({ text }), STEERING);
     assert.equal(JSON.parse(printableJson(text)), text);
   });
 });
 
 Deno.test("a real shell reads a shell word back unchanged", async () => {
-  const texts = [...fc.sample(hostile, { seed: 20, numRuns: 500 })];
+  const texts = await fc.sample(hostile, { seed: 20, numRuns: 500 });
   for (const shell of ["sh", "bash"]) {
     const { stdout } = await mustRun(shell, ["-c", `printf '%s\\0' ${texts.map(shellWord).join(" ")}`]);
     assert.deepEqual(stdout.split("\0").slice(0, -1), texts);

@@ -39,15 +39,15 @@ Deno.test("counts", () => {
   assert.throws(() => parseCount("9007199254740993", 0), /of 0 or more/);
 });
 
-Deno.test("what is printed reads back within 5 %", () => {
-  holds(fc.integer({ min: 0, max: 3e11 }), (amount) => {
+Deno.test("what is printed reads back within 5 %", async () => {
+  await holds(fc.integer({ min: 0, max: 3e11 }), (amount) => {
     assert.ok(Math.abs(parseDurationMs(formatDuration(amount)) - amount) <= 0.05 * amount);
     assert.ok(Math.abs(parseSizeBytes(formatSize(amount)) - amount) <= 0.05 * amount);
   });
 });
 
-Deno.test("fuzz: an amount is refused, or is a whole number that is not negative", () => {
-  holds(mutationsOf([...Object.keys(DURATIONS), ...Object.keys(SIZES)]), (text) => {
+Deno.test("fuzz: an amount is refused, or is a whole number that is not negative", async () => {
+  await holds(mutationsOf([...Object.keys(DURATIONS), ...Object.keys(SIZES)]), (text) => {
     for (const parse of [parseDurationMs, parseSizeBytes, (text: string) => parseCount(text, 0)]) {
       const amount = unlessRefused(() => parse(text)) ?? 0;
       assert.ok(Number.isSafeInteger(amount) && amount >= 0);

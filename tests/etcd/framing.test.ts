@@ -8,9 +8,9 @@ Deno.test("a frame is a zero, a big-endian length and the bytes", () => {
   assert.equal(frame(Uint8Array.of(0xab)).toString("hex"), "0000000001ab");
 });
 
-Deno.test("messages survive any cutting of the stream", () => {
+Deno.test("messages survive any cutting of the stream", async () => {
   const messages = fc.array(fc.uint8Array({ maxLength: 20 }).map((bytes) => Buffer.from(bytes)));
-  holds(fc.tuple(messages, fc.array(fc.nat(12))), ([sent, sizes]) => {
+  await holds(fc.tuple(messages, fc.array(fc.nat(12))), ([sent, sizes]) => {
     const stream = Buffer.concat(sent.map(frame));
     const deframer = new Deframer();
     const received: Buffer[] = [];

@@ -55,8 +55,8 @@ Deno.test("the releases that lose writes are named", () => {
   assert.deepEqual(["3.5.2", "3.5.3", "3.5.21"].map(count), [1, 0, 0]);
 });
 
-Deno.test("the quota is read from metrics", () => {
+Deno.test("the quota is read from metrics", async () => {
   const text = "# TYPE etcd_server_quota_backend_bytes gauge\netcd_server_quota_backend_bytes 2.147483648e+09\n";
   assert.equal(quotaInMetrics(text), 2 ** 31);
-  holds(mutationsOf([text]), (mutated) => assert.ok(Number.isFinite(quotaInMetrics(mutated) ?? 0)));
+  await holds(mutationsOf([text]), (mutated) => assert.ok(Number.isFinite(quotaInMetrics(mutated) ?? 0)));
 });

@@ -20,8 +20,8 @@ Deno.test("text lines have a level and fields", () => {
   assert.match(timed.lines[0], /^\d{4}-\d\d-\d\dT[\d:.]+Z error failed\n$/);
 });
 
-Deno.test("no text can forge a second line", () => {
-  holds(fc.string({ unit: fc.constantFrom(...'a "\n\r\x1b\x85') }), (text) => {
+Deno.test("no text can forge a second line", async () => {
+  await holds(fc.string({ unit: fc.constantFrom(...'a "\n\r\x1b\x85') }), (text) => {
     const [plain, json] = [recording(), recording({ format: "json" })];
     for (const { log, lines } of [plain, json]) {
       log.error(text, { text });

@@ -35,8 +35,8 @@ Deno.test("PEM files", async (t) => {
     for (const [parse, text, message] of cases) assert.throws(() => parse(text, "it"), { kind: "usage", message });
   });
 
-  await t.step("fuzz: only usage errors are thrown", () => {
-    holds(mutationsOf([cert, key, cert + key]), (text) => {
+  await t.step("fuzz: only usage errors are thrown", async () => {
+    await holds(mutationsOf([cert, key, cert + key]), (text) => {
       unlessRefused(() => parseCertificates(text, "it"));
       unlessRefused(() => parsePrivateKey(text, "it"));
     });
