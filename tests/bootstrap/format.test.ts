@@ -56,10 +56,10 @@ Deno.test("content decides whether files differ, and time decides how", () => {
   }
 });
 
-Deno.test("any stored JSON is read or refused", () => {
+Deno.test("any stored JSON is read or refused", async () => {
   const entry = fc.oneof(fc.jsonValue(), fc.record({ Timestamp: fc.jsonValue(), Content: fc.base64String() }));
   const text = fc.oneof(fc.string(), fc.dictionary(fc.constantFrom(...FIELDS), entry).map((d) => JSON.stringify(d)));
-  fc.assert(
+  await fc.assert(
     fc.property(text, (json) => {
       try {
         decodePayload(json);
