@@ -106,6 +106,11 @@ export class Operation {
     }
   }
 
+  /** For a question that the member list alone answers: silent members are not waited for. */
+  lookUp<T>(question: (view: ClusterView) => Promise<T>): Promise<T> {
+    return this.repeat(question, { until: (view) => view.quorum });
+  }
+
   /** Ends the round at an obstacle. A dry run waits for nobody, and fails as the deadline would. */
   stopAt(obstacle: Obstacle): never {
     const { step, kind, why } = obstacle;

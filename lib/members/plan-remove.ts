@@ -10,6 +10,8 @@ export interface RemovalRequest {
   /** Ends the refusal of a member that is up. */
   liveRemedy: string;
   force: boolean;
+  /** Not even `force` may cost quorum. Default: false. */
+  keepQuorum?: boolean;
 }
 
 export type RemovalStep =
@@ -27,20 +29,23 @@ export function planRemove(situation: Situation, turn: Turn, request: RemovalReq
   const count = afterRemoving(members, target.id);
   if (count.voters === 0) return refuse(`${label} is the last voter, and a cluster cannot do without one`);
 
+  // This comes first, so that nobody reaches for --force over a lesser refusal without having seen it.
+  if (!target.learner && !count.safe) {
+    const others = votersDown(members).filter((member) => member !== target);
+    const risk = `removing ${label} leaves ${count.up} of ${plural(count.voters, "voter")} up, and quorum needs ` +
+      `${count.needed} (${describeDown(others)})`;
+    const remedy = `bring back or remove what is down first${
+      request.keepQuorum ? "" : "; --force risks the loss of quorum"
+    }`;
+    if (!request.force || request.keepQuorum) return refuse(`${risk}; ${remedy}`, { doubtful: true });
+    risks.push(risk);
+  }
+
   // The others have just read through their leader, so it is up even if we cannot reach it.
   const leads = leaderId === target.id;
   if ((target.up || leads) && !request.live) {
     const state = target.up ? "is up" : "cannot be reached from here, but leads the cluster";
     return refuse(`${label} ${state}; ${request.liveRemedy}`, { doubtful: !target.up });
-  }
-
-  if (!target.learner && !count.safe) {
-    const others = votersDown(members).filter((member) => member !== target);
-    const risk = `removing ${label} leaves ${count.up} of ${plural(count.voters, "voter")} up, and quorum needs ` +
-      `${count.needed} (${describeDown(others)})`;
-    const remedy = "bring back or remove what is down first; --force risks the loss of quorum";
-    if (!request.force) return refuse(`${risk}; ${remedy}`, { doubtful: true });
-    risks.push(risk);
   }
 
   if (turn.state === "taken" && turn.memberId === target.id) {

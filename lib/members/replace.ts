@@ -25,7 +25,7 @@ export async function replaceMember(
   request: ReplaceRequest,
 ): Promise<Addition & { removed?: Member }> {
   const { cluster, dryRun } = operation;
-  const { old, view } = await operation.repeat(async (view) => ({
+  const { old, view } = await operation.lookUp(async (view) => ({
     old: await findOld(operation, view, request),
     view,
   }));
@@ -99,6 +99,7 @@ function removeOld(operation: Operation, old: Member, request: ReplaceRequest): 
     live: force,
     liveRemedy,
     force,
+    keepQuorum: true,
     check,
     beforeSending,
   });

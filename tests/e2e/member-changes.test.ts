@@ -1,22 +1,11 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { type Cluster, startCluster } from "../support/cluster.ts";
+import { startCluster } from "../support/cluster.ts";
+import { memberCommand, UNCHECKED } from "../support/member-command.ts";
 import { mustRun } from "../support/process.ts";
 import { quorate, spawnQuorate } from "../support/quorate.ts";
 import { tempFolder } from "../support/temp.ts";
 import { until } from "../support/wait.ts";
-
-// etcd's own check costs 5 s a change, and without it every refusal here is quorate's.
-const UNCHECKED = ["--strict-reconfig-check=false"];
-
-function memberCommand(cluster: Cluster) {
-  return async (code: number, args: string[], message?: RegExp) => {
-    const result = await quorate(["member", args[0], ...cluster.quorateFlags, ...args.slice(1)]);
-    assert.equal(result.code, code, result.stderr);
-    if (message) assert.match(result.stderr, message);
-    return result;
-  };
-}
 
 Deno.test("adding members", async (t) => {
   await using cluster = await startCluster({ size: 1, flags: UNCHECKED });
@@ -117,6 +106,7 @@ Deno.test("removing and replacing members", async (t) => {
     const namesIt = new RegExp(`${dead.id}\\) is down`);
     await Promise.all([
       member(5, ["remove", follower.name, "--live", "--allow-outage"], namesIt),
+      member(5, ["replace", follower.name, ...asFresh, "--force"], namesIt),
       member(5, ["add", fresh.name, "--peer-urls", fresh.peerUrl], namesIt),
     ]);
     await member(5, ["replace", dead.name, "--name", follower.name, "--peer-urls", fresh.peerUrl], /is in use/);

@@ -20,7 +20,7 @@ export const command = defineCommand({
   async run(context, { args: [reference], flags }) {
     const choice = chooseMember(reference, flags.self);
     const operation = await startOperation(context, flags.dryRun);
-    const { id } = await operation.repeat(async ({ members }) => {
+    const { id } = await operation.lookUp(async ({ members }) => {
       try {
         return await choice.require(members, operation.cluster.access);
       } catch (error) {

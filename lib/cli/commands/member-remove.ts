@@ -26,7 +26,7 @@ export const command = defineCommand({
     const operation = await startOperation(context, flags.dryRun);
     const id = unmistakableId(reference);
     const { access } = operation.cluster;
-    const member = await operation.repeat(({ members }) =>
+    const member = await operation.lookUp(({ members }) =>
       flags.self || flags.ifExists || id ? choice.find(members, access) : choice.require(members, access)
     );
     if (member) {

@@ -23,7 +23,7 @@ export const command = defineCommand({
     name: required(text("NAME", "the new member's name")),
     ...newcomerFlags,
     allowOutage: harmlessOutageFlag,
-    force: toggle("replace a member that is up or reserved, or at the risk of losing quorum"),
+    force: toggle("replace a member that is up or reserved: there is one voter fewer until the new one has joined"),
   },
   operatorCommand: "optional",
   examples: [

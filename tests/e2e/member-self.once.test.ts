@@ -1,0 +1,46 @@
+import assert from "node:assert/strict";
+import { tool } from "../../scripts/tools/tool.ts";
+import { startCluster } from "../support/cluster.ts";
+import { memberCommand, UNCHECKED } from "../support/member-command.ts";
+import { namespaceTest } from "../support/namespace.ts";
+import { mustRun } from "../support/process.ts";
+import { startProxy } from "../support/proxy.ts";
+
+// --self passes over loopback addresses, so the namespace gets one from a range kept for documentation.
+const NODE_ADDRESS = "198.51.100.77";
+
+namespaceTest("a node removes its own member, and no other", async (t) => {
+  await mustRun(await tool("ip"), ["address", "replace", `${NODE_ADDRESS}/32`, "dev", "lo"]);
+  await using cluster = await startCluster({ size: 2, flags: UNCHECKED });
+  const member = memberCommand(cluster);
+  const names = async () => (await cluster.refresh(cluster.members[0])).map(({ name }) => name).sort().join();
+  const joinOnThisNode = async (port: number) => {
+    const own = await cluster.prepareMember();
+    const url = `http://${NODE_ADDRESS}:${port}`;
+    own.flags.push(`--listen-peer-urls=${url}`);
+    await member(0, ["join", own.name, "--peer-urls", url, "--", ...own.startCommand()]);
+    return own;
+  };
+
+  await t.step("member remove --self", async () => {
+    await joinOnThisNode(2380);
+    await member(5, ["remove", "--self"], /m3 .* is up/);
+    await member(0, ["remove", "--self", "--live"]);
+    assert.equal((await member(0, ["remove", "--self", "--json"])).json().changed, false);
+    assert.equal(await names(), "m1,m2");
+  });
+
+  await t.step("proxy --remove-self waits until the member has stopped, and serves meanwhile", async () => {
+    const own = await joinOnThisNode(2381);
+    await using proxy = await startProxy(cluster, ["--remove-self"]);
+    await proxy.child.waitForLog(/will try again: m4 .* is up/);
+    assert.equal(await names(), "m1,m2,m4");
+    await own.stop();
+    await proxy.child.waitForLog(/removed m4/);
+    assert.equal(await names(), "m1,m2");
+    await proxy.restart();
+    await proxy.child.waitForLog(/no member on this node/);
+    await cluster.etcdctl(["put", "key", "value"], { endpoints: [proxy.url] });
+    assert.equal((await proxy.stop()).code, 0);
+  });
+});
