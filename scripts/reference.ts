@@ -9,7 +9,7 @@ import { formatDuration } from "../lib/core/units.ts";
 
 export const REFERENCE_FILE: URL = new URL("../docs/commands.md", import.meta.url);
 
-const MEANINGS: Record<ErrorKind, string> = {
+export const MEANINGS: Record<ErrorKind, string> = {
   "failed": "anything else",
   "usage": "a bad flag, value or input file",
   "degraded": "the cluster has quorum, but something is wrong",
@@ -67,7 +67,7 @@ function flagTable(flags: Flags): string[] {
   return table(["flag", ...(hasVariables ? ["variable"] : []), "meaning"], rows);
 }
 
-function synopsis({ name, command }: LoadedCommand): string {
+export function synopsis({ name, command }: LoadedCommand): string {
   const args = (command.args ?? []).map(({ name, optional, variadic, choices }) => {
     const word = `${choices?.join("|") ?? name}${variadic ? "..." : ""}`;
     return optional ? `[${word}]` : word;
