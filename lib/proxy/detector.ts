@@ -7,6 +7,8 @@ export interface DetectorSettings {
   failoverAfterMs: number;
 }
 
+export const DEFAULT_SETTINGS: DetectorSettings = { probeIntervalMs: 200, failoverAfterMs: 150 };
+
 /** An address as the detector sees it. */
 export interface Subject {
   readonly standing: Standing;
@@ -21,7 +23,8 @@ export interface Subject {
 
 export type Outcome =
   | { kind: "answered"; term?: number }
-  | { kind: "failed"; reason: string }
+  /** `alive` says that the member itself gave the error, as with "leader changed". */
+  | { kind: "failed"; reason: string; alive?: boolean }
   | { kind: "excluded"; state: Exclusion; reason: string };
 
 export interface Work<S> {
@@ -36,7 +39,7 @@ export interface Work<S> {
 const IDLE_INTERVAL_MS = 1000;
 const RETRY_INTERVAL_MS = 250;
 // etcd repeats a read's lost quorum request after 500 ms, so a follower may lag that long behind a new leader.
-const NEW_LEADER_GRACE_MS = 750;
+const NEW_LEADER_LAG_MS = 600;
 const STRANDED_BY_MOVE_MS = 1000;
 
 /** The witness rule. It has no clock and does no I/O: the caller reports outcomes, ticks, and does the work. */
@@ -47,7 +50,7 @@ export class Detector<S extends Subject> {
   #answeringSince = -Infinity;
   #lastProvenAt = -Infinity;
   #term?: { number: number; seenAt: number };
-  #newLeader?: { graceUntil: number; suspect: S | undefined };
+  #newLeader?: { at: number; settledAt: number; suspect: S | undefined };
   #stranded?: { from: number; to: number; dueAt: number };
 
   constructor(readonly settings: DetectorSettings) {
@@ -59,10 +62,6 @@ export class Detector<S extends Subject> {
     return this.#term?.number;
   }
 
-  thresholdMs(now: number): number {
-    return this.#patience.thresholdMs(now);
-  }
-
   /** A client's request that is unanswered for this long brings the next probe forward. */
   get clientPatienceMs(): number {
     return this.settings.failoverAfterMs / 5;
@@ -71,7 +70,7 @@ export class Detector<S extends Subject> {
   /** Whether its last probe passed, and the next is not long overdue. */
   answers({ standing }: S, now: number): boolean {
     if (standing.state !== "healthy" && !standing.onProbation) return false;
-    return standing.silentSince === undefined || now - standing.silentSince < this.thresholdMs(now);
+    return standing.silentSince === undefined || now - standing.silentSince < this.#patience.thresholdMs;
   }
 
   report(subject: S, outcome: Outcome, subjects: S[], now: number): void {
@@ -79,6 +78,7 @@ export class Detector<S extends Subject> {
     const { standing } = subject;
     if (outcome.kind === "answered") return this.#answered(subject, outcome.term, subjects, now);
     standing.probing = false;
+    standing.complained = outcome.kind === "failed" && outcome.alive === true;
     if (outcome.kind === "excluded") standing.demote(outcome.state, outcome.reason, now, subject.drained);
     // A healthy member keeps its state until there is a witness, and a stranger until it is vetted.
     else if (standing.state !== "healthy" && standing.state !== "stranger") {
@@ -88,7 +88,7 @@ export class Detector<S extends Subject> {
 
   tick(subjects: S[], now: number): Work<S> {
     this.#noticePause(now);
-    const thresholdMs = this.thresholdMs(now);
+    const { thresholdMs } = this.#patience;
     const work: Work<S> = { probe: [], cut: [], wakeAt: now + IDLE_INTERVAL_MS };
     const due = (at: number): boolean => {
       if (at > now) work.wakeAt = Math.min(work.wakeAt, at);
@@ -107,8 +107,7 @@ export class Detector<S extends Subject> {
       const witnessed = subjects.some((other) =>
         other !== subject && other.standing.provenAt >= since + thresholdMs / 2
       );
-      const graceUntil = this.#newLeader?.suspect === subject ? -Infinity : this.#newLeader?.graceUntil ?? -Infinity;
-      if (due(Math.max(since + thresholdMs, graceUntil)) && witnessed) {
+      if (due(Math.max(since + thresholdMs, this.#graceUntil(subject, roundMs))) && witnessed) {
         const reason = `no answer for ${formatDuration(now - standing.silentSince)} while another member answered`;
         standing.demote("silent", reason, now, subject.drained);
         work.cut.push(subject);
@@ -131,6 +130,14 @@ export class Detector<S extends Subject> {
     return work;
   }
 
+  /** After an election the old leader is its likely cause. It gets no extra time, unless its read may be a dropped one. */
+  #graceUntil(subject: S, roundMs: number): number {
+    if (!this.#newLeader) return -Infinity;
+    const { complained, probing, probeSentAt } = subject.standing;
+    const excused = complained && probing && probeSentAt < this.#newLeader.at + roundMs;
+    return this.#newLeader.suspect === subject && !excused ? -Infinity : this.#newLeader.settledAt;
+  }
+
   #nextProbeAt({ standing, busy, waitingSince }: S, witnessEveryMs: number): number {
     const { probeIntervalMs } = this.settings;
     const idleMs = Math.max(probeIntervalMs, IDLE_INTERVAL_MS);
@@ -150,30 +157,26 @@ export class Detector<S extends Subject> {
 
   #answered(subject: S, term: number | undefined, subjects: S[], now: number): void {
     const { standing } = subject;
-    const thresholdMs = this.thresholdMs(now);
+    const { thresholdMs } = this.#patience;
     const silentSince = standing.silentSince ?? standing.probeSentAt;
     const waitedMs = now - silentSince;
     // Nobody has answered a probe that was sent since this member fell silent.
-    const endsSilence = waitedMs > thresholdMs / 3 && this.#lastProvenAt <= silentSince + thresholdMs / 6;
+    const endsSilence = waitedMs > thresholdMs / 2 && this.#lastProvenAt <= silentSince + thresholdMs / 6;
     const termChanged = term !== undefined && this.#term !== undefined && term !== this.#term.number &&
       (term > this.#term.number || standing.probeSentAt > this.#term.seenAt);
     const afterElection = endsSilence && waitedMs >= thresholdMs;
 
     if (termChanged || (afterElection && term === undefined)) {
-      // After an election the old leader is the likely cause of it, and gets no extra time.
       const suspect = afterElection ? subjects.find((other) => other.leads && other !== subject) : undefined;
-      this.#newLeader = { graceUntil: now + NEW_LEADER_GRACE_MS, suspect };
+      this.#newLeader = { at: now, settledAt: now + NEW_LEADER_LAG_MS + thresholdMs, suspect };
     }
     if (termChanged) {
       const waitMs = afterElection ? thresholdMs : Math.max(thresholdMs, STRANDED_BY_MOVE_MS);
       this.#stranded = { from: this.#stranded?.from ?? this.#lastProvenAt - thresholdMs, to: now, dueAt: now + waitMs };
-    } else if (
-      standing.provenAt > -Infinity &&
-      silentSince >= Math.max(this.#answeringSince, this.#newLeader?.graceUntil ?? -Infinity)
-    ) {
-      // A first probe includes the handshake, and one that spans an outage measures the outage.
-      if (!standing.excluded) this.#patience.sample(waitedMs, now);
     }
+    // A wait that spans an election or a restart measures that, not the load.
+    const settledAt = this.#newLeader?.settledAt ?? -Infinity;
+    if (silentSince === standing.probeSentAt && silentSince >= settledAt) this.#patience.answered(waitedMs, now);
     if (term !== undefined && (termChanged || this.#term === undefined)) this.#term = { number: term, seenAt: now };
     if (endsSilence) this.#answeringSince = now;
     standing.passed(now);
@@ -185,10 +188,10 @@ export class Detector<S extends Subject> {
     const lateMs = now - this.#wakeAt;
     if (lateMs <= 0) return;
     this.#wakeAt = Infinity;
-    if (lateMs > this.thresholdMs(now) / 3) {
+    if (lateMs > this.#patience.thresholdMs / 2) {
       this.#answeringSince = now;
-      if (this.#stranded) this.#stranded.dueAt = Math.max(this.#stranded.dueAt, now + this.thresholdMs(now));
+      if (this.#stranded) this.#stranded.dueAt = Math.max(this.#stranded.dueAt, now + this.#patience.thresholdMs);
     }
-    this.#patience.sample(lateMs, now);
+    this.#patience.delayed(lateMs);
   }
 }

@@ -78,7 +78,7 @@ export class EtcdProbe {
       if (!(error instanceof EtcdError)) throw error;
       return error.failure === "refused"
         ? { kind: "excluded", state: "down", reason: error.reason }
-        : { kind: "failed", reason: error.reason };
+        : { kind: "failed", reason: error.reason, alive: error.failure === "status" };
     }
   }
 

@@ -18,6 +18,8 @@ export class Standing {
   silentSince?: number;
   /** When the last answered probe was sent. */
   provenAt = -Infinity;
+  /** Its last probe ended with an error of its own, so the process runs. */
+  complained = false;
   #passes = 0;
   #relapses = 0;
   #healthySince = 0;
@@ -38,7 +40,7 @@ export class Standing {
   }
 
   passed(now: number): void {
-    this.probing = false;
+    this.probing = this.complained = false;
     this.silentSince = undefined;
     this.provenAt = this.probeSentAt;
     if (this.state === "healthy") return;

@@ -4,6 +4,7 @@ import { type Address, parseEndpoint } from "../../core/endpoint.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
 import { resolveAccess } from "../../discovery/resolve.ts";
+import { DEFAULT_SETTINGS } from "../../proxy/detector.ts";
 import { PROBES, speaksEtcd } from "../../proxy/probes.ts";
 import { startProxy } from "../../proxy/proxy.ts";
 import { BALANCES } from "../../proxy/routing.ts";
@@ -44,8 +45,8 @@ const flags = {
       65535,
     ),
     supervisorCacert: text("FILE", "the CA for --probe ping (default: from --server or the preset)"),
-    probeInterval: withDefault(duration("how often a member that carries connections is probed", 10), "200ms"),
-    failoverAfter: withDefault(duration("the least silence that costs a member its connections", 30), "150ms"),
+    probeInterval: withDefault(duration("how often a member that carries connections is probed", 10), `${DEFAULT_SETTINGS.probeIntervalMs}ms`),
+    failoverAfter: withDefault(duration("the least silence that costs a member its connections", 30), `${DEFAULT_SETTINGS.failoverAfterMs}ms`),
     maxConnections: count("refuse clients past this many (default: from the descriptor limit)", 1),
     stopTimeout: withDefault(duration("how long SIGTERM lets connections end"), "1s"),
     adminListen: parsed("ADDR", "serve /metrics, /healthz, /readyz and /status there", parseListen),
