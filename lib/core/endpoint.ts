@@ -31,7 +31,7 @@ export interface EndpointDefaults {
 
 export function parseEndpoint(text: string, defaults: EndpointDefaults = {}): Endpoint {
   const bad = (why: string): QuorateError => {
-    const shown = text.replace(/[^/]*@/s, "…@");
+    const shown = text.replace(/^(\s*\w+:\/\/)?.*@/s, "$1…@");
     return new QuorateError("usage", `${quote(shown)} is not an endpoint: ${why}`);
   };
   const [, written, rest] = /^(?:([a-z][a-z0-9+.-]*):\/\/)?(.*)$/is.exec(

@@ -49,8 +49,9 @@ export function simulate(seed: number, profile: Profile, fault: Fault = FAULTS[s
       member.pending = reply && reply.at < givenUp.at ? reply : givenUp;
     }
     for (const member of work.cut) {
-      if (member.index === world.victim && now >= world.startsAt) run.failoverMs = Math.min(run.failoverMs!, now - world.resumesAt);
-      else if (member.busy) run.falseCuts++;
+      if (member.index === world.victim && now >= world.startsAt) {
+        run.failoverMs = Math.min(run.failoverMs!, now - world.resumesAt);
+      } else if (member.busy) run.falseCuts++;
       member.busy = false;
     }
     const next = Math.min(work.wakeAt, asksAt, ...members.map(({ pending }) => pending?.at ?? Infinity));
@@ -71,5 +72,10 @@ export function summarise(profile: Profile, runs: number): Summary {
   const all = Array.from({ length: runs }, (_, seed) => simulate(seed, profile));
   const times = (who: string): number[] =>
     all.flatMap(({ fault, failoverMs }) => fault.startsWith(who) ? failoverMs ?? [] : []).sort((a, b) => a - b);
-  return { runs, falseCuts: all.reduce((sum, run) => sum + run.falseCuts, 0), followerMs: times("follower"), leaderMs: times("leader") };
+  return {
+    runs,
+    falseCuts: all.reduce((sum, run) => sum + run.falseCuts, 0),
+    followerMs: times("follower"),
+    leaderMs: times("leader"),
+  };
 }

@@ -21,7 +21,15 @@ export const PROFILES: Record<string, Profile> = {
   "a starved proxy": { ...QUIET, starvedMs: 400 },
 };
 
-export const FAULTS = ["follower frozen", "follower isolated", "leader frozen", "leader moved", "quorum lost", "uplink dead", "proxy paused"] as const;
+export const FAULTS = [
+  "follower frozen",
+  "follower isolated",
+  "leader frozen",
+  "leader moved",
+  "quorum lost",
+  "uplink dead",
+  "proxy paused",
+] as const;
 export type Fault = typeof FAULTS[number];
 
 // etcd repeats a read's lost quorum request after this long.
@@ -48,8 +56,13 @@ export class World {
     if (fault === "leader frozen") this.victim = this.leader;
     this.startsAt = 4000 + 1000 * this.random();
     const electionMs = profile.electionMs * (1 + this.random());
-    const outageMs = fault === "leader frozen" ? electionMs : fault === "leader moved" ? MOVE_MS : 200 + 4000 * this.random();
-    this.resumesAt = this.startsAt + (fault.startsWith("follower") ? 0 : outageMs + (fault === "quorum lost" ? electionMs : 0));
+    const outageMs = fault === "leader frozen"
+      ? electionMs
+      : fault === "leader moved"
+      ? MOVE_MS
+      : 200 + 4000 * this.random();
+    this.resumesAt = this.startsAt +
+      (fault.startsWith("follower") ? 0 : outageMs + (fault === "quorum lost" ? electionMs : 0));
     this.endsAt = this.resumesAt + 4000;
   }
 
@@ -70,14 +83,21 @@ export class World {
   /** What a probe that is sent now gets, and when. Never, if undefined. */
   probe(member: number, now: number): { at: number; outcome: Outcome } | undefined {
     const { betweenSitesMs, diskMs, electionMs } = this.profile;
-    const delayMs = (): number => (member === 0 ? 0.2 : betweenSitesMs) + betweenSitesMs * (member === this.leader ? 1 : 2) - diskMs * Math.log(1 - this.random());
+    const delayMs = (): number =>
+      (member === 0 ? 0.2 : betweenSitesMs) + betweenSitesMs * (member === this.leader ? 1 : 2) -
+      diskMs * Math.log(1 - this.random());
     const at = now + delayMs();
-    const answer = (when: number, term: number): { at: number; outcome: Outcome } => ({ at: when, outcome: { kind: "answered", term } });
+    const answer = (when: number, term: number): { at: number; outcome: Outcome } => ({
+      at: when,
+      outcome: { kind: "answered", term },
+    });
     // A read that is past its quorum step when the fault begins is still answered.
     if (now + (at - now) * this.random() < this.startsAt || this.fault === "proxy paused") return answer(at, 1);
     if (member === this.victim) {
       if (this.fault !== "follower isolated") return undefined;
-      return now < this.startsAt + electionMs ? undefined : { at: now + 1, outcome: { kind: "failed", reason: "no leader", alive: true } };
+      return now < this.startsAt + electionMs
+        ? undefined
+        : { at: now + 1, outcome: { kind: "failed", reason: "no leader", alive: true } };
     }
     const term = this.changesLeader ? 2 : 1;
     if (now >= this.resumesAt || this.resumesAt === this.startsAt) {
@@ -87,6 +107,8 @@ export class World {
     }
     if (this.fault === "leader moved" && this.random() < 0.5) return answer(at + READ_RETRY_MS, term);
     const backAt = this.resumesAt + (betweenSitesMs + 30) * this.random();
-    return this.changesLeader ? { at: backAt, outcome: { kind: "failed", reason: "leader changed", alive: true } } : answer(backAt + delayMs(), term);
+    return this.changesLeader
+      ? { at: backAt, outcome: { kind: "failed", reason: "leader changed", alive: true } }
+      : answer(backAt + delayMs(), term);
   }
 }

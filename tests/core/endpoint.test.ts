@@ -40,7 +40,7 @@ Deno.test("a bad endpoint is refused with the reason", () => {
 
 Deno.test("a password in a URL is not repeated in the error", () => {
   for (
-    const text of ["https://root:hunter2@a:1", "root:hunter2@a", "https://root:hunter2@x@a"]
+    const text of ["https://root:hunter2@a:1", "root:hunter2@a", "https://root:hunter2@x@a", "https://root:hunter2/x@a"]
   ) {
     assert.throws(() => parseEndpoint(text), (error: Error) => !error.message.includes("hunter2"), text);
   }

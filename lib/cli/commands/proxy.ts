@@ -45,8 +45,14 @@ const flags = {
       65535,
     ),
     supervisorCacert: text("FILE", "the CA for --probe ping (default: from --server or the preset)"),
-    probeInterval: withDefault(duration("how often a member that carries connections is probed", 10), `${DEFAULT_SETTINGS.probeIntervalMs}ms`),
-    failoverAfter: withDefault(duration("the least silence that costs a member its connections", 30), `${DEFAULT_SETTINGS.failoverAfterMs}ms`),
+    probeInterval: withDefault(
+      duration("how often a member that carries connections is probed", 10),
+      `${DEFAULT_SETTINGS.probeIntervalMs}ms`,
+    ),
+    failoverAfter: withDefault(
+      duration("the least silence that costs a member its connections", 30),
+      `${DEFAULT_SETTINGS.failoverAfterMs}ms`,
+    ),
     maxConnections: count("refuse clients past this many (default: from the descriptor limit)", 1),
     stopTimeout: withDefault(duration("how long SIGTERM lets connections end"), "1s"),
     adminListen: parsed("ADDR", "serve /metrics, /healthz, /readyz and /status there", parseListen),

@@ -1,0 +1,22 @@
+import assert from "node:assert/strict";
+import { summarise } from "../../scripts/simulation/simulate.ts";
+import { PROFILES } from "../../scripts/simulation/world.ts";
+
+const RUNS = 1400;
+// Virtual time, so these limits do not depend on the machine. A disk's rare long stall cannot be told from a freeze.
+const LIMITS: Record<string, { falseCuts: number; followerMs: number }> = {
+  "one rack": { falseCuts: 0, followerMs: 200 },
+  "k3s's 5 s elections": { falseCuts: 0, followerMs: 200 },
+  "100 ms between sites": { falseCuts: 0, followerMs: 1500 },
+  "jittery disks": { falseCuts: RUNS / 500, followerMs: 800 },
+  "a starved proxy": { falseCuts: 0, followerMs: 2500 },
+};
+
+for (const [name, profile] of Object.entries(PROFILES)) {
+  Deno.test(`${RUNS} simulated faults: ${name}`, () => {
+    const { falseCuts, followerMs, leaderMs } = summarise(profile, RUNS);
+    assert.ok(falseCuts <= LIMITS[name].falseCuts, `${falseCuts} false cuts`);
+    assert.ok(followerMs.at(-1)! <= LIMITS[name].followerMs, `a follower's clients waited ${followerMs.at(-1)} ms`);
+    assert.ok(leaderMs.at(-1)! <= LIMITS[name].followerMs + 600, `a leader's clients waited ${leaderMs.at(-1)} ms`);
+  });
+}
