@@ -150,9 +150,10 @@ Deno.test("looking at a cluster as it fails and recovers", async (t) => {
     const env = { ETCD_LISTEN_PEER_URLS: `http://${follower.host}:2390` };
     await follower.start({ flags: ["--force-new-cluster"], env });
     await cluster.waitHealthy();
-    const health = json(await on(cluster, "health", "--json", "--endpoints", follower.clientUrl), 3);
+    const health = json(await on(cluster, "health", "--json"), 3);
     assert.equal(byName(health, follower.name).healthy, false);
-    assert.match(health.problems.join(), /split in two|cluster of its own/);
+    assert.match(health.problems.join(), /split in two/);
+    assert.match(json(await on(cluster, "compact", "--keep", "1", "--json"), 5).error.message, /split in two/);
   });
 });
 
