@@ -1,0 +1,154 @@
+// What clients notice of a rolling defragmentation and a rolling restart, beside etcdctl behind a tuned HAProxy.
+import { setTimeout as delay } from "node:timers/promises";
+import { type Cluster, startCluster } from "../../../tests/support/cluster.ts";
+import type { Member } from "../../../tests/support/member.ts";
+import { waitAllHealthy } from "../../../tests/support/proxy-view.ts";
+import { spawnQuorate } from "../../../tests/support/quorate.ts";
+import type { Child } from "../../../tests/support/process.ts";
+import { makeWaste } from "../../../tests/support/waste.ts";
+import { startGrpcWriter, startHttpWriter, type Writer } from "../../../tests/support/writers.ts";
+import { type Benchmark, type Figure, median } from "../figure.ts";
+import { type Balancer, startBalancer } from "../rivals.ts";
+
+const MB = 1e6;
+const PROXIES = 3;
+const SATURATING_WRITERS_PER_PROXY = 4;
+const STALL_RATIO_TARGET = 0.3;
+// A tuned HAProxy needs two checks, 250 ms apart, to readmit a member.
+const SETTLE_MS = 1000;
+
+type Side = "quorate" | "HAProxy";
+type Load = "steady" | "saturating";
+
+interface Cost {
+  stallMs: number;
+  failed: number;
+  requests: number;
+}
+
+interface Operation {
+  name: string;
+  rival: string;
+  prepare?(cluster: Cluster, quick: boolean): Promise<void>;
+  run: Record<Side, (cluster: Cluster) => Promise<unknown>>;
+}
+
+async function succeed(child: Child): Promise<void> {
+  if ((await child.exit).code !== 0) throw new Error(child.log());
+}
+
+async function restart(member: Member): Promise<void> {
+  await member.stop();
+  await member.start();
+}
+
+async function leaderLast(cluster: Cluster): Promise<Member[]> {
+  return [...await cluster.followers(), await cluster.leader()];
+}
+
+const DEFRAG: Operation = {
+  name: "rolling defrag",
+  rival: "etcdctl defrag behind HAProxy",
+  prepare: (cluster, quick) => makeWaste(cluster, (quick ? 5 : 50) * MB),
+  run: {
+    quorate: (cluster) => succeed(spawnQuorate(["defrag", ...cluster.quorateFlags])),
+    HAProxy: (cluster) => cluster.etcdctl(["defrag", "--cluster", "--command-timeout=120s"]),
+  },
+};
+
+const RESTART: Operation = {
+  name: "rolling restart",
+  rival: "restarts behind HAProxy",
+  run: {
+    async quorate(cluster) {
+      for (const member of await leaderLast(cluster)) {
+        await using child = spawnQuorate(["maintenance", "run", member.name, ...cluster.quorateFlags, "--", "true"]);
+        await child.waitForLog("to restart");
+        await restart(member);
+        await succeed(child);
+      }
+    },
+    async HAProxy(cluster) {
+      for (const member of await leaderLast(cluster)) {
+        await restart(member);
+        await delay(SETTLE_MS);
+      }
+    },
+  },
+};
+
+function startWriters({ url }: Balancer, { tls }: Cluster, load: Load): Writer[] {
+  if (load === "steady") return [startHttpWriter(url, { tls }), startGrpcWriter(url, { tls })];
+  return Array.from({ length: SATURATING_WRITERS_PER_PROXY }, () => startGrpcWriter(url, { tls, pauseMs: 0 }));
+}
+
+async function measure(cluster: Cluster, side: Side, operation: Operation, load: Load): Promise<Cost> {
+  await using stack = new AsyncDisposableStack();
+  const writers: Writer[] = [];
+  const balancers: Balancer[] = [];
+  for (let index = 0; index < PROXIES; index++) balancers.push(stack.use(await startBalancer(side, cluster)));
+  for (const balancer of balancers) {
+    if (balancer.proxy) await waitAllHealthy(balancer.proxy, cluster.members);
+    writers.push(...startWriters(balancer, cluster, load).map((writer) => stack.use(writer)));
+  }
+  const flowing = (): Promise<unknown> => Promise.all(writers.map((writer) => writer.waitForWrites(30)));
+  await flowing();
+  const since = Date.now();
+  await operation.run[side](cluster);
+  await flowing();
+  await Promise.all(writers.map((writer) => writer.stop()));
+  const during = ({ at }: { at: number }): boolean => at >= since;
+  const failed = writers.flatMap((writer) => writer.failures.filter(during)).length;
+  return {
+    stallMs: Math.max(...writers.map((writer) => writer.longestGap(since).ms)),
+    failed,
+    requests: failed + writers.flatMap((writer) => writer.acknowledged.filter(during)).length,
+  };
+}
+
+function figuresFor(operation: Operation, load: Load, costs: Record<Side, Cost[]>): Figure[] {
+  const stallMs = (side: Side): number => median(costs[side].map((cost) => cost.stallMs));
+  const total = (side: Side, field: keyof Cost): number => costs[side].reduce((sum, cost) => sum + cost[field], 0);
+  const row = (measure: string, cell: (side: Side) => string): Figure => ({
+    measure: `${operation.name}, ${load === "steady" ? "steady HTTP and gRPC" : "saturating gRPC"}: ${measure}`,
+    quorate: cell("quorate"),
+    peers: { [operation.rival]: cell("HAProxy") },
+  });
+  const runs = costs.quorate.length;
+  const failures = row(
+    `failed requests in ${runs} runs`,
+    (side) => `${total(side, "failed")} of ${total(side, "requests")}`,
+  );
+  const stall = row(`longest stall, median of ${runs}`, (side) => `${Math.round(stallMs(side))} ms`);
+  if (load === "steady") Object.assign(failures, { target: "none", met: total("quorate", "failed") === 0 });
+  if (load === "steady" && operation === DEFRAG) {
+    const met = stallMs("quorate") <= STALL_RATIO_TARGET * stallMs("HAProxy");
+    Object.assign(stall, { target: `at most ${STALL_RATIO_TARGET} of etcdctl's`, met });
+  }
+  return [failures, stall];
+}
+
+export const benchmark: Benchmark = {
+  title: "Maintenance: a 200 MB database, three members with TLS, three proxies",
+  async run({ quick }) {
+    await using cluster = await startCluster({ size: 3, tls: true });
+    await cluster.fill((quick ? 20 : 200) * MB);
+    const figures: Figure[] = [];
+    for (
+      const [operation, load] of [[DEFRAG, "steady"], [RESTART, "steady"], [DEFRAG, "saturating"], [
+        RESTART,
+        "saturating",
+      ]] as const
+    ) {
+      const costs: Record<Side, Cost[]> = { quorate: [], HAProxy: [] };
+      for (let repeat = 0; repeat < (quick ? 1 : 3); repeat++) {
+        for (const side of ["quorate", "HAProxy"] as const) {
+          await operation.prepare?.(cluster, quick);
+          costs[side].push(await measure(cluster, side, operation, load));
+        }
+      }
+      figures.push(...figuresFor(operation, load, costs));
+    }
+    return figures;
+  },
+};

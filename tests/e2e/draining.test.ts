@@ -1,0 +1,100 @@
+import assert from "node:assert/strict";
+import { startCluster } from "../support/cluster.ts";
+import { EtcdClient } from "../support/grpc.ts";
+import { memberInUse, waitAllHealthy } from "../support/proxy-view.ts";
+import { startProxy } from "../support/proxy.ts";
+import { quietWatch } from "../support/quiet.ts";
+import { quorate } from "../support/quorate.ts";
+import { until } from "../support/wait.ts";
+import { startGrpcWriter } from "../support/writers.ts";
+
+const PROXIES = "/quorate/v1/proxies/";
+
+Deno.test("maintenance drains every proxy", async (t) => {
+  await using cluster = await startCluster({ size: 3, tls: true, noFsync: true });
+  await using proxy = await startProxy(cluster);
+  await using other = await startProxy(cluster);
+  await using unlisted = await startProxy(cluster, ["--no-register"]);
+  using etcd = new EtcdClient(cluster.endpoints, cluster.tls);
+  const run = async (words) => {
+    const result = await quorate([...words.split(" "), "--json", ...cluster.quorateFlags]);
+    assert.equal(result.code, 0, result.stderr);
+    return result;
+  };
+  const registered = (count) => until(`${count} proxies`, async () => (await etcd.range(PROXIES)).length === count);
+  for (const each of [proxy, other, unlisted]) await waitAllHealthy(each, cluster.members);
+  await registered(2);
+
+  await t.step("an idle fleet renews its leases without a write", async () => {
+    const before = await etcd.range(PROXIES);
+    const renewals = async () =>
+      (await Promise.all(cluster.members.map((m) => m.metric("etcd_debugging_lease_renewed_total"))))
+        .reduce((sum, count) => sum + count);
+    const start = await renewals();
+    await until("two more renewals", async () => await renewals() >= start + 2);
+    assert.deepEqual(await etcd.range(PROXIES), before);
+  });
+
+  await t.step("when begin returns, the clients have left the member", async () => {
+    const member = await memberInUse(proxy, cluster);
+    await cluster.moveLeader(member);
+    using watch = await quietWatch(proxy.url, cluster.tls);
+    await using writer = startGrpcWriter(proxy.url, { tls: cluster.tls });
+    await writer.waitForWrites(3);
+    const begun = (await run(`maintenance begin ${member.name}`)).json();
+    assert.deepEqual([begun.proxies.acknowledged.length, begun.proxies.silent], [2, []]);
+    assert.notEqual(begun.leaderMovedTo, null);
+    assert.ok(watch.closed);
+    using later = await quietWatch(proxy.url, cluster.tls);
+    assert.notEqual(later.memberId, member.id);
+    await writer.waitForWrites(3);
+    assert.deepEqual(await writer.lostKeys(etcd), []);
+    await run(`maintenance end ${member.name}`);
+    await proxy.child.waitForLog("no longer drained");
+  });
+
+  await t.step("a proxy that does not register still follows the mark", async () => {
+    const member = await memberInUse(unlisted, cluster);
+    await run(`maintenance begin ${member.name}`);
+    await until("it to move on", async () => await memberInUse(unlisted, cluster) !== member);
+    await run(`maintenance end ${member.name}`);
+  });
+
+  await t.step("proxies acknowledge the hold around a hand-over, which then ends", async () => {
+    using events = await etcd.watch("/quorate/v1/hold");
+    await run(`leader --move-off ${(await cluster.leader()).name}`);
+    await until("the hold to end", () => events.events.at(-1)?.type === "DELETE");
+    const acks = (await etcd.range(PROXIES)).map(({ value }) => JSON.parse(value).holdAck);
+    assert.ok(acks.includes(events.events.at(-2).revision), JSON.stringify(acks));
+  });
+
+  await t.step("a proxy that does not answer is named", async () => {
+    other.child.signal("SIGSTOP");
+    const result = await run("maintenance begin m1").finally(() => other.child.signal("SIGCONT"));
+    assert.match(result.stderr, new RegExp(`${other.address}.* did not answer`));
+    assert.equal(result.json().proxies.silent.length, 1);
+    await run("maintenance end m1");
+  });
+
+  await t.step("a proxy whose lease is gone registers again, and one that stops leaves", async () => {
+    const { leases } = await etcd.call("Lease", "LeaseLeases");
+    for (const { ID } of leases) await etcd.call("Lease", "LeaseRevoke", { ID }).catch(() => {});
+    await registered(2);
+    await other.stop();
+    await registered(1);
+  });
+});
+
+Deno.test("a proxy whose user may not write goes on serving", async () => {
+  await using cluster = await startCluster({ size: 1 });
+  await cluster.etcdctl(["user", "add", "reader:secret"]);
+  await cluster.enableAuth("root-secret");
+  await using proxy = await startProxy(cluster, [
+    "--user",
+    "reader",
+    "--password-file",
+    cluster.folder.write("pw", "secret"),
+  ]);
+  await proxy.child.waitForLog("cannot register");
+  await cluster.etcdctl(["put", "a", "b"], { endpoints: [proxy.url] });
+});
