@@ -60,6 +60,9 @@ function startImpostor(member: Member, stage: Stage): Child {
     `--listen-peer-urls=${peerUrl}`,
     `--initial-advertise-peer-urls=${peerUrl}`,
     `--initial-cluster=${member.name}=${peerUrl}`,
+    // Alone, it need not wait a second to elect itself.
+    "--heartbeat-interval=20",
+    "--election-timeout=100",
     ...(tls ? [`--cert-file=${tls.cert}`, `--key-file=${tls.key}`, `--trusted-ca-file=${tls.ca}`] : []),
   ]);
 }
@@ -86,6 +89,8 @@ const INJECTORS: Record<MemberFault | "stop", Injector> = {
     async inject(member, _, stage) {
       await member.kill();
       const impostor = startImpostor(member, stage);
+      // The fault's time counts from when it answers.
+      await impostor.waitFor("the impostor to answer", () => member.get("/version"));
       return () => impostor.kill().then(() => revive(stage, member));
     },
   },

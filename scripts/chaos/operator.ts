@@ -10,7 +10,7 @@ import type { Stage } from "./stage.ts";
 
 /** Done, unavailable, refused, not found (another lane removed the member) and unknown. */
 const FAIR_EXITS = [0, 4, 5, 6, 8];
-const TIMEOUT_MS = 12_000;
+const TIMEOUT_MS = 20_000;
 const OVERRUN_MS = 30_000;
 /** A command that is run again must succeed within this many tries once the faults are over. */
 const TRIES_WHEN_CALM = 4;

@@ -7,7 +7,7 @@ export const PLANTED_BUGS = {
   "stale-reads": "linearizable",
   /** A watcher that reconnects starts from the present instead of where it left off. */
   "forgetful-watch": "watches",
-  /** The proxies only check that a member's port is open, as a plain TCP balancer does. */
+  /** Each proxy forwards to one fixed address, whatever answers there. */
   "blind-proxy": "routing",
   /** The operator takes a refusal of `maintenance begin` for a grant. */
   "ignored-refusal": "quorum",

@@ -58,7 +58,9 @@ async function requireRecovery(stage: Stage): Promise<void> {
   // The reservation of a command that lost its quorum lasts until its lease runs out.
   await until("the last reservation to end", async () => {
     const { code, output } = await new Operator(stage).run("maintenance list", ["--json", "--quiet"]);
-    return code === 0 && JSON.parse(output).reservations.length === 0;
+    if (code !== 0) return false;
+    const { localView, reservations } = JSON.parse(output);
+    return !localView && reservations.length === 0;
   }, { timeoutMs: 90_000, intervalMs: 2000, detail: () => history.commands.at(-1)!.output });
 }
 
@@ -89,6 +91,8 @@ async function play(stage: Stage, { seed, durationMs, lanes }: Schedule): Promis
       return readAndWrite(stage, proxy, { name: `${proxy.name}.${index}`, random, signal: writing.signal });
     }),
   ]);
+  const underWay = (): boolean => stage.history.watchers.every(({ received }) => received.length > 0);
+  await until("a first event through each proxy", underWay).catch(note);
   const cancelEnd = after(durationMs, () => stage.end());
   await Promise.all(lanes.map((steps) => stage.runLane(steps, (step) => perform(stage, step))));
   cancelEnd();

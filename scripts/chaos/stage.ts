@@ -105,13 +105,19 @@ export class Stage implements AsyncDisposable {
 }
 
 export async function startStage({ members, proxies, tls, planted = [] }: StageOptions): Promise<Stage> {
-  const stage = new Stage(await startCluster({ size: members, tls }), planted);
+  const cluster = await startCluster({ size: members, tls });
+  const stage = new Stage(cluster, planted);
   try {
     for (let index = 0; index < proxies; index++) {
       const balance = ["--balance", index === 2 ? "spread" : "sticky"];
-      const blind = planted.includes("blind-proxy") ? ["--static", "--probe", "tcp"] : [];
-      const process = await startProxy(stage.cluster, [...balance, ...blind]);
+      const target = planted.includes("blind-proxy")
+        ? ["--static", "--probe", "tcp", "--endpoints", cluster.endpoints[index], ...cluster.tlsFlags]
+        : cluster;
+      const process = await startProxy(target, balance, { wait: "none", host: cluster.freeAddress() });
       stage.proxies.push({ name: `proxy-${index + 1}`, process, earlier: [] });
+    }
+    for (const { name, process } of stage.proxies) {
+      await process.child.waitFor(`${name} to be ready`, async () => (await process.admin("/readyz")).status === 200);
     }
     return stage;
   } catch (error) {

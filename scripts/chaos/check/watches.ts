@@ -26,25 +26,26 @@ function checkRecord({ operations, changes }: History): string[] {
   });
 }
 
+function same(a: Change, b: Change | undefined): boolean {
+  return a.revision === b?.revision && a.key === b.key && a.value === b.value;
+}
+
 /** Names only the first fault, since everything after it is out of step too. */
 function checkOrder({ received }: Watcher, changes: Change[]): string[] {
-  const index = received.findIndex(({ revision, key, value }, index) => {
-    const due = changes[index];
-    return revision !== due?.revision || key !== due.key || value !== due.value;
-  });
+  const index = received.findIndex((event, index) => !same(event, changes[index]));
   if (index < 0) {
     const missed = changes[received.length];
     return missed ? [`never received revision ${missed.revision} or any later one`] : [];
   }
-  const { revision, key, value, at } = received[index];
-  const when = `at ${seconds(at)}`;
-  if (!changes.some((change) => change.revision === revision && change.key === key && change.value === value)) {
-    return [`received ${value} as revision ${revision} ${when}, which is not in etcd's record`];
+  const [event, due] = [received[index], changes[index]];
+  const what = `revision ${event.revision}`;
+  const when = `at ${seconds(event.at)}`;
+  if (!changes.some((change) => same(event, change))) {
+    return [`received ${event.value} as ${what} ${when}, which is not in etcd's record`];
   }
-  const due = changes[index]?.revision ?? Infinity;
-  if (revision < due) return [`received revision ${revision} again ${when}`];
-  const cameLater = received.some((later) => later.revision === due);
-  return [cameLater ? `received revision ${revision} before ${due} ${when}` : `skipped revision ${due} ${when}`];
+  if (!due || event.revision < due.revision) return [`received ${what} again ${when}`];
+  if (received.some((later) => same(later, due))) return [`received ${what} before ${due.revision} ${when}`];
+  return [`skipped revision ${due.revision} ${when}`];
 }
 
 function checkDelay({ proxy, received }: Watcher, history: History): string[] {
