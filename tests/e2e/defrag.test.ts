@@ -1,9 +1,22 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import http2 from "node:http2";
 import { startCluster } from "../support/cluster.ts";
-import { quorate } from "../support/quorate.ts";
+import { quorate, spawnQuorate } from "../support/quorate.ts";
+import { until } from "../support/wait.ts";
 import { databaseSizes, makeWaste } from "../support/waste.ts";
 
 const MB = 1e6;
+
+/** A snapshot that nobody reads keeps the old database open, so a defragmentation cannot finish. */
+async function stallDefragmentation(member) {
+  const session = http2.connect(member.clientUrl).on("error", () => {});
+  const path = "/etcdserverpb.Maintenance/Snapshot";
+  const stream = session.request({ ":method": "POST", ":path": path, "content-type": "application/grpc" });
+  stream.on("error", () => {}).end(new Uint8Array(5));
+  await once(stream, "response");
+  return { [Symbol.dispose]: () => session.destroy() };
+}
 
 Deno.test("rolling defragmentation", async (t) => {
   await using cluster = await startCluster({ size: 3, noFsync: true });
@@ -38,6 +51,22 @@ Deno.test("rolling defragmentation", async (t) => {
     const results = await Promise.all(cluster.members.map(() => defrag("--if-wasted", "30")));
     assert.deepEqual(results.map(({ code }) => code), [0, 0, 0], results.map(({ stderr }) => stderr).join("\n"));
     assert.deepEqual(results.flatMap(defragmented).sort(), ["m1", "m2", "m3"]);
+  });
+
+  await t.step("after a run that gave up, nothing starts until that member serves again", async () => {
+    const [slow, next] = await cluster.followers();
+    using stall = await stallDefragmentation(slow);
+    await using first = spawnQuorate(["defrag", slow.name, ...cluster.quorateFlags]);
+    await first.waitForLog("defragmenting");
+    await until(
+      "etcd to begin",
+      () => [...Deno.readDirSync(`${slow.dataDir}/member/snap`)].some(({ name }) => name.startsWith("db.tmp")),
+    );
+    assert.match((await first.stop()).stderr, /may still be defragmenting/);
+    await using second = spawnQuorate(["defrag", next.name, ...cluster.quorateFlags]);
+    await second.waitForLog(new RegExp(`waiting: ${slow.name} .* still being defragmented`));
+    stall[Symbol.dispose]();
+    assert.equal((await second.exit).code, 0, second.log());
   });
 
   await t.step("with a member down it refuses the others, and skips that one", async () => {
