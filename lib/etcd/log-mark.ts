@@ -1,4 +1,5 @@
 import type { CallOptions, EtcdClient } from "./client.ts";
+import { listAlarms } from "./list-alarms.ts";
 import { getStatus } from "./status.ts";
 
 /**
@@ -6,6 +7,6 @@ import { getStatus } from "./status.ts";
  * raises no revision, and works under NOSPACE.
  */
 export async function markLog(client: EtcdClient, options: CallOptions): Promise<number> {
-  await client.rpc(options).maintenance.alarm({ action: "Get" });
+  await listAlarms(client, options);
   return (await getStatus(client, options)).raftIndex;
 }

@@ -1,7 +1,16 @@
 import { memberLabel } from "../core/member.ts";
 import { afterRemoving } from "../core/quorum.ts";
 import { plural } from "../core/text.ts";
-import { describeDown, type Obstacle, planTurn, refuse, type Situation, type Turn, votersDown } from "./situation.ts";
+import {
+  describeDown,
+  type Obstacle,
+  planTurn,
+  refuse,
+  type SeenMember,
+  type Situation,
+  type Turn,
+  votersDown,
+} from "./situation.ts";
 
 export interface RemovalRequest {
   id: string;
@@ -34,26 +43,22 @@ export function planRemove(situation: Situation, turn: Turn, request: RemovalReq
     const others = votersDown(members).filter((member) => member !== target);
     const risk = `removing ${label} leaves ${count.up} of ${plural(count.voters, "voter")} up, and quorum needs ` +
       `${count.needed} (${describeDown(others)})`;
-    const remedy = `bring back or remove what is down first${
-      request.keepQuorum ? "" : "; --force risks the loss of quorum"
-    }`;
+    const override = request.keepQuorum ? "" : "; --force risks the loss of quorum";
+    const remedy = `bring back or remove what is down first${override}`;
     if (!request.force || request.keepQuorum) return refuse(`${risk}; ${remedy}`, { doubtful: true });
     risks.push(risk);
   }
 
-  // The others have just read through their leader, so it is up even if we cannot reach it.
   const leads = leaderId === target.id;
-  if ((target.up || leads) && !request.live) {
-    const state = target.up ? "is up" : "cannot be reached from here, but leads the cluster";
-    return refuse(`${label} ${state}; ${request.liveRemedy}`, { doubtful: !target.up });
-  }
+  const alive = signOfLife(target, leads);
+  if (alive && !request.live) return refuse(`${label} ${alive}; ${request.liveRemedy}`, { doubtful: !target.up });
 
   if (turn.state === "taken" && turn.memberId === target.id) {
     // A lease ends by itself, also when it is that of an earlier run that was killed.
     if (turn.leased) return { step: "wait", kind: "refused", why: turn.refusal };
     if (!request.force) return refuse(`${turn.description}. It may only be rebooting: --force removes it for good`);
     risks.push(turn.description);
-  } else if (target.up || leads) {
+  } else if (alive) {
     const first = planTurn(situation, turn, request.force);
     if (first) return first;
     if (turn.state !== "ours") risks.push("without the reservation, another member may be stopped at the same time");
@@ -66,4 +71,14 @@ export function planRemove(situation: Situation, turn: Turn, request: RemovalReq
     risks.push(risk);
   }
   return { step: "remove", risks };
+}
+
+/** A voter that does not count towards quorum may be serving others all the same. */
+function signOfLife(member: SeenMember, leads: boolean): string | undefined {
+  if (member.up) return "is up";
+  // The others have just read through their leader.
+  if (leads) return "cannot be reached from here, but leads the cluster";
+  if (!member.learner && member.error?.kind === "denied") {
+    return `may be up, for we were turned away (${member.problem})`;
+  }
 }

@@ -2,6 +2,7 @@ import { anyClient } from "../cluster/through-quorum.ts";
 import type { ClusterView } from "../cluster/view.ts";
 import { QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
+import { EtcdError } from "../etcd/errors.ts";
 import { markLog } from "../etcd/log-mark.ts";
 import * as membership from "../etcd/membership.ts";
 import { AGAIN, NotYet, type Operation } from "./operation.ts";
@@ -30,6 +31,10 @@ export function promoteMember(operation: Operation, id: string, options: Promoti
       }
       operation.log.info(promoted ? `promoted ${label}` : `${label} is a voter already`);
       return member;
+    }
+    const { error } = member;
+    if (plan.step === "wait" && error instanceof EtcdError && error.failure === "tls" && error.kind === "denied") {
+      throw new QuorateError("denied", `the learner ${label} cannot be asked for its progress: ${error.message}`);
     }
     if (operation.dryRun) {
       operation.did("promote", `would promote ${label} once it has started and caught up`);

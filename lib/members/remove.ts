@@ -54,7 +54,7 @@ async function takeStep(
   if (plan.step === "refuse" || plan.step === "wait") operation.stopAt(plan);
   options.check?.(view, turn);
   if (!target.up && !target.learner) {
-    operation.confirm("silence", new NotYet("unavailable", `making sure that ${label} is down`));
+    operation.confirm("silence", new NotYet("unavailable", `making sure of the state of ${label}`));
   }
   if (plan.step === "remove") { for (const risk of plan.risks) operation.sayOnce("warn", `forced: ${risk}`); }
 

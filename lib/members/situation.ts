@@ -4,6 +4,7 @@ import { type Member, memberLabel } from "../core/member.ts";
 export interface SeenMember extends Member {
   up: boolean;
   problem?: string;
+  error?: { kind: ErrorKind };
   status?: { version: string; learner: boolean; raftIndex: number; raftAppliedIndex: number };
 }
 

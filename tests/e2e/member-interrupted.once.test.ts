@@ -112,7 +112,7 @@ Deno.test("a command that is killed after any step, or loses a reply, reaches th
     const add = command(["add", ...named(await prepare())]);
     let sent = false;
     relay.losesReply = (method) => sent ||= method === "MemberAdd";
-    const result = await quorate([...add, "--timeout", "5s"]);
+    const result = await quorate([...add, "--timeout", "8s"]);
     assert.deepEqual([result.code, result.json().error.kind], [8, "unknown"], result.stderr);
     relay.losesReply = () => false;
     assert.equal((await quorate(add)).json().changed, false);

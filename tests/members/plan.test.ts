@@ -107,6 +107,8 @@ Deno.test("removals and the reservation", () => {
     refusal: "reserved",
   });
   const full = cluster("uuuud", { alarm: "NOSPACE" });
+  const barred = cluster("uud");
+  barred.members[2].error = { kind: "denied" };
   const cases: [string, Situation, Turn, ReturnType<typeof removal>, string][] = [
     ["the reserved member may be rebooting", cluster("uud"), held(2), removal(2), "refuse refused"],
     ["it goes by force", cluster("uud"), held(2), removal(2, { force: true }), "remove"],
@@ -117,6 +119,8 @@ Deno.test("removals and the reservation", () => {
     ["unless forced", full, FREE, removal(1, { live: true, force: true }), "remove"],
     ["NOSPACE does not stop a dead one", full, FREE, removal(4), "remove"],
     ["a leader that only we cannot reach is up", cluster("uud", { leader: 2 }), FREE, removal(2), "refuse refused"],
+    ["so may be one that turns us away", barred, FREE, removal(2), "refuse refused"],
+    ["and it is then drained like any other", barred, FREE, removal(2, { live: true }), "reserve"],
     ["an absent member", cluster("u"), FREE, removal(5), "done"],
   ];
   for (const [name, situation, turn, request, expected] of cases) {
