@@ -3,31 +3,36 @@ import { QuorateError } from "../core/errors.ts";
 import { printable, quote } from "../core/text.ts";
 
 const BACKSLASH = 0x5c;
-const HEX = Buffer.from("0123456789abcdef");
 export const MAX_ESCAPE_GROWTH = 4;
 
+// Each byte's spelling as one word, and its length: on ciphertext, a branch per byte would mostly be mispredicted.
+const SPELLINGS = Array.from({ length: 256 }, (_, byte) => {
+  if (byte === BACKSLASH) return "\\\\";
+  return byte >= 0x20 && byte < 0x7f ? String.fromCharCode(byte) : `\\x${byte.toString(16).padStart(2, "0")}`;
+});
+const WORDS = Int32Array.from(SPELLINGS, (text) => Buffer.from(text.padEnd(4)).readInt32LE());
+const LENGTHS = Uint8Array.from(SPELLINGS, (text) => text.length);
+
 /**
- * Copies `bytes` to `target` at `at`, and returns where it stopped. Printable UTF-8 stays, a backslash is doubled, and
- * any other byte becomes \xNN: the result is one line, safe on a terminal, and `printf %b` undoes it.
+ * Copies `bytes` to `target` at `at`, and returns where it stopped. Text stays, a backslash is doubled, and any other
+ * byte becomes \xNN: the result is one line, safe on a terminal, and `printf %b` undoes it.
  */
-export function escapeInto(target: Uint8Array, at: number, bytes: Uint8Array): number {
+export function escapeInto(target: DataView, at: number, bytes: Uint8Array): number {
+  // Once the bytes prove not to be UTF-8, what looks like a character in them is chance.
+  let utf8 = true;
   for (let index = 0; index < bytes.length; index++) {
     const byte = bytes[index];
-    if (byte >= 0x20 && byte < 0x7f) {
-      if (byte === BACKSLASH) target[at++] = BACKSLASH;
-      target[at++] = byte;
-      continue;
+    if (utf8 && byte > 0x7f) {
+      const length = printableCharacterLength(bytes, index);
+      for (let offset = 0; offset < length; offset++) target.setUint8(at++, bytes[index + offset]);
+      utf8 = length > 0;
+      if (utf8) {
+        index += length - 1;
+        continue;
+      }
     }
-    const length = byte < 0xc2 ? 0 : printableCharacterLength(bytes, index);
-    if (length > 0) {
-      for (let offset = 0; offset < length; offset++) target[at++] = bytes[index + offset];
-      index += length - 1;
-    } else {
-      target[at++] = BACKSLASH;
-      target[at++] = 0x78;
-      target[at++] = HEX[byte >> 4];
-      target[at++] = HEX[byte & 15];
-    }
+    target.setInt32(at, WORDS[byte], true);
+    at += LENGTHS[byte];
   }
   return at;
 }
@@ -41,14 +46,14 @@ function printableCharacterLength(bytes: Uint8Array, index: number): number {
     code = code << 6 | bytes[index + offset] & 0x3f;
   }
   const least = length === 2 ? 0x80 : length === 3 ? 0x800 : 0x10000;
-  if (lead > 0xf4 || code < least || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) return 0;
+  if (lead < 0xc2 || lead > 0xf4 || code < least || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) return 0;
   const character = String.fromCodePoint(code);
   return printable(character) === character ? length : 0;
 }
 
 export function escapeBytes(bytes: Uint8Array): string {
-  const target = Buffer.allocUnsafe(MAX_ESCAPE_GROWTH * bytes.length);
-  return target.toString("utf8", 0, escapeInto(target, 0, bytes));
+  const target = Buffer.alloc(MAX_ESCAPE_GROWTH * bytes.length);
+  return target.toString("utf8", 0, escapeInto(new DataView(target.buffer, target.byteOffset), 0, bytes));
 }
 
 /** A key as messages show it. */

@@ -22,7 +22,7 @@ interface Columns {
   value(kv: KeyValue): Buffer | undefined;
 }
 
-const CHUNK_BYTES = 64 * 1024;
+const CHUNK_BYTES = 128 * 1024;
 
 export const command = defineCommand({
   summary: "list keys and values, all at one revision",
@@ -65,10 +65,10 @@ export const command = defineCommand({
 });
 
 async function printLines(out: Output, pages: Pages, columns: Columns): Promise<void> {
-  let chunk = new Uint8Array(2 * CHUNK_BYTES);
+  let chunk = new DataView(new ArrayBuffer(CHUNK_BYTES));
   let at = 0;
   const flush = (): void => {
-    out.write(chunk.subarray(0, at));
+    out.write(new Uint8Array(chunk.buffer, 0, at));
     at = 0;
   };
   for await (const { kvs } of pages) {
@@ -76,14 +76,14 @@ async function printLines(out: Output, pages: Pages, columns: Columns): Promise<
       const name = columns.name(kv);
       const value = columns.value(kv);
       const most = MAX_ESCAPE_GROWTH * (name.length + (value?.length ?? 0)) + 2;
-      if (at + most > chunk.length) flush();
-      if (most > chunk.length) chunk = new Uint8Array(2 * most);
+      if (at + most > chunk.byteLength) flush();
+      if (most > chunk.byteLength) chunk = new DataView(new ArrayBuffer(2 * most));
       at = escapeInto(chunk, at, name);
       if (value) {
-        chunk[at++] = 0x09;
+        chunk.setUint8(at++, 0x09);
         at = escapeInto(chunk, at, value);
       }
-      chunk[at++] = 0x0a;
+      chunk.setUint8(at++, 0x0a);
     }
     flush();
   }
