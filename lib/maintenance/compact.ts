@@ -1,13 +1,12 @@
 import type { AnyMember } from "../cluster/any-member.ts";
 import { QuorateError } from "../core/errors.ts";
+import { isNospace } from "../etcd/alarm.ts";
 import { compact, COMPACT_KEY, oldestRevision } from "../etcd/compact.ts";
-import { etcdSaid } from "../etcd/errors.ts";
 import { type KeyValue, range, txn } from "../etcd/kv.ts";
 import type { Logger } from "../sys/log.ts";
 
 const CALL_MS = 10_000;
 const MAX_RACES = 10;
-
 export interface History {
   current: number;
   /** The oldest revision that can be read. */
@@ -80,7 +79,7 @@ export async function compactOnce(
       // As in the apiserver's protocol, the key is written first.
       compactKey = await announceCompaction(member, revision);
     } catch (error) {
-      if (!etcdSaid(error, "database space exceeded")) throw error;
+      if (!isNospace(error)) throw error;
       compactKey = "stale";
       options.log.warn(`NOSPACE keeps ${COMPACT_KEY} from being written; "quorate recover nospace" cures both`);
     }

@@ -3,8 +3,8 @@ import type { AnyMember } from "../cluster/any-member.ts";
 import { countPrefix } from "../cluster/scan.ts";
 import { QuorateError } from "../core/errors.ts";
 import { plural } from "../core/text.ts";
+import { isNospace } from "../etcd/alarm.ts";
 import { COMPACT_KEY } from "../etcd/compact.ts";
-import { etcdSaid } from "../etcd/errors.ts";
 import { type Condition, prefixRange, txn, wireRange } from "../etcd/kv.ts";
 import { requireRevision, sendChange, untilUnraced } from "./change.ts";
 import { quoteKey } from "./escape.ts";
@@ -81,7 +81,7 @@ async function deleteIf(member: AnyMember, guard: Condition): Promise<number | u
     const { succeeded, results } = await txn(member.client, { when: [guard], then: [{ delete: guard }] }, call);
     return succeeded ? results[0].deleted : undefined;
   } catch (error) {
-    if (!etcdSaid(error, "database space exceeded")) throw error;
+    if (!isNospace(error)) throw error;
     // Over its quota, an older etcd refuses every transaction. Nobody can write then, so the guard still holds.
     return Number((await member.client.rpc(call).kv.deleteRange(wireRange(guard))).deleted);
   }

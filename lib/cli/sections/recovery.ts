@@ -5,6 +5,7 @@ export const recoverySection: Section = {
   groups: { recover: "cure a full cluster, or plan for lost quorum" },
   commands: {
     "compact": () => import("../commands/compact.ts"),
+    "recover nospace": () => import("../commands/recover-nospace.ts"),
     "recover plan": () => import("../commands/recover-plan.ts"),
   },
 };

@@ -1,0 +1,36 @@
+import { plural } from "../../core/text.ts";
+import { formatSize } from "../../core/units.ts";
+import { recoverNospace } from "../../maintenance/recover-nospace.ts";
+import { defineCommand, TIMEOUTS } from "../command.ts";
+import { count, toggle, withDefault } from "../flags.ts";
+import { table } from "../output.ts";
+
+export const command = defineCommand({
+  summary: "cure a NOSPACE alarm: compact, defragment, disarm, and prove a write",
+  description: "It deletes no key. If live data fills the quota, it names the largest prefixes and stops.",
+  flags: {
+    keep: withDefault(count("keep this many revisions behind the current one"), "0"),
+    force: toggle("disarm with under 5% of the quota free; the alarm may be back at once"),
+    dryRun: toggle("say what would be done"),
+  },
+  examples: ["quorate recover nospace"],
+  timeoutMs: TIMEOUTS.none,
+  async run(context, { flags }) {
+    const { signal, log, out, deadline } = context;
+    const { dryRun } = flags;
+    const cluster = await context.clusterToChange("alarms");
+    const patient = deadline.chosen && !dryRun;
+    const cure = await recoverNospace(cluster, { ...flags, patient, signal, log, progress: out });
+    if (cure.compactedRevision === undefined) return out.result({ ...cure, dryRun }, "no NOSPACE alarm is raised");
+    const size = (bytes?: number): string => bytes === undefined ? "-" : formatSize(bytes);
+    const rows = cure.members.map((m) => [m.name, m.id, size(m.sizeBefore), size(m.sizeAfter), m.problem ?? ""]);
+    const alarms = plural(cure.disarmed.length, "alarm");
+    out.result(
+      { ...cure, dryRun },
+      dryRun ? `would compact to revision ${cure.compactedRevision}, defragment, and disarm ${alarms}` : [
+        ...table(["NAME", "ID", "BEFORE", "AFTER", "SKIPPED BECAUSE"], rows),
+        `compacted to revision ${cure.compactedRevision} and disarmed ${alarms}; the cluster takes writes again`,
+      ],
+    );
+  },
+});

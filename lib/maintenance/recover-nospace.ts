@@ -1,0 +1,192 @@
+import { AnyMember } from "../cluster/any-member.ts";
+import type { Cluster } from "../cluster/cluster.ts";
+import { findQuorum } from "../cluster/observe.ts";
+import { readReservation, Reserved } from "../cluster/reservation.ts";
+import { anyClient } from "../cluster/through-quorum.ts";
+import { type ClusterView, membersUp } from "../cluster/view.ts";
+import { QuorateError } from "../core/errors.ts";
+import { memberLabel } from "../core/member.ts";
+import { plural, quote } from "../core/text.ts";
+import { formatSize } from "../core/units.ts";
+import { disarmNospace, hasRoomFor, isNospace, listAlarms } from "../etcd/alarm.ts";
+import { compact } from "../etcd/compact.ts";
+import { txn } from "../etcd/kv.ts";
+import { readQuotaMetric } from "../etcd/quota.ts";
+import type { Alarm } from "../etcd/status.ts";
+import { retry } from "../sys/retry.ts";
+import { announceCompaction, type Compaction, compactionTarget, readHistory } from "./compact.ts";
+import { defragMembers, type DefragOutcome } from "./defrag.ts";
+import { observeSettled, type Reporting } from "./member-waits.ts";
+import { measureLiveData, type PrefixUsage } from "./recover-usage.ts";
+
+/** Written and deleted at once. */
+const PROOF_KEY = "/quorate/v1/write-check";
+const CALL_MS = 10_000;
+const PATIENCE_MS = 300_000;
+// With less room than this, the alarm would be back within moments.
+const FULL_SHARE = 0.95;
+const CROWDED_SHARE = 0.7;
+const MAX_PROBE_BYTES = 1_000_000;
+
+export interface NospaceOptions extends Reporting {
+  /** Revisions to keep behind the current one. */
+  keep: number;
+  /** Disarm however little room there is. */
+  force: boolean;
+  dryRun: boolean;
+  /** Wait for a reservation that does not end by itself, too. */
+  patient: boolean;
+}
+
+export interface NospaceCure {
+  changed: boolean;
+  compactedRevision?: number;
+  compactKey?: Compaction["compactKey"];
+  members: DefragOutcome[];
+  /** The IDs of the members whose alarms were disarmed. */
+  disarmed: string[];
+  /** Present when live data leaves little room. */
+  liveSize?: number;
+  largestPrefixes?: PrefixUsage[];
+}
+
+/** Compacts, defragments, disarms and proves a write. Until it disarms, it needs no write itself. */
+export async function recoverNospace(cluster: Cluster, options: NospaceOptions): Promise<NospaceCure> {
+  const { signal, log, dryRun } = options;
+  const any = await AnyMember.find(cluster, signal);
+  if (!dryRun) await raiseOverdueAlarms(await findQuorum(cluster, signal), signal);
+  const alarmed = await nospaceAlarms(any);
+  if (alarmed.length === 0) {
+    // A run that was stopped just after disarming has left this undone.
+    const compactKey = dryRun ? undefined : await announceCompaction(any, (await readHistory(any)).oldest);
+    return { changed: compactKey === "updated", compactKey, members: [], disarmed: [] };
+  }
+  const view = await awaitTurn(cluster, options);
+  const compactedRevision = compactionTarget(await readHistory(any), options.keep);
+  if (!dryRun) {
+    log.info(`compacting to revision ${compactedRevision}`);
+    // Each member frees its pages in its own time, and answers when it has.
+    const request = { revision: compactedRevision, physical: true };
+    await Promise.all(membersUp(view).map(({ client }) => compact(client, request, { signal, timeoutMs: 0 })));
+  }
+  const members = await defragMembers(cluster, view.members.filter(({ learner }) => !learner), {
+    ...options,
+    thresholds: { percent: 0, bytes: 0 },
+    // With a minority down, each turn pauses a cluster that takes no writes anyway.
+    force: true,
+    patienceMs: PATIENCE_MS,
+  });
+  const crowded = await requireRoom(any, members, options);
+  if (dryRun) return { changed: true, compactedRevision, members, disarmed: alarmed };
+
+  const disarmed = await nospaceAlarms(any);
+  for (const id of disarmed) {
+    await any.repeatable((client) => disarmNospace(client, id, { signal, timeoutMs: CALL_MS }));
+  }
+  await proveWrite(any);
+  const compactKey = await announceCompaction(any, compactedRevision);
+  for (const member of view.members) {
+    if (members.some(({ id, result }) => id === member.id && result === "defragmented")) continue;
+    const cure = member.learner ? "remove it and join it afresh" : "run this command again once it is up";
+    log.warn(`${memberLabel(member)} was not defragmented, and may raise the alarm again; ${cure}`);
+  }
+  // Writes are back by now, so a failure of this long read must not look like a failed cure.
+  const usage = crowded ? await measureLiveData(any, options.progress).catch(() => undefined) : undefined;
+  if (usage) {
+    log.warn(`most of the database is live data; the largest prefixes are ${describeUsage(usage.largestPrefixes)}`);
+  }
+  return { changed: true, compactedRevision, compactKey, members, disarmed, ...usage };
+}
+
+/** After an alarm is disarmed by hand, a member may be over its quota with none raised until the next write. */
+async function raiseOverdueAlarms(view: ClusterView, signal: AbortSignal): Promise<void> {
+  if (view.alarms.length > 0) return;
+  await Promise.all(membersUp(view).map(({ client }) => hasRoomFor(client, 0, { signal, timeoutMs: CALL_MS })));
+}
+
+export function idsToDisarm(alarms: Alarm[]): string[] {
+  const corrupt = alarms.filter(({ type }) => type === "CORRUPT").map(({ memberId }) => memberId);
+  if (corrupt.length === 0) return alarms.filter(({ type }) => type === "NOSPACE").map(({ memberId }) => memberId);
+  throw new QuorateError(
+    "read-only",
+    `member ${corrupt.join(", ")} has a CORRUPT alarm, which this command never disarms; run "quorate doctor"`,
+  );
+}
+
+async function nospaceAlarms(any: AnyMember): Promise<string[]> {
+  return idsToDisarm(await any.repeatable((client) => listAlarms(client, { signal: any.signal, timeoutMs: CALL_MS })));
+}
+
+/** Waits until nobody holds the reservation and no member is being defragmented. */
+function awaitTurn(cluster: Cluster, options: NospaceOptions): Promise<ClusterView> {
+  const { signal, log } = options;
+  let announced = false;
+  return retry(async () => {
+    const view = await observeSettled(cluster, options, { force: false });
+    const reservation = await readReservation(anyClient(view), view, { signal });
+    if (reservation) throw new Reserved(reservation);
+    return view;
+  }, {
+    signal,
+    when: (error) => error instanceof Reserved && (options.patient || error.reservation.lease !== undefined),
+    onRetry(error) {
+      if (!announced) log.info(`waiting: ${(error as Reserved).message}`);
+      announced = true;
+    },
+  });
+}
+
+/** Says whether there is room, but not much. */
+async function requireRoom(any: AnyMember, outcomes: DefragOutcome[], options: NospaceOptions): Promise<boolean> {
+  let crowded = false;
+  const { signal, progress, force, dryRun } = options;
+  const estimate = dryRun ? await measureLiveData(any, progress) : undefined;
+  for (const member of membersUp(await findQuorum(any.cluster, signal))) {
+    const { client, status } = member;
+    const outcome = outcomes.find(({ id }) => id === member.id);
+    if (!status || outcome?.result !== "defragmented") continue;
+    const size = estimate?.liveSize ?? status.dbSizeBytes;
+    const told = status.quotaBytes ?? await readQuotaMetric(client, signal);
+    const quota = told !== undefined && told < 0 ? Infinity : told;
+    const probeBytes = force || quota !== undefined ? 0 : Math.min(MAX_PROBE_BYTES, Math.floor(size / 10));
+    const full = (quota !== undefined && size > quota * (force ? 1 : FULL_SHARE)) ||
+      (!dryRun && !await hasRoomFor(client, probeBytes, { signal, timeoutMs: CALL_MS }));
+    crowded ||= size > CROWDED_SHARE * (quota ?? outcome.sizeBefore!);
+    if (!full) continue;
+    const usage = estimate ?? await measureLiveData(any, progress);
+    const held = `${memberLabel(member)} needs ${formatSize(size)} of its quota${
+      quota ? ` of ${formatSize(quota)}` : ""
+    }`;
+    throw new QuorateError(
+      "read-only",
+      `live data fills the database (${held}), so the alarm stays. The largest prefixes are ${
+        describeUsage(usage.largestPrefixes)
+      }. Delete some with "quorate kv delete", or raise etcd's --quota-backend-bytes, and run this again`,
+      { details: { ...usage, quota, members: outcomes } },
+    );
+  }
+  return crowded;
+}
+
+function describeUsage(largest: PrefixUsage[]): string {
+  return largest.slice(0, 5).map(({ prefix, keys, size }) =>
+    `${quote(prefix)} (${formatSize(size)} in ${plural(keys, "key")})`
+  ).join(", ");
+}
+
+async function proveWrite(any: AnyMember): Promise<void> {
+  const call = { signal: any.signal, timeoutMs: CALL_MS };
+  try {
+    await any.repeatable((client) => txn(client, { then: [{ put: { key: PROOF_KEY, value: "" } }] }, call));
+    await any.repeatable((client) => txn(client, { then: [{ delete: { key: PROOF_KEY } }] }, call));
+  } catch (error) {
+    if (!isNospace(error)) throw error;
+  }
+  const again = await nospaceAlarms(any);
+  if (again.length === 0) return;
+  throw new QuorateError(
+    "read-only",
+    `the first write raised NOSPACE again, on ${again.join(", ")}; run this again if that is a voter, and remove ` +
+      "it if it is a learner, which cannot be defragmented",
+  );
+}

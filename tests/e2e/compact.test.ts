@@ -1,0 +1,29 @@
+import assert from "node:assert/strict";
+import { startCluster } from "../support/cluster.ts";
+import { EtcdClient } from "../support/grpc.ts";
+import { quorate } from "../support/quorate.ts";
+
+Deno.test("compact --keep runs once, and keeps compact_rev_key true where it exists", async () => {
+  await using cluster = await startCluster({ size: 1, noFsync: true });
+  using etcd = new EtcdClient(cluster.endpoints);
+  const compact = async (keep: number, ...flags: string[]) =>
+    (await quorate(["compact", "--keep", `${keep}`, "--json", ...flags, ...cluster.quorateFlags])).json();
+  const readAt = (revision: number) => etcd.call("KV", "Range", { key: Uint8Array.of(1), revision });
+  let revision = 0;
+  for (let index = 0; index < 30; index++) revision = await etcd.put("key", `${index}`);
+
+  assert.equal((await compact(1000)).changed, false);
+  assert.equal((await compact(20, "--dry-run")).changed, true);
+  await readAt(1);
+  assert.equal((await compact(20)).compactedRevision, revision - 20);
+  await readAt(revision - 20);
+  await assert.rejects(readAt(revision - 21), /compacted/);
+  assert.equal(await etcd.get("compact_rev_key"), undefined);
+
+  revision = await etcd.put("compact_rev_key", "0");
+  assert.equal((await compact(5)).compactKey, "updated");
+  assert.equal(await etcd.get("compact_rev_key"), `${revision - 5}`);
+  assert.equal((await compact(5)).changed, false);
+  assert.equal((await compact(10)).changed, false);
+  assert.equal(await etcd.get("compact_rev_key"), `${revision - 5}`);
+});

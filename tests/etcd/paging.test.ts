@@ -1,0 +1,91 @@
+import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
+import fc from "fast-check";
+import { QuorateError } from "../../lib/core/errors.ts";
+import { prefixRange, type RangeRequest } from "../../lib/etcd/kv.ts";
+import { pagesOf } from "../../lib/etcd/paging.ts";
+import { decodeRangePage } from "../../lib/etcd/range-page.ts";
+
+/** Pages through sorted keys, one character a byte, and adds up what etcd would have had to count. */
+async function read(keys: string[], prefix: string, limit?: number) {
+  const position = (bytes: RangeRequest["end"]): number => {
+    const key = (bytes as Buffer).toString("latin1");
+    let [low, high] = [0, keys.length];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if (keys[middle] < key) low = middle + 1;
+      else high = middle;
+    }
+    return low;
+  };
+  const seen = { keys: [] as string[], counted: 0, requests: 0 };
+  const fetchPage = (request: RangeRequest) => {
+    assert.equal(request.revision, seen.requests++ === 0 ? undefined : 7);
+    const from = position(request.key);
+    const count = (Buffer.of(0).equals(request.end as Buffer) ? keys.length : position(request.end)) - from;
+    seen.counted += count;
+    const kvs = keys.slice(from, from + Math.min(count, request.limit!))
+      .map((key) => ({
+        key: Buffer.from(key, "latin1"),
+        value: Buffer.of(),
+        createRevision: 1,
+        modRevision: 1,
+        version: 1,
+      }));
+    return Promise.resolve({
+      revision: 6 + seen.requests,
+      kvs,
+      count,
+      more: kvs.length < count,
+      sizeBytes: 100 * kvs.length,
+    });
+  };
+  for await (const { kvs } of pagesOf(fetchPage, { ...prefixRange(prefix), limit })) {
+    for (const { key } of kvs) seen.keys.push(key.toString("latin1"));
+  }
+  return seen;
+}
+
+Deno.test("paging yields each key once, however the keys cluster", async () => {
+  const part = fc.array(fc.constantFrom("\0", "\x01", "/", "a", "b", "\xfe", "\xff", "x".repeat(600)), { maxLength: 4 })
+    .map((pieces) => pieces.join(""));
+  const clusters = fc.array(fc.tuple(part, fc.constantFrom(1, 40, 9000)), { minLength: 4, maxLength: 8 });
+  const limits = fc.option(fc.integer({ min: 1, max: 20_000 }), { nil: undefined, freq: 2 });
+  await fc.assert(
+    fc.asyncProperty(clusters, fc.constantFrom("", "", "a"), limits, async (groups, prefix, limit) => {
+      const all = groups.flatMap(([stem, size]) => [stem || "\0", ...Array.from({ length: size }, (_, n) => stem + n)]);
+      const keys = [...new Set(all)].sort();
+      const expected = keys.filter((key) => key.startsWith(prefix)).slice(0, limit);
+      assert.ok((await read(keys, prefix, limit)).keys.join("\n") === expected.join("\n"));
+    }),
+    { seed: 1, numRuns: 40 },
+  );
+});
+
+Deno.test("paging does not make etcd count the same keys over and over", async () => {
+  const size = 200_000;
+  const shapes = [
+    (n: number) => `${n}`.padStart(8, "0"),
+    (n: number) => `ns-${n % 300}/pod-${(n * 2654435761).toString(36)}`,
+  ];
+  for (const shape of shapes) {
+    const keys = Array.from({ length: size }, (_, n) => `/p/${shape(n)}`).sort();
+    const { counted, requests } = await read(keys, "/p/");
+    // Asking for all the rest each time would count each key 100 times.
+    assert.ok(counted < 20 * size && requests < 400, `${counted} keys counted in ${requests} requests`);
+  }
+});
+
+Deno.test("a damaged range reply is an error of ours", () => {
+  const byte = fc.oneof(fc.constantFrom(0x0a, 0x12, 0x18, 0x20, 0x2a, 0x30, 1, 2), fc.nat(255));
+  fc.assert(
+    fc.property(fc.array(byte, { maxLength: 40 }), (bytes) => {
+      try {
+        decodeRangePage(Buffer.from(bytes));
+      } catch (error) {
+        assert.ok(error instanceof QuorateError);
+      }
+    }),
+    { seed: 1, numRuns: 2000 },
+  );
+});
