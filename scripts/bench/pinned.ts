@@ -72,6 +72,9 @@ export function pinnedWatch(balancer: Balancer, member: Member): Promise<QuietCo
 export async function untilRandomPhase(writers: Writer[]): Promise<void> {
   await Promise.all(writers.map((writer) => writer.waitForWrites(50)));
   await delay(Math.random() * 500);
+  // A writer that was cut may have left its member, and would show no stall.
+  const [failure] = writers.flatMap(({ failures }) => failures);
+  if (failure) throw new Error(`a write failed before any fault; is the machine busy? ${failure.error}`);
 }
 
 /** Waits until each writer is writing again, or for `limitMs`. Five writes, since one may have been on its way. */

@@ -4,9 +4,11 @@ import { EXIT_CODES } from "../../lib/cli/exit-codes.ts";
 import { flagName, type Flags, variableName } from "../../lib/cli/flags.ts";
 import { accessFlags, generalFlags } from "../../lib/cli/global-flags.ts";
 import { DESCRIPTION } from "../../lib/cli/parse.ts";
+import type { ErrorKind } from "../../lib/core/errors.ts";
+import { MEANINGS, synopsis } from "../reference.ts";
 
 /** Text that roff prints as it is, so that an example can be pasted. */
-export function roff(text: string): string {
+function roff(text: string): string {
   const glyphs: Record<string, string> = {
     "\\": "\\e",
     "-": "\\-",
@@ -39,16 +41,11 @@ function flagEntries(flags: Flags): string[] {
   });
 }
 
-function commandEntry({ name, command }: LoadedCommand): string[] {
-  const { summary, description, args = [], flags, operatorCommand, examples } = command;
-  const words = args.map(({ name, optional, variadic }) => {
-    const word = variadic ? `${name}...` : name;
-    return optional ? `[${word}]` : word;
-  });
-  if (operatorCommand) words.push(operatorCommand === "required" ? "-- CMD..." : "[-- CMD...]");
+function commandEntry(loaded: LoadedCommand): string[] {
+  const { summary, description, args = [], flags, examples } = loaded.command;
   const paragraphs = [`${summary[0].toUpperCase()}${summary.slice(1)}.`, ...description?.split("\n\n") ?? []];
   return [
-    `.SS "${roff(["quorate", name, ...words].join(" "))}"`,
+    `.SS "${roff(synopsis(loaded))}"`,
     paragraphs.map(roff).join("\n.PP\n"),
     ...args.flatMap((argument) => entry(argument.name, argument.help)),
     ...flagEntries(flags),
@@ -80,7 +77,9 @@ export function manPage(commands: LoadedCommand[], version: string, date: Date):
     ...flagEntries(generalFlags),
     '.SH "EXIT STATUS"',
     ...entry("0", "done, or already so"),
-    ...Object.entries(EXIT_CODES).flatMap(([kind, code]) => entry(`${code}`, kind)),
+    ...Object.entries(EXIT_CODES).flatMap(([kind, code]) =>
+      entry(`${code}`, MEANINGS[kind as ErrorKind].replaceAll("`", ""))
+    ),
     ".SH FILES",
     ...entry("/etc/default/quorate", "settings for quorate.service"),
     ...entry("/var/lib/quorate", "the service's last known members"),

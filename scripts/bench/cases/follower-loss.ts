@@ -26,11 +26,6 @@ async function measure(cluster: Cluster, fault: string, stalls: Samples): Promis
     }
   }
   await untilRandomPhase([...writers.keys()]);
-  // A writer that was cut before the fault may have left the victim, and would show no stall.
-  const early = [...writers].find(([writer]) => writer.failures.length > 0);
-  if (early) {
-    throw new Error(`a writer (${early[1].join(", ")}) failed before the fault: ${early[0].failures[0].error}`);
-  }
   const faultAt = Date.now();
   await FAULTS[fault](cluster, victim);
   await untilResumed([...writers.keys()], LIMIT_MS);

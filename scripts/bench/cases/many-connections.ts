@@ -58,11 +58,12 @@ export const benchmark: Benchmark = {
       Math.floor((descriptorLimit() - 1000) / descriptors / 100) * 100;
     const [few, many] = quick ? [100, 1000] : [1000, Math.min(10_000, affordable(2))];
     const samples = new Samples();
-    for (let repeat = 0; repeat < (quick ? 1 : 5); repeat++) {
+    for (let repeat = 0; repeat < (quick ? 1 : 7); repeat++) {
       for (const count of [few, many]) {
         for (const name of BALANCERS) {
-          // The gateway never fails over, which once shows well enough.
-          if (name === "etcd gateway" && (repeat > 0 || count > affordable(6))) continue;
+          // Only quorate's two stalls are compared with each other, which takes the repeats.
+          if (name !== "quorate" && repeat > 0) continue;
+          if (name === "etcd gateway" && count > affordable(6)) continue;
           await measure(cluster, name, count, samples);
         }
       }
