@@ -93,7 +93,7 @@ namespaceTest("commands through an egress proxy, with the direct route blocked",
 namespaceTest("the proxy and the member commands through an egress proxy, with the direct route blocked", async (t) => {
   await using cluster = await startCluster({ size: 2, tls: true, flags: ["--strict-reconfig-check=false"] });
   await using egress = await startEgress();
-  const [m1, m2] = cluster.members;
+  const [m1, m2] = cluster.members.toSorted((a, b) => a.name.localeCompare(b.name));
   const m3 = await cluster.prepareMember();
   await cluster.network.blockDirect(gid, [m1.host, m2.host, m3.host]);
   const member = (args: string[], flags = egress.flags.http) =>
@@ -107,11 +107,16 @@ namespaceTest("the proxy and the member commands through an egress proxy, with t
     });
   }
 
-  await t.step("its refusal of one member is named", async () => {
+  await t.step("a member that it refuses is not taken for dead", async () => {
     const filter = cluster.folder.write("filter", `^${m2.host}$\n`);
     await using choosy = await startEgress([`Filter "${filter}"`]);
     const health = await quorate(["health", ...cluster.quorateFlags, ...choosy.flags.http], { gid });
     assert.match(health.stdout, /m2.*egress proxy .* refused a tunnel/);
+    await cluster.moveLeader(m1);
+    const removal = await member(["remove", "m2", "--allow-outage"], choosy.flags.http);
+    assert.equal(removal.code, 5, removal.stderr);
+    assert.match(removal.stderr, /may be up.*egress proxy .* refused a tunnel/);
+    assert.equal((await cluster.refresh()).length, 2);
   });
 
   await t.step("a writer outlasts a join and a removal", async () => {

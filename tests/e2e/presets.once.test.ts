@@ -138,12 +138,8 @@ initial-cluster: a-01234567=https://${down}:2380,b-89abcdef=${member.peerUrl}\n`
     using node = server("k3s", {});
     await using kine = await startKine({ socket: node.file("var/lib/rancher/k3s/server/kine.sock") });
     kine.put("/registry/health", "fine");
-    const result = await quorateOnNode(node, LIST);
-    assert.deepEqual(
-      result.json().members?.[0].clientUrls,
-      ["unix:///var/lib/rancher/k3s/server/kine.sock"],
-      result.stderr,
-    );
+    const result = await quorateOnNode(node, ["kv", "get", "/registry/health"]);
+    assert.equal(result.stdout, "fine", result.stderr);
   });
 });
 
