@@ -76,7 +76,7 @@ Deno.test("a command that is killed after any step, or loses a reply, reaches th
   await t.step("remove, of the leader", async () => {
     await cluster.moveLeader(m4);
     const { killedAfter, changed } = await killAfterEachStep(["remove", m4.id, "--live"]);
-    assert.deepEqual(killedAfter.filter((method) => method !== "MoveLeader"), ["Txn", "Txn", "MemberRemove"]);
+    assert.deepEqual(killedAfter.filter((method: string) => method !== "MoveLeader"), ["Txn", "Txn", "MemberRemove"]);
     assert.deepEqual([changed, await voters(), await ownKeys()], [false, "m1,m2", ""]);
   });
 

@@ -47,7 +47,7 @@ export class CallRelay implements Disposable {
     const streams = STREAMS.includes(method);
     if (streams) respond();
     call.on("response", keepStatus).on("trailers", keepStatus);
-    call.on("data", (chunk) => streams ? stream.write(chunk) : chunks.push(chunk));
+    call.on("data", (chunk: Buffer) => streams ? stream.write(chunk) : chunks.push(chunk));
     await new Promise((resolve) => call.on("end", resolve).on("close", resolve));
     if (status["grpc-status"] === "0" && await this.losesReply(method)) throw new Error("lost on purpose");
     if (stream.destroyed) return;
