@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { prefixRange, type RangeRequest } from "../../lib/etcd/kv.ts";
 import { pagesOf } from "../../lib/etcd/paging.ts";
@@ -71,8 +71,8 @@ Deno.test("paging does not make etcd count the same keys over and over", async (
   for (const shape of shapes) {
     const keys = Array.from({ length: size }, (_, n) => `/p/${shape(n)}`).sort();
     const { counted, requests } = await read(keys, "/p/");
-    // Asking for all the rest each time would count each key 100 times.
-    assert.ok(counted < 20 * size && requests < 400, `${counted} keys counted in ${requests} requests`);
+    // Asking for all the rest each time would count each key 40 times.
+    assert.ok(counted < 20 * size && requests < 250, `${counted} keys counted in ${requests} requests`);
   }
 });
 

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { parseEncryptionConfig } from "../../lib/storage/encryption-config.ts";
 import { EncryptionReport } from "../../lib/storage/encryption-report.ts";

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { printable } from "../../lib/core/text.ts";
 import { escapeBytes, unescapeBytes } from "../../lib/storage/escape.ts";
