@@ -7,7 +7,7 @@ import type { RangePage } from "./range-page.ts";
 
 // Values' sizes are unknown at first, and each may be over a megabyte.
 const FIRST_PAGE_KEYS = 32;
-const MAX_PAGE_KEYS = 1000;
+const MAX_PAGE_KEYS = 2500;
 const PAGE_BYTES = 2_000_000;
 
 export interface PagingOptions {
