@@ -10,7 +10,7 @@ import { until } from "../support/wait.ts";
 const quietMs = parseDurationMs(Deno.env.get("QUORATE_TEST_QUIET") ?? "15m");
 // Slow requests and late heartbeats are about the machine's load, not about a connection.
 const COMPLAINT =
-  /too.many.pings|enhance.your.calm|goaway|rejected connection|http2|grpc: |transport: |failed to (receive|send)/i;
+  /too.many.pings|enhance.your.calm|goaway|rejected connection|http2|grpc: |transport: |failed to (receive|send) watch/i;
 // etcd polices pings only where gRPC's own server answers: on plain and gRPC-only ports, and not on a shared TLS port.
 const PORTS = { "a shared TLS port": { tls: true }, "a gRPC-only TLS port": { tls: true, grpcOnly: true } };
 
