@@ -8,14 +8,18 @@ import { quorate } from "../../tests/support/quorate.ts";
 import { type Command, seconds } from "./history.ts";
 import type { Stage } from "./stage.ts";
 
+const EXIT_UNKNOWN = 8;
 /** Done, unavailable, refused, not found (another lane removed the member) and unknown. */
-const FAIR_EXITS = [0, 4, 5, 6, 8];
+const FAIR_EXITS = [0, 4, 5, 6, EXIT_UNKNOWN];
 const TIMEOUT_MS = 20_000;
 const OVERRUN_MS = 30_000;
 /** A command that is run again must succeed within this many tries once the faults are over. */
 const TRIES_WHEN_CALM = 4;
 
 export class Operator {
+  /** A removal that was sent but not read back may take effect during a later try. */
+  readonly #unsettledSince = new Map<Member, number>();
+
   constructor(readonly stage: Stage) {}
 
   async run(name: string, args: string[], timeoutMs = TIMEOUT_MS): Promise<Command> {
@@ -53,7 +57,11 @@ export class Operator {
     const command = await this.run(name, [member.id, ...args], timeoutMs);
     // Without a quorum no fresh list comes, and the caller may be holding the faults that keep it away.
     if (command.code !== 0) await sleep(1000);
-    if (wasListed && (command.code === 0 || !monitor.isListed(member))) this.#reduced("remove", member, command);
+    const start = this.#unsettledSince.get(member) ?? command.start;
+    if (command.code === EXIT_UNKNOWN) this.#unsettledSince.set(member, start);
+    if (wasListed && (command.code === 0 || !monitor.isListed(member))) {
+      this.#reduced("remove", member, { ...command, start });
+    }
     if (command.code !== 0) return command;
     await monitor.refresh();
     if (monitor.isListed(member)) history.mishaps.push(`"${name}" left ${member.id} listed`);

@@ -111,7 +111,7 @@ export async function runChaos(schedule: Schedule, { planted, artifacts, keep }:
   const verdict = judge(stage.history);
   if (verdict.violations.length === 0 && !keep) return { seed, ...verdict };
   const files = {
-    "verdict.txt": summarize([verdict]) + "\n",
+    "verdict.txt": `${summarize([verdict])}\nload        ${Deno.loadavg().map((load) => load.toFixed(1)).join(" ")}\n`,
     "schedule.json": JSON.stringify({ planted, etcd: stage.cluster.release.version, ...schedule }),
   };
   return { seed, ...verdict, evidence: keepEvidence(stage, `chaos-seed-${seed}`, files, artifacts) };

@@ -14,7 +14,14 @@ export const MEMBER_FAULTS = [
 ] as const;
 export const PROXY_FAULTS = ["proxy-restart", "proxy-kill", "proxy-freeze"] as const;
 const MEMBERSHIP_TASKS = ["shrink-and-grow", "grow-and-shrink", "remove-isolated", "replace"] as const;
-const MAINTENANCE_TASKS = ["maintenance", "defrag", "squeeze-maintenance", "squeeze-remove", "squeeze-defrag"] as const;
+const MAINTENANCE_TASKS = [
+  "maintenance",
+  "defrag",
+  "defrag-all",
+  "squeeze-maintenance",
+  "squeeze-remove",
+  "squeeze-defrag",
+] as const;
 
 export type MemberFault = typeof MEMBER_FAULTS[number];
 export type ProxyFault = typeof PROXY_FAULTS[number];
@@ -65,7 +72,7 @@ const LANES: LanePlan[] = [
   { actions: ["kill", "freeze", "isolate"], pauseMs: [15_000, 45_000], holdMs: [1000, 4000] },
   { actions: PROXY_FAULTS, pauseMs: [4000, 16_000], holdMs: [0, 3000] },
   { actions: MEMBERSHIP_TASKS, pauseMs: [1000, 6000], holdMs: [1000, 3000] },
-  { actions: ["maintenance", ...MAINTENANCE_TASKS, "defrag"], pauseMs: [2000, 8000], holdMs: [0, 2000] },
+  { actions: ["maintenance", ...MAINTENANCE_TASKS], pauseMs: [2000, 8000], holdMs: [0, 2000] },
 ];
 
 /** Deals the actions like a deck of cards, so that even a short run has many kinds. */

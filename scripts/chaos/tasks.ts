@@ -8,6 +8,7 @@ import type { Step, Task } from "./schedule.ts";
 import type { Stage } from "./stage.ts";
 
 export const VOTERS = 5;
+const DEFRAG_ALL_TIMEOUT_MS = 45_000;
 const SQUEEZE_TIMEOUT_MS = 5000;
 
 /** Freezes voters until none is to spare, and keeps them so while `tempt` asks for one more. */
@@ -49,7 +50,8 @@ export function performTask(stage: Stage, task: Task, step: Step): Promise<void>
       }
       await operator.endMaintenance(member);
     },
-    "defrag": () => operator.defragment([]),
+    "defrag": (member) => operator.defragment([member]),
+    "defrag-all": () => operator.defragment([], DEFRAG_ALL_TIMEOUT_MS),
     async "squeeze-maintenance"(member) {
       await squeeze(stage, member, () => operator.beginMaintenance(member, SQUEEZE_TIMEOUT_MS));
       await operator.endMaintenance(member);
