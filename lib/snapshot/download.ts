@@ -90,8 +90,7 @@ export async function download(
     const scratch = await newScratch();
     const startedMs = Date.now();
     try {
-      const sha256 = await receive(choice.donor, scratch, options);
-      const source = await scratch.finish();
+      const { source, sha256 } = await receive(choice.donor, scratch, options);
       return { ...choice, scratch, source, startedMs, sha256, revision: (await readContents(source)).revision };
     } catch (error) {
       await scratch[Symbol.asyncDispose]();
@@ -106,7 +105,11 @@ export async function download(
   }
 }
 
-async function receive(donor: Donor, scratch: Scratch, { signal, progress }: Work): Promise<string> {
+async function receive(
+  donor: Donor,
+  scratch: Scratch,
+  { signal, progress }: Work,
+): Promise<{ source: Source; sha256: string }> {
   using stream = scope(signal);
   // Ticks are counted, not time, and only while we wait for the member: a slow disk or a pause of ours is not its fault.
   let silentMs: number | undefined = 0;
@@ -116,17 +119,21 @@ async function receive(donor: Donor, scratch: Scratch, { signal, progress }: Wor
     stream.abort(new EtcdError("unavailable", donor.client.endpoint, "timeout", reason));
   }, STALL_TICK_MS);
   const check = new SnapshotCheck();
+  let total = 0;
+  scratch.onBatch = (batch) => {
+    check.update(batch);
+    progress.show(`saving ${formatSize(check.size)} of ${formatSize(total)} from ${donor.name}`, check.size / total);
+  };
   try {
     for await (const { bytes, remainingBytes } of streamSnapshot(donor.client, { signal: stream.signal })) {
       silentMs = undefined;
-      check.update(bytes);
+      total = scratch.size + bytes.length + remainingBytes;
       await scratch.append(bytes);
       silentMs = 0;
-      const total = check.size + remainingBytes;
-      progress.show(`saving ${formatSize(check.size)} of ${formatSize(total)} from ${donor.name}`, check.size / total);
     }
   } finally {
     clearInterval(watchdog);
   }
-  return check.finish().sha256;
+  const source = await scratch.finish();
+  return { source, sha256: check.finish().sha256 };
 }

@@ -3,6 +3,7 @@ import { createHash } from "node:crypto";
 import { AwsV4Signer } from "aws4fetch";
 import { type ErrorKind, messageOf, QuorateError } from "../core/errors.ts";
 import { formatDuration } from "../core/units.ts";
+import { garbageCounter } from "../sys/garbage.ts";
 import type { Logger } from "../sys/log.ts";
 import { retry } from "../sys/retry.ts";
 import { scope } from "../sys/time.ts";
@@ -45,6 +46,7 @@ export class S3Error extends QuorateError {
 /** Signed requests to one bucket, each tried again while its failure can pass. */
 export class S3Client implements Disposable {
   readonly #http: Deno.HttpClient;
+  readonly #countGarbage = garbageCounter();
   readonly #signingKeys = new Map<string, ArrayBuffer>();
 
   constructor(readonly settings: S3Settings, readonly log: Logger) {
@@ -95,6 +97,7 @@ export class S3Client implements Disposable {
       wait.signal.throwIfAborted();
       throw error instanceof QuorateError ? error : connectionError(endpoint, error);
     }
+    this.#countGarbage((body?.length ?? 0) + received.length);
     // S3 may report that an upload could not be completed after it has sent "200 OK".
     if (!response.ok || (method === "POST" && received.includes("<Error>"))) {
       throw replyError(this.settings, request, response, received.toString());

@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { QuorateError, systemReason } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { writeAll } from "../sys/files.ts";
+import { garbageCounter } from "../sys/garbage.ts";
 import { fileSource, type Source } from "./source.ts";
 
 const BATCH_BYTES = 1024 * 1024;
@@ -17,6 +18,7 @@ export function cannotWrite(folder: string, cause: unknown): QuorateError {
 
 /** A private, hidden file that is gone when it is disposed, unless it was renamed. */
 export class Scratch implements AsyncDisposable {
+  readonly #countGarbage = garbageCounter();
   #batch = new Uint8Array(BATCH_BYTES);
   #spare = new Uint8Array(BATCH_BYTES);
   #filled = 0;
@@ -24,6 +26,8 @@ export class Scratch implements AsyncDisposable {
   #syncing: Promise<void> = Promise.resolve();
   #failure?: unknown;
   size = 0;
+  /** Sees the bytes in whole batches, which costs less than seeing each small piece. */
+  onBatch?: (batch: Uint8Array) => void;
 
   private constructor(
     readonly folder: string,
@@ -79,6 +83,8 @@ export class Scratch implements AsyncDisposable {
   }
 
   async #startWrite(): Promise<void> {
+    this.onBatch?.(this.#batch.subarray(0, this.#filled));
+    this.#countGarbage(this.#filled);
     await this.#writing;
     this.#throwFailure();
     this.#writing = this.#noting(writeAll(this.file, this.#batch.subarray(0, this.#filled)));

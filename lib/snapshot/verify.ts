@@ -1,6 +1,7 @@
 import { QuorateError } from "../core/errors.ts";
 import { printable } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
+import { garbageCounter } from "../sys/garbage.ts";
 import { SnapshotCheck } from "./checksum.ts";
 import { type Contents, readContents } from "./contents.ts";
 import { Damage, type Problem } from "./damage.ts";
@@ -39,7 +40,9 @@ export async function checkSource(source: Source, options: VerifyOptions): Promi
     ? await openZip(source, signal)
     : { size: source.size, chunks: chunksOf(source, signal) };
   const check = new SnapshotCheck();
+  const countGarbage = garbageCounter();
   for await (const chunk of chunks) {
+    countGarbage(chunk.length);
     signal.throwIfAborted();
     check.update(chunk);
     await copyTo?.append(chunk);

@@ -31,8 +31,8 @@ export const command = defineCommand({
     const clusterId = context.globals.clusterId ?? await runningClusterId(context);
     const options = { ...workOf(context), clusterId, node: nodeName(flags), base: flags.name, keep, dryRun };
     const { pruned, heldBack = null } = await prune(store, options);
-    const changed = !dryRun && pruned.length > 0;
-    if (changed) await tryToReconcile(() => context.cluster(), store, options);
+    const changed = pruned.length > 0;
+    if (changed && !dryRun) await tryToReconcile(() => context.cluster(), store, options);
     context.out.result({ changed, dryRun, clusterId, pruned, heldBack }, pruned.map(printable));
   },
 });

@@ -21,7 +21,7 @@ export const command = defineCommand({
       ...outcome.added.map((place) => `${dryRun ? "would add" : "added"} an entry for ${printable(place)}`),
     ];
     context.out.result(
-      { changed: !dryRun && lines.length > 0, dryRun, ...outcome },
+      { changed: lines.length > 0, dryRun, ...outcome },
       lines.length > 0 ? lines : `the catalog already matches ${printable(store.location)}`,
     );
   },

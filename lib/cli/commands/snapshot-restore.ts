@@ -79,7 +79,7 @@ export const command = defineCommand({
     const next = stepsAfterRestore(restored, options, s3Words(store, flags));
     const done = !restored.changed ? "Already restored" : dryRun ? "Would restore" : "Restored";
     context.out.result({
-      changed: restored.changed && !dryRun,
+      changed: restored.changed,
       dryRun,
       clusterId: plan.clusterId,
       dataDir,

@@ -53,7 +53,7 @@ export const command = defineCommand({
     const save = async (cluster: Cluster, store: Store): Promise<boolean> => {
       const { saved, stale, pruned, heldBack = null, catalogued } = await backUp(cluster, store, options);
       context.out.result(
-        { changed: !dryRun, dryRun, ...snapshotJson(saved), stale, pruned, heldBack, catalogued },
+        { changed: true, dryRun, ...snapshotJson(saved), stale, pruned, heldBack, catalogued },
         printable(saved.place),
       );
       return catalogued;
