@@ -9,6 +9,7 @@ import type { EtcdClient } from "../etcd/client.ts";
 import { canPass } from "../etcd/errors.ts";
 import { type Bytes, prefixRange, range, txn } from "../etcd/kv.ts";
 import { retry } from "../sys/retry.ts";
+import { PATIENCE_MS } from "./download.ts";
 import { describeFiles } from "./inventory.ts";
 import { formatRecord, parseRecord, type SnapshotRecord } from "./record.ts";
 import { placeOf, type Store } from "./store.ts";
@@ -84,7 +85,11 @@ export async function reconcile(cluster: Cluster, store: Store, options: Reconci
   let rounds = 0;
 
   const round = async (): Promise<Reconciled> => {
-    const view = await findQuorum(cluster, signal, { listOnly: true, until: (seen) => seen.quorum });
+    const view = await findQuorum(cluster, signal, {
+      patienceMs: PATIENCE_MS,
+      listOnly: true,
+      until: (seen) => seen.quorum,
+    });
     const [{ client }] = membersUp(view);
     // The catalog is read first, so a copy that a save adds meanwhile is not taken for one whose file is gone.
     const entries = await readCatalog(client, prefix, signal);

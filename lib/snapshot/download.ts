@@ -16,6 +16,8 @@ import type { Scratch } from "./scratch.ts";
 import type { Source } from "./source.ts";
 import type { Work } from "./store.ts";
 
+// A busy cluster needs its backup most, and nobody waits for a save.
+export const PATIENCE_MS = 5000;
 const MAX_ATTEMPTS = 5;
 const STALL_MS = 15_000;
 const STALL_TICK_MS = 1000;
@@ -63,8 +65,8 @@ export function chooseDonor(view: ClusterView, failedIds: string[]): Donor | und
 export async function findDonor(cluster: Cluster, options: DownloadOptions, failedIds: string[] = []): Promise<Choice> {
   const { signal } = options;
   const view = options.allowStale
-    ? requireList(await observe(cluster, { signal }), cluster.pinnedId)
-    : await findQuorum(cluster, signal).catch((error) => {
+    ? requireList(await observe(cluster, { signal, patienceMs: PATIENCE_MS }), cluster.pinnedId)
+    : await findQuorum(cluster, signal, { patienceMs: PATIENCE_MS }).catch((error) => {
       if (!isKind(error, "unavailable") || !messageOf(error).includes("has no quorum")) throw error;
       throw new QuorateError("unavailable", `${messageOf(error)}, or give --allow-stale to save what a survivor has`);
     });

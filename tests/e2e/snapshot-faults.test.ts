@@ -42,6 +42,7 @@ Deno.test("a save that is disturbed leaves the older snapshots, and nothing that
 
   await t.step("SIGKILL leaves a hidden file, which the next save clears, but not while its save lives", async () => {
     await using child = await caughtMidStream("--keep", "1");
+    child.signal("SIGSTOP");
     const { name, place } = (await snapshot(args)).json();
     await child.kill();
     const now = fingerprint(folder.path);
@@ -83,8 +84,8 @@ Deno.test("a save that is disturbed leaves the older snapshots, and nothing that
 namespaceTest("a full disk fails the save, and loses nothing", async () => {
   await using cluster = await startCluster({ size: 1, noFsync: true });
   using disk = tempFolder();
-  await cluster.fill(3_000_000);
-  const script = `set -e; disk=$1; shift; mount -t tmpfs -o size=5m full "$disk"
+  await cluster.fill(3_000_000, { valueBytes: 1000 });
+  const script = `set -e; disk=$1; shift; mount -t tmpfs -o size=6m full "$disk"
     "$@" >&2; before=$(cd "$disk"; sha256sum .[!.]* *)
     "$@" || echo "exit $?"; "$@" --compress || echo "exit $?"
     [ "$before" = "$(cd "$disk"; sha256sum .[!.]* *)" ] && echo untouched`;
