@@ -7,7 +7,7 @@ import { type Choice, type Download, download, type DownloadOptions } from "./do
 import { snapshotStem } from "./names.ts";
 import { formatRecord, RECORD_VERSION, type SnapshotRecord } from "./record.ts";
 import type { Recorded } from "./retention.ts";
-import { Scratch, sweepScratch } from "./scratch.ts";
+import { requireRoom, Scratch, sweepScratch } from "./scratch.ts";
 import { chunksOf } from "./source.ts";
 import { holds, placeOf, type Store } from "./store.ts";
 import { checkSource } from "./verify.ts";
@@ -32,11 +32,12 @@ export async function saveSnapshot(
 ): Promise<Recorded> {
   const { base, node, compress, log } = options;
   const inFolder = store.s3 === undefined;
-  const newScratch = (final: boolean): Promise<Scratch> =>
-    Scratch.create(inFolder ? store.location : options.tempDir, node, inFolder && final);
+  const folder = inFolder ? store.location : options.tempDir;
+  const newScratch = (final: boolean): Promise<Scratch> => Scratch.create(folder, node, inFolder && final);
   if (inFolder) await sweepScratch(store.location, node);
   // Wrong credentials should show before gigabytes have been read.
   else await store.readSmall(snapshotStem(`.${base}`, node, 0), 0);
+  await requireRoom(folder, choice.donor.status.dbSizeBytes);
 
   const got = await download(cluster, choice, () => newScratch(!compress), options);
   await using raw = got.scratch;

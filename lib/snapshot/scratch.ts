@@ -1,6 +1,8 @@
+import { statfs } from "node:fs/promises";
 import { join } from "node:path";
 import { QuorateError, systemReason } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
+import { formatSize } from "../core/units.ts";
 import { writeAll } from "../sys/files.ts";
 import { garbageCounter } from "../sys/garbage.ts";
 import { fileSource, type Source } from "./source.ts";
@@ -14,6 +16,18 @@ export function cannotWrite(folder: string, cause: unknown): QuorateError {
   const reason = systemReason(cause);
   const remedy = /space|quota/.test(reason) ? "free some space there" : "check the folder and its permissions";
   return new QuorateError("failed", `cannot write to ${quote(folder)}: ${reason}; ${remedy}`, { cause });
+}
+
+/** A save that cannot fit would fill the disk before it failed, and that may be etcd's disk too. */
+export async function requireRoom(folder: string, bytes: number): Promise<void> {
+  const disk = await statfs(folder).catch(() => undefined);
+  // Some network file systems report no size at all.
+  const freeBytes = disk?.blocks ? disk.bavail * disk.bsize : Infinity;
+  if (freeBytes >= bytes) return;
+  throw cannotWrite(
+    folder,
+    `not enough space: the snapshot needs ${formatSize(bytes)}, and ${formatSize(freeBytes)} is free`,
+  );
 }
 
 /** A private, hidden file that is gone when it is disposed, unless it was renamed. */

@@ -85,9 +85,11 @@ namespaceTest("a full disk fails the save, and loses nothing", async () => {
   await using cluster = await startCluster({ size: 1, noFsync: true });
   using disk = tempFolder();
   await cluster.fill(3_000_000, { valueBytes: 1000 });
-  const script = `set -e; disk=$1; shift; mount -t tmpfs -o size=6m full "$disk"
+  const script = `set -e; disk=$1; shift; mount -t tmpfs -o size=64m full "$disk"
     "$@" >&2; before=$(cd "$disk"; sha256sum .[!.]* *)
-    "$@" || echo "exit $?"; "$@" --compress || echo "exit $?"
+    size=$(cat "$disk"/* | wc -c)
+    mount -o remount,size=$((size * 23 / 10)) "$disk"; "$@" --compress || echo "exit $?"
+    mount -o remount,size=$((size * 15 / 10)) "$disk"; "$@" || echo "exit $?"
     [ "$before" = "$(cd "$disk"; sha256sum .[!.]* *)" ] && echo untouched`;
   const save = [
     quorateBinary(),
@@ -103,4 +105,5 @@ namespaceTest("a full disk fails the save, and loses nothing", async () => {
   const { stdout, stderr } = await run("unshare", ["--mount", "sh", "-c", script, "sh", disk.path, ...save]);
   assert.equal(stdout, "exit 1\nexit 1\nuntouched\n", stderr);
   assert.match(stderr, /no space left on device; free some space/);
+  assert.match(stderr, /not enough space: the snapshot needs/);
 });

@@ -47,9 +47,9 @@ Deno.test("snapshots in a real S3 server", async (t) => {
     ...s3.env,
     ...withRestoreTool(cluster).env,
     AWS_ENDPOINT_URL: front.url,
-    HOME: folder.path,
+    AWS_SHARED_CREDENTIALS_FILE: folder.file(".aws/credentials"),
     TMPDIR: temp,
-    QUORATE_CACHE_DIR: folder.file("cache"),
+    AWS_CONFIG_FILE: folder.file(".aws/config"),
   };
   const here = [...cluster.quorateFlags, "--node-name", "n1"];
   const run = async (args: string[], code = 0, changes = {}) =>
