@@ -28,7 +28,7 @@ export class PagingHorizon {
   /** `key` starts the next request, `end` ended the last one, and `unread` keys remain in the whole range. */
   after(page: RangePage, { key, end, unread }: { key: Buffer; end: Buffer; unread: number }): Buffer {
     if (unread <= CHEAP_COUNT) return this.rangeEnd;
-    const [first, last] = [page.kvs.at(0)?.key, page.kvs.at(-1)?.key];
+    const [first, last] = [page.kvs.slice(0, 1).at(0)?.key, page.kvs.slice(-1).at(0)?.key];
     // A copy, because a key is a view of its whole page.
     if (first) this.#recentStarts = [...this.#recentStarts.slice(1 - RECENT_PAGES), Buffer.from(first)];
     if (page.more && page.count <= CHEAP_COUNT) return end;

@@ -8,6 +8,7 @@ import type { RangePage } from "./range-page.ts";
 // Values' sizes are unknown at first, and each may be over a megabyte.
 const FIRST_PAGE_KEYS = 32;
 const MAX_PAGE_KEYS = 2500;
+const BATCH_KEYS = 100;
 const PAGE_BYTES = 2_000_000;
 
 export interface PagingOptions {
@@ -21,7 +22,8 @@ export interface PagingOptions {
 }
 
 /**
- * Yields a range at one revision, page by page, and fetches the next page while the caller works.
+ * Yields a range at one revision, in batches, and fetches the next page while the caller works.
+ * A batch's bytes are valid only until the next is asked for.
  * Each request starts where the last left off, so where it ends decides only the cost.
  */
 export async function* pagesOf(
@@ -43,22 +45,31 @@ export async function* pagesOf(
     const page: RangePage = await next.catch((error) => Promise.reject(explainCompaction(error, revision)));
     revision ??= page.revision;
     // Some releases of kine drop the NUL that moves a page past the last one.
-    const kvs = page.kvs[0]?.key.compare(key) < 0 ? page.kvs.slice(1) : page.kvs;
-    if (page.more && kvs.length === 0) throw new QuorateError("failed", "the datastore promised keys but sent none");
-    wanted -= kvs.length;
-    unread = (unread ?? page.count) - kvs.length;
+    let from = page.kvs.slice(0, 1)[0]?.key.compare(key) < 0 ? 1 : 0;
+    const fresh = page.kvs.length - from;
+    if (page.more && fresh === 0) throw new QuorateError("failed", "the datastore promised keys but sent none");
+    wanted -= fresh;
+    unread = (unread ?? page.count) - fresh;
     const finished = wanted <= 0 || (!page.more && end === options.end);
     if (!finished) {
-      key = page.more ? Buffer.concat([kvs.at(-1)!.key, Buffer.of(0)]) : end;
-      if (!options.fixedEnd) end = horizon.after({ ...page, kvs }, { key, end, unread });
-      if (kvs.length > 0) {
-        const fitting = Math.floor(PAGE_BYTES * kvs.length / page.sizeBytes);
+      key = page.more ? Buffer.concat([page.kvs.slice(-1)[0].key, Buffer.of(0)]) : end;
+      if (!options.fixedEnd) end = horizon.after(page, { key, end, unread });
+      if (fresh > 0) {
+        const fitting = Math.floor(PAGE_BYTES * fresh / page.sizeBytes);
         pageKeys = Math.max(2, Math.min(MAX_PAGE_KEYS, 4 * pageKeys, fitting));
       }
     }
     next = finished ? undefined : ask();
-    yield { revision, kvs };
+    do yield { revision, kvs: page.kvs.slice(from, from += BATCH_KEYS) }; while (from < page.kvs.length);
+    release(page);
   }
+}
+
+/** Left to the collector, dead pages pile up to many times the size of the live ones. */
+function release({ kvs, sizeBytes }: RangePage): void {
+  const memory = kvs.slice(0, 1)[0]?.key.buffer as ArrayBuffer | undefined;
+  // A small reply shares its memory with other buffers.
+  if (memory?.byteLength === sizeBytes) memory.transfer(0);
 }
 
 function explainCompaction(error: unknown, revision: number | undefined): unknown {

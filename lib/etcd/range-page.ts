@@ -6,7 +6,8 @@ import { type KeyValue, type RangeRequest, wireRangeRequest } from "./kv.ts";
 
 export interface RangePage {
   revision: number;
-  kvs: KeyValue[];
+  /** Decoded on demand: records that live as long as a page make the heap grow. */
+  kvs: Pick<KeyValue[], "length" | "slice">;
   more: boolean;
   /** The keys in the whole range, whatever the limit. */
   count: number;
@@ -21,21 +22,33 @@ export async function rangePage(client: EtcdClient, request: RangeRequest, optio
 }
 
 export function decodeRangePage(reply: Buffer): RangePage {
-  const page: RangePage = { revision: 0, kvs: [], more: false, count: 0, sizeBytes: reply.length };
   const reader = protobuf.Reader.create(reply);
-  try {
+  const offsets: number[] = [];
+  const summary = { revision: 0, more: false, count: 0, sizeBytes: reply.length };
+  checked(() => {
     while (reader.pos < reader.len) {
       const tag = reader.uint32();
-      if (tag === 0x0a) page.revision = headerRevision(reader, reader.uint32() + reader.pos);
-      else if (tag === 0x12) page.kvs.push(keyValue(reader, reader.uint32() + reader.pos));
-      else if (tag === 0x18) page.more = reader.bool();
-      else if (tag === 0x20) page.count = integer(reader);
+      if (tag === 0x12) offsets.push(reader.pos);
+      if (tag === 0x0a) summary.revision = headerRevision(reader, reader.uint32() + reader.pos);
+      else if (tag === 0x18) summary.more = reader.bool();
+      else if (tag === 0x20) summary.count = integer(reader);
       else reader.skipType(tag & 7);
     }
+  });
+  const recordAt = (offset: number): KeyValue => {
+    reader.pos = offset;
+    return keyValue(reader, reader.uint32() + reader.pos);
+  };
+  const slice = (from?: number, to?: number): KeyValue[] => checked(() => offsets.slice(from, to).map(recordAt));
+  return { ...summary, kvs: { length: offsets.length, slice } };
+}
+
+function checked<T>(decode: () => T): T {
+  try {
+    return decode();
   } catch (cause) {
     throw new QuorateError("failed", "the reply to a range is damaged; check that the endpoint is etcd", { cause });
   }
-  return page;
 }
 
 function headerRevision(reader: protobuf.Reader, end: number): number {

@@ -81,7 +81,7 @@ Deno.test("a damaged range reply is an error of ours", () => {
   fc.assert(
     fc.property(fc.array(byte, { maxLength: 40 }), (bytes) => {
       try {
-        decodeRangePage(Buffer.from(bytes));
+        decodeRangePage(Buffer.from(bytes)).kvs.slice();
       } catch (error) {
         assert.ok(error instanceof QuorateError);
       }
