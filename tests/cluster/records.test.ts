@@ -39,11 +39,11 @@ Deno.test("a holder's name stays text on a terminal and in the printed command",
   assert.ok(new Reserved(reservation).message.endsWith("--holder '$(id)\\x1b[2J'"));
 });
 
-Deno.test("a damaged record is read or refused, and never crashes its reader", () => {
+Deno.test("a damaged record is read or refused, and never crashes its reader", async () => {
   const sample = JSON.parse(RESERVATION);
   const field = fc.constantFrom(...Object.keys(sample), "listens", "maxMs", "drainAck");
   const changed = fc.tuple(field, fc.jsonValue()).map(([name, value]) => JSON.stringify({ ...sample, [name]: value }));
-  fc.assert(
+  await fc.assert(
     fc.property(fc.oneof(changed, fc.json(), fc.uint8Array()), (value) => {
       parseProxy(stored(value));
       parseHold(stored(value));

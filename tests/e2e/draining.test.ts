@@ -69,10 +69,10 @@ Deno.test("maintenance drains every proxy", async (t) => {
   });
 
   await t.step("a proxy that does not answer is named", async () => {
-    other.child.signal("SIGSTOP");
-    const result = await run("maintenance begin m1").finally(() => other.child.signal("SIGCONT"));
-    assert.match(result.stderr, new RegExp(`${other.address}.* did not answer`));
-    assert.equal(result.json().proxies.silent.length, 1);
+    await etcd.put(`${PROXIES}mute`, '{"version":1,"host":"node-9","listens":["127.0.0.1:23790"]}');
+    const result = await run("maintenance begin m1").finally(() => etcd.deletePrefix(`${PROXIES}mute`));
+    assert.match(result.stderr, /node-9 .* did not answer/);
+    assert.deepEqual(result.json().proxies.silent, ["node-9 (127.0.0.1:23790)"]);
     await run("maintenance end m1");
   });
 

@@ -11,9 +11,9 @@ function viewOf(...members) {
   return { leaderId: "a", members: members.map(complete) };
 }
 
-Deno.test("a stop is granted exactly when a naive count leaves a majority, or the cost was accepted", () => {
+Deno.test("a stop is granted exactly when a naive count leaves a majority, or the cost was accepted", async () => {
   const seat = fc.constantFrom({}, {}, { up: false }, { up: false, learner: true });
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(seat, { maxLength: 7 }), fc.nat(), fc.boolean(), (seats, pick, allowOutage) => {
       const view = viewOf({}, ...seats);
       const member = view.members[pick % view.members.length];
@@ -52,10 +52,10 @@ Deno.test("defrag takes wasteful followers, then silent members, then the leader
   assert.equal(order("ad", 0, 0), "da");
 });
 
-Deno.test("a percentage is read with or without its sign, or refused", () => {
+Deno.test("a percentage is read with or without its sign, or refused", async () => {
   assert.deepEqual(["30", "30%", " 12.5 % ", "0", "100"].map(parsePercent), [30, 30, 12.5, 0, 100]);
   for (const text of ["", "%", "101", "-1", "1e1", "30MB"]) assert.throws(() => parsePercent(text), { kind: "usage" });
-  fc.assert(
+  await fc.assert(
     fc.property(fc.string({ unit: fc.constantFrom(..."0159.% -e") }), (text) => {
       try {
         assert.ok(parsePercent(text) >= 0 && parsePercent(text) <= 100);
