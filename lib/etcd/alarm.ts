@@ -4,7 +4,7 @@ import type { CallOptions, EtcdClient } from "./client.ts";
 import { etcdSaid } from "./errors.ts";
 import type { Alarm } from "./status.ts";
 
-/** Through quorum, unlike the alarms in a member's status. */
+/** Unlike the alarms in a status, these need quorum; but any user may ask for them. */
 export async function listAlarms(client: EtcdClient, options: CallOptions): Promise<Alarm[]> {
   const { alarms } = await client.rpc(options).maintenance.alarm({ action: "Get" });
   return alarms.map(({ memberID, alarm }) => ({ memberId: hexId(memberID), type: String(alarm).toUpperCase() }));

@@ -1,5 +1,5 @@
 import type { CallOptions, EtcdClient } from "./client.ts";
-import { listAlarms } from "./list-alarms.ts";
+import { listAlarms } from "./alarm.ts";
 import { getStatus } from "./status.ts";
 
 /**

@@ -3,7 +3,7 @@ import { limitsWithin, observe, type ObserveOptions } from "../cluster/observe.t
 import { type ClusterView, membersUp, type MemberView, requireList, requireQuorum } from "../cluster/view.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
 import { spareVoters } from "../core/quorum.ts";
-import { listAlarms } from "../etcd/list-alarms.ts";
+import { listAlarms } from "../etcd/alarm.ts";
 import type { Deadline } from "../sys/deadline.ts";
 import { sleep } from "../sys/time.ts";
 import { hasDisagreement } from "./health.ts";
