@@ -85,7 +85,12 @@ Deno.test("a destroyed cluster comes back by the printed commands, with its prox
 });
 
 Deno.test("under NOSPACE and with a login a save succeeds, and the printed cure works after its restore", async () => {
-  await using cluster = await startCluster({ size: 1, noFsync: true, quotaBytes: 4_000_000 });
+  await using cluster = await startCluster({
+    size: 1,
+    noFsync: true,
+    quotaBytes: 4_000_000,
+    flags: ["--bcrypt-cost=4"],
+  });
   using folder = tempFolder();
   const [member] = cluster.members;
   await cluster.enableAuth("secret");
