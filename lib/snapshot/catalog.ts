@@ -7,7 +7,9 @@ import { sameUrl } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
 import type { EtcdClient } from "../etcd/client.ts";
 import { canPass } from "../etcd/errors.ts";
-import { type Bytes, prefixRange, range, txn } from "../etcd/kv.ts";
+import { prefixRange, txn } from "../etcd/kv.ts";
+import { pagesOf } from "../etcd/paging.ts";
+import { rangePage } from "../etcd/range-page.ts";
 import { retry } from "../sys/retry.ts";
 import { PATIENCE_MS } from "./download.ts";
 import { describeFiles } from "./inventory.ts";
@@ -15,7 +17,6 @@ import { formatRecord, parseRecord, type SnapshotRecord } from "./record.ts";
 import { placeOf, type Store } from "./store.ts";
 
 export const CATALOG_PREFIX = "/quorate/v1/snapshots/";
-const PAGE_KEYS = 500;
 // etcd takes 128 operations and 1.5 MB in one transaction.
 const BATCH_KEYS = 50;
 const MAX_ROUNDS = 5;
@@ -36,14 +37,10 @@ export interface Reconciled {
 
 export async function readCatalog(client: EtcdClient, prefix: string, signal: AbortSignal): Promise<CatalogEntry[]> {
   const entries: CatalogEntry[] = [];
-  const { end } = prefixRange(prefix);
-  for (let key: Bytes = prefix, more = true; more;) {
-    const page = await range(client, { key, end, limit: PAGE_KEYS }, { signal });
-    for (const kv of page.kvs) {
-      entries.push({ key: kv.key.toString(), modRevision: kv.modRevision, record: tryParseRecord(kv.value) });
-      key = Uint8Array.of(...kv.key, 0);
+  for await (const { kvs } of pagesOf((request) => rangePage(client, request, { signal }), prefixRange(prefix))) {
+    for (const { key, modRevision, value } of kvs) {
+      entries.push({ key: key.toString(), modRevision, record: tryParseRecord(value) });
     }
-    more = page.more && page.kvs.length > 0;
   }
   return entries;
 }

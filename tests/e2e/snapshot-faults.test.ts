@@ -64,7 +64,6 @@ Deno.test("a save that is disturbed leaves the older snapshots, and nothing that
 
   await t.step("a member killed mid-stream is replaced by another", async () => {
     await using child = await caughtMidStream();
-    assert.notEqual(gates.held, await cluster.leader());
     await gates.held!.kill();
     const result = await child.exit;
     assert.equal(result.code, 0, result.stderr);

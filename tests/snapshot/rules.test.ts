@@ -3,6 +3,7 @@ import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { locationPrefix } from "../../lib/snapshot/catalog.ts";
 import { inspectDataFolder } from "../../lib/snapshot/data-folder.ts";
+import { chooseDonor } from "../../lib/snapshot/download.ts";
 import { chooseLatest } from "../../lib/snapshot/latest.ts";
 import { parseLocation, parsePlace } from "../../lib/snapshot/location.ts";
 import { parseNamePart } from "../../lib/snapshot/names.ts";
@@ -93,6 +94,23 @@ Deno.test("every node plans the same cluster, without learners", () => {
   assert.throws(() => plan({ name: "x", peerUrls: ["https://10.0.0.9:2380"] }), /give --initial-cluster/);
   assert.throws(() => plan({ name: "a", peerUrls: ["https://10.0.0.2:2380"] }), /same name or peer URL/);
   assert.throws(() => parseInitialCluster("a=10.0.0.1"), /not a peer URL/);
+});
+
+Deno.test("the donor is up, sound and untried, and not the leader if another will do", () => {
+  const member = (id: string, up: boolean, raftAppliedIndex: number) => ({
+    id,
+    up,
+    client: {},
+    direct: true,
+    status: { raftAppliedIndex },
+  });
+  const members = [member("a", true, 7), member("b", true, 5), member("c", false, 9)];
+  const choose = (changes: object, failed: string[] = []) =>
+    chooseDonor({ quorum: true, leaderId: "a", alarms: [], members, ...changes } as never, failed)?.id;
+  assert.equal(choose({}), "b");
+  assert.equal(choose({}, ["b"]), "a");
+  assert.equal(choose({ alarms: [{ type: "CORRUPT", memberId: "b" }] }), "a");
+  assert.equal(choose({ quorum: false }), "c");
 });
 
 Deno.test("schedules have bounded jitter", () => {

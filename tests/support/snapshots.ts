@@ -85,7 +85,7 @@ export class Gates implements Disposable {
     client.pipe(upstream);
     upstream.on("data", (chunk: Uint8Array) => {
       // Random bytes are in a value, so the flip cannot hit the framing, which would be another fault.
-      const at = (passed += chunk.length) > FAULT_AFTER_BYTES && this.next ? insideValue(chunk) : -1;
+      const at = (passed += chunk.length) > FAULT_AFTER_BYTES && this.next && !holding ? insideValue(chunk) : -1;
       if (at >= 0) {
         if (this.next === "flip") chunk[at] ^= 1;
         else [holding, this.held] = [true, member];
