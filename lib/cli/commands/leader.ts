@@ -13,21 +13,21 @@ const MOVE_TIMEOUT_MS = 60_000;
 
 export const command = defineCommand({
   summary: "print the leader's name, or move leadership",
-  description: "Around a move, running proxies briefly hold their clients' bytes, so that no write is stranded. " +
-    "Write --move-to=--self or --move-off=--self for this node's member.",
+  description: "Around a move, running proxies briefly hold their clients' bytes, so that no write is stranded.",
   flags: {
     moveTo: text("MEMBER", "make this member the leader"),
     moveOff: text("MEMBER", "make sure that this member is not the leader"),
+    moveOffSelf: toggle("the same, for the member whose peer URL is on this node"),
     dryRun: toggle("say who would lead, and change nothing"),
   },
   examples: ["quorate leader", "quorate leader --move-off node-1"],
-  timeoutMs: ({ moveTo, moveOff }) => (moveTo ?? moveOff) === undefined ? TIMEOUTS.look : MOVE_TIMEOUT_MS,
-  async run(context, { flags: { moveTo, moveOff, dryRun } }) {
+  timeoutMs: ({ moveTo, moveOff, moveOffSelf }) => moveTo || moveOff || moveOffSelf ? MOVE_TIMEOUT_MS : TIMEOUTS.look,
+  async run(context, { flags: { moveTo, moveOff, moveOffSelf, dryRun } }) {
     const { signal, log } = context;
-    const reference = moveTo ?? moveOff;
-    if (moveTo && moveOff) throw new QuorateError("usage", "give --move-to or --move-off, not both");
-    if (reference === undefined) return await show(context);
-    const choice = reference === "--self" ? chooseMember(undefined, true) : chooseMember(reference, false);
+    const goals = [moveTo, moveOff, moveOffSelf].filter(Boolean).length;
+    if (goals > 1) throw new QuorateError("usage", "give only one of --move-to, --move-off and --move-off-self");
+    if (goals === 0) return await show(context);
+    const choice = chooseMember(moveTo ?? moveOff, moveOffSelf);
     const cluster = await context.clusterToChange("moving the leader");
     const view = await findQuorum(cluster, signal, { listOnly: true, until: ({ quorum }) => quorum });
     const { id } = await choice.require(view.members, cluster.access);
