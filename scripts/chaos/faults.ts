@@ -89,9 +89,13 @@ const INJECTORS: Record<MemberFault | "stop", Injector> = {
     async inject(member, _, stage) {
       await member.kill();
       const impostor = startImpostor(member, stage);
+      const undo = (): Promise<void> => impostor.kill().then(() => revive(stage, member));
       // The fault's time counts from when it answers.
-      await impostor.waitFor("the impostor to answer", () => member.get("/version"));
-      return () => impostor.kill().then(() => revive(stage, member));
+      await impostor.waitFor("the impostor to answer", () => member.get("/version")).catch(async (error) => {
+        await undo();
+        throw error;
+      });
+      return undo;
     },
   },
 };
