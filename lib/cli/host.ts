@@ -10,7 +10,7 @@ export interface Host {
   env: Record<string, string>;
   stdin: { isTerminal(): boolean; read(buffer: Uint8Array): Promise<number | null> };
   stdout: OutputStream;
-  stderr: OutputStream;
+  stderr: OutputStream & { writeInBackground(bytes: Uint8Array): Promise<void> };
   /** Aborts with `Interrupted` on SIGINT or SIGTERM. */
   stop: AbortSignal;
   /** Returns the function that stops listening. */

@@ -1,5 +1,6 @@
 import { Interrupted, messageOf, QuorateError } from "../core/errors.ts";
 import { Deadline } from "../sys/deadline.ts";
+import { LogQueue } from "../sys/log-queue.ts";
 import { createLogger, type Logger } from "../sys/log.ts";
 import { Context } from "./context.ts";
 import { EXIT_CODES, SIGNAL_EXIT_CODES } from "./exit-codes.ts";
@@ -9,11 +10,13 @@ import type { Host } from "./host.ts";
 import { Output, PipeClosed } from "./output.ts";
 import { parseCommandLine } from "./parse.ts";
 
+const LAST_LINES_MS = 2000;
+
 type OutputSettings = Pick<GlobalValues, "json" | "quiet" | "logLevel" | "logFormat">;
 
 /** Runs one command line, and returns its exit code. */
 export async function run(host: Host): Promise<number> {
-  let { out, log } = openStreams(host, guessSettings(host), false);
+  let { out, log, queue } = openStreams(host, guessSettings(host), false);
   try {
     const parsed = await parseCommandLine(host.args);
     if (typeof parsed === "string") {
@@ -24,7 +27,7 @@ export async function run(host: Host): Promise<number> {
     const globals = readFlags(globalFlags, given, host.env);
     const flags = readFlags(command.flags, given, host.env);
     const longRunning = typeof command.longRunning === "function" ? command.longRunning(flags) : command.longRunning;
-    ({ out, log } = openStreams(host, globals, longRunning ?? false));
+    ({ out, log, queue } = openStreams(host, globals, longRunning ?? false));
     const defaultMs = typeof command.timeoutMs === "function" ? command.timeoutMs(flags) : command.timeoutMs;
     const deadline = new Deadline(host.stop, globals.timeout ?? defaultMs, globals.timeout !== undefined);
     using context = new Context(host, globals, out, log, deadline);
@@ -34,18 +37,26 @@ export async function run(host: Host): Promise<number> {
     return error instanceof PipeClosed ? 0 : report(error, host, out, log);
   } finally {
     out.clear();
+    await queue?.flush(LAST_LINES_MS);
   }
 }
 
-function openStreams(host: Host, settings: OutputSettings, timestamps: boolean): { out: Output; log: Logger } {
+function openStreams(
+  host: Host,
+  settings: OutputSettings,
+  longRunning: boolean,
+): { out: Output; log: Logger; queue?: LogQueue } {
   const showsProgress = host.stderr.isTerminal && host.env.TERM !== "dumb" && !settings.quiet &&
     settings.logFormat === "text";
   const out = new Output(host, settings.json, showsProgress);
   const level = settings.logLevel ?? (settings.quiet ? "error" : "info");
-  return {
-    out,
-    log: createLogger({ level, format: settings.logFormat, timestamps, write: (line) => out.writeLog(line) }),
-  };
+  // A terminal's progress line needs its writes in order.
+  const queue = longRunning && !host.stderr.isTerminal
+    ? new LogQueue(host.stderr.writeInBackground, (lines) => log.warn("dropped log lines that nobody read", { lines }))
+    : undefined;
+  const write = (line: string): void => queue ? queue.add(line) : out.writeLog(line);
+  const log: Logger = createLogger({ level, format: settings.logFormat, timestamps: longRunning, write });
+  return { out, log, queue };
 }
 
 /** A command line that cannot be parsed still gets its error in the form that it asked for. */

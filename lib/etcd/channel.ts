@@ -26,6 +26,7 @@ interface Link {
   life: AbortController;
   calls: number;
   open?: boolean;
+  remoteIp?: string;
 }
 
 /** gRPC to one endpoint over one HTTP/2 connection, dialled on demand. It never retries. */
@@ -39,6 +40,10 @@ export class Channel {
 
   get connected(): boolean {
     return this.#link?.open === true;
+  }
+
+  get remoteIp(): string | undefined {
+    return this.#link?.remoteIp;
   }
 
   get idle(): boolean {
@@ -58,6 +63,7 @@ export class Channel {
       const drop = (): void => void (this.#link === link && this.reset());
       link.opening.then((connection) => {
         link.open = true;
+        link.remoteIp = connection.socket.remoteAddress;
         keepAlive(connection, () => link.calls > 0, life.signal, drop);
       }, drop);
     }

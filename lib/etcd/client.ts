@@ -69,6 +69,11 @@ export class EtcdClient {
     return this.#channel.connected;
   }
 
+  /** The address that the present connection goes to. */
+  get remoteIp(): string | undefined {
+    return this.#channel.remoteIp;
+  }
+
   /** Sets what to call when an established connection ends. */
   onDisconnect(action: () => void): void {
     this.#channel.onDisconnect = action;

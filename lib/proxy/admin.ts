@@ -6,7 +6,7 @@ import type { ProxyStatus } from "./status.ts";
 
 export interface Admin {
   address: Address;
-  close(): void;
+  close(): Promise<void>;
 }
 
 /** The read-only HTTP port. */
@@ -34,7 +34,12 @@ export async function serveAdmin(address: Address, metrics: ProxyMetrics, status
     const server = address.transport === "unix"
       ? Deno.serve({ ...common, path: address.path }, handler)
       : Deno.serve({ ...common, hostname: address.hostname, port: address.port }, handler);
-    return { address: boundAddress(server), close: () => void server.shutdown().catch(() => {}) };
+    const close = async (): Promise<void> => {
+      // Not awaited: a scraper that keeps its request open must not delay the exit.
+      server.shutdown().catch(() => {});
+      if (address.transport === "unix") await Deno.remove(address.path).catch(() => {});
+    };
+    return { address: boundAddress(server), close };
   } catch (cause) {
     throw listenError(cause, address, "--admin-listen");
   }

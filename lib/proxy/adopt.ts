@@ -17,9 +17,13 @@ export async function adopt(
   clusterId: string,
   options: { dryRun: boolean; signal: AbortSignal },
 ): Promise<Adoption> {
-  const previous = await folder.adoption() ?? (await folder.load())?.clusterId;
+  const [pending, state] = [await folder.adoption(), await folder.load()];
+  if (folder.frozen) {
+    throw new QuorateError("refused", `${quote(folder.path)} belongs to a newer quorate; run that one's adopt`);
+  }
+  const previous = pending ?? state?.clusterId;
   const running = await folder.inUse();
-  const changed = previous !== clusterId;
+  const changed = previous !== clusterId || (pending === undefined && state?.doubted === true);
   if (options.dryRun) return { changed, previous, running };
   try {
     if (changed) await folder.requestAdoption(clusterId);
@@ -32,6 +36,8 @@ export async function adopt(
   try {
     while (running && await folder.adoption() === clusterId) await sleep(50, options.signal);
   } catch (error) {
+    // Left there, it would surprise the operator at some later restart.
+    await folder.clearAdoption(clusterId);
     if (!(error instanceof DeadlinePassed)) throw error;
     throw new QuorateError(
       "unavailable",

@@ -18,6 +18,8 @@ export class Backend implements Subject, LinkOwner {
   advertised = false;
   drained = false;
   leads = false;
+  /** A dial has just hung, although the probe's old connection may work. New clients try the others first. */
+  shunnedUntil = 0;
   waitingSince: number | undefined;
 
   constructor(

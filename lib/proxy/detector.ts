@@ -62,6 +62,10 @@ export class Detector<S extends Subject> {
     return this.#term?.number;
   }
 
+  get thresholdMs(): number {
+    return this.#patience.thresholdMs;
+  }
+
   /** A client's request that is unanswered for this long brings the next probe forward. */
   get clientPatienceMs(): number {
     return this.settings.failoverAfterMs / 5;

@@ -1,6 +1,6 @@
 import { checkServerIdentity, type PeerCertificate } from "node:tls";
 import { type Address, isUnspecified } from "../core/endpoint.ts";
-import { isKineList, memberLabel } from "../core/member.ts";
+import { isKineList } from "../core/member.ts";
 import { EtcdError, etcdSaid, wantsCredentials } from "../etcd/errors.ts";
 import { FetchProbe } from "../etcd/fetch-probe.ts";
 import type { Header } from "../etcd/header.ts";
@@ -11,11 +11,12 @@ import type { Logger } from "../sys/log.ts";
 import { scope } from "../sys/time.ts";
 import type { Backend } from "./backend.ts";
 import type { Outcome } from "./detector.ts";
+import { mayHaveMoved, vettedAddress } from "./dial-address.ts";
 import type { Probe } from "./monitor.ts";
 import { resolvesToOwnAddress } from "./own-address.ts";
 import { logFields, type Pool } from "./pool.ts";
 import type { Roster } from "./roster.ts";
-import { acceptList } from "./vetting.ts";
+import { acceptList, currentList } from "./vetting.ts";
 
 /** A connection that leaves a probe unanswered for this long is dialled afresh. */
 export const REDIAL_AFTER_MS = 3000;
@@ -30,7 +31,7 @@ export interface EtcdProbeOptions {
   static: boolean;
   /** Takes the place of the linearizable read once the address has been vetted. */
   steady?: Probe;
-  adoptCommand(clusterId: string): string;
+
   /** The routing may have changed between probes. */
   onChange(): void;
 }
@@ -65,6 +66,7 @@ export class EtcdProbe {
       if (!known && await resolvesToOwnAddress(backend.endpoint.address, options.listens)) {
         return stranger("it is this proxy's own address");
       }
+      if (!known && mayHaveMoved(backend) && !await vettedAddress(backend, options.signal)) backend.client.reset();
       if (!known) this.#certificate = await backend.client.connect(options.signal);
       using wait = scope(options.signal, Math.max(REDIAL_AFTER_MS, 2 * options.pool.options.failoverAfterMs), () => {
         backend.client.reset();
@@ -97,6 +99,11 @@ export class EtcdProbe {
       this.#vetted = this.backend.named = false;
       return await this.#vet(signal);
     }
+    return this.#answered(header);
+  }
+
+  #answered(header: Header | undefined): Outcome {
+    if (header) this.options.roster.revision = header.revision;
     return { kind: "answered", term: header?.raftTerm };
   }
 
@@ -122,7 +129,7 @@ export class EtcdProbe {
     const who = local?.header ?? await askIdentity(backend.client, { signal, timeoutMs: 0 });
     if (!who) return { kind: "failed", reason: "it does not name its cluster" };
     if (!roster.claim(who.clusterId)) {
-      const remedy = this.options.adoptCommand(who.clusterId);
+      const remedy = roster.options.adoptAdvice(who.clusterId);
       return stranger(`it belongs to cluster ${who.clusterId}, not ${roster.clusterId}; ${remedy}`);
     }
     roster.identify(backend, who.memberId);
@@ -135,18 +142,19 @@ export class EtcdProbe {
     this.options.onChange();
 
     const header = await reading;
-    const current = local && await this.#list(signal);
-    const objector = current && await acceptList(current, backend, { ...this.options, signal });
-    if (objector) {
-      return stranger(`it has our cluster's ID, but ${memberLabel(objector)} has quorum and another member list`);
-    }
+    const current = local && await currentList(backend.client, roster, signal);
+    const objection = current && await acceptList(current, backend, { ...this.options, signal });
+    if (objection) return stranger(objection);
     if (roster.members.length > 0 && !roster.knows(who.memberId)) {
       return stranger(`member ${who.memberId} is not in the member list`);
+    }
+    if (current && !isKineList(current.members) && !roster.matches(current.members)) {
+      return { kind: "failed", reason: "the member list is changing", alive: true };
     }
     // The connection may have broken since its last answer.
     if (!backend.client.connected) return { kind: "failed", reason: "the connection broke" };
     this.#vetted = backend.named = true;
-    return { kind: "answered", term: header?.raftTerm };
+    return this.#answered(header);
   }
 
   async #list(signal: AbortSignal): Promise<MemberList | undefined> {

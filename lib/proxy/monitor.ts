@@ -78,7 +78,7 @@ export class Monitor {
   #report(backend: Backend, cut: number): void {
     const { state, reason, onProbation } = backend.standing;
     // An address that never worked may fail for a new reason, which the operator needs to see.
-    const news = state === "stranger" || (state === "silent" && !backend.named)
+    const news = state === "stranger" || (state === "silent" && backend.standing.provenAt === -Infinity)
       ? `${state} ${reason.replace(/[\d.]+m?s/g, "")}`
       : `${state} ${onProbation}`;
     const before = this.#reported.get(backend);
@@ -109,7 +109,7 @@ export class Monitor {
     if (answering.length > 0) this.#answeredAt = now;
     const outage = now - this.#answeredAt > OUTAGE_MS &&
       pool.backends.every(({ standing }) =>
-        standing.silentSince !== undefined && now - standing.silentSince > OUTAGE_MS
+        standing.state !== "unknown" && standing.silentSince !== undefined && now - standing.silentSince > OUTAGE_MS
       );
     if (outage && !this.#outage) this.log.warn("no member answers; connections stay open until one does");
     if (answering.length > 0 && this.#outage) this.log.info("the cluster answers");

@@ -29,7 +29,7 @@ export class Pool {
   /** Set by the server: a relayed connection has ended. */
   onLinkClosed: () => void = () => {};
   readonly #lots = new Map<string, number>();
-  #change = Promise.withResolvers<void>();
+  readonly #waiters = new Set<() => void>();
 
   constructor(readonly options: PoolOptions) {
     this.detector = new Detector(options);
@@ -89,13 +89,15 @@ export class Pool {
   }
 
   /** Resolves the next time that a client might be routed differently. */
-  changed(signal: AbortSignal): Promise<void> {
-    return abortable(this.#change.promise, signal);
+  async changed(signal: AbortSignal): Promise<void> {
+    // One promise for all would keep every client that gave up, for as long as an outage lasts.
+    const { promise, resolve } = Promise.withResolvers<void>();
+    this.#waiters.add(resolve);
+    await abortable(promise, signal).finally(() => this.#waiters.delete(resolve));
   }
 
   announce(): void {
-    this.#change.resolve();
-    this.#change = Promise.withResolvers();
+    for (const wake of this.#waiters) wake();
   }
 
   #candidate(backend: Backend, now: number): Candidate & { backend: Backend } {
@@ -105,7 +107,7 @@ export class Pool {
       backend,
       member,
       healthy: backend.standing.state === "healthy",
-      answers: this.detector.answers(backend, now),
+      answers: now >= backend.shunnedUntil && this.detector.answers(backend, now),
       drained: backend.drained,
       advertised: backend.advertised,
       connections: backend.links.size + backend.dials.size,

@@ -10,6 +10,7 @@ import { serveAdmin } from "./admin.ts";
 import type { DetectorSettings } from "./detector.ts";
 import { closeQuietly, Relay } from "./link.ts";
 import { boundAddress, connectionCapacity, listenOn } from "./listen.ts";
+import { Memory, startingState } from "./memory.ts";
 import { Monitor } from "./monitor.ts";
 import { resolvesToOwnAddress } from "./own-address.ts";
 import { Pool } from "./pool.ts";
@@ -80,25 +81,19 @@ export async function startProxy(access: Access, settings: ProxySettings, plainL
   const follow = (next: ProxyState): void => {
     cluster.pinnedId = next.clusterId;
     cluster.remembered = pool.backends.map((backend) => backend.endpoint);
-    folder?.save(next);
+    if (!accepting.signal.aborted) folder?.save(next);
     onChange();
   };
-  const roster = new Roster({ pool, log, listens, first: access.endpoints, state, onChange: follow });
-  const adoptCommand = (id: string): string =>
-    access.clusterId !== undefined || !folder
+
+  const adoptAdvice = (id: string): string =>
+    (access.clusterId ?? id) !== id || !folder
       ? `if it is the restored cluster, restart with --cluster-id ${id}`
       : `if it is the restored cluster, run: quorate adopt ${id} --state-dir ${shellWord(folder.path)}`;
+  const roster = new Roster({ pool, log, listens, first: access.endpoints, state, adoptAdvice, onChange: follow });
+  const memory = folder && new Memory(folder, roster, access.clusterId);
   let { supervisor } = access;
-  const probe = probeFor(settings.probe, {
-    pool,
-    roster,
-    log,
-    signal,
-    listens,
-    static: settings.static,
-    adoptCommand,
-    onChange,
-  }, {
+  const vetting = { pool, roster, log, signal, listens, static: settings.static, onChange };
+  const probe = probeFor(settings.probe, vetting, {
     port: settings.supervisorPort ?? supervisor?.port ?? (access.preset?.name === "rke2" ? 9345 : 6443),
     ca: () => settings.supervisorTls.current.ca ?? supervisor?.ca,
   });
@@ -125,7 +120,8 @@ export async function startProxy(access: Access, settings: ProxySettings, plainL
     void await Promise.all(reloaders.map((each) => each.check(force)));
   const chores = async (): Promise<void> => {
     await reloadTls(false);
-    if (folder) await takeAdoption(folder, roster, access.clusterId, log);
+    // Once we stop, the folder may be the next proxy's.
+    if (!accepting.signal.aborted) await memory?.tend();
   };
   const rediscover = async (): Promise<void> => {
     if (!settings.rediscover || pool.answering().length > 0) return;
@@ -154,7 +150,8 @@ export async function startProxy(access: Access, settings: ProxySettings, plainL
 
   const stop = async (timeoutMs: number, others: Promise<unknown>): Promise<void> => {
     accepting.abort();
-    await folder?.flush();
+    for (const listener of listeners) closeQuietly(listener);
+    await memory?.saveLast();
     resources.dispose();
     serving.release();
     log.info("stopping", { connections: server.connections });
@@ -163,7 +160,7 @@ export async function startProxy(access: Access, settings: ProxySettings, plainL
     for (const backend of pool.backends) pool.cut(backend, "stopping");
     await others;
     life.abort();
-    admin?.close();
+    await admin?.close();
     cluster.close();
     for (const backend of pool.backends) backend.client.close();
     await Promise.all(tasks);
@@ -189,33 +186,6 @@ async function connectionLimit(wanted: number | undefined, log: Logger): Promise
     });
   }
   return Math.min(wanted ?? capacity, capacity);
-}
-
-/** `--cluster-id` always wins. The old members' addresses are then only places to look. */
-function startingState(saved: ProxyState | undefined, clusterId: string | undefined, isStatic: boolean): ProxyState {
-  if (!saved || isStatic) return { clusterId: clusterId ?? saved?.clusterId, members: [], otherUrls: [] };
-  if (clusterId === undefined || clusterId === saved.clusterId) return saved;
-  return {
-    clusterId,
-    members: [],
-    otherUrls: [...saved.members.flatMap((member) => member.clientUrls), ...saved.otherUrls],
-  };
-}
-
-async function takeAdoption(
-  folder: StateFolder,
-  roster: Roster,
-  pinnedId: string | undefined,
-  log: Logger,
-): Promise<void> {
-  const clusterId = await folder.adoption();
-  if (clusterId === undefined) return;
-  if (pinnedId !== undefined && pinnedId !== clusterId) {
-    return log.warn("--cluster-id overrides adopt", { adopt: clusterId });
-  }
-  roster.adopt(clusterId);
-  // The request stays until the state file says the same, so that a restart cannot undo it.
-  if (await folder.save(roster.state)) await folder.clearAdoption(clusterId);
 }
 
 async function repeat(chore: () => Promise<void>, everyMs: number, log: Logger, signal: AbortSignal): Promise<void> {

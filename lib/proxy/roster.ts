@@ -1,10 +1,10 @@
-import { type Address, type Endpoint, MAX_ENDPOINTS, tryParseEndpoint, uniqueEndpoints } from "../core/endpoint.ts";
+import { type Address, type Endpoint, tryParseEndpoint, uniqueEndpoints } from "../core/endpoint.ts";
 import { clientEndpoints, type Member, memberLabel } from "../core/member.ts";
 import type { Logger } from "../sys/log.ts";
 import type { Backend } from "./backend.ts";
 import { isOwnAddress } from "./own-address.ts";
 import type { Pool } from "./pool.ts";
-import type { KnownMember, ProxyState } from "./state.ts";
+import { freshState, type KnownMember, type ProxyState } from "./state.ts";
 
 export interface RosterOptions {
   pool: Pool;
@@ -13,12 +13,16 @@ export interface RosterOptions {
   /** The configured endpoints. They are only more addresses to ask. */
   first: Endpoint[];
   state: ProxyState;
+  /** What the operator should do if this cluster is the right one after all. */
+  adoptAdvice(clusterId: string): string;
   /** Called with each new state, and after the pool's addresses have changed. */
   onChange(state: ProxyState): void;
 }
 
 /** Which cluster the proxy serves and who is in it. It keeps the pool's addresses in line with that. */
 export class Roster {
+  /** From the latest answer of a vetted member. A restore may lower it. */
+  revision: number;
   #state: ProxyState;
   #first: Endpoint[];
   #drained: string[] = [];
@@ -26,6 +30,7 @@ export class Roster {
 
   constructor(readonly options: RosterOptions) {
     this.#state = options.state;
+    this.revision = options.state.revision;
     this.#first = options.first;
     this.reconcile();
   }
@@ -60,14 +65,22 @@ export class Roster {
     return this.clusterId === clusterId;
   }
 
-  /** The old members' addresses stay as places to look: a restored cluster is usually where the old one was. */
   adopt(clusterId: string): void {
-    if (clusterId === this.clusterId) return;
+    if (clusterId === this.clusterId && !this.#state.doubted) return;
     const { pool, log } = this.options;
-    log.info("adopting another cluster", { cluster: clusterId, previous: this.clusterId });
-    const otherUrls = [...new Set([...this.members.flatMap((member) => member.clientUrls), ...this.#state.otherUrls])];
+    log.info("adopting a cluster", { cluster: clusterId, previous: this.clusterId });
     for (const backend of pool.backends) pool.remove(backend);
-    this.#set({ clusterId, members: [], otherUrls: otherUrls.slice(0, MAX_ENDPOINTS) });
+    this.revision = 0;
+    this.#set(freshState(clusterId, this.#state));
+  }
+
+  /** Lets `adopt` know that our own cluster's ID needs adopting. */
+  doubt(): void {
+    if (!this.#state.doubted) this.#set({ ...this.#state, doubted: true });
+  }
+
+  recordRevision(): void {
+    this.#state = { ...this.#state, revision: this.revision };
   }
 
   setMembers(list: Member[]): void {
@@ -83,7 +96,7 @@ export class Roster {
       log.info("member was removed", { member: memberLabel(member), cut: cut || undefined });
       for (const backend of backends) this.options.pool.remove(backend);
     }
-    this.#set({ clusterId: this.clusterId, members, otherUrls: [] });
+    this.#set({ ...freshState(this.clusterId), members, revision: this.revision });
   }
 
   setFirstEndpoints(first: Endpoint[]): void {

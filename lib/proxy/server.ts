@@ -3,6 +3,7 @@ import type { Logger } from "../sys/log.ts";
 import { type ByteStream, tuneConnection } from "../sys/route.ts";
 import { rest, scope } from "../sys/time.ts";
 import type { Backend } from "./backend.ts";
+import { mayHaveMoved, vettedAddress } from "./dial-address.ts";
 import { closeQuietly, Link, type Relay } from "./link.ts";
 import type { Monitor } from "./monitor.ts";
 import type { RefusalReason } from "./observer.ts";
@@ -10,6 +11,7 @@ import { logFields, type Pool } from "./pool.ts";
 import { isRefusal } from "./simple-probes.ts";
 
 const RETRY_MS = 100;
+const SHUN_MS = 5000;
 
 export interface ServerOptions {
   pool: Pool;
@@ -73,7 +75,19 @@ export class Server {
   async #dial(backend: Backend, client: Deno.Conn, giveUpAt: number): Promise<boolean> {
     const { pool, monitor, relay, log } = this.options;
     const dial = new AbortController();
-    const timer = setTimeout(() => dial.abort(), giveUpAt - performance.now());
+    const reconsider = (): void => {
+      const hung = pool.answering().some((other) => other !== backend && other.shunnedUntil < performance.now());
+      if (hung) {
+        backend.shunnedUntil = performance.now() + SHUN_MS;
+        log.warn("a member is slow to accept a client, so the next is tried", logFields(backend));
+      }
+      if (hung || performance.now() >= giveUpAt) dial.abort();
+      else timer = setTimeout(reconsider, RETRY_MS);
+    };
+    let timer = setTimeout(
+      reconsider,
+      Math.max(1, Math.min(2 * pool.detector.thresholdMs, giveUpAt - performance.now())),
+    );
     const wasIdle = !backend.busy;
     if (pool.inUse !== backend && pool.options.balance === "sticky") {
       log.info("new clients go to this member", logFields(backend));
@@ -84,7 +98,12 @@ export class Server {
     if (wasIdle) backend.asked(performance.now());
     let member: ByteStream;
     try {
-      const dialling = pool.options.transport.route.stream(backend.endpoint.address, dial.signal);
+      const address = mayHaveMoved(backend) ? await vettedAddress(backend, dial.signal) : backend.endpoint.address;
+      if (!address) {
+        backend.client.reset();
+        return false;
+      }
+      const dialling = pool.options.transport.route.stream(address, dial.signal);
       tuneQuietly(client);
       member = await dialling;
     } catch (error) {

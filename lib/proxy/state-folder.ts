@@ -20,7 +20,9 @@ export class StateFolder implements Disposable {
   #lock?: Deno.FsFile;
   #saving: Promise<boolean> = Promise.resolve(true);
   #saved?: string;
-  #frozen = false;
+  /** The state file is a newer release's, and is left alone. */
+  frozen = false;
+  readonly #complaints = new Map<string, string>();
 
   constructor(readonly path: string, readonly log: Logger) {
     this.#statePath = join(path, "state.json");
@@ -61,7 +63,7 @@ export class StateFolder implements Disposable {
       this.#saved = encodeState(state);
       return state;
     } catch (error) {
-      this.#frozen = error instanceof NewerFormat;
+      this.frozen = error instanceof NewerFormat;
       this.log.warn("ignoring the state file, so the first cluster that answers is served", {
         path: this.#statePath,
         reason: messageOf(error),
@@ -73,12 +75,14 @@ export class StateFolder implements Disposable {
   /** Never fails: a proxy that cannot remember still serves. Says whether the state is on disk. */
   save(state: ProxyState): Promise<boolean> {
     // kine has no identity to hold a later etcd cluster against.
-    if (this.#frozen || state.clusterId === undefined) return this.#saving;
+    if (this.frozen || state.clusterId === undefined) return Promise.resolve(false);
     const text = encodeState(state);
     return this.#saving = this.#saving.then(async () => {
       try {
         if (text !== this.#saved && (state.clusterId !== "0" || this.#saved !== undefined)) {
+          await Deno.mkdir(this.path, { recursive: true, mode: 0o700 });
           await writeAtomic(this.#statePath, text);
+          this.#complaints.delete(this.#statePath);
         }
         this.#saved = state.clusterId === "0" ? this.#saved : text;
         return true;
@@ -96,7 +100,7 @@ export class StateFolder implements Disposable {
       return decodeAdoption(await readInputText(this.#adoptionPath, "the adoption file"));
     } catch (error) {
       if (await statIfExists(this.#adoptionPath)) {
-        this.log.warn("ignoring the adoption file", { path: this.#adoptionPath, reason: messageOf(error) });
+        this.#complain("ignoring the adoption file", this.#adoptionPath, messageOf(error));
       }
       return undefined;
     }
@@ -112,16 +116,15 @@ export class StateFolder implements Disposable {
     if (await this.adoption() === clusterId) await Deno.remove(this.#adoptionPath).catch(() => {});
   }
 
-  /** Lets the last write finish. */
-  async flush(): Promise<void> {
-    await this.#saving;
+  #warnUnwritable(error: unknown): void {
+    const message = "cannot write the state file, so a restart will know only --endpoints; check --state-dir";
+    this.#complain(message, this.#statePath, systemReason(error));
   }
 
-  #warnUnwritable(error: unknown): void {
-    this.log.warn("cannot write the state file, so a restart will know only --endpoints; check --state-dir", {
-      path: this.#statePath,
-      reason: systemReason(error),
-    });
+  /** The files are tried every second, but each trouble is logged once. */
+  #complain(message: string, path: string, reason: string): void {
+    if (this.#complaints.get(path) !== reason) this.log.warn(message, { path, reason });
+    this.#complaints.set(path, reason);
   }
 
   [Symbol.dispose](): void {

@@ -1,3 +1,4 @@
+import { MAX_ENDPOINTS } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
 import { type Member, tryParseId } from "../core/member.ts";
 
@@ -9,6 +10,16 @@ export interface ProxyState {
   members: KnownMember[];
   /** After `adopt`, until the new cluster has listed its members: where the old ones were. */
   otherUrls: string[];
+  /** A revision that the cluster has reached. */
+  revision: number;
+  /** A cluster with our ID, fewer members and older data was turned away. */
+  doubted: boolean;
+}
+
+/** The old members' addresses stay as places to look: a restored cluster is usually where the old one was. */
+export function freshState(clusterId: string | undefined, old?: ProxyState): ProxyState {
+  const urls = old ? [...old.members.flatMap((member) => member.clientUrls), ...old.otherUrls] : [];
+  return { clusterId, members: [], otherUrls: [...new Set(urls)].slice(0, MAX_ENDPOINTS), revision: 0, doubted: false };
 }
 
 const VERSION = 1;
@@ -32,7 +43,10 @@ export function decodeAdoption(text: string): string {
 }
 
 export function decodeState(text: string): ProxyState {
-  const { clusterId, members, otherUrls } = document(text);
+  const { clusterId, members, otherUrls, revision, doubted } = document(text);
+  if (typeof revision !== "number" || !Number.isSafeInteger(revision) || revision < 0) {
+    throw damaged("it has no revision");
+  }
   const decoded = list(members).map((entry): KnownMember => {
     const member = (entry ?? {}) as Record<string, unknown>;
     if (typeof member.name !== "string") throw damaged("a member has no name");
@@ -43,7 +57,13 @@ export function decodeState(text: string): ProxyState {
       learner: member.learner === true,
     };
   });
-  return { clusterId: id(clusterId), members: decoded, otherUrls: urls(otherUrls) };
+  return {
+    clusterId: id(clusterId),
+    members: decoded,
+    otherUrls: urls(otherUrls),
+    revision,
+    doubted: doubted === true,
+  };
 }
 
 function document(text: string): Record<string, unknown> {

@@ -1,5 +1,5 @@
 import { messageOf } from "../core/errors.ts";
-import { memberLabel } from "../core/member.ts";
+
 import { listMembers } from "../etcd/membership.ts";
 import { getStatus } from "../etcd/status.ts";
 import type { Logger } from "../sys/log.ts";
@@ -24,11 +24,9 @@ export interface SyncOptions {
 export async function followCluster(options: SyncOptions): Promise<void> {
   const { pool, roster, monitor, log, signal } = options;
   let leaderTerm: number | undefined;
-  for (
-    let turn = 0;
-    await rest(leaderTerm === undefined && turn < 10 ? SYNC_EVERY_MS / 10 : SYNC_EVERY_MS, signal);
-    turn++
-  ) {
+  // The leader's name is wanted soon after the start.
+  const pauseMs = (turn: number): number => leaderTerm === undefined && turn < 10 ? SYNC_EVERY_MS / 10 : SYNC_EVERY_MS;
+  for (let turn = 0; await rest(pauseMs(turn), signal); turn++) {
     roster.reconcile();
     const answering = pool.answering();
     const backend = answering[turn % answering.length];
@@ -39,11 +37,9 @@ export async function followCluster(options: SyncOptions): Promise<void> {
         // The cheap, local list usually shows that nothing has changed.
         const local = await listMembers(backend.client, { signal });
         term ??= local.header.raftTerm;
-        const list = roster.matches(local.members) ? undefined : await currentList(backend.client, signal);
-        const objector = list && await acceptList(list, backend, options);
-        if (objector) {
-          monitor.exclude(backend, "stranger", `${memberLabel(objector)} has quorum and another member list`);
-        }
+        const list = roster.matches(local.members) ? undefined : await currentList(backend.client, roster, signal);
+        const objection = list && await acceptList(list, backend, options);
+        if (objection) monitor.exclude(backend, "stranger", objection);
       }
       if (term !== leaderTerm) {
         const status = await getStatus(backend.client, { signal });

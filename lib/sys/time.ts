@@ -7,7 +7,7 @@ export function after(ms: number, action: () => void): () => void {
   const arm = (leftMs: number): void => {
     timer = setTimeout(
       () => leftMs > MAX_TIMER_MS ? arm(leftMs - MAX_TIMER_MS) : action(),
-      Math.min(leftMs, MAX_TIMER_MS),
+      Math.max(0, Math.min(leftMs, MAX_TIMER_MS)),
     );
   };
   arm(ms);

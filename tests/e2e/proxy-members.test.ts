@@ -99,28 +99,50 @@ Deno.test("another cluster gets no client until it is adopted", async (t) => {
     assert.equal(await reached(), ours.members[0].id);
     await proxy.restart({ args: [...both, "--cluster-id", foreign.id] });
     assert.equal(await reached(), foreign.members[0].id);
+    assert.equal((await adopt(ours.id, "--timeout", "500ms")).code, 4);
+    await proxy.restart({ args: both });
+    assert.equal(await reached(), foreign.members[0].id, "a failed adopt leaves no request behind");
   });
 });
 
-Deno.test("a wiped founder, with the cluster's own ID, is a stranger", async () => {
+Deno.test("a wiped founder, with the cluster's own ID, is a stranger", async (t) => {
   await using cluster = await startCluster({ size: 1, flags: UNCHECKED });
   const [founder] = cluster.members;
   const others = [await cluster.addMember(), await cluster.addMember()];
-  await using proxy = await startProxy(cluster);
+  await cluster.etcdctl(["put", "/precious", "data"]);
+  await using proxy = await startProxy(["--endpoints", founder.clientUrl]);
   await waitAllHealthy(proxy, cluster.members);
-  await cluster.moveLeader(others[0]);
-  await founder.kill();
-  await founder.wipe();
-  // Its old peers must not reach it, or it would notice.
-  await founder.start({ flags: [`--listen-peer-urls=http://${founder.host}:2480`] });
-  const status = JSON.parse(
-    (await cluster.etcdctl(["member", "list", "-w", "json", "--hex"], { member: founder })).stdout,
-  );
-  assert.equal(status.members.length, 1);
+  const turnedAway = (reason: RegExp) =>
+    until(`a stranger: ${reason}`, async () => {
+      const entry = await entryFor(proxy, founder.clientUrl);
+      return entry?.state === "stranger" && reason.test(entry.reason);
+    }, { detail: () => proxy.log() });
 
-  await waitForState(proxy, founder.clientUrl, "stranger");
-  assert.match((await entryFor(proxy, founder.clientUrl))!.reason, /has our cluster's ID/);
-  await waitAllHealthy(proxy, others);
+  await t.step("while the others have quorum", async () => {
+    await cluster.moveLeader(others[0]);
+    await founder.kill();
+    await founder.wipe();
+    // Its old peers must not reach it, or it would notice.
+    await founder.start({ flags: [`--listen-peer-urls=http://${founder.host}:2480`] });
+    await turnedAway(/has quorum and another member list/);
+    await waitAllHealthy(proxy, others);
+  });
+
+  await t.step("while they are down, and across a restart", async () => {
+    await Promise.all(others.map((member) => member.kill()));
+    await proxy.restart({ wait: "healthz" });
+    await turnedAway(/older data; .*quorate adopt/);
+    assert.equal((await proxy.admin("/readyz")).status, 503);
+  });
+
+  await t.step("until the operator adopts it", async () => {
+    await until(
+      "the doubt to be saved",
+      () => Deno.readTextFileSync(`${proxy.stateDir}/state.json`).includes('"doubted": true'),
+    );
+    assert.equal((await quorate(["adopt", cluster.id, "--state-dir", proxy.stateDir, "--json"])).json().changed, true);
+    await waitAllHealthy(proxy, [founder]);
+  });
 });
 
 Deno.test("advertised addresses that are useless from here do not displace one that works", async () => {

@@ -5,7 +5,7 @@ import { decodeAdoption, decodeState, encodeState } from "../../lib/proxy/state.
 import { holds, mutationsOf } from "../support/fuzz.ts";
 
 const VERSION_1 =
-  '{"version":1,"clusterId":"cdf818194e3a8c32","members":[{"id":"ffffffffffffffff","name":"m1","clientUrls":["https://10.0.0.1:2379"],"learner":false}],"otherUrls":["https://10.0.0.9:2379"]}';
+  '{"version":1,"clusterId":"cdf818194e3a8c32","members":[{"id":"ffffffffffffffff","name":"m1","clientUrls":["https://10.0.0.1:2379"],"learner":false}],"otherUrls":["https://10.0.0.9:2379"],"revision":42,"doubted":true}';
 
 Deno.test("version 1 files open whole", () => {
   assert.deepEqual(JSON.parse(encodeState(decodeState(VERSION_1))), JSON.parse(VERSION_1));

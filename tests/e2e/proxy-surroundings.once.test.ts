@@ -1,0 +1,76 @@
+import assert from "node:assert/strict";
+import { freePort } from "../support/addresses.ts";
+import { startCluster } from "../support/cluster.ts";
+import { readText, startEcho } from "../support/echo.ts";
+import { EtcdClient } from "../support/grpc.ts";
+import { namespaceTest } from "../support/namespace.ts";
+import { mustRun, spawn } from "../support/process.ts";
+import { startProxy } from "../support/proxy.ts";
+import { memberInUse, waitAllHealthy } from "../support/proxy-view.ts";
+import { quietWatch } from "../support/quiet.ts";
+import { quorateBinary } from "../support/quorate.ts";
+import { tempFolder } from "../support/temp.ts";
+import { until } from "../support/wait.ts";
+
+const env = { QUORATE_PRESET: "none" };
+
+namespaceTest("a member that takes no new connection keeps its old clients, and new ones go elsewhere", async () => {
+  await using cluster = await startCluster({ size: 3 });
+  await using proxy = await startProxy(cluster, ["--failover-after", "500ms", "--dial-timeout", "10m"]);
+  await waitAllHealthy(proxy, cluster.members);
+  using old = await quietWatch(proxy.url);
+  const victim = await memberInUse(proxy, cluster);
+  await cluster.network.drop(`ip daddr ${victim.host} tcp dport 2379 tcp flags == syn`);
+  using fresh = await quietWatch(proxy.url);
+  assert.notEqual(fresh.memberId, victim.id);
+  assert.equal(old.closed, undefined);
+});
+
+namespaceTest("a name that comes to mean another cluster gets no client", async () => {
+  await using ours = await startCluster({ size: 1, start: false });
+  await using foreign = await startCluster({ size: 1 });
+  await ours.members[0].start({ flags: ["--advertise-client-urls=http://etcd.test:2379"] });
+  using folder = tempFolder();
+  const pointAt = (host: string) => folder.write("hosts", `${host} etcd.test\n`);
+  const address = `127.0.0.1:${freePort()}`;
+  const flags = ["--listen", address, "--endpoints", "etcd.test", "--state-dir", folder.path, "--dial-timeout", "2s"];
+  // The mount is private to this one process.
+  const withHosts = ["--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', pointAt(ours.members[0].host)];
+  await using proxy = spawn("unshare", [...withHosts, quorateBinary(), "proxy", ...flags], { env });
+  await proxy.waitForLog("member is healthy");
+  const reached = async () => {
+    using client = new EtcdClient(`http://${address}`);
+    return await client.memberId();
+  };
+  const before = await reached();
+  pointAt(foreign.members[0].host);
+  await assert.rejects(reached());
+  await proxy.waitForLog(`quorate adopt ${foreign.id}`);
+  pointAt(ours.members[0].host);
+  assert.equal(await until("ours to be served again", reached), before);
+});
+
+Deno.test("a log that nobody reads does not stop the relay", async () => {
+  using echo = startEcho("e");
+  using folder = tempFolder();
+  await mustRun("mkfifo", [folder.file("log")]);
+  const port = freePort();
+  const flags = ["--listen", `127.0.0.1:${port}`, "--static", "--probe", "tcp", "--endpoints", echo.endpoint];
+  // The pipe is opened for both ends and filled to its 64 KiB, so the proxy's first line already blocks.
+  const script = 'exec 3<>"$0"; head -c 65536 /dev/zero >&3; exec "$@" 2>&3';
+  await using proxy = spawn("sh", ["-c", script, folder.file("log"), quorateBinary(), "proxy", ...flags], { env });
+  using client = await until("the proxy to listen", () => Deno.connect({ port }));
+  assert.equal(await readText(client), "e\n");
+  proxy.signal("SIGTERM");
+  assert.equal((await proxy.exit).code, 0);
+});
+
+Deno.test("a state folder that becomes writable gets the state", async () => {
+  await using cluster = await startCluster({ size: 1 });
+  using folder = tempFolder();
+  const obstacle = folder.write("state", "a file, not a folder");
+  await using proxy = await startProxy(cluster, [], { stateDir: obstacle });
+  await proxy.child.waitForLog("cannot write the state file");
+  Deno.removeSync(obstacle);
+  await until("the state file", () => Deno.readTextFileSync(`${obstacle}/state.json`).includes(cluster.id));
+});
