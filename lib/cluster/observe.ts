@@ -3,12 +3,21 @@ import { DeadlinePassed, isKind, messageOf, QuorateError } from "../core/errors.
 import { clientEndpoints, isKineList } from "../core/member.ts";
 import { formatDuration } from "../core/units.ts";
 import { EtcdError, etcdSaid, wantsCredentials } from "../etcd/errors.ts";
+import { askIdentity } from "../etcd/identity.ts";
 import { listMembers } from "../etcd/membership.ts";
 import { getStatus, readThroughQuorum } from "../etcd/status.ts";
 import { retry } from "../sys/retry.ts";
 import { abortable, after, scope, sleep } from "../sys/time.ts";
 import type { Cluster } from "./cluster.ts";
-import { assembleView, type ClusterView, describeSplit, requireList, requireQuorum, type Sighting } from "./view.ts";
+import {
+  assembleView,
+  type ClusterView,
+  describeSplit,
+  isSilence,
+  requireList,
+  requireQuorum,
+  type Sighting,
+} from "./view.ts";
 
 const PATIENCE_MS = 1500;
 // Once the members have answered, a first endpoint that is none of their addresses gets as long again as they took,
@@ -66,7 +75,8 @@ async function look(cluster: Cluster, options: ObserveOptions): Promise<ClusterV
   const changed = (): void => {
     if (round.signal.aborted) return;
     const view = current();
-    if (view.clusterId !== undefined || view.failures.some((failure) => failure.kind === "denied")) anyAnswer.resolve();
+    const denied = view.failures.some((failure) => failure.kind === "denied");
+    if (view.clusterId !== undefined || view.lockedOut || denied) anyAnswer.resolve();
     if (options.until?.(view)) return finish();
     const advertised = view.kine
       ? view.members.flatMap(clientEndpoints)
@@ -135,12 +145,7 @@ async function question(
   }
   cancelTimer();
   // A connection that a dead peer left behind would stay silent for every later look too.
-  if (
-    !sighting.header && !options.signal.aborted && sighting.error instanceof EtcdError &&
-    sighting.error.failure === "timeout"
-  ) {
-    client.resetIfIdle();
-  }
+  if (!sighting.header && !options.signal.aborted && isSilence(sighting.error)) client.resetIfIdle();
   sighting.settled = true;
   changed();
 }
@@ -179,7 +184,17 @@ function questionsFor(sighting: Sighting, signal: AbortSignal, options: ObserveO
     });
     sighting.header ??= sighting.status.header;
   };
-  return [currentList(), localList(), ...(options.listOnly ? [] : [status()])];
+  // Without quorum nobody can log in, and some versions then answer none of the questions above.
+  const identity = async (): Promise<void> => {
+    const header = await askIdentity(client, call).catch(() => undefined);
+    if (header) Object.assign(sighting, { identified: true, header: sighting.header ?? header });
+  };
+  return [
+    currentList(),
+    localList(),
+    ...(options.listOnly ? [] : [status()]),
+    ...(client.transport.login ? [identity()] : []),
+  ];
 }
 
 /** A view to act on. From here on the command stays with this cluster. */
@@ -201,16 +216,17 @@ export async function observeQuorum(
   return view;
 }
 
-/** Like `observeQuorum`, but sits out an election. A cluster that stays away for longer is reported, not waited for. */
+/** Like `observeQuorum`, but sits out an election or a stall. A cluster that stays away for longer is reported, not waited for. */
 export function findQuorum(
   cluster: Cluster,
   signal: AbortSignal,
   options: Omit<ObserveOptions, "signal"> = {},
 ): Promise<ClusterView & { clusterId: string }> {
   const giveUpAt = performance.now() + ELECTION_MS;
-  // When no address answers at all, there is no election to wait for.
+  // A stall can pass like an election. When nothing listens at any address, there is nothing to wait for.
+  const mayPass = ({ cause }: Error): boolean => cause === undefined || isSilence(cause);
   const when = (error: unknown): boolean =>
-    isKind(error, "unavailable") && (error as Error).cause === undefined && performance.now() < giveUpAt;
+    isKind(error, "unavailable") && mayPass(error as Error) && performance.now() < giveUpAt;
   const aloneMs = cluster.transport.dialTimeoutMs;
   return retry(() => observeQuorum(cluster, { aloneMs, ...options, signal }), { signal, when, capMs: 500 });
 }

@@ -18,6 +18,8 @@ export interface Sighting {
   up: boolean;
   readMs?: number;
   header?: Header;
+  /** It has named itself without a login, which a learner does not. */
+  identified?: boolean;
   list?: MemberList;
   status?: Status;
   statusError?: QuorateError;
@@ -60,8 +62,15 @@ export interface ClusterView {
    * while the others ran on. They never count as up. Absent when there are none.
    */
   rivals?: Endpoint[];
+  /** Set when there is no list only because etcd wants a login for it, and a login needs quorum. */
+  lockedOut?: LockedOut;
   /** Why the first endpoints gave no list. */
   failures: QuorateError[];
+}
+
+export interface LockedOut {
+  clusterId: string;
+  answering: { endpoint: Endpoint; memberId: string }[];
 }
 
 /** Puts the sightings together. `expectedId` is the cluster to look at; by default, that of most first endpoints. */
@@ -86,6 +95,7 @@ export function assembleView(sightings: Sighting[], expectedId: string | undefin
   const informed = members.filter((m) => m.status && (m.up || !source.up)).map((m) => m.status!)
     .sort((a, b) => b.raftTerm - a.raftTerm || b.raftAppliedIndex - a.raftAppliedIndex);
   const wanted = clusterId ?? expectedId;
+  const lockedOut = clusterId === undefined ? findLockedOut(sightings, expectedId) : undefined;
   return {
     clusterId,
     quorum: source?.up ?? false,
@@ -96,6 +106,7 @@ export function assembleView(sightings: Sighting[], expectedId: string | undefin
     strangers: sightings.filter((s) => s.header && wanted !== undefined && s.header.clusterId !== wanted)
       .map((s) => ({ endpoint: s.client.endpoint, clusterId: s.header!.clusterId, first: s.first })),
     ...(rivals.length > 0 && { rivals: rivals.map((s) => s.client.endpoint) }),
+    ...(lockedOut && { lockedOut }),
     failures: sightings.flatMap((s) => s.first && !s.list && s.error ? [s.error] : []),
   };
 }
@@ -106,6 +117,14 @@ function chooseCluster(sightings: Sighting[], expectedId: string | undefined): s
   const votes = ({ list }: Sighting): number =>
     sightings.filter((s) => s.first && s.header?.clusterId === list!.header.clusterId).length;
   return listed.sort((a, b) => votes(b) - votes(a) || +b.up - +a.up)[0]?.list?.header.clusterId;
+}
+
+function findLockedOut(sightings: Sighting[], expectedId: string | undefined): LockedOut | undefined {
+  const waiting = sightings.filter((s) => s.identified && s.error?.kind === "unavailable");
+  const clusterId = expectedId ?? waiting[0]?.header!.clusterId;
+  const answering = waiting.filter((s) => s.header!.clusterId === clusterId)
+    .map((s) => ({ endpoint: s.client.endpoint, memberId: s.header!.memberId }));
+  return answering.length > 0 ? { clusterId, answering } : undefined;
 }
 
 function areRivals(a: Sighting, b: Sighting): boolean {
@@ -153,11 +172,16 @@ function problemOf(member: Member, tried: Sighting | undefined, answeredAsItself
     : tried.error.reason;
 }
 
+/** The ID to report, which is known even when a list is not to be had without a login. */
+export function clusterIdOf(view: ClusterView): string | undefined {
+  return view.clusterId ?? view.lockedOut?.clusterId;
+}
+
 /** A view with a list, even if it is only a local one. */
 export function requireList(view: ClusterView, expectedId?: string): ClusterView & { clusterId: string } {
   if (view.clusterId !== undefined) return { ...view, clusterId: view.clusterId };
   const [stranger] = view.strangers;
-  if (stranger) {
+  if (stranger && !view.lockedOut) {
     const found = `${stranger.endpoint.url} belongs to cluster ${stranger.clusterId}`;
     throw new QuorateError(
       "refused",
@@ -166,7 +190,19 @@ export function requireList(view: ClusterView, expectedId?: string): ClusterView
   }
   const denied = view.failures.find((failure) => failure.kind === "denied");
   if (denied) throw denied;
-  throw new QuorateError("unavailable", whyUnreachable(view), { cause: view.failures[0] });
+  if (view.lockedOut) throw new QuorateError("unavailable", describeLockout(view.lockedOut));
+  const cause = view.failures.find(isSilence) ?? view.failures[0];
+  throw new QuorateError("unavailable", whyUnreachable(view), { cause });
+}
+
+export function isSilence(error: unknown): boolean {
+  return error instanceof EtcdError && error.failure === "timeout";
+}
+
+export function describeLockout({ clusterId, answering }: LockedOut): string {
+  const who = answering.slice(0, 5).map(({ endpoint, memberId }) => `${endpoint.url} answers as member ${memberId}`);
+  return `cluster ${clusterId} has no quorum: ${who.join(", ")}, but etcd lists its members only after a login, ` +
+    "which needs quorum; start the members that are down, or give a client certificate for root, which needs no login";
 }
 
 export function whyUnreachable({ failures }: ClusterView): string {

@@ -72,9 +72,10 @@ export async function diagnose(
     try {
       if (view.clusterId !== undefined || check === "restore-tool") return await checks[check]();
       if (check === "members") {
-        return checkMembers(view).map((f) => ({ ...f, remedy: "start etcd, or check --endpoints" }));
+        const remedy = view.lockedOut ? "start the members that are down" : "start etcd, or check --endpoints";
+        return checkMembers(view).map((finding) => ({ ...finding, remedy }));
       }
-      return [unchecked(check, "no member answers", "run doctor again once one does")];
+      return [unchecked(check, "no member gives its list", "run doctor again once one does")];
     } catch (error) {
       time.signal.throwIfAborted();
       return [unchecked(check, messageOf(error), `run doctor again with a longer --timeout, or with --skip ${check}`)];

@@ -1,6 +1,13 @@
 import type { Cluster } from "../cluster/cluster.ts";
 import { limitsWithin, observe, type ObserveOptions } from "../cluster/observe.ts";
-import { type ClusterView, membersUp, type MemberView, requireList, requireQuorum } from "../cluster/view.ts";
+import {
+  clusterIdOf,
+  type ClusterView,
+  membersUp,
+  type MemberView,
+  requireList,
+  requireQuorum,
+} from "../cluster/view.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
 import { spareVoters } from "../core/quorum.ts";
 import { listAlarms } from "../etcd/alarm.ts";
@@ -25,7 +32,8 @@ export async function examine(cluster: Cluster, time: TimeLeft): Promise<Cluster
   return await withAlarms(view, time);
 }
 
-function mayBeElecting({ quorum, kine, members }: ClusterView): boolean {
+function mayBeElecting({ quorum, kine, members, lockedOut }: ClusterView): boolean {
+  if (lockedOut) return true;
   const answering = members.map((member) => ({ ...member, up: !!member.client && member.error?.kind !== "denied" }));
   return !quorum && !kine && spareVoters(answering) >= 0;
 }
@@ -43,7 +51,7 @@ async function lookAgain(cluster: Cluster, before: ClusterView, time: TimeLeft):
     until: ({ members, strangers }) =>
       members.length > 0 && members.every(answered) && strangers.length >= before.strangers.length,
   });
-  if (view.clusterId !== before.clusterId) return before;
+  if (clusterIdOf(view) !== clusterIdOf(before)) return before;
   return { ...view, members: view.members.map((member) => member.client ? member : silent.get(member.id) ?? member) };
 }
 

@@ -1,4 +1,4 @@
-import { type ClusterView, describeSplit, type MemberView, whyUnreachable } from "../cluster/view.ts";
+import { type ClusterView, describeLockout, describeSplit, type MemberView, whyUnreachable } from "../cluster/view.ts";
 import type { ErrorKind } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
 import { spareVoters } from "../core/quorum.ts";
@@ -37,6 +37,9 @@ export interface Health {
 
 /** `extraProblems` are those of checks made beside the view. */
 export function judgeHealth(view: ClusterView, extraProblems: string[] = []): Health {
+  if (view.lockedOut) {
+    return { state: "no-quorum", canLose: 0, problems: [describeLockout(view.lockedOut)], members: [] };
+  }
   if (view.clusterId === undefined) {
     return { state: "unreachable", canLose: 0, problems: [whyUnreachable(view)], members: [] };
   }

@@ -51,7 +51,7 @@ export function waitFor(cluster: Cluster, goal: Goal, time: TimeLeft, progress: 
 export function whatIsMissing(view: ClusterView, goal: Goal, member: MemberView | undefined): string | undefined {
   const { state, problems, members } = judgeHealth(view);
   const reasons = problems.join("; ");
-  if (state === "unreachable") return reasons;
+  if (state === "unreachable" || view.lockedOut) return reasons;
   if (state === "no-quorum") return `the cluster has no quorum: ${reasons}`;
   if (goal.condition === "healthy" && state !== "healthy") return `the cluster is ${state}: ${reasons}`;
   if (!goal.member) return undefined;

@@ -110,3 +110,12 @@ Deno.test("a slow connection and a silent member together fit in the deadline", 
   }
   assert.equal(limitsWithin(Infinity).patienceMs, 1500);
 });
+
+Deno.test("a member that names itself but cannot log us in means no quorum, and a learner does not", () => {
+  const learner = { ...answers("a", cutOff), list: undefined, status: undefined };
+  const voter = { ...learner, identified: true };
+  assert.throws(() => requireList(viewOf(voter, dead("b"))), { message: /^cluster c1 has no quorum: .* as member a/ });
+  assert.throws(() => requireList(assembleView([voter], "c2"), "c2"), { kind: "refused" });
+  assert.throws(() => requireList(viewOf(learner)), { message: /^no etcd member answers/ });
+  assert.equal(viewOf(voter, answers("b")).lockedOut, undefined);
+});

@@ -176,4 +176,14 @@ Deno.test("looking with etcd's authentication on", async () => {
   await client.login("root", "root-secret");
   await client.call("Maintenance", "Alarm", { action: 1, memberID: "1", alarm: 1 });
   assert.match(json(await on(cluster, "health", ...as("watcher", "secret")), 9).problems[0], /NOSPACE/);
+
+  // A voter that never starts takes quorum away, and with it every login.
+  await cluster.addMember({ start: false });
+  const root = as("root", "root-secret");
+  const [health, other] = await Promise.all([
+    on(cluster, "health", ...root),
+    on(cluster, "health", "--cluster-id", "abc", ...root),
+  ]);
+  assert.deepEqual([json(health, 4).state, health.json().clusterId], ["no-quorum", cluster.id]);
+  assert.match(json(other, 5).error.message, new RegExp(`belongs to cluster ${cluster.id}`));
 });

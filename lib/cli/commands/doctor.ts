@@ -1,3 +1,4 @@
+import { clusterIdOf } from "../../cluster/view.ts";
 import { parseEndpoint } from "../../core/endpoint.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { plural, printable, quote } from "../../core/text.ts";
@@ -49,7 +50,7 @@ export const command = defineCommand({
     }, deadline);
     const passed = checks.filter((check) => !findings.some((finding) => finding.check === check));
     const skipped = CHECKS.filter((check) => !checks.includes(check));
-    out.result({ clusterId: view.clusterId ?? null, findings, passed, skipped }, [
+    out.result({ clusterId: clusterIdOf(view) ?? null, findings, passed, skipped }, [
       ...findings.flatMap(({ check, message, remedy }) => [
         `${out.paint("yellow", check)}: ${printable(message)}`,
         `  what to do: ${printable(remedy)}`,

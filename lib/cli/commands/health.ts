@@ -1,3 +1,4 @@
+import { clusterIdOf } from "../../cluster/view.ts";
 import { printable, quote } from "../../core/text.ts";
 import { examine } from "../../inspect/examine.ts";
 import { readHealthKey } from "../../inspect/health-key.ts";
@@ -27,7 +28,7 @@ export const command = defineCommand({
       member.healthy ? "yes" : "no",
       member.reason,
     ]);
-    out.result({ ...health, clusterId: view.clusterId ?? null, kine: view.kine, healthKey }, [
+    out.result({ ...health, clusterId: clusterIdOf(view) ?? null, kine: view.kine, healthKey }, [
       ...verdictLines(health, view, out),
       ...(healthKey?.readable ? [`the health key ${printable(healthKey.key)} is readable`] : []),
       ...(rows.length > 0 ? ["", ...table(["NAME", "ID", "ROLE", "HEALTHY", "REASON"], rows)] : []),

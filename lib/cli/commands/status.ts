@@ -1,5 +1,6 @@
 import type { RunningProxy } from "../../cluster/registry.ts";
 import { describeReservation } from "../../cluster/reservation.ts";
+import { clusterIdOf } from "../../cluster/view.ts";
 import { formatSize } from "../../core/units.ts";
 import { examine } from "../../inspect/examine.ts";
 import { judgeHealth, KIND_OF_STATE } from "../../inspect/health.ts";
@@ -21,12 +22,12 @@ export const command = defineCommand({
     const { reservation, proxies, unread } = await readOwnRecords(view, context.deadline);
     if (unread !== undefined) context.log.warn(`marks and proxies may be missing: ${unread}`);
     const members = memberStatuses(view, reservation);
-    const localView = health.state === "no-quorum";
+    const localView = health.state === "no-quorum" && members.length > 0;
     const document = {
       state: health.state,
       canLose: health.canLose,
       problems: health.problems,
-      clusterId: view.clusterId ?? null,
+      clusterId: clusterIdOf(view) ?? null,
       kine: view.kine,
       localView,
       leaderId: view.quorum ? view.leaderId ?? null : null,
