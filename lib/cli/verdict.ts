@@ -1,4 +1,5 @@
 import type { ClusterView } from "../cluster/view.ts";
+import { spareVoters } from "../core/quorum.ts";
 import { plural, printable } from "../core/text.ts";
 import type { Health } from "../inspect/health.ts";
 import type { Output } from "./output.ts";
@@ -11,7 +12,9 @@ export function verdictLines({ state, canLose, problems }: Health, view: Cluster
     plural(voters.length, view.kine ? "endpoint" : "voter")
   } up`;
   const subject = view.kine ? "kine" : `cluster ${view.clusterId}`;
-  const outlook = view.quorum ? `, and can lose ${canLose}` : view.kine ? "" : '; see "quorate recover plan"';
+  const unseen = !view.kine && spareVoters(view.members) < 0;
+  const margin = unseen ? ", yet has quorum: others run, out of this node's reach" : `, and can lose ${canLose}`;
+  const outlook = view.quorum ? margin : view.kine ? "" : '; see "quorate recover plan"';
   if (view.clusterId === undefined) return [`${word}: ${printable(problems.join("; "))}`];
   return [`${word}: ${subject} has ${up}${outlook}`, ...problems.map((problem) => `  ${printable(problem)}`)];
 }

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { verdictLines } from "../../lib/cli/verdict.ts";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { judgeHealth } from "../../lib/inspect/health.ts";
 import { memberStatuses } from "../../lib/inspect/status.ts";
@@ -54,4 +55,10 @@ Deno.test("status gives lag and waste, and null for what a member did not say", 
   const view = viewOf(answers("a", { dbSizeInUseBytes: 30 }), answers("b", { raftAppliedIndex: 4 }), dead("c"));
   const rows = memberStatuses(view, undefined).map(({ role, lag, wastedBytes }) => [role, lag, wastedBytes]);
   assert.deepEqual(rows, [["leader", 0, 70], ["follower", 5, 0], ["voter", null, null]]);
+});
+
+Deno.test("a quorum that this node sees only a minority of is explained", () => {
+  const view = viewOf(answers("a"), dead("b"), dead("c"));
+  const [line] = verdictLines(judgeHealth(view), view, { paint: (_, text) => text });
+  assert.match(line, /^degraded: .* 1 of 3 voters up, yet has quorum/);
 });
