@@ -44,8 +44,13 @@ export async function findToken(
   presets: Preset[],
   serverDir?: string,
 ): Promise<Token> {
-  const read = async (path: string): Promise<Token> =>
-    parseToken(await readSecret(path, "the token file"), quote(path));
+  const read = async (path: string): Promise<Token> => {
+    // The error for a missing file would show its name.
+    if (/^K10[\da-f]*::/i.test(path)) {
+      throw new QuorateError("usage", "a token was given in place of its file; put it in a file, or in K3S_TOKEN");
+    }
+    return parseToken(await readSecret(path, "the token file"), quote(path));
+  };
   const readIn = async (folder: string | undefined): Promise<Token | undefined> =>
     folder !== undefined && await isPresent(join(folder, "token")) ? read(join(folder, "token")) : undefined;
   const inherited = async (): Promise<Token | undefined> => {

@@ -39,6 +39,12 @@ Deno.test("first endpoints from a supervisor", async (t) => {
     assert.deepEqual(sentCredentials(), []);
   });
 
+  await t.step("a token given in place of its file is not shown", async () => {
+    const result = await list(["--server", supervisor.url], { K3S_TOKEN_FILE: supervisor.token });
+    assert.equal(result.code, 2, result.stderr);
+    assert.doesNotMatch(result.stdout + result.stderr, /pass:word/);
+  });
+
   for (const credentials of ["server:wrong-secret", "node:pass:word", "abcdef.0123456789abcdef"]) {
     await t.step(`${credentials} is denied, and not shown`, async () => {
       const result = await list(supervisor.flags(`K10${hash}::${credentials}`));
