@@ -44,6 +44,10 @@ export async function addMember(operation: Operation, request: AdditionRequest):
   if (member) {
     const role = `${member.learner ? "the learner" : "the voter"} ${memberLabel({ ...member, name: request.name })}`;
     log.info(operation.steps.has("add") ? `added ${role}` : `${role} is in the list already`);
+    if (member.started && !member.learner && !member.up) {
+      const remedy = `if that is lost, use "quorate member replace ${member.id}"`;
+      log.warn(`${memberLabel(member)} has run before, and must start only with its own data folder; ${remedy}`);
+    }
   }
   return outcome;
 }

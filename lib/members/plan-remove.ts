@@ -1,4 +1,4 @@
-import { memberLabel } from "../core/member.ts";
+import { clientEndpoints, memberLabel } from "../core/member.ts";
 import { afterRemoving } from "../core/quorum.ts";
 import { plural } from "../core/text.ts";
 import {
@@ -50,7 +50,7 @@ export function planRemove(situation: Situation, turn: Turn, request: RemovalReq
   }
 
   const leads = leaderId === target.id;
-  const alive = signOfLife(target, leads);
+  const alive = signOfLife(target, situation);
   if (alive && !request.live) return refuse(`${label} ${alive}; ${request.liveRemedy}`, { doubtful: !target.up });
 
   if (turn.state === "taken" && turn.memberId === target.id) {
@@ -74,11 +74,15 @@ export function planRemove(situation: Situation, turn: Turn, request: RemovalReq
 }
 
 /** A voter that does not count towards quorum may be serving others all the same. */
-function signOfLife(member: SeenMember, leads: boolean): string | undefined {
+function signOfLife(member: SeenMember, { members, leaderId }: Situation): string | undefined {
   if (member.up) return "is up";
   // The others have just read through their leader.
-  if (leads) return "cannot be reached from here, but leads the cluster";
-  if (!member.learner && member.error?.kind === "denied") {
-    return `may be up, for we were turned away (${member.problem})`;
+  if (leaderId === member.id) return "cannot be reached from here, but leads the cluster";
+  if (member.learner || !member.started) return undefined;
+  if (member.error?.kind === "denied") return `may be up, for we were turned away (${member.problem})`;
+  // Such as 0.0.0.0, or etcd's default of localhost on every member.
+  const shared = members.filter((other) => other !== member).flatMap(clientEndpoints).map(({ url }) => url);
+  if (clientEndpoints(member).every(({ url }) => shared.includes(url))) {
+    return "may be up, for it advertises no client URL of its own at which to ask it";
   }
 }

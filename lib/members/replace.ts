@@ -1,12 +1,13 @@
 import { anyClient, throughQuorum, tidyUp } from "../cluster/through-quorum.ts";
 import type { ClusterView } from "../cluster/view.ts";
+import { tryParseEndpoint } from "../core/endpoint.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
-import { findMember, type Member, memberLabel, tryParseId } from "../core/member.ts";
+import { type Member, memberLabel, tryParseId } from "../core/member.ts";
 import { quote } from "../core/text.ts";
 import type { Addition } from "./add.ts";
 import { assignmentsFor } from "./assignments.ts";
 import { afterChange, finishJoin, joinMember, type JoinRequest } from "./join.ts";
-import { clashWith, isNewcomer } from "./newcomer.ts";
+import { clashWith, isNewcomer, type Newcomer } from "./newcomer.ts";
 import type { Operation } from "./operation.ts";
 import { planAdd } from "./plan-add.ts";
 import { unmistakableId } from "./reference.ts";
@@ -53,8 +54,8 @@ async function findOld(operation: Operation, view: ClusterView, request: Replace
   const { reference, name } = request;
   const old = await request.find(view.members);
   if (old) {
-    const successor = { id: "", name, peerUrls: request.peerUrls, clientUrls: [], learner: false, started: true };
-    const confusable = clashWith(old, request) !== undefined || findMember([successor], reference) !== undefined;
+    const confusable = clashWith(old, request) !== undefined ||
+      await request.find([successorOf(old, request)]) !== undefined;
     if (!confusable || tryParseId(reference) === old.id) return old;
     throw new QuorateError(
       "refused",
@@ -75,6 +76,16 @@ async function findOld(operation: Operation, view: ClusterView, request: Replace
   throw new QuorateError("not-found", `no member is ${quote(reference)}; the members are ${known}; ${remedy}`);
 }
 
+/** The replacement as a rerun would see it. On the old member's host, it is likely to take over its client URL. */
+function successorOf(old: Member, { name, peerUrls }: Newcomer): Member {
+  const hostOf = (url: string): string | undefined => {
+    const address = tryParseEndpoint(url)?.address;
+    return address?.transport === "tcp" ? address.hostname : undefined;
+  };
+  const clientUrls = old.clientUrls.filter((url) => peerUrls.map(hostOf).includes(hostOf(url)));
+  return { id: "", name, peerUrls, clientUrls, learner: false, started: true };
+}
+
 function removeOld(operation: Operation, old: Member, request: ReplaceRequest): Promise<void> {
   const { reference, name, force } = request;
   // Nothing is removed for a join that could not follow.
@@ -82,6 +93,14 @@ function removeOld(operation: Operation, old: Member, request: ReplaceRequest): 
     const members = view.members.filter(({ id }) => id !== old.id);
     const plan = planAdd({ ...view, members }, { state: "free" }, { ...request, voter: false, allowOutage: false });
     if (plan.step === "refuse" || plan.step === "wait") operation.stopAt(plan);
+    // The removal comes first, so this voter is not one that an earlier run has joined.
+    if (plan.step === "done" && !plan.member.learner) {
+      throw new QuorateError(
+        "refused",
+        `${memberLabel(plan.member)} is a voter already, so nothing would take the place of ${memberLabel(old)}; ` +
+          `give the new member's --name and --peer-urls, or use "quorate member remove ${old.id}"`,
+      );
+    }
     assignmentsFor(request, members);
   };
   const beforeSending = async (view: ClusterView): Promise<void> => {

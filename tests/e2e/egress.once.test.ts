@@ -7,7 +7,7 @@ import { EtcdClient } from "../support/grpc.ts";
 import { namespaceTest } from "../support/namespace.ts";
 import { createAuthority } from "../support/pki.ts";
 import { startProxy } from "../support/proxy.ts";
-import { quorate } from "../support/quorate.ts";
+import { quorate, spawnQuorate } from "../support/quorate.ts";
 import { startGrpcWriter } from "../support/writers.ts";
 
 const gid = 3128;
@@ -119,18 +119,17 @@ namespaceTest("the proxy and the member commands through an egress proxy, with t
     assert.equal((await cluster.refresh()).length, 2);
   });
 
-  await t.step("a writer outlasts a join and a removal", async () => {
+  await t.step("a writer outlasts a replacement", async () => {
     await using proxy = await startProxy(cluster, egress.flags.https, { gid });
     await using writer = startGrpcWriter(proxy.url, { tls: cluster.tls });
     await writer.waitForWrites(5);
-    const added = await member(["add", "m3", "--peer-urls", m3.peerUrl]);
-    assert.equal(added.code, 0, added.stderr);
-    const assignments = [...added.stdout.matchAll(/^(\w+)=["']?(.*?)["']?$/gm)].map(([, name, value]) => [name, value]);
+    // A CMD would inherit the group whose direct route is blocked, so etcd is started from here.
+    const replace = ["member", "replace", "m1", "--force", "--name", "m3", "--peer-urls", m3.peerUrl];
+    await using replacing = spawnQuorate([...replace, ...cluster.quorateFlags, ...egress.flags.http], { gid });
+    await replacing.waitFor("the assignments", () => replacing.stdout().includes("ETCD_INITIAL_CLUSTER_STATE"));
+    const assignments = [...replacing.stdout().matchAll(/^(\w+)="(.*)"$/gm)].map(([, name, value]) => [name, value]);
     await m3.start({ env: Object.fromEntries(assignments), wait: false });
-    for (const args of [["promote", "m3"], ["remove", "m1", "--live"]]) {
-      const result = await member(args);
-      assert.equal(result.code, 0, result.stderr);
-    }
+    assert.equal((await replacing.exit).code, 0, replacing.log());
     assert.deepEqual((await cluster.refresh(m2)).map(({ name }) => name).sort(), ["m2", "m3"]);
     await writer.waitForWrites(20);
     await writer.stop();

@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { existsSync } from "node:fs";
+import { connect, createServer } from "node:net";
 import { startCluster } from "../support/cluster.ts";
 import { memberCommand, UNCHECKED } from "../support/member-command.ts";
 import { mustRun } from "../support/process.ts";
@@ -101,6 +103,22 @@ Deno.test("removing and replacing members", async (t) => {
     assert.equal((await cluster.refresh()).length, 3);
   });
 
+  await t.step("an endpoint that stalls once does not end the command", async () => {
+    const sockets = [];
+    const front = createServer((client) => {
+      client.on("error", () => {});
+      // An empty SETTINGS frame completes the connection, and nothing follows it.
+      if (sockets.push(client) === 1) return client.write(new Uint8Array([0, 0, 0, 4, 0, 0, 0, 0, 0]));
+      const upstream = connect(2379, leader.host).on("error", () => {});
+      sockets.push(client.pipe(upstream).pipe(client), upstream);
+    });
+    await once(front.listen(0, "127.0.0.1"), "listening");
+    const result = await quorate(["member", "promote", leader.id, "--endpoints", `127.0.0.1:${front.address().port}`]);
+    for (const socket of sockets) socket.destroy();
+    await once(front.close(), "close");
+    assert.equal(result.code, 0, result.stderr);
+  });
+
   await t.step("with one of three dead, nothing else may change", async () => {
     await dead.wipe();
     const namesIt = new RegExp(`${dead.id}\\) is down`);
@@ -110,6 +128,11 @@ Deno.test("removing and replacing members", async (t) => {
       member(5, ["add", fresh.name, "--peer-urls", fresh.peerUrl], namesIt),
     ]);
     await member(5, ["replace", dead.name, "--name", follower.name, "--peer-urls", fresh.peerUrl], /is in use/);
+    await Promise.all([
+      member(5, ["replace", dead.name, "--name", follower.name, "--peer-urls", follower.peerUrl], /a voter already/),
+      member(5, ["replace", dead.clientUrl, "--name", "new", "--peer-urls", `http://${dead.host}:9`], /a rerun/),
+      member(0, ["add", dead.name, "--peer-urls", dead.peerUrl], /only with its own data folder/),
+    ]);
     assert.equal((await cluster.refresh()).length, 3);
   });
 

@@ -5,6 +5,7 @@ import { memberCommand, UNCHECKED } from "../support/member-command.ts";
 import { namespaceTest } from "../support/namespace.ts";
 import { mustRun } from "../support/process.ts";
 import { startProxy } from "../support/proxy.ts";
+import { quorate } from "../support/quorate.ts";
 
 // --self passes over loopback addresses, so the namespace gets one from a range kept for documentation.
 const NODE_ADDRESS = "198.51.100.77";
@@ -24,7 +25,15 @@ namespaceTest("a node removes its own member, and no other", async (t) => {
 
   await t.step("member remove --self", async () => {
     await joinOnThisNode(2380);
-    await member(5, ["remove", "--self"], /m3 .* is up/);
+    const [id, waited] = await Promise.all([
+      member(0, ["id", "--self", "--json"]),
+      quorate(["wait", "--self", "--json", ...cluster.quorateFlags]),
+      member(5, ["remove", "--self"], /m3 .* is up/),
+      member(0, ["remove", "--self", "--live", "--preset", "k3s", "--preset-dir", cluster.folder.path], /m3 .* stays/),
+      // On a rerun, --self would stand for the replacement.
+      member(5, ["replace", "--self", "--force", "--name", "new", "--peer-urls", `http://${NODE_ADDRESS}:9`], /rerun/),
+    ]);
+    assert.deepEqual([id.json().name, waited.json().memberId], ["m3", id.json().id]);
     await member(0, ["remove", "--self", "--live"]);
     assert.equal((await member(0, ["remove", "--self", "--json"])).json().changed, false);
     assert.equal(await names(), "m1,m2");

@@ -109,6 +109,11 @@ Deno.test("removals and the reservation", () => {
   const full = cluster("uuuud", { alarm: "NOSPACE" });
   const barred = cluster("uud");
   barred.members[2].error = { kind: "denied" };
+  const advertising = (url: string): Situation => {
+    const situation = cluster("uud");
+    situation.members[2].clientUrls = [url];
+    return situation;
+  };
   const cases: [string, Situation, Turn, ReturnType<typeof removal>, string][] = [
     ["the reserved member may be rebooting", cluster("uud"), held(2), removal(2), "refuse refused"],
     ["it goes by force", cluster("uud"), held(2), removal(2, { force: true }), "remove"],
@@ -121,6 +126,8 @@ Deno.test("removals and the reservation", () => {
     ["a leader that only we cannot reach is up", cluster("uud", { leader: 2 }), FREE, removal(2), "refuse refused"],
     ["so may be one that turns us away", barred, FREE, removal(2), "refuse refused"],
     ["and it is then drained like any other", barred, FREE, removal(2, { live: true }), "reserve"],
+    ["or one that cannot be dialled", advertising("https://0.0.0.0:2379"), FREE, removal(2), "refuse refused"],
+    ["or one whose URL is another's too", advertising("https://10.0.0.0:2379"), FREE, removal(2), "refuse refused"],
     ["an absent member", cluster("u"), FREE, removal(5), "done"],
   ];
   for (const [name, situation, turn, request, expected] of cases) {

@@ -1,6 +1,9 @@
+import { findSelf } from "../../cluster/self.ts";
+import { type Member, memberLabel } from "../../core/member.ts";
 import { quote } from "../../core/text.ts";
 import { unmistakableId } from "../../members/reference.ts";
 import { forgetReservation, removeMember } from "../../members/remove.ts";
+import type { Logger } from "../../sys/log.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
 import { toggle } from "../flags.ts";
 import { chooseMember, memberArgument, selfFlag } from "../member-argument.ts";
@@ -26,16 +29,29 @@ export const command = defineCommand({
     const operation = await startOperation(context, flags.dryRun);
     const id = unmistakableId(reference);
     const { access } = operation.cluster;
-    const member = await operation.lookUp(({ members }) =>
-      flags.self || flags.ifExists || id ? choice.find(members, access) : choice.require(members, access)
-    );
+    const { member, members } = await operation.lookUp(async ({ members }) => ({
+      members,
+      member: await (flags.self || flags.ifExists || id ? choice.find : choice.require)(members, access),
+    }));
     if (member) {
       const liveRemedy = "give --live to remove a running member";
       await removeMember(operation, member, { ...flags, command: "member remove", liveRemedy });
     } else {
       if (id) await forgetReservation(operation, id);
+      if (flags.self) await warnOfUnnamed(members, context.log);
       context.log.info(flags.self ? "no member is on this node" : `${quote(reference)} is not in the list`);
     }
     printChange(context, operation, { member: memberFields(member) });
   },
 });
+
+/** Under k3s and RKE2, --self passes over a member that the name file does not name, and exit 0 would hide it. */
+async function warnOfUnnamed(members: Member[], log: Logger): Promise<void> {
+  for (const member of members) {
+    if (!await findSelf([member], undefined)) continue;
+    log.warn(
+      `${memberLabel(member)} has this node's address but is not in its server/db/etcd/name, so it stays; ` +
+        `to remove it, name it as ${member.id}`,
+    );
+  }
+}
