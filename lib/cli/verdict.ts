@@ -5,7 +5,11 @@ import type { Health } from "../inspect/health.ts";
 import type { Output } from "./output.ts";
 
 /** The state as the first word, then what is wrong, a line each. */
-export function verdictLines({ state, canLose, problems }: Health, view: ClusterView, out: Output): string[] {
+export function verdictLines(
+  { state, canLose, problems }: Health,
+  view: ClusterView,
+  out: Pick<Output, "paint">,
+): string[] {
   const word = out.paint(state === "healthy" ? "green" : state === "degraded" ? "yellow" : "red", state);
   const voters = view.members.filter((member) => !member.learner);
   const up = `${voters.filter((member) => member.up).length} of ${

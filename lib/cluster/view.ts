@@ -121,10 +121,10 @@ function chooseCluster(sightings: Sighting[], expectedId: string | undefined): s
 
 function findLockedOut(sightings: Sighting[], expectedId: string | undefined): LockedOut | undefined {
   const waiting = sightings.filter((s) => s.identified && s.error?.kind === "unavailable");
-  const clusterId = expectedId ?? waiting[0]?.header!.clusterId;
+  const clusterId = expectedId ?? waiting[0]?.header?.clusterId;
   const answering = waiting.filter((s) => s.header!.clusterId === clusterId)
     .map((s) => ({ endpoint: s.client.endpoint, memberId: s.header!.memberId }));
-  return answering.length > 0 ? { clusterId, answering } : undefined;
+  return clusterId !== undefined && answering.length > 0 ? { clusterId, answering } : undefined;
 }
 
 function areRivals(a: Sighting, b: Sighting): boolean {

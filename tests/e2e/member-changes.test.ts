@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
-import { connect, createServer } from "node:net";
+import { connect, createServer, type Socket } from "node:net";
+import { freePort } from "../support/addresses.ts";
 import { startCluster } from "../support/cluster.ts";
 import { memberCommand, UNCHECKED } from "../support/member-command.ts";
 import { mustRun } from "../support/process.ts";
@@ -104,7 +105,7 @@ Deno.test("removing and replacing members", async (t) => {
   });
 
   await t.step("an endpoint that stalls once does not end the command", async () => {
-    const sockets = [];
+    const sockets: Socket[] = [];
     const front = createServer((client) => {
       client.on("error", () => {});
       // An empty SETTINGS frame completes the connection, and nothing follows it.
@@ -112,8 +113,9 @@ Deno.test("removing and replacing members", async (t) => {
       const upstream = connect(2379, leader.host).on("error", () => {});
       sockets.push(client.pipe(upstream).pipe(client), upstream);
     });
-    await once(front.listen(0, "127.0.0.1"), "listening");
-    const result = await quorate(["member", "promote", leader.id, "--endpoints", `127.0.0.1:${front.address().port}`]);
+    const port = freePort();
+    await once(front.listen(port, "127.0.0.1"), "listening");
+    const result = await quorate(["member", "promote", leader.id, "--endpoints", `127.0.0.1:${port}`]);
     for (const socket of sockets) socket.destroy();
     await once(front.close(), "close");
     assert.equal(result.code, 0, result.stderr);
