@@ -18,6 +18,9 @@ interface MemberList extends Reply {
 const ROUND_MS = 400;
 const PATIENCE_MS = 1000;
 
+/** The rig's clients redial twenty times a second. With TLS, a few of those keep the harness from doing much else. */
+export const GENTLE_REDIAL = { "grpc.initial_reconnect_backoff_ms": 250, "grpc.max_reconnect_backoff_ms": 500 };
+
 export function hexId(decimal: string): string {
   return BigInt(decimal).toString(16);
 }
@@ -61,7 +64,9 @@ export class Monitor implements AsyncDisposable {
   }
 
   #clientOf(member: Member): EtcdClient {
-    if (!this.#clients.has(member)) this.#clients.set(member, new EtcdClient(member.clientUrl, this.cluster.tls));
+    if (!this.#clients.has(member)) {
+      this.#clients.set(member, new EtcdClient(member.clientUrl, this.cluster.tls, GENTLE_REDIAL));
+    }
     return this.#clients.get(member)!;
   }
 
@@ -103,6 +108,10 @@ export class Monitor implements AsyncDisposable {
         return entry?.isLearner === learner;
       });
     [this.voters, this.learners] = [those(false), those(true)];
+    for (const [member, client] of this.#clients) {
+      // A channel redials a removed member for ever.
+      if (!this.isListed(member) && this.#clients.delete(member)) client.close();
+    }
     const [voters, learners] = [this.voters, this.learners].map((group) => group.map(({ id }) => id));
     sightings.push({ start, end: this.now(), voters, learners });
   }

@@ -4,7 +4,7 @@ import { messageOf } from "../../lib/core/errors.ts";
 import { rest } from "../../lib/sys/time.ts";
 import { EtcdClient } from "../../tests/support/grpc.ts";
 import type { Watcher } from "./history.ts";
-import { hexId, type Reply } from "./monitor.ts";
+import { GENTLE_REDIAL, hexId, type Reply } from "./monitor.ts";
 import type { Random } from "./schedule.ts";
 import type { Stage, StagedProxy } from "./stage.ts";
 
@@ -38,7 +38,7 @@ export async function readAndWrite(
   proxy: StagedProxy,
   { name, random, signal }: { name: string; random: Random; signal: AbortSignal },
 ): Promise<void> {
-  using client = new EtcdClient(proxy.process.url, stage.cluster.tls);
+  using client = new EtcdClient(proxy.process.url, stage.cluster.tls, GENTLE_REDIAL);
   const { operations } = stage.history;
   const call = <T extends Reply>(method: string, request: object): Promise<T | undefined> =>
     ask(stage, proxy, () => client.call<T>("KV", method, request, TIMEOUT_MS));
@@ -64,7 +64,7 @@ export async function readAndWrite(
 /** Opens new connections and asks for Status, which even a learner or a cut-off, removed member answers. */
 export async function visit(stage: Stage, proxy: StagedProxy, signal: AbortSignal): Promise<void> {
   while (await rest(500, signal)) {
-    using client = new EtcdClient(proxy.process.url, stage.cluster.tls);
+    using client = new EtcdClient(proxy.process.url, stage.cluster.tls, GENTLE_REDIAL);
     await ask(stage, proxy, () => client.call<Reply>("Maintenance", "Status", {}, TIMEOUT_MS));
   }
 }
@@ -73,7 +73,7 @@ export async function visit(stage: Stage, proxy: StagedProxy, signal: AbortSigna
 export async function watchAll(stage: Stage, proxy: StagedProxy, signal: AbortSignal): Promise<void> {
   const received: Watcher["received"] = [];
   stage.history.watchers.push({ proxy: proxy.name, received });
-  using client = new EtcdClient(proxy.process.url, stage.cluster.tls);
+  using client = new EtcdClient(proxy.process.url, stage.cluster.tls, GENTLE_REDIAL);
   do {
     const last = received.at(-1)?.revision ?? 0;
     const fromRevision = last > 0 && stage.planted.includes("forgetful-watch") ? 0 : last + 1;
