@@ -3,10 +3,6 @@ import type { Backend } from "./backend.ts";
 import type { Link, Relay } from "./link.ts";
 import type { Pool } from "./pool.ts";
 
-// An answer comes in pieces, so it is whole only after a gap. The sooner we close then, the further off the next request.
-const ANSWER_GAP_MS = 2;
-// With several requests in flight, one answer does not mean that all are answered.
-const OVERLAP_GAP_MS = 25;
 const OVERLAP_MEMORY_MS = 1000;
 const IDLE_MS = 250;
 const POLL_MS = 10;
@@ -23,31 +19,21 @@ export async function moveClients(
 ): Promise<void> {
   const endsAt = performance.now() + deadlineMs;
   const closeIfQuiet = (link: Link, gapMs: number): void => {
-    if (link.waitingSince === undefined && performance.now() - link.activeAt >= gapMs && wanted()) {
+    if (link.settled && performance.now() - link.activeAt >= gapMs && wanted()) {
       pool.close([link], "drained");
     }
-  };
-  const timers = new Map<Link, ReturnType<typeof setTimeout>>();
-  const afterAnswer = (link: Link): void => {
-    const now = performance.now();
-    const overlaps = now - link.overlappedAt < OVERLAP_MEMORY_MS && now < endsAt - deadlineMs / 2;
-    const gapMs = overlaps ? OVERLAP_GAP_MS : ANSWER_GAP_MS;
-    clearTimeout(timers.get(link));
-    // A timer may fire a little early, and a late one has missed the moment.
-    timers.set(link, setTimeout(() => performance.now() - now < gapMs + 3 && closeIfQuiet(link, gapMs - 1), gapMs));
   };
   try {
     while (backend.links.size > 0 && wanted()) {
       if (performance.now() >= endsAt) return void pool.close([...backend.links], "drain-deadline");
       for (const link of backend.links) {
-        link.onAnswer ??= () => afterAnswer(link);
+        link.onLastAnswer ??= () => closeIfQuiet(link, 0);
         closeIfQuiet(link, Math.min(IDLE_MS, deadlineMs / 2));
       }
       if (backend.links.size > 0 && !await rest(POLL_MS, signal)) return;
     }
   } finally {
-    for (const link of backend.links) link.onAnswer = undefined;
-    for (const timer of timers.values()) clearTimeout(timer);
+    for (const link of backend.links) link.onLastAnswer = undefined;
   }
 }
 

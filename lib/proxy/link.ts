@@ -1,5 +1,6 @@
 import type { ByteStream } from "../sys/route.ts";
 import { isHousekeeping } from "./housekeeping.ts";
+import { LastAnswer } from "./last-answer.ts";
 
 // A pending read holds its buffer, so an idle connection gets a small one, and borrows a large one for bulk.
 const SMALL_BYTES = 2048;
@@ -8,6 +9,7 @@ const FLOWING_BYTES = 16 * 1024;
 const MAX_SPARE_BUFFERS = 16;
 // Pieces of one message follow each other more closely than this.
 const SAME_MESSAGE_MS = 2;
+const LINGER_MS = 1000;
 
 /** What all of a proxy's connections share. */
 export class Relay {
@@ -38,8 +40,9 @@ export class Link {
   activeAt: number = performance.now();
   /** When it last seemed to carry several requests at once. */
   overlappedAt = -Infinity;
-  /** Called after each answer has been passed on. */
-  onAnswer?: () => void;
+  /** While this is set, answers are kept back briefly, and it is called right after one has been passed on. */
+  onLastAnswer?: () => void;
+  #lastAnswer?: LastAnswer;
   #directionsOpen = 2;
 
   constructor(
@@ -56,13 +59,22 @@ export class Link {
     return this.#directionsOpen <= 0;
   }
 
+  /** Whether the client seems to have the answer to every request. */
+  get settled(): boolean {
+    return this.waitingSince === undefined && (this.#lastAnswer?.empty ?? true);
+  }
+
   close(): void {
     if (!this.closed) this.#finish();
   }
 
   #finish(): void {
     this.#directionsOpen = 0;
-    closeQuietly(this.client);
+    if (this.onLastAnswer) {
+      // A client acknowledges an answer as it reads it. A closed socket would meet that with a reset, and lose the rest.
+      this.client.closeWrite().catch(() => {});
+      setTimeout(() => closeQuietly(this.client), LINGER_MS);
+    } else closeQuietly(this.client);
     closeQuietly(this.member);
     this.owner.closed(this);
   }
@@ -74,6 +86,7 @@ export class Link {
     try {
       for (let length = await from.read(buffer); length !== null; length = await from.read(buffer)) {
         if (fromClient && this.relay.gate) await this.relay.gate;
+        if (!fromClient && (this.onLastAnswer || this.#lastAnswer) && await this.#keptBack(buffer, length)) continue;
         let writing = to.write(buffer.subarray(0, length));
         // The bytes are already on their way, so the bookkeeping adds nothing to the round trip.
         const counts = !isHousekeeping(buffer, length);
@@ -81,7 +94,6 @@ export class Link {
         for (let sent = await writing; sent < length; sent += await writing) {
           writing = to.write(buffer.subarray(sent, length));
         }
-        if (counts && !fromClient) this.onAnswer?.();
         if (buffer === small) {
           if (length === SMALL_BYTES) buffer = this.relay.borrow();
         } else if (length < FLOWING_BYTES) {
@@ -89,6 +101,7 @@ export class Link {
           buffer = small;
         }
       }
+      if (!fromClient) await this.#lastAnswer?.flush();
       if (this.#directionsOpen === 1) return this.#finish();
       this.#directionsOpen--;
       await to.closeWrite();
@@ -96,6 +109,23 @@ export class Link {
       // A reset, or our own cut: either way the connection is over.
       this.close();
     }
+  }
+
+  async #keptBack(buffer: Uint8Array, length: number): Promise<boolean> {
+    const last = this.#lastAnswer ??= new LastAnswer({
+      write: async (bytes) => {
+        for (let sent = 0; sent < bytes.length;) sent += await this.client.write(bytes.subarray(sent));
+      },
+      onFlushed: () => this.onLastAnswer?.(),
+    });
+    const isAnswer = !isHousekeeping(buffer, length);
+    if (this.onLastAnswer && last.keep(buffer.subarray(0, length), isAnswer)) {
+      if (isAnswer) this.#note(false);
+      return true;
+    }
+    await last.flush();
+    this.#lastAnswer = undefined;
+    return false;
   }
 
   #note(fromClient: boolean): void {

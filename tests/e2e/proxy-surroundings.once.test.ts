@@ -47,7 +47,7 @@ namespaceTest("a name that comes to mean another cluster gets no client", async 
   await assert.rejects(reached());
   await proxy.waitForLog(`quorate adopt ${foreign.id}`);
   pointAt(ours.members[0].host);
-  assert.equal(await until("ours to be served again", reached), before);
+  assert.equal(await until("ours to be served again", reached, { detail: () => proxy.log() }), before);
 });
 
 Deno.test("a log that nobody reads does not stop the relay", async () => {
