@@ -21,6 +21,7 @@ export class Backend implements Subject, LinkOwner {
   /** A dial has just hung, although the probe's old connection may work. New clients try the others first. */
   shunnedUntil = 0;
   waitingSince: number | undefined;
+  heardAt = -Infinity;
 
   constructor(
     readonly endpoint: Endpoint,
@@ -44,7 +45,8 @@ export class Backend implements Subject, LinkOwner {
     this.events.waiting(now);
   }
 
-  answered(): void {
+  answered(now: number): void {
+    this.heardAt = now;
     this.waitingSince = undefined;
   }
 

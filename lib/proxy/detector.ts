@@ -19,6 +19,8 @@ export interface Subject {
   readonly leads: boolean;
   /** Since when clients have been asking it, with no answer to any of them. */
   readonly waitingSince: number | undefined;
+  /** When it last answered a client. */
+  readonly heardAt: number;
 }
 
 export type Outcome =
@@ -41,6 +43,7 @@ const RETRY_INTERVAL_MS = 250;
 // etcd repeats a read's lost quorum request after 500 ms, so a follower may lag that long behind a new leader.
 const NEW_LEADER_LAG_MS = 600;
 const STRANDED_BY_MOVE_MS = 1000;
+const MAX_SLOW_MS = 1000;
 
 /** The witness rule. It has no clock and does no I/O: the caller reports outcomes, ticks, and does the work. */
 export class Detector<S extends Subject> {
@@ -72,9 +75,11 @@ export class Detector<S extends Subject> {
   }
 
   /** Whether its last probe passed, and the next is not long overdue. */
-  answers({ standing }: S, now: number): boolean {
+  answers(subject: S, now: number): boolean {
+    const { standing } = subject;
     if (standing.state !== "healthy" && !standing.onProbation) return false;
-    return standing.silentSince === undefined || now - standing.silentSince < this.#patience.thresholdMs;
+    return standing.silentSince === undefined ||
+      now - silenceStart(subject, standing.silentSince) < this.#patience.thresholdMs;
   }
 
   report(subject: S, outcome: Outcome, subjects: S[], now: number): void {
@@ -107,7 +112,7 @@ export class Detector<S extends Subject> {
       if (standing.silentSince === undefined || standing.excluded) continue;
       if (standing.state !== "healthy" && !standing.onProbation && !subject.busy) continue;
       if (!due(standing.silentSince + roundMs)) continue;
-      const since = Math.max(standing.silentSince, this.#answeringSince);
+      const since = Math.max(silenceStart(subject, standing.silentSince), this.#answeringSince);
       const witnessed = subjects.some((other) =>
         other !== subject && other.standing.provenAt >= since + thresholdMs / 2
       );
@@ -198,4 +203,9 @@ export class Detector<S extends Subject> {
     }
     this.#patience.delayed(lateMs);
   }
+}
+
+/** A member that still answers clients is slow, not gone. But a cut-off one answers some requests too, hence the bound. */
+function silenceStart({ heardAt }: Subject, silentSince: number): number {
+  return Math.max(silentSince, Math.min(heardAt, silentSince + MAX_SLOW_MS));
 }

@@ -1,21 +1,35 @@
+import { writeAll } from "../sys/files.ts";
 import type { ByteStream } from "../sys/route.ts";
 import { isHousekeeping } from "./housekeeping.ts";
 import { LastAnswer } from "./last-answer.ts";
 
 // A pending read holds its buffer, so an idle connection gets a small one, and borrows a large one for bulk.
-const SMALL_BYTES = 2048;
+const SMALL_BYTES = 1024;
 const LARGE_BYTES = 256 * 1024;
 const FLOWING_BYTES = 16 * 1024;
 const MAX_SPARE_BUFFERS = 16;
 // Pieces of one message follow each other more closely than this.
 const SAME_MESSAGE_MS = 2;
 const LINGER_MS = 1000;
+const CLOSES_PER_TURN = 50;
 
 /** What all of a proxy's connections share. */
 export class Relay {
   /** While this is set, clients' bytes wait for it. */
   gate?: Promise<void>;
   readonly #spare: Uint8Array[] = [];
+
+  readonly #toClose: (() => void)[] = [];
+
+  /** Closing thousands of sockets takes a while, and the clients that were closed first must be served meanwhile. */
+  closeInTurn(close: () => void): void {
+    if (this.#toClose.push(close) === 1) setTimeout(() => this.#closeSome());
+  }
+
+  #closeSome(): void {
+    for (const close of this.#toClose.splice(0, CLOSES_PER_TURN)) close();
+    if (this.#toClose.length > 0) setTimeout(() => this.#closeSome());
+  }
 
   borrow(): Uint8Array {
     return this.#spare.pop() ?? new Uint8Array(LARGE_BYTES);
@@ -28,7 +42,7 @@ export class Relay {
 
 export interface LinkOwner {
   asked(now: number): void;
-  answered(): void;
+  answered(now: number): void;
   closed(link: Link): void;
 }
 
@@ -64,19 +78,22 @@ export class Link {
     return this.waitingSince === undefined && (this.#lastAnswer?.empty ?? true);
   }
 
-  close(): void {
-    if (!this.closed) this.#finish();
+  /** Nothing passes from now on, even if the sockets must wait for their turn. */
+  close(atOnce: boolean = true): void {
+    if (this.closed) return;
+    this.#directionsOpen = 0;
+    this.owner.closed(this);
+    if (atOnce) this.#closeSockets();
+    else this.relay.closeInTurn(() => this.#closeSockets());
   }
 
-  #finish(): void {
-    this.#directionsOpen = 0;
+  #closeSockets(): void {
     if (this.onLastAnswer) {
       // A client acknowledges an answer as it reads it. A closed socket would meet that with a reset, and lose the rest.
       this.client.closeWrite().catch(() => {});
       setTimeout(() => closeQuietly(this.client), LINGER_MS);
     } else closeQuietly(this.client);
     closeQuietly(this.member);
-    this.owner.closed(this);
   }
 
   /** No read until the last one is written out: that is the back-pressure. */
@@ -86,6 +103,7 @@ export class Link {
     try {
       for (let length = await from.read(buffer); length !== null; length = await from.read(buffer)) {
         if (fromClient && this.relay.gate) await this.relay.gate;
+        if (this.closed) return;
         if (!fromClient && (this.onLastAnswer || this.#lastAnswer) && await this.#keptBack(buffer, length)) continue;
         let writing = to.write(buffer.subarray(0, length));
         // The bytes are already on their way, so the bookkeeping adds nothing to the round trip.
@@ -101,8 +119,9 @@ export class Link {
           buffer = small;
         }
       }
-      if (!fromClient) await this.#lastAnswer?.flush();
-      if (this.#directionsOpen === 1) return this.#finish();
+      if (!fromClient && this.#lastAnswer) await this.#lastAnswer.flush();
+      if (this.closed) return;
+      if (this.#directionsOpen === 1) return this.close();
       this.#directionsOpen--;
       await to.closeWrite();
     } catch {
@@ -113,9 +132,7 @@ export class Link {
 
   async #keptBack(buffer: Uint8Array, length: number): Promise<boolean> {
     const last = this.#lastAnswer ??= new LastAnswer({
-      write: async (bytes) => {
-        for (let sent = 0; sent < bytes.length;) sent += await this.client.write(bytes.subarray(sent));
-      },
+      write: (bytes) => writeAll(this.client, bytes),
       onFlushed: () => this.onLastAnswer?.(),
     });
     const isAnswer = !isHousekeeping(buffer, length);
@@ -139,7 +156,7 @@ export class Link {
       this.owner.asked(now);
     } else {
       this.waitingSince = undefined;
-      this.owner.answered();
+      this.owner.answered(now);
     }
   }
 }

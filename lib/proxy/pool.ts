@@ -9,6 +9,8 @@ import type { Link } from "./link.ts";
 import type { CutReason, ProxyObserver } from "./observer.ts";
 import { type Balance, type Candidate, choose, tier } from "./routing.ts";
 
+const CLOSED_AT_ONCE = 100;
+
 export interface PoolOptions extends DetectorSettings {
   balance: Balance;
   transport: Transport;
@@ -62,8 +64,9 @@ export class Pool {
   }
 
   close(links: Link[], reason: CutReason): number {
-    const open = links.filter((link) => !link.closed);
-    for (const link of open) link.close();
+    // Those that were busy last have somebody waiting.
+    const open = links.filter((link) => !link.closed).sort((a, b) => b.activeAt - a.activeAt);
+    open.forEach((link, index) => link.close(index < CLOSED_AT_ONCE));
     if (open.length > 0) this.observer?.cut(reason, open.length);
     return open.length;
   }

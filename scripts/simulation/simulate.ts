@@ -29,6 +29,7 @@ export function simulate(seed: number, profile: Profile, fault: Fault = FAULTS[s
     drained: false,
     leads: index === world.leader,
     waitingSince: undefined,
+    heardAt: -Infinity,
   }));
   const run: Run = { fault, falseCuts: 0, failoverMs: world.victim === undefined ? undefined : Infinity };
   // The victim's writer sends a request just after the fault begins.

@@ -13,6 +13,7 @@ function scene() {
       drained: false,
       leads: name === "c",
       waitingSince: undefined,
+      heardAt: -Infinity,
       probes: 0,
     }
   ));
@@ -62,6 +63,16 @@ Deno.test("a client that waits brings the verdict forward", () => {
     return world.timeUntil(() => world.cuts.length > 0);
   });
   assert.deepEqual(times, [341, 181]);
+});
+
+Deno.test("a member that still answers clients gets a second more, and no longer", () => {
+  const world = scene();
+  world.mute = "a";
+  const waitedMs = world.timeUntil(() => {
+    world.a.heardAt = world.now;
+    return world.cuts.length > 0;
+  });
+  assert.ok(waitedMs > 1300 && waitedMs < 1400, `${waitedMs} ms`);
 });
 
 Deno.test("without a witness nothing is cut, and the member stops counting as answering", () => {
