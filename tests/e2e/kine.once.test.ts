@@ -33,7 +33,8 @@ for (const transport of ["TCP", "a Unix socket"]) {
 
     if (transport !== "TCP") return;
     await t.step("commands that it cannot serve say so", async () => {
-      for (const words of ["member list", "member id kine", "endpoints", "doctor", "wait --member kine"]) {
+      const looks = ["member list", "member id kine", "endpoints", "doctor", "wait --member kine"];
+      for (const words of [...looks, "maintenance list", "maintenance end kine", "leader", "recover plan"]) {
         const result = await run(...words.split(" "));
         assert.equal(result.code, 5, words);
         assert.match(result.json().error.message, /is kine/);
