@@ -1,4 +1,3 @@
-import { QuorateError } from "../core/errors.ts";
 import { plural } from "../core/text.ts";
 import { etcdSaid } from "../etcd/errors.ts";
 import { txn } from "../etcd/kv.ts";
@@ -6,7 +5,7 @@ import type { Logger } from "../sys/log.ts";
 import type { Cluster } from "./cluster.ts";
 import { encodeRecord, type Reservation, RESERVATION_KEY } from "./records.ts";
 import { awaitProxies, proxyLabel, type RunningProxy } from "./registry.ts";
-import { readStoredReservation } from "./reservation.ts";
+import { readStoredReservation, requireSame } from "./reservation.ts";
 import { throughQuorum } from "./through-quorum.ts";
 
 /** A proxy closes a connection that has had no quiet moment by then. */
@@ -41,10 +40,7 @@ export async function drainMember(
       });
       stored = await readStoredReservation(client, { signal });
     }
-    if (stored?.token !== reservation.token) {
-      throw new QuorateError("refused", "the reservation has been released meanwhile; run the command again");
-    }
-    const { revision } = stored;
+    const { revision } = requireSame(reservation, stored);
     const done = (proxy: RunningProxy): boolean => proxy.drainAck === revision;
     // A proxy may need a moment to readmit the member that was out before this one.
     const alone = !view.members.some(({ id, learner }) => id !== reservation.memberId && !learner);

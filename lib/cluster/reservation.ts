@@ -2,8 +2,8 @@ import { hostname } from "node:os";
 import { QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
 import { printable, quote, shellWord } from "../core/text.ts";
+import { isNospace } from "../etcd/alarm.ts";
 import type { EtcdClient } from "../etcd/client.ts";
-import { etcdSaid } from "../etcd/errors.ts";
 import { range, txn, wireRange } from "../etcd/kv.ts";
 import { grantLease, renewLease, revokeLease } from "../etcd/lease.ts";
 import type { Logger } from "../sys/log.ts";
@@ -160,8 +160,11 @@ async function take(cluster: Cluster, claim: Claim, leased: boolean, options: Re
     return await throughQuorum(cluster, { signal, avoidId: claim.member.id, alsoWhen }, attempt);
   } catch (error) {
     // etcd can apply the very write that it answers with NOSPACE, as it can one whose reply was lost.
-    if (sent) await tidyUp((signal) => releaseReservation(cluster, { token, memberId: claim.member.id }, signal));
-    if (!etcdSaid(error, "database space exceeded")) throw error;
+    const memberId = claim.member.id;
+    if (sent && !await tidyUp((signal) => releaseReservation(cluster, { token, memberId }, signal)) && !leased) {
+      log.warn('the reservation may have been written; once the cluster answers, see "quorate maintenance list"');
+    }
+    if (!isNospace(error)) throw error;
     if (!options.force) throw noSpaceForReservation();
     log.warn("NOSPACE lets no reservation be written: other commands are not kept out, and no proxy is drained");
     return { fresh: true };
@@ -174,6 +177,14 @@ export function noSpaceForReservation(): QuorateError {
     'a NOSPACE alarm lets no reservation be written; run "quorate recover nospace", or give --force to go on without one',
   );
 }
+
+/** Refuses unless `stored` is still the reservation that was taken. */
+export function requireSame(taken: Reservation, stored: Reservation | undefined): Reservation {
+  if (stored?.token === taken.token) return stored;
+  throw new ReleasedMeanwhile("refused", "the reservation has been released meanwhile; run the command again");
+}
+
+export class ReleasedMeanwhile extends QuorateError {}
 
 /** Deletes this reservation, and never a later one. */
 export function releaseReservation(
@@ -212,7 +223,7 @@ export async function deleteReservationAt(client: EtcdClient, revision: number, 
     const when = [{ key, field: "modRevision", is: "=", value: revision } as const];
     return (await txn(client, { when, then: [{ delete: { key } }] }, { signal })).succeeded;
   } catch (error) {
-    if (!etcdSaid(error, "database space exceeded")) throw error;
+    if (!isNospace(error)) throw error;
     // A full etcd 3.4 refuses every transaction. But then nobody can write the key either, so a look is enough.
     if ((await range(client, { key }, { signal })).kvs[0]?.modRevision !== revision) return false;
     await client.rpc({ signal }).kv.deleteRange(wireRange({ key }));

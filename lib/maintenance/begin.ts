@@ -1,10 +1,10 @@
 import type { Cluster } from "../cluster/cluster.ts";
-import { findQuorum } from "../cluster/observe.ts";
 import type { Reservation } from "../cluster/records.ts";
 import {
   endCommand,
   noSpaceForReservation,
   readReservation,
+  ReleasedMeanwhile,
   releaseReservation,
   Reserved,
   resumes,
@@ -14,7 +14,7 @@ import { anyClient, tidyUp } from "../cluster/through-quorum.ts";
 import type { ClusterView, MemberView } from "../cluster/view.ts";
 import { observeSettled, type Reporting } from "./member-waits.ts";
 import { checkStop, memberIn, type StopPermissions, voterCount } from "./stop-check.ts";
-import { vacate, type Vacated } from "./vacate.ts";
+import { lookAgain, vacate, type Vacated } from "./vacate.ts";
 
 export interface BeginOptions extends Reporting, StopPermissions {
   holder: string;
@@ -56,13 +56,13 @@ export async function beginMaintenance(
     const view = await observeSettled(cluster, options, { force, exceptId: member.id });
     checkStop(view, memberIn(view, member), options);
     const vacated = await vacate(cluster, { view, member, reservation }, options);
-    // Draining can take seconds, and exit 0 speaks of now.
-    const last = await findQuorum(cluster, signal);
+    const last = await lookAgain(cluster, reservation, signal);
     const risk = checkStop(last, memberIn(last, member), options);
     if (risk) log.warn(risk);
     const changed = (fresh && reservation !== undefined) || vacated.newLeader !== undefined;
     return { ...vacated, member: memberIn(last, member), reservation, changed };
   } catch (error) {
+    if (error instanceof ReleasedMeanwhile) throw error;
     if (reservation && !(fresh && await tidyUp((signal) => releaseReservation(cluster, reservation, signal)))) {
       warnStillReserved(reservation, options);
     }

@@ -13,11 +13,14 @@ import { getStatus } from "../etcd/status.ts";
 import { Deadline } from "../sys/deadline.ts";
 import { defragOrder, type Thresholds } from "./defrag-plan.ts";
 import { awaitCaughtUp, observeSettled, type Reporting } from "./member-waits.ts";
-import { checkStop, memberIn } from "./stop-check.ts";
-import { vacate } from "./vacate.ts";
+import { checkStop, memberIn, type StopPermissions } from "./stop-check.ts";
+import { lookAgain, vacate } from "./vacate.ts";
 
 export interface DefragOptions extends Reporting {
   thresholds: Thresholds;
+  /** Go on although the cluster serves nobody meanwhile, because other voters are down. */
+  allowPause?: boolean;
+  /** The same, and do not wait for a member that seems to be defragmenting. */
   force: boolean;
   dryRun: boolean;
   /**
@@ -76,8 +79,13 @@ function notNeeded({ id, name, status }: MemberView): DefragOutcome {
   return { id, name, result: "not-needed", sizeBefore: status?.dbSizeBytes, sizeAfter: status?.dbSizeBytes };
 }
 
+function permissions({ allowPause, force }: DefragOptions): StopPermissions {
+  return { allowOutage: true, force: force || allowPause === true };
+}
+
 /** Skips a member that cannot be defragmented, and refuses one that the cluster cannot do without. */
-function screen(view: ClusterView, member: MemberView, { log, force }: DefragOptions): DefragOutcome | undefined {
+function screen(view: ClusterView, member: MemberView, options: DefragOptions): DefragOutcome | undefined {
+  const { log } = options;
   const { id, name, up, direct, status } = member;
   if (!up || !direct || !status) {
     const problem = member.problem ??
@@ -85,7 +93,7 @@ function screen(view: ClusterView, member: MemberView, { log, force }: DefragOpt
     log.warn(`skipping ${memberLabel(member)}: ${problem}`);
     return { id, name, result: "skipped", problem };
   }
-  const risk = checkStop(view, member, { allowOutage: true, force });
+  const risk = checkStop(view, member, permissions(options));
   if (risk) log.warn(`clients will pause: ${risk}`);
 }
 
@@ -118,6 +126,8 @@ async function takeTurn(cluster: Cluster, turn: Turn, options: DefragOptions): P
   const skipped = screen(view, member, options);
   if (skipped) return skipped;
   await vacate(cluster, { view, member, reservation, prefer: done }, reporting);
+  const last = await lookAgain(cluster, reservation, reporting.signal);
+  checkStop(last, memberIn(last, member), permissions(options));
   signal.throwIfAborted();
 
   const startedAt = performance.now();

@@ -51,7 +51,9 @@ export function observeSettled(
     const view = await observeQuorum(cluster, { signal });
     const busy = view.members.find((member) => member.id !== exceptId && seemsDefragmenting(member));
     if (!busy || force) return view;
-    const message = `${memberLabel(busy)} gives no status, and is probably still being defragmented`;
+    const message = `${
+      memberLabel(busy)
+    } gives no status, and is probably still being defragmented (--force goes on anyway)`;
     if (!announced) log.info(`waiting: ${message}`);
     announced = true;
     throw new StillBusy("refused", message);

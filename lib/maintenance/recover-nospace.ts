@@ -31,7 +31,7 @@ const MAX_PROBE_BYTES = 1_000_000;
 export interface NospaceOptions extends Reporting {
   /** Revisions to keep behind the current one. */
   keep: number;
-  /** Disarm however little room there is. */
+  /** Disarm however little room there is, and do not wait for a member that seems to be defragmenting. */
   force: boolean;
   dryRun: boolean;
   /** Wait for a reservation that does not end by itself, too. */
@@ -73,7 +73,7 @@ export async function recoverNospace(cluster: Cluster, options: NospaceOptions):
     ...options,
     thresholds: { percent: 0, bytes: 0 },
     // With a minority down, each turn pauses a cluster that takes no writes anyway.
-    force: true,
+    allowPause: true,
     patienceMs: PATIENCE_MS,
   });
   const crowded = await requireRoom(any, members, options);
@@ -122,7 +122,7 @@ function awaitTurn(cluster: Cluster, options: NospaceOptions): Promise<ClusterVi
   const { signal, log } = options;
   let announced = false;
   return retry(async () => {
-    const view = await observeSettled(cluster, options, { force: false });
+    const view = await observeSettled(cluster, options, { force: options.force });
     const reservation = await readReservation(anyClient(view), view, { signal });
     if (reservation) throw new Reserved(reservation);
     return view;

@@ -4,6 +4,7 @@ import { quorate, spawnQuorate } from "../support/quorate.ts";
 import { until } from "../support/wait.ts";
 
 const KEY = "/quorate/v1/reservation";
+const MUTE = "/quorate/v1/proxies/mute";
 const RACES = Number(Deno.env.get("QUORATE_TEST_RACES") ?? 10);
 
 Deno.test("of two simultaneous begins exactly one is granted", async () => {
@@ -24,20 +25,45 @@ Deno.test("of two simultaneous begins exactly one is granted", async () => {
   }
 });
 
-Deno.test("a killed defrag leaves nobody reserved for good", async () => {
+Deno.test("what happens during a drain", async (t) => {
   await using cluster = await startCluster({ size: 3, noFsync: true });
   const run = (words) => quorate([...words.split(" "), "--json", ...cluster.quorateFlags]);
-  // A proxy that never answers keeps the run in its drain.
-  await cluster.etcdctl(["put", "/quorate/v1/proxies/mute", '{"version":1,"host":"mute"}']);
-  await using defrag = spawnQuorate(["defrag", "m2", ...cluster.quorateFlags]);
-  await defrag.waitFor(
-    "the drain mark",
-    async () => (await cluster.etcdctl(["get", KEY])).stdout.includes('"drain":true'),
-  );
-  await defrag.kill();
-  const [left] = (await run("maintenance list")).json().reservations;
-  assert.deepEqual([left.operation, left.leased], ["defrag", true]);
-  await cluster.etcdctl(["del", "/quorate/v1/proxies/mute"]);
-  const begun = await run("maintenance begin m1");
-  assert.equal(begun.code, 0, begun.stderr);
+  const untilDraining = async (words) => {
+    // A proxy that never answers keeps the command in its drain.
+    await cluster.etcdctl(["put", MUTE, '{"version":1,"host":"mute"}']);
+    const child = spawnQuorate([...words.split(" "), ...cluster.quorateFlags]);
+    await child.waitFor("the drain mark", async () => (await stored()).includes('"drain":true'));
+    return child;
+  };
+  const stored = async () => (await cluster.etcdctl(["get", KEY])).stdout;
+
+  await t.step("begin is not granted once its reservation has been released", async () => {
+    await using begin = await untilDraining("maintenance begin m2");
+    await cluster.etcdctl(["del", "--prefix", "/quorate/"]);
+    assert.equal((await begin.exit).code, 5, begin.log());
+    assert.match(begin.log(), /released meanwhile/);
+    assert.doesNotMatch(begin.log(), /still stands/);
+  });
+
+  await t.step("defrag does not start once quorum needs the member", async () => {
+    const [member, other] = await cluster.followers();
+    await using defrag = await untilDraining(`defrag ${member.name}`);
+    await other.kill();
+    await cluster.etcdctl(["del", MUTE], { member });
+    const { code } = await defrag.exit;
+    await other.start();
+    assert.equal(code, 5, defrag.log());
+    assert.match(defrag.log(), /only 1 of 3 voters/);
+    assert.equal(await stored(), "");
+  });
+
+  await t.step("a killed defrag leaves nobody reserved for good", async () => {
+    await using defrag = await untilDraining("defrag m2");
+    await defrag.kill();
+    const [left] = (await run("maintenance list")).json().reservations;
+    assert.deepEqual([left.operation, left.leased], ["defrag", true]);
+    await cluster.etcdctl(["del", MUTE]);
+    const begun = await run("maintenance begin m1");
+    assert.equal(begun.code, 0, begun.stderr);
+  });
 });

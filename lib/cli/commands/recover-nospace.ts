@@ -10,7 +10,9 @@ export const command = defineCommand({
   description: "It deletes no key. If live data fills the quota, it names the largest prefixes and stops.",
   flags: {
     keep: withDefault(count("keep this many revisions behind the current one"), "0"),
-    force: toggle("disarm with under 5% of the quota free; the alarm may be back at once"),
+    force: toggle(
+      "disarm with under 5% of the quota free, though the alarm may be back at once; wait for no busy member",
+    ),
     dryRun: toggle("say what would be done"),
   },
   examples: ["quorate recover nospace"],
