@@ -33,8 +33,18 @@ export interface LeaderMove {
   to: MemberView;
 }
 
+/** Some releases give their status only to root. To anybody else, the cluster would seem to have no leader. */
+export function requireStatusRights(view: ClusterView): void {
+  const denied = view.members.find(({ up, statusError }) => up && statusError?.kind === "denied");
+  if (!denied || view.members.some(({ status }) => status)) return;
+  throw new QuorateError("denied", "etcd does not give this user the members' status; use one with the root role", {
+    cause: denied.statusError,
+  });
+}
+
 /** Picks the next leader: a voter that is up and not reserved, and has the longest log. */
 export function planLeaderMove(view: ClusterView, goal: LeaderGoal, reservation?: Reservation): LeaderMove {
+  requireStatusRights(view);
   const from = view.members.find(({ id }) => id === view.leaderId);
   if (!from) throw new QuorateError("unavailable", "the cluster has no leader at the moment");
   if ("to" in goal ? goal.to === from.id : goal.off !== from.id) return { from, to: from };
@@ -132,7 +142,7 @@ async function whileProxiesHold(
       const { header } = await txn(client, { then: [{ put: { key: HOLD_KEY, value, lease } }] }, { signal });
       // Everybody's clients wait meanwhile, so a proxy that has already missed the drain mark is not waited for.
       const done = (proxy: RunningProxy): boolean =>
-        proxy.holdAck >= header.revision || (reservation?.drain === true && proxy.drainAck !== reservation.revision);
+        proxy.holdAck === header.revision || (reservation?.drain === true && proxy.drainAck !== reservation.revision);
       const proxies = await awaitProxies(client, done, { signal, patienceMs: HOLD_ACK_PATIENCE_MS });
       for (const proxy of proxies.filter((proxy) => !done(proxy))) {
         log.warn(`the proxy on ${proxyLabel(proxy)} did not answer; the move may delay a write of its clients`);

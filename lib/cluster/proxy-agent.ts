@@ -13,6 +13,8 @@ import type { HealthyMember, ServingProxy } from "./serving-proxy.ts";
 const REFUSED_PAUSE_MS = 10_000;
 // While connections have nowhere better to go.
 const DRAIN_AGAIN_MS = 200;
+// A task that has run this long was working. Its first answer proves less: a watch may fail after every read.
+const STEADY_MS = 5000;
 
 export interface ProxyAgentOptions {
   signal: AbortSignal;
@@ -33,15 +35,15 @@ export async function runProxyAgent(proxy: ServingProxy, options: ProxyAgentOpti
     onMember("cannot follow leader hand-overs", holdFollower(proxy, registration)),
     registration && onMember(
       "cannot register, so maintenance will not wait for this proxy",
-      ({ client }, signal, working) => registration.keep(client, signal, working),
+      ({ client }, signal) => registration.keep(client, signal),
     ),
   ]);
   proxy.release();
   await registration?.withdraw();
 }
 
-/** Runs until it fails or its signal aborts. It calls `working` whenever it has got through to etcd. */
-type MemberTask = (member: HealthyMember, signal: AbortSignal, working: () => void) => Promise<void>;
+/** Runs until it fails or its signal aborts. */
+type MemberTask = (member: HealthyMember, signal: AbortSignal) => Promise<void>;
 
 /** Runs the task on a healthy member, and again on the next one whenever that member is lost. */
 async function keepRunning(
@@ -52,17 +54,15 @@ async function keepRunning(
 ): Promise<void> {
   let failures = 0;
   let warned = false;
-  const working = (): void => {
-    failures = 0;
-    warned = false;
-  };
   while (!signal.aborted) {
     using session = scope(signal);
+    const startedAt = performance.now();
     try {
       const member = await proxy.healthyMember(signal);
       onAbort(session.signal, onAbort(member.lost, () => session.abort()));
-      await task(member, session.signal, working);
+      await task(member, session.signal);
     } catch (error) {
+      if (performance.now() - startedAt >= STEADY_MS) [failures, warned] = [0, false];
       const lasting = !session.signal.aborted && isKind(error, "denied", "read-only");
       if (!session.signal.aborted) log[lasting && !warned ? "warn" : "debug"](failure, { reason: messageOf(error) });
       warned ||= lasting;
@@ -96,24 +96,28 @@ function drainFollower(
       if (remaining === 0 || !await rest(DRAIN_AGAIN_MS, stop)) return;
     }
   };
-  return async ({ client, clusterId }, signal, working) => {
-    for await (const [kv] of followKeys(client, { key: RESERVATION_KEY }, signal)) {
-      working();
-      const mark = drainMarkOf(kv, clusterId);
-      if (mark?.revision === current?.revision && mark?.token === current?.token) continue;
-      const { memberId, memberName, holder, operation } = (mark ?? current)!;
-      log.info(mark ? "draining a member" : "the drain has ended", { member: memberName, memberId, holder, operation });
-      current = mark;
-      obey(mark).catch((error) => log.warn("could not drain a member", { reason: messageOf(error) }));
+  const follow = (mark: Reservation | undefined): void => {
+    if (mark?.revision === current?.revision && mark?.token === current?.token) return;
+    const { memberId, memberName, holder, operation } = (mark ?? current)!;
+    log.info(mark ? "draining a member" : "the drain has ended", { member: memberName, memberId, holder, operation });
+    current = mark;
+    obey(mark).catch((error) => log.warn("could not drain a member", { reason: messageOf(error) }));
+  };
+  return async ({ client, clusterId }, signal) => {
+    try {
+      for await (const [kv] of followKeys(client, { key: RESERVATION_KEY }, signal)) follow(drainMarkOf(kv, clusterId));
+    } catch (error) {
+      // The mark's end would never be seen, and the member would stay drained for good.
+      if (isKind(error, "denied")) follow(undefined);
+      throw error;
     }
   };
 }
 
 function holdFollower(proxy: ServingProxy, registration: ProxyRegistration | undefined): MemberTask {
   let current: number | undefined;
-  return async ({ client, clusterId }, signal, working) => {
+  return async ({ client, clusterId }, signal) => {
     for await (const [kv] of followKeys(client, { key: HOLD_KEY }, signal)) {
-      working();
       const hold = kv && parseHold(kv);
       const revision = hold?.clusterId === clusterId ? kv.modRevision : undefined;
       if (revision === current) continue;

@@ -30,14 +30,12 @@ export class ProxyRegistration {
   }
 
   /** Keeps the key alive and true through this member. It ends only by throwing. */
-  async keep(client: EtcdClient, signal: AbortSignal, onWritten: () => void): Promise<never> {
+  async keep(client: EtcdClient, signal: AbortSignal): Promise<never> {
     this.#client = client;
     for (;;) {
       const record = this.#record;
-      if (this.#written !== record) {
-        await this.#write(client, record, signal);
-        onWritten();
-      } else if (await renewLease(client, this.#lease!, { signal, requireLeader: true })) {
+      if (this.#written !== record) await this.#write(client, record, signal);
+      else if (await renewLease(client, this.#lease!, { signal, requireLeader: true })) {
         using pause = this.#pause = scope(signal);
         if (this.#record === record) await rest(RENEW_EVERY_MS, pause.signal);
         signal.throwIfAborted();

@@ -1,4 +1,5 @@
 import type { Cluster } from "../cluster/cluster.ts";
+import { requireStatusRights } from "../cluster/leader.ts";
 import type { Reservation } from "../cluster/records.ts";
 import {
   endCommand,
@@ -41,6 +42,7 @@ export async function beginMaintenance(
   const claim = { member, operation: "maintenance", holder, reason };
   // No turn would change this answer. Otherwise the member that is down may be the one whose turn it is.
   if (voterCount(first) <= 2) checkStop(first, member, options);
+  if (voterCount(first) > 1) requireStatusRights(first);
 
   if (options.dryRun) {
     const standing = await readReservation(anyClient(first), first, { signal });

@@ -1,4 +1,5 @@
 import type { Cluster } from "../cluster/cluster.ts";
+import { requireStatusRights } from "../cluster/leader.ts";
 import { findQuorum } from "../cluster/observe.ts";
 import type { Reservation } from "../cluster/records.ts";
 import { type Held, readReservation, Reserved, withReservation } from "../cluster/reservation.ts";
@@ -52,6 +53,7 @@ export async function defragMembers(
     outcomes.filter((outcome) => outcome.result === result).map(({ id }) => id);
   for (;;) {
     const view = await findQuorum(cluster, options.signal);
+    requireStatusRights(view);
     const pending = members.map(({ id }) => id).filter((id) => !outcomes.some((outcome) => outcome.id === id));
     const [next] = defragOrder(view, pending, options.thresholds);
     if (!next) return [...outcomes, ...view.members.filter(({ id }) => pending.includes(id)).map(notNeeded)];

@@ -62,7 +62,12 @@ Deno.test("maintenance drains every proxy", async (t) => {
 
   await t.step("proxies acknowledge the hold around a hand-over, which then ends", async () => {
     using events = await etcd.watch("/quorate/v1/hold");
-    await run(`leader --move-off ${(await cluster.leader()).name}`);
+    // After a restore, an old acknowledgement may be above every revision.
+    await etcd.put(`${PROXIES}old`, '{"version":1,"host":"node-8","holdAck":1000000}');
+    const moved = await run(`leader --move-off ${(await cluster.leader()).name}`).finally(() =>
+      etcd.deletePrefix(`${PROXIES}old`)
+    );
+    assert.match(moved.stderr, /node-8 .* did not answer/);
     await until("the hold to end", () => events.events.at(-1)?.type === "DELETE");
     const acks = (await etcd.range(PROXIES)).map(({ value }) => JSON.parse(value).holdAck);
     assert.ok(acks.includes(events.events.at(-2).revision), JSON.stringify(acks));
@@ -85,16 +90,36 @@ Deno.test("maintenance drains every proxy", async (t) => {
   });
 });
 
-Deno.test("a proxy whose user may not write goes on serving", async () => {
+Deno.test("users who are not root", async (t) => {
   await using cluster = await startCluster({ size: 1 });
-  await cluster.etcdctl(["user", "add", "reader:secret"]);
+  const [member] = cluster.members;
+  const etcdctl = (words) => cluster.etcdctl(words.split(" "));
+  await etcdctl("user add reader:secret");
+  await etcdctl("role add marks");
+  await etcdctl("role grant-permission marks --prefix read /quorate/v1/");
+  await etcdctl("user grant-role reader marks");
+  assert.equal((await quorate(["maintenance", "begin", "m1", "--allow-outage", ...cluster.quorateFlags])).code, 0);
   await cluster.enableAuth("root-secret");
-  await using proxy = await startProxy(cluster, [
-    "--user",
-    "reader",
-    "--password-file",
-    cluster.folder.write("pw", "secret"),
-  ]);
-  await proxy.child.waitForLog("cannot register");
-  await cluster.etcdctl(["put", "a", "b"], { endpoints: [proxy.url] });
+  const login = ["--user", "reader", "--password-file", cluster.folder.write("pw", "secret")];
+  await using proxy = await startProxy(cluster, login);
+
+  await t.step("a proxy that may not write goes on serving", async () => {
+    await proxy.child.waitForLog("cannot register");
+    await cluster.etcdctl(["put", "a", "b"], { endpoints: [proxy.url] });
+  });
+
+  await t.step("a status that etcd keeps for root is not taken for a lost leader", async () => {
+    const { code, stdout, stderr } = await quorate(["leader", ...login, ...cluster.quorateFlags]);
+    assert.ok(stdout === "m1\n" || (code === 7 && /root role/.test(stderr)), stderr);
+    const defrag = await quorate(["defrag", "--dry-run", ...login, ...cluster.quorateFlags]);
+    assert.equal(defrag.code, code === 7 ? 7 : 5, defrag.stderr);
+  });
+
+  await t.step("a proxy that may no longer read the mark drops it", async () => {
+    await proxy.child.waitForLog("draining a member");
+    await etcdctl("user revoke-role reader marks");
+    await member.kill();
+    await member.start();
+    await proxy.child.waitForLog("no longer drained");
+  });
 });

@@ -1,4 +1,4 @@
-import { moveLeadership } from "../../cluster/leader.ts";
+import { moveLeadership, requireStatusRights } from "../../cluster/leader.ts";
 import { findQuorum, observeQuorum } from "../../cluster/observe.ts";
 import type { ClusterView } from "../../cluster/view.ts";
 import { QuorateError } from "../../core/errors.ts";
@@ -52,6 +52,7 @@ async function show(context: Context): Promise<void> {
   const until = (view: ClusterView): boolean => view.quorum && view.leaderId !== undefined;
   const view = await observeQuorum(await context.cluster(), { signal: context.signal, until });
   if (view.kine) throw new QuorateError("refused", "the endpoint is kine, which has no leader");
+  requireStatusRights(view);
   const leader = view.members.find(({ id }) => id === view.leaderId);
   if (!leader) throw new QuorateError("unavailable", 'no member names a leader; see "quorate health"');
   context.out.result({ clusterId: view.clusterId, leader: identity(leader) }, printable(leader.name || leader.id));
