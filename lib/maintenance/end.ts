@@ -1,4 +1,5 @@
 import type { Cluster } from "../cluster/cluster.ts";
+import { findQuorum } from "../cluster/observe.ts";
 import { RESERVATION_KEY, UnreadableReservation } from "../cluster/records.ts";
 import {
   deleteReservationAt,
@@ -9,10 +10,12 @@ import {
   releaseReservation,
 } from "../cluster/reservation.ts";
 import { throughQuorum } from "../cluster/through-quorum.ts";
+import type { MemberView } from "../cluster/view.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
-import type { Member } from "../core/member.ts";
+import { type Member, memberLabel } from "../core/member.ts";
 import { range } from "../etcd/kv.ts";
 import { awaitCaughtUp, type Reporting } from "./member-waits.ts";
+import { memberIn } from "./stop-check.ts";
 
 export interface EndOptions extends Reporting {
   holder: string;
@@ -48,7 +51,10 @@ export async function endMaintenance(cluster: Cluster, member: Member, options: 
       `${describeReservation(reservation)}; if that work is done, run: ${endCommand(reservation)}`,
     );
   }
-  if (dryRun) return true;
+  if (dryRun) {
+    if (!lapsed && !force) requireBack(memberIn(await findQuorum(cluster, signal), member));
+    return true;
+  }
   if (!lapsed && !force) {
     await awaitCaughtUp(cluster, member, options).catch((error) => {
       if (isKind(error, "not-found")) return;
@@ -57,6 +63,11 @@ export async function endMaintenance(cluster: Cluster, member: Member, options: 
     });
   }
   return await releaseReservation(cluster, reservation, signal);
+}
+
+function requireBack(member: MemberView): void {
+  if (member.problem === undefined) return;
+  throw new QuorateError("unavailable", `${memberLabel(member)} is not back: ${member.problem}`);
 }
 
 function clearUnreadable(cluster: Cluster, signal: AbortSignal): Promise<boolean> {

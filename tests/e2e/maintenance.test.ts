@@ -52,6 +52,7 @@ Deno.test("the right to stop a member", async (t) => {
     await using next = start("maintenance begin m3 --holder bob");
     await next.waitForLog("waiting: m2");
     assert.match((await expect(4, "maintenance end m2 --holder alice --timeout 3s")).error.message, /m2 .* not back/);
+    await expect(4, "maintenance end m2 --holder alice --dry-run");
     await using ending = start("maintenance end m2 --holder alice");
     await m2.start();
     assert.equal((await ending.exit).code, 0, ending.log());

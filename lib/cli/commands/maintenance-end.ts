@@ -15,7 +15,7 @@ export const command = defineCommand({
     self: selfFlag,
     holder: holderFlag,
     force: toggle("release at once, whoever holds it; another member may then be stopped while this one is away"),
-    dryRun: toggle("say whether there is a reservation to release, and change nothing"),
+    dryRun: toggle("say whether it would be released now, and change nothing"),
   },
   examples: ["quorate maintenance end --self"],
   timeoutMs: TIMEOUTS.change,
