@@ -47,6 +47,7 @@ Deno.test("one command cures a cluster that is full of history, with a member do
   assert.match(await alarms(cluster), /NOSPACE/);
 
   const cure = await run(0, "recover", "nospace");
+  assert.equal(cure.clusterId, cluster.id);
   assert.ok(cure.disarmed.includes(down.id));
   for (const { id, result, sizeAfter } of cure.members) {
     assert.ok(id === down.id ? result === "skipped" : sizeAfter < QUOTA_BYTES / 10, JSON.stringify(cure));

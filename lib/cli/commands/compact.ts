@@ -31,6 +31,9 @@ export const command = defineCommand({
     }
     const done = await compactOnce(await AnyMember.find(cluster, signal), { keep: keep!, dryRun, log });
     const verb = !done.changed ? "already compacted" : dryRun ? "would compact" : "compacted";
-    context.out.result({ ...done, dryRun }, `${verb} to revision ${done.compactedRevision} of ${done.currentRevision}`);
+    context.out.result(
+      { clusterId: cluster.pinnedId, ...done, dryRun },
+      `${verb} to revision ${done.compactedRevision} of ${done.currentRevision}`,
+    );
   },
 });

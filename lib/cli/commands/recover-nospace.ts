@@ -23,12 +23,13 @@ export const command = defineCommand({
     const cluster = await context.clusterToChange("alarms");
     const patient = deadline.chosen && !dryRun;
     const cure = await recoverNospace(cluster, { ...flags, patient, signal, log, progress: out });
-    if (cure.compactedRevision === undefined) return out.result({ ...cure, dryRun }, "no NOSPACE alarm is raised");
+    const document = { clusterId: cluster.pinnedId, ...cure, dryRun };
+    if (cure.compactedRevision === undefined) return out.result(document, "no NOSPACE alarm is raised");
     const size = (bytes?: number): string => bytes === undefined ? "-" : formatSize(bytes);
     const rows = cure.members.map((m) => [m.name, m.id, size(m.sizeBefore), size(m.sizeAfter), m.problem ?? ""]);
     const alarms = plural(cure.disarmed.length, "alarm");
     out.result(
-      { ...cure, dryRun },
+      document,
       dryRun ? `would compact to revision ${cure.compactedRevision}, defragment, and disarm ${alarms}` : [
         ...table(["NAME", "ID", "BEFORE", "AFTER", "SKIPPED BECAUSE"], rows),
         `compacted to revision ${cure.compactedRevision} and disarmed ${alarms}; the cluster takes writes again`,
