@@ -2,11 +2,11 @@ import { plural } from "../core/text.ts";
 import { etcdSaid } from "../etcd/errors.ts";
 import { txn } from "../etcd/kv.ts";
 import type { Logger } from "../sys/log.ts";
+import { throughQuorum } from "./any-member.ts";
 import type { Cluster } from "./cluster.ts";
 import { encodeRecord, type Reservation, RESERVATION_KEY } from "./records.ts";
 import { awaitProxies, proxyLabel, type RunningProxy } from "./registry.ts";
 import { readStoredReservation, requireSame } from "./reservation.ts";
-import { throughQuorum } from "./through-quorum.ts";
 
 /** A proxy closes a connection that has had no quiet moment by then. */
 export const DRAIN_DEADLINE_MS = 2000;

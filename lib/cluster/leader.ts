@@ -9,12 +9,12 @@ import { getStatus } from "../etcd/status.ts";
 import type { Logger } from "../sys/log.ts";
 import { retry } from "../sys/retry.ts";
 import { rest, scope } from "../sys/time.ts";
+import { anyClient, tidyUp } from "./any-member.ts";
 import type { Cluster } from "./cluster.ts";
 import { observeQuorum } from "./observe.ts";
 import { encodeRecord, HOLD_KEY, type Reservation } from "./records.ts";
 import { awaitProxies, listProxies, proxyLabel, type RunningProxy } from "./registry.ts";
 import { describeReservation, readReservation } from "./reservation.ts";
-import { anyClient, tidyUp } from "./through-quorum.ts";
 import type { ClusterView, MemberView } from "./view.ts";
 
 const HOLD_MS = 1000;

@@ -8,9 +8,9 @@ import { range, txn, wireRange } from "../etcd/kv.ts";
 import { grantLease, renewLease, revokeLease } from "../etcd/lease.ts";
 import type { Logger } from "../sys/log.ts";
 import { rest, type Scope, scope } from "../sys/time.ts";
+import { throughQuorum, tidyUp } from "./any-member.ts";
 import type { Cluster } from "./cluster.ts";
 import { encodeRecord, parseReservation, type Reservation, RESERVATION_KEY } from "./records.ts";
-import { throughQuorum, tidyUp } from "./through-quorum.ts";
 import type { ClusterView } from "./view.ts";
 
 const LEASE_SECONDS = 15;

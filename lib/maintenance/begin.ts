@@ -1,3 +1,4 @@
+import { anyClient, tidyUp } from "../cluster/any-member.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { requireStatusRights } from "../cluster/leader.ts";
 import type { Reservation } from "../cluster/records.ts";
@@ -11,7 +12,6 @@ import {
   resumes,
   takeReservation,
 } from "../cluster/reservation.ts";
-import { anyClient, tidyUp } from "../cluster/through-quorum.ts";
 import type { ClusterView, MemberView } from "../cluster/view.ts";
 import { observeSettled, type Reporting } from "./member-waits.ts";
 import { checkStop, memberIn, type StopPermissions, voterCount } from "./stop-check.ts";

@@ -1,9 +1,9 @@
+import { anyClient } from "../cluster/any-member.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { requireStatusRights } from "../cluster/leader.ts";
 import { findQuorum } from "../cluster/observe.ts";
 import type { Reservation } from "../cluster/records.ts";
 import { type Held, readReservation, Reserved, withReservation } from "../cluster/reservation.ts";
-import { anyClient } from "../cluster/through-quorum.ts";
 import type { ClusterView, MemberView } from "../cluster/view.ts";
 import { messageOf, QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";

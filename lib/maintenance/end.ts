@@ -1,3 +1,4 @@
+import { throughQuorum } from "../cluster/any-member.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { findQuorum } from "../cluster/observe.ts";
 import { RESERVATION_KEY, UnreadableReservation } from "../cluster/records.ts";
@@ -9,7 +10,6 @@ import {
   readStoredReservation,
   releaseReservation,
 } from "../cluster/reservation.ts";
-import { throughQuorum } from "../cluster/through-quorum.ts";
 import type { MemberView } from "../cluster/view.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";

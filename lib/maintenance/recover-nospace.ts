@@ -1,8 +1,7 @@
-import { AnyMember } from "../cluster/any-member.ts";
+import { anyClient, AnyMember } from "../cluster/any-member.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { findQuorum } from "../cluster/observe.ts";
 import { readReservation, Reserved } from "../cluster/reservation.ts";
-import { anyClient } from "../cluster/through-quorum.ts";
 import { type ClusterView, membersUp } from "../cluster/view.ts";
 import { QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";

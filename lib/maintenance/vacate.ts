@@ -1,10 +1,10 @@
+import { throughQuorum } from "../cluster/any-member.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { drainMember, type DrainResult } from "../cluster/drain.ts";
 import { moveLeadership } from "../cluster/leader.ts";
 import { findQuorum } from "../cluster/observe.ts";
 import type { Reservation } from "../cluster/records.ts";
 import { readStoredReservation, requireSame } from "../cluster/reservation.ts";
-import { throughQuorum } from "../cluster/through-quorum.ts";
 import type { ClusterView } from "../cluster/view.ts";
 import type { Member } from "../core/member.ts";
 import type { Reporting } from "./member-waits.ts";

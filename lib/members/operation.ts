@@ -1,7 +1,7 @@
+import { anyClient } from "../cluster/any-member.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { observeQuorum } from "../cluster/observe.ts";
 import { describeReservation, readReservation, Reserved } from "../cluster/reservation.ts";
-import { anyClient } from "../cluster/through-quorum.ts";
 import { type ClusterView, membersUp } from "../cluster/view.ts";
 import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import type { CallOptions, EtcdClient } from "../etcd/client.ts";

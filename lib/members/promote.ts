@@ -1,4 +1,4 @@
-import { anyClient } from "../cluster/through-quorum.ts";
+import { anyClient } from "../cluster/any-member.ts";
 import type { ClusterView } from "../cluster/view.ts";
 import { QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";

@@ -1,7 +1,7 @@
+import { tidyUp } from "../cluster/any-member.ts";
 import { drainMember } from "../cluster/drain.ts";
 import { moveLeadership } from "../cluster/leader.ts";
 import { clearReservationOf, type Held, withReservation } from "../cluster/reservation.ts";
-import { tidyUp } from "../cluster/through-quorum.ts";
 import type { ClusterView } from "../cluster/view.ts";
 import { type Member, memberLabel } from "../core/member.ts";
 import * as membership from "../etcd/membership.ts";

@@ -1,4 +1,4 @@
-import { anyClient, throughQuorum, tidyUp } from "../cluster/through-quorum.ts";
+import { anyClient, throughQuorum, tidyUp } from "../cluster/any-member.ts";
 import type { ClusterView } from "../cluster/view.ts";
 import { tryParseEndpoint } from "../core/endpoint.ts";
 import { isKind, QuorateError } from "../core/errors.ts";

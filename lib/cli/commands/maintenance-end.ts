@@ -1,4 +1,4 @@
-import { throughQuorum } from "../../cluster/through-quorum.ts";
+import { throughQuorum } from "../../cluster/any-member.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { type Member, memberLabel, tryParseId } from "../../core/member.ts";
 import { endMaintenance } from "../../maintenance/end.ts";
