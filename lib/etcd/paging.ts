@@ -1,5 +1,6 @@
 import { Buffer } from "node:buffer";
 import { QuorateError } from "../core/errors.ts";
+import { garbageCounter } from "../sys/garbage.ts";
 import { wasCompacted } from "./compact.ts";
 import type { KeyValue, RangeRequest } from "./kv.ts";
 import { PagingHorizon } from "./paging-horizon.ts";
@@ -10,6 +11,8 @@ const FIRST_PAGE_KEYS = 32;
 const MAX_PAGE_KEYS = 2500;
 const BATCH_KEYS = 100;
 const PAGE_BYTES = 2_000_000;
+// TLS, HTTP/2 and the decoded records each leave about a page's worth of garbage.
+const COPIES_PER_PAGE = 3;
 
 export interface PagingOptions {
   key: Buffer;
@@ -35,6 +38,7 @@ export async function* pagesOf(
   let pageKeys = FIRST_PAGE_KEYS;
   let unread: number | undefined;
   const horizon = new PagingHorizon(options.end);
+  const countGarbage = garbageCounter();
   const ask = (): Promise<RangePage> => {
     const reply = fetchPage({ key, end, revision, limit: Math.min(pageKeys, wanted), keysOnly: options.keysOnly });
     // The caller may leave before it is awaited.
@@ -62,6 +66,7 @@ export async function* pagesOf(
     next = finished ? undefined : ask();
     do yield { revision, kvs: page.kvs.slice(from, from += BATCH_KEYS) }; while (from < page.kvs.length);
     release(page);
+    countGarbage(COPIES_PER_PAGE * page.sizeBytes);
   }
 }
 

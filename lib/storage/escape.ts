@@ -18,21 +18,30 @@ const LENGTHS = Uint8Array.from(SPELLINGS, (text) => text.length);
  * byte becomes \xNN: the result is one line, safe on a terminal, and `printf %b` undoes it.
  */
 export function escapeInto(target: DataView, at: number, bytes: Uint8Array): number {
-  // Once the bytes prove not to be UTF-8, what looks like a character in them is chance.
-  let utf8 = true;
-  for (let index = 0; index < bytes.length; index++) {
+  const { length } = bytes;
+  for (let index = 0; index < length;) {
     const byte = bytes[index];
-    if (utf8 && byte > 0x7f) {
-      const length = printableCharacterLength(bytes, index);
-      for (let offset = 0; offset < length; offset++) target.setUint8(at++, bytes[index + offset]);
-      utf8 = length > 0;
-      if (utf8) {
-        index += length - 1;
-        continue;
-      }
+    if (byte <= 0x7f) {
+      target.setInt32(at, WORDS[byte], true);
+      at += LENGTHS[byte];
+      index++;
+      continue;
     }
-    target.setInt32(at, WORDS[byte], true);
-    at += LENGTHS[byte];
+    const end = index + printableCharacterLength(bytes, index);
+    // Once the bytes prove not to be UTF-8, what looks like a character in them is chance.
+    if (end === index) return escapeBinary(target, at, bytes, index);
+    while (index < end) target.setUint8(at++, bytes[index++]);
+  }
+  return at;
+}
+
+/** Most of a list's time goes here, so the loop is a function of its own, with no branch in it. */
+function escapeBinary(target: DataView, at: number, bytes: Uint8Array, from: number): number {
+  const words = WORDS, lengths = LENGTHS, { length } = bytes;
+  for (let index = from; index < length; index++) {
+    const byte = bytes[index];
+    target.setInt32(at, words[byte], true);
+    at = at + lengths[byte] | 0;
   }
   return at;
 }
@@ -47,6 +56,8 @@ function printableCharacterLength(bytes: Uint8Array, index: number): number {
   }
   const least = length === 2 ? 0x80 : length === 3 ? 0x800 : 0x10000;
   if (lead < 0xc2 || lead > 0xf4 || code < least || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) return 0;
+  // No argument may hold U+FFFD, so a key that does is listed in a form that --escaped takes.
+  if (code === 0xfffd) return 0;
   const character = String.fromCodePoint(code);
   return printable(character) === character ? length : 0;
 }
