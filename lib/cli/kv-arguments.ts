@@ -1,4 +1,5 @@
 import { Buffer } from "node:buffer";
+import { QuorateError } from "../core/errors.ts";
 import type { KeyValue } from "../etcd/kv.ts";
 import { isText, unescapeBytes } from "../storage/escape.ts";
 import type { Keyring } from "../storage/keyring.ts";
@@ -14,6 +15,10 @@ export const encryptionConfigFlag = text("FILE", "kube-apiserver's EncryptionCon
 export const ifRevisionFlag = count("only if the key was last changed at this revision; 0: only if it is absent");
 
 export function keyArgument(written: string, flags: { escaped: boolean }): Buffer {
+  // The runtime puts this character in place of any byte of an argument that is not UTF-8, which makes another key.
+  if (written.includes("\ufffd")) {
+    throw new QuorateError("usage", "the key is not valid UTF-8; give --escaped, and write such bytes as \\xNN");
+  }
   return flags.escaped ? unescapeBytes(written) : Buffer.from(written);
 }
 

@@ -74,6 +74,13 @@ export class Keyring {
     throw new QuorateError("failed", message, { details: { ...envelope } });
   }
 
+  /** Says so if no rule takes this key's resource, as after a slip in the key or its prefix. */
+  uncovered(key: Buffer): string | undefined {
+    const resource = resourceOf(key.toString(), this.#root);
+    if (!resource || ruleFor(this.config, resource)) return undefined;
+    return `the encryption configuration has no rule for ${nameOf(resource)}`;
+  }
+
   seal(key: Buffer, plain: Buffer): Buffer {
     const cannot = (kind: "usage" | "refused", why: string): QuorateError =>
       new QuorateError(kind, `cannot encrypt ${quoteKey(key)}: ${why}`);

@@ -11,6 +11,7 @@ export class Keyspace {
   readonly root: Buffer;
 
   constructor(prefix?: string) {
+    if (prefix?.includes("\ufffd")) throw new QuorateError("usage", "--key-prefix is not valid UTF-8");
     this.root = Buffer.from(prefix === undefined ? "" : `${prefix.replace(/\/+$/, "")}/`);
   }
 

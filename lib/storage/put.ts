@@ -3,12 +3,16 @@ import type { AnyMember } from "../cluster/any-member.ts";
 import { QuorateError } from "../core/errors.ts";
 import { formatSize } from "../core/units.ts";
 import { etcdSaid } from "../etcd/errors.ts";
-import { type KeyValue, txn } from "../etcd/kv.ts";
+import { type KeyValue, prefixRange, range, txn } from "../etcd/kv.ts";
 import { requireRevision, sendChange, untilUnraced } from "./change.ts";
 import { describeEnvelope, type Envelope, envelopeOf, isEncrypted } from "./envelope.ts";
 import { quoteKey } from "./escape.ts";
 import type { Keyring } from "./keyring.ts";
+import type { Keyspace } from "./keyspace.ts";
 import { CALL_MS, readKey } from "./read.ts";
+import { resourceFolder } from "./resource.ts";
+
+const NEIGHBOURS = 4;
 
 export interface PutRequest {
   key: Buffer;
@@ -42,6 +46,11 @@ export function needsWrite(request: PutRequest, stored: Buffer, old: KeyValue | 
     const held = `${quoteKey(key)} is encrypted with ${describeEnvelope(envelopeOf(old.value))}`;
     refuse(`${held}, and this would store plaintext; give an --encryption-config that encrypts it`);
   }
+  // Another cluster's file often has keys of the same names, and the API server could not read what they write.
+  if (opened && isEncrypted(old.value) && (!opened.plain || opened.doubtful)) {
+    const held = `${quoteKey(key)}, stored with ${describeEnvelope(envelopeOf(old.value))}`;
+    refuse(`the encryption configuration cannot open ${held}; give the API server's own file`);
+  }
   // In `kv get | edit | kv put`, a step that fails leaves the input empty.
   if (value.length === 0 && opened?.plain?.length !== 0) {
     refuse(`the input is empty, and would wipe the value of ${quoteKey(key)}; give a value`);
@@ -69,6 +78,23 @@ export function putValue(member: AnyMember, request: PutRequest): Promise<PutRes
       return kv?.value.equals(stored) ? result(true, kv.modRevision) : undefined;
     });
   });
+}
+
+/** Why a value that goes in as plaintext should perhaps have been encrypted. */
+export async function plaintextHazard(
+  member: AnyMember,
+  key: Buffer,
+  keyspace: Keyspace,
+  keyring: Keyring | undefined,
+): Promise<string | undefined> {
+  if (keyring) return keyring.uncovered(key);
+  const folder = resourceFolder(key.toString(), keyspace.root.toString());
+  if (folder === undefined) return undefined;
+  const call = { signal: member.signal, timeoutMs: CALL_MS };
+  // Only advice: a user who may write one key need not be allowed to read its neighbours.
+  const found = await range(member.client, { ...prefixRange(folder), limit: NEIGHBOURS }, call).catch(() => undefined);
+  const neighbour = found?.kvs.find(({ value }) => isEncrypted(value));
+  return neighbour && `${quoteKey(neighbour.key)} is encrypted; --encryption-config encrypts this one too`;
 }
 
 function explainSize(error: unknown, stored: Buffer): unknown {

@@ -52,6 +52,17 @@ export function resourceOf(key: string, root: string): Resource | undefined {
   return root === "" ? undefined : resourceAt(key.slice(root.length));
 }
 
+/** What the keys of the same resource start with. */
+export function resourceFolder(key: string, root: string): string | undefined {
+  const own = resourceOf(key, root);
+  if (!own) return undefined;
+  for (const { index } of key.matchAll(/\//g)) {
+    const folder = key.slice(0, index + 1);
+    const resource = resourceOf(folder, root);
+    if (resource?.name === own.name && resource.group === own.group) return folder;
+  }
+}
+
 function resourceAt(path: string): Resource | undefined {
   const [first, second] = path.split("/", 2);
   if (first === "" || second === undefined) return undefined;

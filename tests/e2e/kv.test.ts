@@ -32,6 +32,7 @@ Deno.test("kv", async (t) => {
     const { keys: [binary, other] } = (await kv(0, ["list", "/app", "--json"])).json();
     assert.deepEqual([binary.keyEncoding, binary.valueEncoding, other.keyEncoding], ["base64", "base64", "utf8"]);
     assert.equal(binary.value, EVERY_BYTE.toString("base64"));
+    assert.match((await shell("q kv delete $'/app/bin\\xff\\x1b' 2>&1; echo $?")).stdout, /--escaped.*\n2\n$/);
     assert.match((await kv(6, ["get", "--key-prefix", "/app", "none"])).stderr, /"\/app\/none"/);
   });
 
@@ -64,6 +65,18 @@ Deno.test("kv", async (t) => {
     assert.match((await kv(5, ["put", "/secret"], "plain")).stderr, /aescbc key "old"/);
     await kv(0, ["put", "/secret", "--force"], "plain");
     assert.equal(await etcd.get("/secret"), "plain");
+  });
+
+  await t.step("a new value that goes in as plaintext by a slip draws a warning", async () => {
+    await etcd.put("/registry/secrets/a/old", "k8s:enc:aescbc:v1:old:bytes");
+    assert.match((await kv(0, ["put", "/registry/secrets/b/new"], "x")).stderr, /plaintext: .*a\/old" is encrypted/);
+    const rules = [{ resources: ["secrets"], providers: [{ identity: {} }] }];
+    const file = cluster.folder.write(
+      "enc.json",
+      JSON.stringify({ kind: "EncryptionConfiguration", resources: rules }),
+    );
+    const typo = await kv(0, ["put", "/registry/secret/b/new", "--encryption-config", file], "x");
+    assert.match(typo.stderr, /plaintext: .* no rule for secret$/m);
   });
 
   const count = await cluster.fill(12_000 * 100, { prefix: "/many/", valueBytes: 100 });

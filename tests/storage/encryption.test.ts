@@ -80,6 +80,9 @@ Deno.test("put rewrites an equal value only to move it to the first key", () => 
   assert.equal(decide(old), false);
   assert.equal(decide(rotated), true);
   assert.throws(() => decide(keyring("{identity: {}}", local("aescbc"))), /would store plaintext/);
+  for (const foreign of [local("aescbc", OTHER), local("aescbc", SECRET, "2"), local("secretbox")]) {
+    assert.throws(() => decide(keyring(foreign)), /cannot open .* aescbc key "1".*--force/);
+  }
   assert.throws(() => decide(old, kv.value), /encrypted already/);
 });
 

@@ -1,11 +1,11 @@
 import { Buffer } from "node:buffer";
 import { AnyMember } from "../../cluster/any-member.ts";
-import { QuorateError } from "../../core/errors.ts";
+import { QuorateError, systemReason } from "../../core/errors.ts";
 import { formatSize } from "../../core/units.ts";
 import { describeEnvelope } from "../../storage/envelope.ts";
 import { quoteKey } from "../../storage/escape.ts";
 import { Keyspace } from "../../storage/keyspace.ts";
-import { putValue } from "../../storage/put.ts";
+import { plaintextHazard, putValue } from "../../storage/put.ts";
 import { readInput } from "../../sys/files.ts";
 import { abortable } from "../../sys/time.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
@@ -44,6 +44,8 @@ export const command = defineCommand({
     const value = Buffer.from(await abortable(input, context.signal));
     const member = await AnyMember.find(await context.clusterToChange("kv put"), context.signal);
     const done = await putValue(member, { key, value, keyring, ifRevision, force, dryRun });
+    const hazard = done.provider === "identity" && await plaintextHazard(member, key, keyspace, keyring);
+    if (hazard) context.log.warn(`the value ${dryRun ? "would be" : "is"} stored as plaintext: ${hazard}`);
     const how = done.keyName === undefined ? "" : ` with ${describeEnvelope(done)}`;
     const line = !done.changed
       ? `${quoteKey(key)} has that value already, since revision ${done.modRevision}`
@@ -58,7 +60,9 @@ async function readStdin(stdin: Host["stdin"]): Promise<Uint8Array> {
   if (stdin.isTerminal()) throw new QuorateError("usage", "pipe the value in, or give --file");
   const buffer = Buffer.allocUnsafe(MAX_VALUE_BYTES + 1);
   for (let size = 0; size <= MAX_VALUE_BYTES;) {
-    const count = await stdin.read(buffer.subarray(size, size + 64 * 1024));
+    const count = await stdin.read(buffer.subarray(size, size + 64 * 1024)).catch((cause) => {
+      throw new QuorateError("usage", `cannot read the value from stdin: ${systemReason(cause)}`, { cause });
+    });
     if (count === null) return buffer.subarray(0, size);
     size += count;
   }
