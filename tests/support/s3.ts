@@ -1,7 +1,8 @@
 // A real S3 server, SeaweedFS, on a loopback address of its own.
+import { existsSync, rmSync } from "node:fs";
 import { AwsClient } from "aws4fetch";
 import { tool } from "../../scripts/tools/tool.ts";
-import { claimSubnet } from "./addresses.ts";
+import { claimSubnet, freePort } from "./addresses.ts";
 import { createAuthority } from "./pki.ts";
 import { spawn } from "./process.ts";
 import { tempFolder } from "./temp.ts";
@@ -18,6 +19,24 @@ export interface S3Server extends AsyncDisposable {
   request(method: string, path: string, body?: string | Uint8Array<ArrayBuffer>): Promise<string>;
 }
 
+/**
+ * SeaweedFS's parts reach each other through sockets in /tmp that are named after their gRPC ports. Neither an address
+ * nor a network namespace keeps two servers apart there, so each needs ports of its own.
+ */
+function privateGrpcPorts(host: string, cleanUp: AsyncDisposableStack): string[] {
+  const taken = new Set<number>();
+  return ["master", "volume", "filer", "s3"].map((part) => {
+    while (true) {
+      const port = freePort(host);
+      const socket = `/tmp/seaweedfs-${part}-grpc-${port}.sock`;
+      if (taken.has(port) || existsSync(socket)) continue;
+      taken.add(port);
+      cleanUp.defer(() => rmSync(socket, { force: true }));
+      return `-${part}.port.grpc=${port}`;
+    }
+  });
+}
+
 /** It has one empty bucket, `backups`. */
 export async function startS3(): Promise<S3Server> {
   await using starting = new AsyncDisposableStack();
@@ -31,6 +50,7 @@ export async function startS3(): Promise<S3Server> {
     "server",
     `-dir=${folder.path}`,
     `-ip=${host}`,
+    ...privateGrpcPorts(host, starting),
     "-master.peers=none",
     "-master.telemetry=false",
     "-master.volumeSizeLimitMB=1024",
