@@ -1,8 +1,36 @@
 // What processes cost, from /proc.
 import { setTimeout as delay } from "node:timers/promises";
+import { spawn } from "../../tests/support/process.ts";
+
+function memoryBytes(pid: number, field: "VmRSS" | "VmHWM"): number {
+  return Number(Deno.readTextFileSync(`/proc/${pid}/status`).match(`\n${field}:\\s*(\\d+)`)![1]) * 1024;
+}
 
 export function residentBytes(pid: number): number {
-  return Number(Deno.readTextFileSync(`/proc/${pid}/status`).match(/^VmRSS:\s*(\d+)/m)![1]) * 1024;
+  return memoryBytes(pid, "VmRSS");
+}
+
+export interface Cost {
+  ms: number;
+  /** Resident memory at its highest, in bytes. */
+  peak: number;
+}
+
+/** Runs a program that has to succeed. */
+export async function costOf([program, ...args]: string[], env: Record<string, string> = {}): Promise<Cost> {
+  const startedAt = performance.now();
+  await using child = spawn(program, args, { env: { QUORATE_PRESET: "none", ...env } });
+  let peak = 0;
+  const sampler = setInterval(() => {
+    try {
+      peak = Math.max(peak, memoryBytes(child.pid, "VmHWM"));
+    } catch {
+      // It has just ended.
+    }
+  }, 10);
+  const { code } = await child.exit.finally(() => clearInterval(sampler));
+  if (code !== 0) throw new Error(`${program} failed: ${child.log()}`);
+  return { ms: performance.now() - startedAt, peak };
 }
 
 /** From the scheduler's nanoseconds: the ticks in /proc/PID/stat are too coarse for an idle process. */

@@ -1,30 +1,17 @@
 import { statSync } from "node:fs";
 import { formatSize } from "../../../lib/core/units.ts";
 import { startCluster } from "../../../tests/support/cluster.ts";
-import { spawn } from "../../../tests/support/process.ts";
 import { quorateBinary } from "../../../tests/support/quorate.ts";
-import { sleep } from "../../../lib/sys/time.ts";
 import type { Benchmark, Figure } from "../figure.ts";
 import { Samples } from "../samples.ts";
+import { type Cost, costOf } from "../usage.ts";
 
 const VALUE_BYTES = 256;
 
-function peakBytes(pid: number): number {
-  try {
-    return Number(Deno.readTextFileSync(`/proc/${pid}/status`).match(/^VmHWM:\s*(\d+)/m)?.[1] ?? 0) * 1024;
-  } catch {
-    return 0;
-  }
-}
-
-async function measure(argv: string[], output: string, keys: number): Promise<{ ms: number; peak: number }> {
-  const startedAt = performance.now();
-  await using child = spawn("sh", ["-c", 'exec "$@" > "$0"', output, ...argv], { env: { QUORATE_PRESET: "none" } });
-  const ended = child.exit.then(() => performance.now());
-  let peak = 0;
-  for (; child.running; await sleep(10)) peak = Math.max(peak, peakBytes(child.pid));
-  if (statSync(output).size < keys * VALUE_BYTES) throw new Error(`${argv[0]} listed too little: ${child.log()}`);
-  return { ms: await ended - startedAt, peak };
+async function measure(argv: string[], output: string, keys: number): Promise<Cost> {
+  const cost = await costOf(["sh", "-c", 'exec "$@" > "$0"', output, ...argv]);
+  if (statSync(output).size < keys * VALUE_BYTES) throw new Error(`${argv[0]} listed too little`);
+  return cost;
 }
 
 async function run({ quick }: { quick: boolean }): Promise<Figure[]> {

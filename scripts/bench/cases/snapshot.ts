@@ -1,34 +1,16 @@
 import { rmSync } from "node:fs";
 import { formatSize } from "../../../lib/core/units.ts";
 import { startCluster } from "../../../tests/support/cluster.ts";
-import { spawn } from "../../../tests/support/process.ts";
 import { quorate, quorateBinary } from "../../../tests/support/quorate.ts";
 import { startS3 } from "../../../tests/support/s3.ts";
 import type { Benchmark, Figure } from "../figure.ts";
 import { Samples } from "../samples.ts";
+import { type Cost, costOf } from "../usage.ts";
 
 const MEMORY_LIMIT_BYTES = 200e6;
 const TIME_LIMIT = 1.2;
 // With the rig's values, etcd's file is about this much larger than they are.
 const OVERHEAD = 1.12;
-
-interface Cost {
-  ms: number;
-  peak: number;
-}
-
-async function costOf([program, ...args]: string[], env: Record<string, string> = {}): Promise<Cost> {
-  const startedAt = performance.now();
-  await using child = spawn(program, args, { env: { QUORATE_PRESET: "none", ...env } });
-  let peak = 0;
-  const sampler = setInterval(async () => {
-    const status = await Deno.readTextFile(`/proc/${child.pid}/status`).catch(() => "");
-    peak = Math.max(peak, 1024 * Number(/^VmHWM:\s*(\d+)/m.exec(status)?.[1] ?? 0));
-  }, 20);
-  const { code } = await child.exit.finally(() => clearInterval(sampler));
-  if (code !== 0) throw new Error(`${program} failed: ${child.log()}`);
-  return { ms: performance.now() - startedAt, peak };
-}
 
 const seconds = (ms: number): string => `${(ms / 1000).toFixed(2)} s`;
 
