@@ -77,12 +77,11 @@ export async function chooseSnapshot(
 /** The flags that another node needs for the same object. A proxy's URL may hold a password, so it is left out. */
 export function s3Words(store: Store, flags: S3Flags): string[] {
   if (!store.s3) return [];
-  const { s3Cacert, s3Addressing } = flags;
   const values = {
     s3Endpoint: store.s3.endpoint,
     s3Region: store.s3.region,
-    s3Cacert: s3Cacert && resolve(s3Cacert),
-    s3Addressing,
+    s3Cacert: store.s3.caFile,
+    s3Addressing: flags.s3Addressing,
   };
   return Object.entries(values).flatMap(([key, value]) => value === undefined ? [] : [flagName(key), value]);
 }

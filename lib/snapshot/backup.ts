@@ -31,7 +31,7 @@ export async function backUp(cluster: Cluster, store: Store, options: BackupOpti
   const { clusterId, quorum } = choice.view;
   log.info(`cluster ${clusterId}, with endpoints from ${cluster.access.source}`);
   if (!quorum) log.warn(`there is no quorum, so ${memberLabel(choice.donor)} may lack the last writes`);
-  const saved = dryRun ? foreseeSave(choice, store, options) : await saveSnapshot(cluster, choice, store, options);
+  const saved = await (dryRun ? foreseeSave(choice, store, options) : saveSnapshot(cluster, choice, store, options));
   if (dryRun) log.info(`would save revision ${saved.record.revision} from ${memberLabel(choice.donor)}`);
 
   let pruned: Pruned = { pruned: [] };

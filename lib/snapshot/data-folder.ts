@@ -57,17 +57,28 @@ async function databaseStamp(dataDir: string): Promise<string> {
 
 /** A restore in the making. It lies inside the data folder, which may be a mount, so that one rename finishes it. */
 export class Staging implements AsyncDisposable {
-  private constructor(readonly dataDir: string, readonly path: string, readonly madeDataDir: boolean) {}
+  private constructor(
+    readonly dataDir: string,
+    readonly path: string,
+    readonly madeDataDir: boolean,
+    readonly lock: Disposable,
+  ) {}
 
   static async create(dataDir: string): Promise<Staging> {
     try {
       const existed = await statIfExists(dataDir) !== undefined;
       await Deno.mkdir(dirname(dataDir), { recursive: true });
       if (!existed) await Deno.mkdir(dataDir, { mode: 0o700 });
+      using held = new DisposableStack();
+      // Only the lock tells a killed restore's staging folder from a running one's. Some file systems have none.
+      if (!await held.use(await Deno.open(dataDir)).tryLock(true).catch(() => true)) {
+        throw new QuorateError("refused", `another restore into ${quote(dataDir)} is running; wait for it to end`);
+      }
       for (const { name } of await Array.fromAsync(Deno.readDir(dataDir))) {
         if (name.startsWith(STAGING_PREFIX)) await Deno.remove(join(dataDir, name), { recursive: true });
       }
-      return new Staging(dataDir, await Deno.makeTempDir({ dir: dataDir, prefix: STAGING_PREFIX }), !existed);
+      const path = await Deno.makeTempDir({ dir: dataDir, prefix: STAGING_PREFIX });
+      return new Staging(dataDir, path, !existed, held.move());
     } catch (error) {
       throw cannotWrite(dataDir, error);
     }
@@ -103,6 +114,7 @@ export class Staging implements AsyncDisposable {
     await Deno.remove(this.path, { recursive: true }).catch(() => {});
     // This removes only an empty folder.
     if (this.madeDataDir) await Deno.remove(this.dataDir).catch(() => {});
+    this.lock[Symbol.dispose]();
   }
 }
 

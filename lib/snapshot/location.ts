@@ -2,6 +2,7 @@ import { basename, dirname } from "node:path";
 import { QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { FolderStore } from "./folder-store.ts";
+import { quoteWithoutKeys } from "./names.ts";
 import type { S3Flags } from "./s3-settings.ts";
 import type { Store, Work } from "./store.ts";
 
@@ -12,7 +13,7 @@ export type Location = { folder: string } | { bucket: string; prefix: string };
 /** A folder, or `s3://bucket/prefix`. k3s lists local snapshots as `file://` and a path. */
 export function parseLocation(text: string): Location {
   const bad = (why: string): QuorateError =>
-    new QuorateError("usage", `${quote(text.replace(/\/\/.*@/s, "//…@"))} is not a location: ${why}`);
+    new QuorateError("usage", `${quoteWithoutKeys(text)} is not a location: ${why}`);
   const [, scheme, rest] = /^\s*([a-z][a-z\d+.-]*):\/\/(.*)$/is.exec(text) ?? [];
   if (text.trim() === "" || text.includes("\0")) throw bad("give a folder or s3://bucket/prefix");
   if (scheme === undefined) {

@@ -14,6 +14,11 @@ export function parseNamePart(text: string): string {
   );
 }
 
+/** A URL that was refused. A secret key may hold a slash, and a presigned URL has its signature in the query. */
+export function quoteWithoutKeys(url: string): string {
+  return quote(url.replace(/^(\s*[a-z\d+.-]+:\/+)?.*@/is, "$1…@").replace(/\?.+/s, "?…"));
+}
+
 /** k3s's spelling. A compressed snapshot has `.zip` after it, and its one entry has this name. */
 export function snapshotStem(base: string, node: string, timeMs: number): string {
   return `${base}-${node}-${Math.floor(timeMs / 1000)}`;

@@ -4,13 +4,15 @@ import type { Restored, RestoreOptions } from "./restore.ts";
 import type { Store } from "./store.ts";
 import type { Verified } from "./verify.ts";
 
+const NEEDS_KEYS = " and the S3 keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
+
 export interface Step {
   what: string;
   commands: string[];
 }
 
 /** A control character cannot be pasted, so it is shown escaped, inside its quotes. */
-function commandLine(...words: string[]): string {
+export function commandLine(...words: string[]): string {
   return printable(words.map(shellWord).join(" "));
 }
 
@@ -21,11 +23,11 @@ export interface NextSteps {
   steps: Step[];
 }
 
-/** `accessWords` are the flags that another node needs to read the same S3 object. */
+/** `sharedWords` are the other flags that another node needs, such as those to read the same S3 object. */
 export function stepsAfterRestore(
   { snapshot, plan, bump }: Restored,
   options: RestoreOptions,
-  accessWords: string[],
+  sharedWords: string[],
 ): NextSteps {
   const optional = (flag: string, value: string | undefined): string[] => value === undefined ? [] : [flag, value];
   const otherNodes = plan.members.filter((member) => member !== plan.self).map(({ name }) => ({
@@ -38,7 +40,7 @@ export function stepsAfterRestore(
       ...optional("--owner", options.owner),
       ...optional("--etcdutl", options.etcdutl?.includes("/") ? resolve(options.etcdutl) : options.etcdutl),
       ...(snapshot.bare ? ["--skip-hash-check"] : []),
-      ...accessWords,
+      ...sharedWords,
     ),
   }));
   const adoptCommand = commandLine("quorate", "adopt", plan.clusterId);
@@ -48,7 +50,7 @@ export function stepsAfterRestore(
     adoptCommand,
     steps: [
       ...otherNodes.map(({ name, command }) => ({
-        what: `On ${printable(name)}: stop etcd, move its data folder away${copy}, and run`,
+        what: `On ${commandLine(name)}: stop etcd, move its data folder away${copy}, and run`,
         commands: [command],
       })),
       {
@@ -64,9 +66,9 @@ export function stepsAfterRestore(
 function cures({ contents }: Verified): Step[] {
   return (contents?.alarms ?? []).map((alarm) =>
     alarm === "NOSPACE"
-      ? { what: "The snapshot holds a NOSPACE alarm, which blocks writes; run", commands: ["quorate recover nospace"] }
+      ? { what: "The snapshot holds a NOSPACE alarm, which blocks writes. Run", commands: ["quorate recover nospace"] }
       : {
-        what: `The snapshot holds a ${alarm} alarm. Prefer one from before it was raised; if you trust this one, run`,
+        what: `The snapshot holds a ${alarm} alarm. Prefer one from before it was raised. If you trust this one, run`,
         commands: ["etcdctl alarm disarm"],
       }
   );
@@ -83,6 +85,7 @@ export function clusterResetSteps(preset: { name: string; dir: string }, snapsho
     "--etcd-s3",
     `--etcd-s3-endpoint=${new URL(s3.endpoint).host}`,
     ...(s3.endpoint.startsWith("http:") ? ["--etcd-s3-insecure"] : []),
+    ...(s3.caFile ? [`--etcd-s3-endpoint-ca=${s3.caFile}`] : []),
     `--etcd-s3-region=${s3.region}`,
     `--etcd-s3-bucket=${s3.bucket}`,
     ...(s3.prefix ? [`--etcd-s3-folder=${s3.prefix}`] : []),
@@ -94,7 +97,7 @@ export function clusterResetSteps(preset: { name: string; dir: string }, snapsho
   return [
     { what: "On every server, run", commands: [`systemctl stop ${unit}`, ...stopPods] },
     {
-      what: "On this server, which must have the token that the cluster had then, run",
+      what: `On this server, which must have the token that the cluster had then${s3 ? NEEDS_KEYS : ""}, run`,
       commands: [commandLine(program, "server", "--cluster-reset", ...from, ...dataDir), start],
     },
     { what: "On each other server, run", commands: [`${commandLine("mv", db, `${db}.old-`)}"$(date +%s)"`, start] },
@@ -103,7 +106,10 @@ export function clusterResetSteps(preset: { name: string; dir: string }, snapsho
   ];
 }
 
-/** Commands are indented, and the rest are comments, so a block that is pasted whole runs no prose. */
+/**
+ * Commands are indented, and the rest are comments, so a block that is pasted whole runs no prose. An interactive zsh
+ * has no comments, so the prose quotes its names, and has no apostrophe or semicolon.
+ */
 export function formatSteps(steps: Step[]): string[] {
   return steps.flatMap((
     { what, commands },

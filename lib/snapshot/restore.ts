@@ -5,7 +5,7 @@ import { requireRestoreTool, type RestoreTool, runRestoreTool } from "../sys/res
 import type { Peer } from "./contents.ts";
 import { findOwner, inspectDataFolder, occupied, Staging } from "./data-folder.ts";
 import { membersToRestore, planRestore, type RestorePlan, type RestoreWishes } from "./restore-plan.ts";
-import { Scratch } from "./scratch.ts";
+import { requireWritable, Scratch } from "./scratch.ts";
 import { placeOf, type Store, type Work } from "./store.ts";
 import { type Verified, verifySnapshot } from "./verify.ts";
 import { isZip } from "./zip-read.ts";
@@ -41,6 +41,7 @@ export async function restore(store: Store, name: string, options: RestoreOption
   const owner = options.owner === undefined ? undefined : await findOwner(options.owner, options.env);
   const tool = await requireRestoreTool(options.etcdutl, options);
   const bump = chooseBump(tool, options);
+  if (restoredFrom === undefined) await requireWritable(dataDir);
 
   await using staging = dryRun || restoredFrom !== undefined ? undefined : await Staging.create(dataDir);
   await using copy = await needsCopy(store, name)

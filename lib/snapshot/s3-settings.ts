@@ -1,9 +1,10 @@
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { isIp } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { readInputText, statIfExists } from "../sys/files.ts";
 import { loadTlsFiles } from "../sys/tls-files.ts";
+import { quoteWithoutKeys } from "./names.ts";
 
 export interface S3Flags {
   s3Endpoint?: string;
@@ -20,6 +21,8 @@ export interface S3Settings {
   bucketUrl: string;
   region: string;
   ca?: string;
+  /** Absolute. */
+  caFile?: string;
   proxy?: string;
   credentials: { accessKeyId: string; secretAccessKey: string; sessionToken?: string };
 }
@@ -94,6 +97,7 @@ export async function loadS3Settings(bucket: string, flags: S3Flags, env: Record
     bucketUrl: bucketUrl(endpoint, bucket, flags.s3Addressing ?? profile.get("addressing_style")),
     region,
     ca: (await loadTlsFiles({ cacert })).ca,
+    caFile: cacert && resolve(cacert),
     proxy: flags.s3Proxy,
     credentials: { accessKeyId, secretAccessKey, sessionToken },
   };
@@ -101,9 +105,11 @@ export async function loadS3Settings(bucket: string, flags: S3Flags, env: Record
 
 function parseServer(text: string): URL {
   const url = URL.parse(text.includes("://") ? text.trim() : `https://${text.trim()}`);
-  if (url && /^https?:$/.test(url.protocol) && !url.username && !url.password && !url.search && !url.hash) return url;
-  const shown = quote(text.replace(/[^/]*@/s, "…@"));
-  throw new QuorateError("usage", `${shown} is not an S3 endpoint; write it like https://s3.example.com:9000`);
+  if (url && /^https?:$/.test(url.protocol) && !/[@?#]/.test(text)) return url;
+  throw new QuorateError(
+    "usage",
+    `${quoteWithoutKeys(text)} is not an S3 endpoint; write it like https://s3.example.com:9000`,
+  );
 }
 
 function bucketUrl(endpoint: URL, bucket: string, addressing: string = "auto"): string {

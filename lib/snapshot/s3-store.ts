@@ -24,8 +24,8 @@ export class S3Store implements Store {
   readonly #keyPrefix: string;
 
   constructor(settings: S3Settings, prefix: string, readonly work: Work) {
-    const { endpoint, region, bucket } = settings;
-    this.s3 = { endpoint, region, bucket, prefix };
+    const { endpoint, region, bucket, caFile } = settings;
+    this.s3 = { endpoint, region, bucket, prefix, caFile };
     this.location = `s3://${bucket}${prefix && `/${prefix}`}`;
     this.#keyPrefix = prefix && `${prefix}/`;
     this.#client = new S3Client(settings, work.log);
@@ -145,13 +145,11 @@ export class S3Store implements Store {
     using wait = scope(undefined, CLEAN_UP_MS, () => new Error("S3 does not answer"));
     const remove = (file: string, query?: Record<string, string>): Promise<unknown> =>
       this.#client.send({ method: "DELETE", key: this.#keyPrefix + file, query }, wait.signal).catch(unlessMissing);
-    try {
-      if (uploadId) await remove(name, { uploadId });
-      await remove(name);
-      await remove(recordName(name));
-    } catch (error) {
+    const warn = (error: unknown): void =>
       this.work.log.warn(`could not clear up after the failed upload of ${placeOf(this, name)}: ${messageOf(error)}`);
-    }
+    // A policy may forbid the abort and allow the rest.
+    if (uploadId) await remove(name, { uploadId }).catch(warn);
+    await remove(name).then(() => remove(recordName(name))).catch(warn);
   }
 
   #send(request: S3Request): Promise<S3Reply> {

@@ -7,7 +7,7 @@ import { type Choice, type Download, download, type DownloadOptions } from "./do
 import { snapshotStem } from "./names.ts";
 import { formatRecord, RECORD_VERSION, type SnapshotRecord } from "./record.ts";
 import type { Recorded } from "./retention.ts";
-import { requireRoom, Scratch, sweepScratch } from "./scratch.ts";
+import { cannotWrite, requireRoom, requireWritable, Scratch, sweepScratch } from "./scratch.ts";
 import { chunksOf } from "./source.ts";
 import { holds, placeOf, type Store } from "./store.ts";
 import { checkSource } from "./verify.ts";
@@ -35,9 +35,7 @@ export async function saveSnapshot(
   const folder = inFolder ? store.location : options.tempDir;
   const newScratch = (final: boolean): Promise<Scratch> => Scratch.create(folder, node, inFolder && final);
   if (inFolder) await sweepScratch(store.location, node);
-  // Wrong credentials should show before gigabytes have been read.
-  else await store.readSmall(snapshotStem(`.${base}`, node, 0), 0);
-  await requireRoom(folder, choice.donor.status.dbSizeBytes);
+  await checkDestination(choice, store, options);
 
   const got = await download(cluster, choice, () => newScratch(!compress), options);
   await using raw = got.scratch;
@@ -60,11 +58,20 @@ export async function saveSnapshot(
 }
 
 /** What a save would make now, as far as that is known without reading it. */
-export function foreseeSave(choice: Choice, store: Store, options: SaveOptions): Recorded {
+export async function foreseeSave(choice: Choice, store: Store, options: SaveOptions): Promise<Recorded> {
+  await checkDestination(choice, store, options);
   const { header, dbSizeBytes } = choice.donor.status;
   const startedMs = Date.now();
   const facts = { startedMs, revision: header.revision, size: dbSizeBytes, sha256: "" };
   return describeSave(choice, store, snapshotStem(options.base, options.node, startedMs), options, facts);
+}
+
+/** Wrong keys or a full disk should show before gigabytes have been read, and in a dry run. */
+async function checkDestination({ donor }: Choice, store: Store, { base, node, tempDir }: SaveOptions): Promise<void> {
+  if (store.s3) await store.readSmall(snapshotStem(`.${base}`, node, 0), 0);
+  const nearest = await requireWritable(store.s3 ? tempDir : store.location);
+  if (store.s3 && nearest !== tempDir) throw cannotWrite(tempDir, "it does not exist");
+  await requireRoom(nearest, donor.status.dbSizeBytes);
 }
 
 async function pack({ source, startedMs }: Download, name: string, zip: Scratch, options: SaveOptions): Promise<void> {

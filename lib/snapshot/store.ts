@@ -22,7 +22,7 @@ export interface Store extends Disposable {
   /** One spelling: an absolute path, or `s3://bucket/prefix` with no final slash. */
   location: string;
   /** Absent for a folder. */
-  s3?: { endpoint: string; region: string; bucket: string; prefix: string };
+  s3?: { endpoint: string; region: string; bucket: string; prefix: string; caFile?: string };
   /** The files directly in it, hidden ones too. It throws if it cannot see them all. */
   list(): Promise<StoredFile[]>;
   /** Undefined if there is no such file. */

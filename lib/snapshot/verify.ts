@@ -65,6 +65,9 @@ export async function verifySnapshot(store: Store, name: string, options: Verify
   const found = await describeFile(store, { name, size: source.size, modifiedMs: source.modifiedMs });
   if (found.problem && !found.record) options.log.warn(`${place}: ${found.problem}, so the record is ignored`);
   const { clusterId } = options;
+  if (!found.record && clusterId !== undefined) {
+    options.log.warn(`${place} has no record to check --cluster-id against`);
+  }
   if (found.record && clusterId !== undefined && found.record.clusterId !== clusterId) {
     throw new QuorateError(
       "refused",

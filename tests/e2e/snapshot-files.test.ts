@@ -22,6 +22,7 @@ Deno.test("snapshot files, ours and other tools'", async (t) => {
   await t.step("a dry run makes nothing", async () => {
     assert.equal((await save("--dry-run", "--keep", "1")).json().dryRun, true);
     assert.ok(!existsSync(folder.file("new")));
+    await snapshot(["save", join(folder.write("a-file", ""), "backups"), ...cluster.quorateFlags, "--dry-run"], 1);
   });
 
   const saved = (await save()).json();
@@ -62,9 +63,13 @@ Deno.test("snapshot files, ours and other tools'", async (t) => {
       "on-demand-n1-1700000000.zip",
       zipSync({ "on-demand-n1-1700000000": Deno.readFileSync(file) }),
     );
-    const restored = (await restore(zip, folder.file("from-k3s"), 0)).json();
+    const result = await restore(zip, folder.file("from-k3s"), 0, "--cluster-id", "abc");
+    assert.match(result.stderr, /no record to check --cluster-id/);
+    const restored = result.json();
     assert.equal(restored.initialCluster, `m1=${cluster.members[0].peerUrl}`);
     assert.equal((await snapshot(["verify", zip, "--max-age", "24h"], 1)).json().error.problem, "too-old");
+    const early = folder.write("on-demand-n1-9000000000", bytes);
+    assert.equal((await snapshot(["verify", early, "--max-age", "24h"], 1)).json().error.problem, "future");
   });
 
   await t.step("damage is named, and is never restored", async () => {
@@ -85,8 +90,12 @@ Deno.test("snapshot files, ours and other tools'", async (t) => {
     const live = cluster.members[0].dataDir;
     assert.match((await restore(saved.place, live, 5)).stderr, /never overwrites/);
     const dataDir = folder.file("data");
-    assert.equal((await restore(saved.place, dataDir, 0, "--dry-run")).json().dryRun, true);
-    assert.ok(!existsSync(dataDir));
+    const members = ["--name", "a", "--initial-cluster", "a=http://127.0.0.1:1,b$(id)=http://127.0.0.1:2"];
+    const foreseen = (await restore(saved.place, dataDir, 0, "--dry-run", "--preset", "none", ...members)).json();
+    assert.ok(foreseen.dryRun && !existsSync(dataDir));
+    assert.match(foreseen.otherNodes[0].command, / --name 'b\$\(id\)' .* --preset none$/);
+    assert.match(foreseen.steps[0].what, /^On 'b\$\(id\)':/);
+    await restore(saved.place, join(saved.place, "data"), 1, "--dry-run");
     Deno.mkdirSync(join(dataDir, "lost+found"), { recursive: true });
     const owner = Deno.uid() === 0 ? 1234 : Deno.uid()!;
     const first = (await restore(saved.place, dataDir, 0, "--owner", `${owner}:${Deno.gid()}`)).json();

@@ -57,7 +57,7 @@ Deno.test("a destroyed cluster comes back by the printed commands, with its prox
   assert.equal(code, 0, stderr);
   assert.equal(/cannot bump the revision/.test(stderr), !bumps);
   Deno.renameSync(dataDir, first.dataDir);
-  const newId = /new cluster's ID is (\w+)/.exec(stdout)![1];
+  const newId = /new cluster ID is (\w+)/.exec(stdout)![1];
   const printed = (start: string) => stdout.split("\n").filter((line) => line.trim().startsWith(`quorate ${start}`));
   for (const [index, line] of printed("snapshot restore").entries()) {
     assert.match((await paste(cluster, line)).stdout, new RegExp(`ID is ${newId}`));

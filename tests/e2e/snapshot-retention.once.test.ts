@@ -102,7 +102,10 @@ Deno.test("retention, the catalog and the schedule", async (t) => {
       "1",
     ]);
     await yearly.waitForLog("cannot reconcile");
-    await often.waitForLog("the snapshot failed");
+    renameSync(root.file("cron"), root.file("cron-unmounted"));
+    await often.waitForLog(/the snapshot failed.*the snapshot failed/s);
+    assert.ok(!existsSync(root.file("cron")), "reconciling makes no folder");
+    renameSync(root.file("cron-unmounted"), root.file("cron"));
     await cluster.start();
     await yearly.waitForLog("up to date again");
     assert.deepEqual(await catalog("cron"), [unlisted]);

@@ -8,7 +8,7 @@ import { S3_KEYS, startS3 } from "../support/s3.ts";
 import { snapshot, withRestoreTool } from "../support/snapshots.ts";
 import { tempFolder } from "../support/temp.ts";
 
-type Fault = number | "hang" | "lose reply" | "cut reply" | undefined;
+type Fault = number | "hang" | "lose reply" | "cut reply" | "error in a 200" | undefined;
 
 /** Stands between quorate and the real server. It takes proxied requests too, and records what it sees. */
 function faultyFront(target: string) {
@@ -25,6 +25,9 @@ function faultyFront(target: string) {
     front.seen.push(line);
     const fault = front.fault(line);
     if (fault === "hang") return;
+    if (fault === "error in a 200") {
+      return void incoming.resume().on("end", () => outgoing.end(" \n<Error><Code>InternalError</Code></Error>"));
+    }
     if (typeof fault === "number") return void incoming.resume().on("end", () => outgoing.writeHead(fault).end());
     incoming.pipe(request(target + incoming.url!.replace(/^http:\/\/[^/]+/, ""), { method, headers }, (reply) => {
       if (fault === "lose reply") return void reply.resume().on("end", () => outgoing.destroy());
@@ -76,11 +79,14 @@ Deno.test("snapshots in a real S3 server", async (t) => {
     const save = ["save", odd, ...here, "--compress", "--s3-endpoint", s3.httpsUrl];
     assert.match((await run(save, 7, fromFile)).error.message, /--s3-cacert/);
     const { place } = await run([...save, "--s3-cacert", s3.ca], 0, fromFile);
-    assert.equal((await run(["verify", "--latest", odd])).place, place);
+    const k3s = ["--preset", "k3s", "--preset-dir", folder.file("k3s"), "--s3-endpoint", s3.httpsUrl];
+    const { snapshot: found, steps } = await run(["restore", "--latest", odd, ...k3s], 0, { AWS_CA_BUNDLE: s3.ca });
+    assert.equal(found.place, place);
+    assert.ok(steps[1].commands[0].includes(` --etcd-s3-endpoint-ca=${s3.ca} `));
   });
 
   await t.step("wrong keys, no keys and no bucket are told apart", async () => {
-    await run(["list", "s3://backups"], 7, { AWS_SECRET_ACCESS_KEY: "wrong" });
+    await run(["save", "s3://backups", ...here, "--dry-run"], 7, { AWS_SECRET_ACCESS_KEY: "wrong" });
     await run(["list", "s3://backups"], 2, { AWS_ACCESS_KEY_ID: undefined, AWS_SECRET_ACCESS_KEY: undefined });
     assert.match((await run(["list", "s3://absent"], 6)).error.message, /create the bucket/);
   });
@@ -101,6 +107,7 @@ Deno.test("snapshots in a real S3 server", async (t) => {
       [/^PUT .*\.json/, "lose reply"],
       [/partNumber=1/, 503],
       [/partNumber=2/, "lose reply"],
+      [/^POST .*uploadId/, "error in a 200"],
       [/^POST .*uploadId/, "lose reply"],
       [/^GET \/backups\/big\/quorate/, "cut reply"],
     );
@@ -121,6 +128,9 @@ Deno.test("snapshots in a real S3 server", async (t) => {
     assert.equal((await child.stop()).code, 143);
     assert.deepEqual(await keys("big"), before);
     assert.doesNotMatch(await s3.request("GET", "backups?uploads"), /<Upload>/);
+    failOnce([/partNumber=1/, 403], [/^DELETE .*uploadId/, 403]);
+    await run(save, 7);
+    assert.deepEqual(await keys("big"), before);
     assert.deepEqual(readdirSync(temp), []);
   });
 

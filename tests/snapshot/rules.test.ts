@@ -1,8 +1,9 @@
 import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
 import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { locationPrefix } from "../../lib/snapshot/catalog.ts";
-import { inspectDataFolder } from "../../lib/snapshot/data-folder.ts";
+import { inspectDataFolder, Staging } from "../../lib/snapshot/data-folder.ts";
 import { chooseDonor } from "../../lib/snapshot/download.ts";
 import { chooseLatest } from "../../lib/snapshot/latest.ts";
 import { parseLocation, parsePlace } from "../../lib/snapshot/location.ts";
@@ -154,6 +155,28 @@ Deno.test("S3's settings: a flag, then a variable, then the profile", async () =
   assert.equal((await load("abc", {}, {})).credentials.sessionToken, "C==");
   assert.equal((await load("abc", {}, keys)).credentials.sessionToken, undefined);
   await assert.rejects(load("abc", {}, { AWS_ACCESS_KEY_ID: "X" }), /no S3 credentials/);
+});
+
+Deno.test("no part of a key in a refused URL is repeated", async () => {
+  const env = { HOME: "/nonexistent", AWS_ACCESS_KEY_ID: "X", AWS_SECRET_ACCESS_KEY: "Y" };
+  const discreet = (error: Error) => error instanceof QuorateError && !/hush/.test(error.message);
+  for (const rest of ["id:hush/hush@host", "id:12/hush@host", "host/?X-Amz-Signature=hush"]) {
+    for (const s3Endpoint of [rest, `https://${rest}`]) {
+      await assert.rejects(loadS3Settings("abc", { s3Endpoint }, env), discreet);
+    }
+    for (const scheme of ["https://", "s3:", "s3:/"]) assert.throws(() => parseLocation(scheme + rest), discreet);
+  }
+});
+
+Deno.test("a restore clears a killed one's staging folder, but not a running one's", async () => {
+  using folder = tempFolder();
+  const left = folder.write(".quorate-restore-killed/data/db", "");
+  {
+    await using running = await Staging.create(folder.path);
+    await assert.rejects(Staging.create(folder.path), /another restore/);
+    assert.deepEqual([existsSync(left), existsSync(running.path)], [false, true]);
+  }
+  await using _next = await Staging.create(folder.path);
 });
 
 Deno.test("only a whole listing is one", () => {

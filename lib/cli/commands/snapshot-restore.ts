@@ -1,9 +1,8 @@
 import { resolve } from "node:path";
 import { QuorateError } from "../../core/errors.ts";
-import { printable } from "../../core/text.ts";
 import { findPresets, onlyPreset, type Preset } from "../../discovery/preset.ts";
 import { parseInitialCluster, parsePeerUrls } from "../../snapshot/restore-plan.ts";
-import { clusterResetSteps, formatSteps, stepsAfterRestore } from "../../snapshot/restore-steps.ts";
+import { clusterResetSteps, commandLine, formatSteps, stepsAfterRestore } from "../../snapshot/restore-steps.ts";
 import { restore } from "../../snapshot/restore.ts";
 import { verifySnapshot } from "../../snapshot/verify.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
@@ -67,7 +66,7 @@ export const command = defineCommand({
         snapshot: snapshotJson(snapshot),
         steps,
       }, [
-        `# ${printable(snapshot.place)} is good. Nothing was changed: ${preset.name} restores it by itself.`,
+        `# ${commandLine(snapshot.place)} is good. Nothing was changed: ${preset.name} restores it by itself.`,
         ...formatSteps(steps),
       ]);
     }
@@ -76,7 +75,9 @@ export const command = defineCommand({
     const options = { ...flags, ...work, dataDir, tempDir: tempDir(context, flags), env: context.host.env };
     const restored = await restore(store, name, options);
     const { snapshot, plan, bump } = restored;
-    const next = stepsAfterRestore(restored, options, s3Words(store, flags));
+    // Where k3s is installed, a command without the preset would restore nothing, and still exit 0.
+    const presetWords = context.globals.preset === undefined ? [] : ["--preset", context.globals.preset];
+    const next = stepsAfterRestore(restored, options, [...s3Words(store, flags), ...presetWords]);
     const done = !restored.changed ? "Already restored" : dryRun ? "Would restore" : "Restored";
     context.out.result({
       changed: restored.changed,
@@ -93,8 +94,9 @@ export const command = defineCommand({
       snapshot: snapshotJson(snapshot),
       ...next,
     }, [
-      printable(`# ${done} revision ${snapshot.contents!.revision} into ${dataDir}, for the member ${plan.self.name}.`),
-      `# The new cluster's ID is ${plan.clusterId}. Every node must print the same.`,
+      `# ${done} revision ${snapshot.contents!.revision} into ${commandLine(dataDir)}, ` +
+      `for the member ${commandLine(plan.self.name)}.`,
+      `# The new cluster ID is ${plan.clusterId}. Every node must print the same.`,
       ...formatSteps(next.steps),
     ]);
   },

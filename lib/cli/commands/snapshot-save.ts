@@ -49,7 +49,7 @@ export const command = defineCommand({
     const location = parseLocation(args[0]);
     const node = nodeName(flags);
     const options = { ...flags, ...workOf(context), node, base: flags.name, tempDir: tempDir(context, flags) };
-    const open = (): Promise<Store> => openLocation(context, location, flags, !dryRun);
+    const open = (create = !dryRun): Promise<Store> => openLocation(context, location, flags, create);
     const save = async (cluster: Cluster, store: Store): Promise<boolean> => {
       const { saved, stale, pruned, heldBack = null, catalogued } = await backUp(cluster, store, options);
       context.out.result(
@@ -71,8 +71,8 @@ export const command = defineCommand({
     await context.access().catch((error) => isKind(error, "usage") ? Promise.reject(error) : undefined);
     let remembered: Endpoint[] = [];
     // Each job starts afresh, since certificates and keys are renewed, and a restore changes the cluster's ID.
-    const afresh = async <T>(job: (cluster: Cluster, store: Store) => Promise<T>): Promise<T> => {
-      using store = await open();
+    const afresh = async <T>(job: (cluster: Cluster, store: Store) => Promise<T>, create: boolean): Promise<T> => {
+      using store = await open(create);
       const cluster = Object.assign(new Cluster(await context.access()), { remembered });
       try {
         return await job(cluster, store);
@@ -83,8 +83,9 @@ export const command = defineCommand({
       }
     };
     const jobs = {
-      save: () => afresh(save),
-      reconcile: async () => void await afresh((cluster, store) => reconcile(cluster, store, options)),
+      save: () => afresh(save, true),
+      // A folder whose mount is gone must not be made again, and then taken for an empty one.
+      reconcile: async () => void await afresh((cluster, store) => reconcile(cluster, store, options), false),
     };
     await runSchedule(schedule, jobs, context.log, context.signal);
   },

@@ -7,6 +7,8 @@ import { duration } from "../flags.ts";
 import { chooseSnapshot, latestFlag, s3Flags, snapshotArgument, workOf } from "../snapshot-flags.ts";
 import { snapshotJson } from "../snapshot-json.ts";
 
+const CLOCK_SKEW_MS = 300_000;
+
 export const command = defineCommand({
   summary: "read a whole snapshot, and check it against etcd's SHA-256",
   description: "It needs no cluster. A damaged snapshot is exit 2, one that is too old 1, and a missing one 6.",
@@ -23,6 +25,14 @@ export const command = defineCommand({
     const ageMs = Math.max(0, Date.now() - snapshot.createdMs);
     const alarms = snapshot.contents?.alarms ?? null;
     const document = snapshotJson(snapshot);
+    // Such a file stays the newest, and would keep the alert quiet long after the saves have stopped.
+    if (flags.maxAge !== undefined && snapshot.createdMs > Date.now() + CLOCK_SKEW_MS) {
+      throw new QuorateError(
+        "failed",
+        `${place} is good, but is dated ${document.createdAt}, so its age is unknown; check the clocks, or move it away`,
+        { details: { problem: "future", createdAt: document.createdAt } },
+      );
+    }
     if (ageMs > (flags.maxAge ?? Infinity)) {
       throw new QuorateError(
         "failed",
