@@ -32,6 +32,8 @@ interface Link {
 /** gRPC to one endpoint over one HTTP/2 connection, dialled on demand. It never retries. */
 export class Channel {
   #link?: Link;
+  /** Connections that got a GOAWAY, and still have calls to finish. */
+  readonly #retired = new Set<Link>();
   #closed = false;
   /** Called when an established connection ends, for whatever reason. */
   onDisconnect?: () => void;
@@ -60,10 +62,11 @@ export class Channel {
         calls: 0,
         opening: openConnection(this.endpoint, this.transport, life.signal),
       };
-      const drop = (): void => void (this.#link === link && this.reset());
+      const drop = (): void => this.#end(link);
       link.opening.then((connection) => {
         link.open = true;
         link.remoteIp = connection.socket.remoteAddress;
+        connection.session.once("goaway", () => link.calls > 0 ? this.#retire(link) : drop());
         keepAlive(connection, () => link.calls > 0, life.signal, drop);
       }, drop);
     }
@@ -72,15 +75,26 @@ export class Channel {
 
   /** Drops the connection, and the calls on it. The next call dials afresh. */
   reset(): void {
-    const link = this.#link;
-    this.#link = undefined;
-    link?.life.abort(new EtcdError("unavailable", this.endpoint, "unreachable", "the dial was given up"));
-    if (link?.open) this.onDisconnect?.();
+    if (this.#link) this.#end(this.#link);
   }
 
   close(): void {
     this.#closed = true;
     this.reset();
+    for (const link of this.#retired) this.#end(link);
+  }
+
+  #retire(link: Link): void {
+    if (this.#link !== link) return;
+    this.#link = undefined;
+    this.#retired.add(link);
+    if (link.open) this.onDisconnect?.();
+  }
+
+  #end(link: Link): void {
+    this.#retire(link);
+    this.#retired.delete(link);
+    link.life.abort(new EtcdError("unavailable", this.endpoint, "unreachable", "the dial was given up"));
   }
 
   /** Sends one request and yields the replies, with back-pressure. Leaving the loop cancels the call. */
@@ -95,7 +109,7 @@ export class Channel {
       try {
         yield* this.#exchange(connection, method, request, options);
       } finally {
-        if (link) link.calls--;
+        if (link && --link.calls === 0 && this.#retired.has(link)) this.#end(link);
       }
       code = "OK";
     } catch (error) {
@@ -116,6 +130,8 @@ export class Channel {
     const late = (): EtcdError =>
       new EtcdError("unavailable", endpoint, "timeout", `no answer within ${formatDuration(options.timeoutMs)}`);
     const lost = (why: string): EtcdError => new EtcdError("unavailable", endpoint, "lost", why);
+    const unsent = (): EtcdError =>
+      new EtcdError("unavailable", endpoint, "unreachable", "it is closing the connection");
     using call = scope(options.signal, options.timeoutMs || undefined, late);
     let stream: ClientHttp2Stream | undefined;
     let headers: IncomingHttpHeaders = {};
@@ -143,7 +159,11 @@ export class Channel {
       }
     } catch (error) {
       call.signal.throwIfAborted();
-      if (!stream) this.reset();
+      if (!stream) {
+        this.reset();
+        throw unsent();
+      }
+      if (stream.rstCode === http2.constants.NGHTTP2_REFUSED_STREAM) throw unsent();
       if (headers["grpc-status"] === undefined) throw lost(`the connection broke (${messageOf(error)})`);
     }
     const status = headers["grpc-status"];
@@ -183,8 +203,6 @@ function keepAlive({ session, socket }: Connection, busy: () => boolean, life: A
     session.ping(() => cancelPatience());
   }, PING_EVERY_MS);
   session.once("close", drop).on("error", drop);
-  // After a GOAWAY, calls in flight may still finish.
-  session.once("goaway", () => void (busy() || drop()));
   onAbort(life, () => {
     clearInterval(timer);
     cancelPatience();

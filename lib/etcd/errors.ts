@@ -55,7 +55,7 @@ const KNOWN: [RegExp, ErrorKind, string?][] = [
   [/^corrupt cluster/, "read-only", 'a CORRUPT alarm is raised; run "quorate doctor"'],
   [/^member not found/, "not-found"],
   [/^(no leader|leader changed|request timed out|server stopped|unhealthy cluster|too many requests)/, "unavailable"],
-  [/^rpc not supported for learner/, "unavailable"],
+  [/^(rpc not supported for learner|not a primary lessor)/, "unavailable"],
 ];
 
 export function statusError(endpoint: Endpoint, number: number, message: string): EtcdError {

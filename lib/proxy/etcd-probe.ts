@@ -1,5 +1,5 @@
-import { checkServerIdentity, type PeerCertificate } from "node:tls";
-import { type Address, isUnspecified } from "../core/endpoint.ts";
+import type { PeerCertificate } from "node:tls";
+import type { Address } from "../core/endpoint.ts";
 import { isKineList } from "../core/member.ts";
 import { EtcdError, etcdSaid, wantsCredentials } from "../etcd/errors.ts";
 import { FetchProbe } from "../etcd/fetch-probe.ts";
@@ -10,6 +10,7 @@ import { HEALTH_KEY, readThroughQuorum } from "../etcd/status.ts";
 import type { Logger } from "../sys/log.ts";
 import { scope } from "../sys/time.ts";
 import type { Backend } from "./backend.ts";
+import { warnIfUncovered } from "./coverage.ts";
 import type { Outcome } from "./detector.ts";
 import { mayHaveMoved, vettedAddress } from "./dial-address.ts";
 import type { Probe } from "./monitor.ts";
@@ -40,6 +41,7 @@ export interface EtcdProbeOptions {
 export class EtcdProbe {
   readonly #fetch?: FetchProbe;
   #fetchMisses = 0;
+  #fetchState: "closed" | "dialling" | "open" = "closed";
   /** It has answered with quorum, and its list has been checked, on the present connection. */
   #vetted = false;
   #certificate?: PeerCertificate;
@@ -53,6 +55,7 @@ export class EtcdProbe {
     client.onDisconnect(() => {
       this.#fetch?.close();
       this.#fetchMisses = 0;
+      if (this.#fetchState === "open") this.#fetchState = "closed";
       this.#vetted = backend.named = false;
       options.onChange();
     });
@@ -85,21 +88,35 @@ export class EtcdProbe {
   }
 
   async #read(signal: AbortSignal): Promise<Outcome> {
-    const fetches = this.#fetch !== undefined && this.#fetchMisses < MAX_FETCH_MISSES;
-    let header = fetches ? await this.#fetch.read(signal) : undefined;
+    const fetches = this.#fetchState === "open";
+    let header = fetches ? await this.#fetch?.read(signal) : undefined;
     if (header) this.#fetchMisses = 0;
     else {
+      if (fetches) this.#fetchState = "closed";
       header = await this.#readWithEtcd3(signal);
-      // `fetch` failed where etcd3 did not: an X.509 v1 certificate, say, or a refusal that it cannot see.
-      this.#fetchMisses++;
+      this.#openFetch();
     }
     if (header && (header.clusterId !== this.options.roster.clusterId || header.memberId !== this.backend.memberId)) {
       // A balancer or a changed name: our two connections have reached different members.
       this.#fetchMisses = MAX_FETCH_MISSES;
+      this.#fetchState = "closed";
       this.#vetted = this.backend.named = false;
       return await this.#vet(signal);
     }
     return this.#answered(header);
+  }
+
+  /**
+   * A handshake must not count as silence, so `fetch` dials beside the probes and takes over once it has had an answer.
+   * It is given up where only etcd3 works: with an X.509 v1 certificate, say, or a refusal that `fetch` cannot see.
+   */
+  async #openFetch(): Promise<void> {
+    if (!this.#fetch || this.#fetchState !== "closed" || this.#fetchMisses++ >= MAX_FETCH_MISSES) return;
+    this.#fetchState = "dialling";
+    using wait = scope(this.options.signal, this.backend.client.transport.dialTimeoutMs);
+    const answered = await this.#fetch.read(wait.signal) !== undefined && this.backend.client.connected;
+    this.#fetchState = answered ? "open" : "closed";
+    if (!answered) this.#fetch.close();
   }
 
   #answered(header: Header | undefined): Outcome {
@@ -134,7 +151,10 @@ export class EtcdProbe {
     }
     roster.identify(backend, who.memberId);
     if (local && roster.members.length === 0 && !isKineList(local.members)) roster.setMembers(local.members);
-    this.#checkCertificate(this.#certificate);
+    if (this.#certificate && this.#certificate.fingerprint256 !== this.#checkedCertificate) {
+      this.#checkedCertificate = this.#certificate.fingerprint256;
+      warnIfUncovered(this.#certificate, backend, this.options);
+    }
     const listed = roster.members.length === 0 || roster.knows(who.memberId);
     const unsurprising = listed &&
       (!local || roster.members.every((old) => local.members.some(({ id }) => id === old.id)));
@@ -175,25 +195,6 @@ export class EtcdProbe {
       ...logFields(this.backend),
       reason,
     });
-  }
-
-  /** Clients verify the member's certificate against the address that they dialled, which is ours. */
-  #checkCertificate(certificate: PeerCertificate | undefined): void {
-    if (!certificate || certificate.fingerprint256 === this.#checkedCertificate) return;
-    this.#checkedCertificate = certificate.fingerprint256;
-    for (const listen of this.options.listens) {
-      if (listen.transport !== "tcp") continue;
-      const host = isUnspecified(listen.hostname) ? "127.0.0.1" : listen.hostname;
-      if (checkServerIdentity(host, certificate) === undefined) continue;
-      this.options.log.warn(
-        "the member's certificate does not cover the address that clients dial; add it to the SANs",
-        {
-          ...logFields(this.backend),
-          address: host,
-          covers: certificate.subjectaltname,
-        },
-      );
-    }
   }
 }
 

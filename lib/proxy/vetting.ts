@@ -1,5 +1,6 @@
 import { isKineList, memberLabel } from "../core/member.ts";
 import type { EtcdClient } from "../etcd/client.ts";
+import { etcdSaid } from "../etcd/errors.ts";
 import { listMembers, type MemberList } from "../etcd/membership.ts";
 import { readThroughQuorum } from "../etcd/status.ts";
 import { scope } from "../sys/time.ts";
@@ -18,7 +19,11 @@ export interface CurrentList extends MemberList {
 /** A list that was asked for after a linearizable read is current. */
 export async function currentList(client: EtcdClient, roster: Roster, signal: AbortSignal): Promise<CurrentList> {
   const reached = roster.revision;
-  const header = await readThroughQuorum(client, { signal, lazyLogin: true });
+  const header = await readThroughQuorum(client, { signal, lazyLogin: true }).catch((error) => {
+    // The login came after a refused read, which had quorum.
+    if (!etcdSaid(error, "authentication failed")) throw error;
+    return undefined;
+  });
   return { ...await listMembers(client, { signal }), older: header !== undefined && header.revision < reached };
 }
 

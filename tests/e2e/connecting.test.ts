@@ -1,4 +1,10 @@
 import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
+import { parseEndpoint } from "../../lib/core/endpoint.ts";
+import { EtcdClient } from "../../lib/etcd/client.ts";
+import { getStatus } from "../../lib/etcd/status.ts";
+import { directRoute } from "../../lib/sys/route.ts";
+import { TlsFiles } from "../../lib/sys/tls-files.ts";
 import { startCluster } from "../support/cluster.ts";
 import { createAuthority } from "../support/pki.ts";
 import { quorate } from "../support/quorate.ts";
@@ -51,5 +57,25 @@ Deno.test("a failed connection names its cause", async (t) => {
       assert.equal(result.code, code, result.stderr);
       assert.match(result.json().error.message, message);
     });
+  }
+});
+
+Deno.test("a member's orderly stop ends idle and busy connections, and the next call dials afresh", async () => {
+  await using cluster = await startCluster({ size: 1, tls: true });
+  const [member] = cluster.members;
+  const { ca: cacert, cert, key } = cluster.tls!;
+  const transport = { tls: await TlsFiles.load({ cacert, cert, key }), route: directRoute, dialTimeoutMs: 20_000 };
+  const call = { signal: new AbortController().signal, timeoutMs: 30_000 };
+  const [idle, busy] = [0, 1].map(() => new EtcdClient(parseEndpoint(member.clientUrl), transport));
+  await getStatus(idle, call);
+  const watch = busy.stream("Watch", "Watch", { create_request: { key: Buffer.from("k") } }, call);
+  await watch.next();
+  const ended = assert.rejects(watch.next(), { kind: "unavailable" });
+  await member.stop();
+  await ended;
+  await member.start();
+  for (const client of [idle, busy]) {
+    assert.equal((await getStatus(client, call)).header.memberId, member.id);
+    client.close();
   }
 });
