@@ -50,7 +50,7 @@ function asNumber(key: Buffer, digits: number): bigint {
 function strideOver(first: Buffer, last: Buffer): Stride | undefined {
   const digits = Math.min(MAX_GUESS_BYTES, Math.max(first.length, last.length));
   const width = 2n * (asNumber(last, digits) - asNumber(first, digits));
-  return width > 0n ? { digits, width, growth: 16n } : undefined;
+  return width > 0n ? { digits, width, growth: 4n } : undefined;
 }
 
 // Keys leave most of the space empty, so the growth itself grows: any gap is crossed in a few requests.

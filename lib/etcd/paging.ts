@@ -1,4 +1,5 @@
 import { Buffer } from "node:buffer";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { QuorateError } from "../core/errors.ts";
 import { garbageCounter } from "../sys/garbage.ts";
 import { wasCompacted } from "./compact.ts";
@@ -64,7 +65,11 @@ export async function* pagesOf(
       }
     }
     next = finished ? undefined : ask();
-    do yield { revision, kvs: page.kvs.slice(from, from += BATCH_KEYS) }; while (from < page.kvs.length);
+    do {
+      // A request takes several turns of the event loop to reach the socket, and the caller's work allows none.
+      await nextTurn();
+      yield { revision, kvs: page.kvs.slice(from, from += BATCH_KEYS) };
+    } while (from < page.kvs.length);
     release(page);
     countGarbage(COPIES_PER_PAGE * page.sizeBytes);
   }

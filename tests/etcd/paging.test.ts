@@ -72,8 +72,19 @@ Deno.test("paging does not make etcd count the same keys over and over", async (
     const keys = Array.from({ length: size }, (_, n) => `/p/${shape(n)}`).sort();
     const { counted, requests } = await read(keys, "/p/");
     // Asking for all the rest each time would count each key 40 times.
-    assert.ok(counted < 20 * size && requests < 250, `${counted} keys counted in ${requests} requests`);
+    assert.ok(counted < 12 * size && requests < 250, `${counted} keys counted in ${requests} requests`);
   }
+});
+
+Deno.test("the event loop turns between batches, so that the next request leaves meanwhile", async () => {
+  const kvs = Array(300).fill({ key: Buffer.from("a") });
+  const fetchPage = () => Promise.resolve({ revision: 1, kvs, count: 300, more: false, sizeBytes: 1 });
+  const events = [];
+  for await (const _ of pagesOf(fetchPage, prefixRange("a"))) {
+    events.push("batch");
+    setImmediate(() => events.push("turn"));
+  }
+  assert.deepEqual(events.slice(0, 5), ["batch", "turn", "batch", "turn", "batch"]);
 });
 
 Deno.test("a damaged range reply is an error of ours", () => {
