@@ -29,7 +29,9 @@ export async function bundle(folder: string): Promise<string> {
   // A copy, so that the build uses the pinned versions and can never change them.
   await Deno.copyFile(join(ROOT, "deno.lock"), join(folder, "deno.lock"));
   const output = join(folder, "quorate.js");
-  await runDeno(["bundle", "--quiet", "--minify", "--config", config, "--output", output, "main.ts"]);
+  // The source map is not shipped. It tells the packages whose licences to carry.
+  const options = ["--quiet", "--minify", "--sourcemap=external"];
+  await runDeno(["bundle", ...options, "--config", config, "--output", output, "main.ts"]);
   return output;
 }
 

@@ -6,6 +6,7 @@ import manifest from "../../deno.json" with { type: "json" };
 import { loadCommands } from "../../lib/cli/catalog.ts";
 import { outputOf, repositoryRoot } from "../tools/store.ts";
 import { manPage } from "./man-page.ts";
+import { thirdPartyNotices } from "./notices.ts";
 
 /** Contents by path. */
 export type Tree = Record<string, string | Uint8Array>;
@@ -27,6 +28,7 @@ export async function commonFiles(bundlePath: string, date: Date): Promise<Tree>
     "share/bash-completion/completions/quorate": await completions("bash"),
     "share/zsh/site-functions/_quorate": await completions("zsh"),
     "share/fish/vendor_completions.d/quorate.fish": await completions("fish"),
+    "share/doc/quorate/THIRD-PARTY-NOTICES": thirdPartyNotices(bundlePath),
     "share/man/man1/quorate.1.gz": gzipSync(manPage(await loadCommands(), manifest.version, date), { level: 9 }),
     ...Object.fromEntries(
       documents.map((path) => [`share/doc/quorate/${path}`, Deno.readFileSync(join(repositoryRoot, path))]),

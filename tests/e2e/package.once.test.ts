@@ -110,6 +110,15 @@ namespaceTest("the packages install and proxy", async (t) => {
     await assertProxies(cluster, [`${root}/usr/local/bin/quorate`], { cwd: "/" });
   });
 
+  await t.step("both carry the licences of what is bundled", async () => {
+    const path = "share/doc/quorate/THIRD-PARTY-NOTICES";
+    assert.ok((await mustRun("dpkg-deb", ["--contents", deb])).stdout.includes(path));
+    const notices = Deno.readTextFileSync(`${root}/usr/local/${path}`);
+    for (const name of ["Deno", "etcd3", "@noble/ciphers", "tdigest"]) assert.ok(notices.includes(`\n${name} `), name);
+    assert.match(notices, /Permission is hereby granted/);
+    assert.doesNotMatch(notices, /^fast-check /m);
+  });
+
   await t.step("the arm64 tarball, under qemu-user", async () => {
     const emulator = await arm64Emulator();
     await unpackTarball(tarball("arm64"), folder.file("arm64"));
