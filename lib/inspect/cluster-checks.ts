@@ -13,8 +13,10 @@ export function checkMembers(view: ClusterView): Finding[] {
       describeAlarm(alarm, view),
       alarm.type === "NOSPACE"
         ? 'run "quorate recover nospace"'
+        : alarm.memberId === "0"
+        ? "etcd cannot tell which member is damaged; compare them with the data check, or restore a snapshot"
         : 'stop that member and replace it with "quorate member replace", then disarm the alarm with etcdctl',
-      alarm.memberId,
+      alarm.memberId === "0" ? undefined : alarm.memberId,
     )
   );
   const remedy = view.quorum

@@ -104,7 +104,8 @@ function disagreement(member: MemberView, view: ClusterView): string | undefined
 }
 
 export function describeAlarm({ type, memberId }: Alarm, view: ClusterView): string {
-  return `the ${type} alarm of ${labelOf(memberId, view)} blocks writes`;
+  // etcd names member 0 when no majority agrees on the data.
+  return `the ${type} alarm of ${memberId === "0" ? "the whole cluster" : labelOf(memberId, view)} blocks writes`;
 }
 
 function labelOf(id: string | undefined, view: ClusterView): string {

@@ -74,6 +74,9 @@ export async function findDonor(cluster: Cluster, options: DownloadOptions, fail
   if (view.kine) {
     throw new QuorateError("refused", "the endpoint is kine, which has no snapshots; back up its database");
   }
+  if (view.alarms.some(({ type, memberId }) => type === "CORRUPT" && memberId === "0")) {
+    options.log.warn("the members' data differs, and etcd cannot tell whose is damaged; keep the older snapshots too");
+  }
   const donor = chooseDonor(view, failedIds);
   if (donor) return { view, donor };
   throw view.members.find(({ error }) => error?.kind === "denied")?.error ??

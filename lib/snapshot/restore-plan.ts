@@ -2,7 +2,7 @@ import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
 import { parseEndpoint, sameUrl } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
-import { printable, quote, splitList } from "../core/text.ts";
+import { printable, quote, shellWord, splitList } from "../core/text.ts";
 import type { Peer } from "./contents.ts";
 
 const MAX_PEER_URLS = 64;
@@ -56,6 +56,20 @@ export function parseInitialCluster(text: string): Peer[] {
 export function membersToRestore(known: Peer[], wishes: RestoreWishes): Peer[] {
   return wishes.initialCluster ??
     known.filter(({ name, learner }) => name !== "" && !learner).map(({ name, peerUrls }) => ({ name, peerUrls }));
+}
+
+/** etcd 3.5.1 to 3.5.19 never saved a promotion in the database, so a learner there may have long been a voter. */
+export function refuseDoubtfulLearners(own: Peer[]): void {
+  const started = own.filter(({ name }) => name !== "");
+  const learners = started.filter(({ learner }) => learner).map(({ name }) => printable(name));
+  if (learners.length === 0) return;
+  const all = started.flatMap(({ name, peerUrls }) => peerUrls.map((url) => `${name}=${url}`)).join(",");
+  throw new QuorateError(
+    "refused",
+    `the snapshot has no record, and calls ${
+      learners.join(", ")
+    } a learner, which may be out of date; name the voters, as in --initial-cluster ${shellWord(all)}`,
+  );
 }
 
 /** `localName` is the member that seems to be this node's. */

@@ -4,7 +4,13 @@ import { printable } from "../core/text.ts";
 import { requireRestoreTool, type RestoreTool, runRestoreTool } from "../sys/restore-tool.ts";
 import type { Peer } from "./contents.ts";
 import { findOwner, inspectDataFolder, occupied, Staging } from "./data-folder.ts";
-import { membersToRestore, planRestore, type RestorePlan, type RestoreWishes } from "./restore-plan.ts";
+import {
+  membersToRestore,
+  planRestore,
+  refuseDoubtfulLearners,
+  type RestorePlan,
+  type RestoreWishes,
+} from "./restore-plan.ts";
 import { requireWritable, Scratch } from "./scratch.ts";
 import { placeOf, type Store, type Work } from "./store.ts";
 import { type Verified, verifySnapshot } from "./verify.ts";
@@ -50,7 +56,9 @@ export async function restore(store: Store, name: string, options: RestoreOption
   const snapshot = await verifySnapshot(store, name, { ...options, allowBare: options.skipHashCheck, copyTo: copy });
   if (snapshot.bare) log.warn(`${snapshot.place} has no checksum, and may lack the writes that were only in the WAL`);
   if (!snapshot.record && !options.initialCluster) {
-    log.info("there is no record, so the members are the snapshot's own");
+    refuseDoubtfulLearners(snapshot.contents!.members);
+    const members = snapshot.contents!.members.map(({ name }) => name).join();
+    log.warn("there is no record, so the members are the snapshot's own, which may include removed ones", { members });
   }
   warnOfVersions(snapshot, tool, options);
 

@@ -9,7 +9,13 @@ import { chooseLatest } from "../../lib/snapshot/latest.ts";
 import { parseLocation, parsePlace } from "../../lib/snapshot/location.ts";
 import { parseNamePart } from "../../lib/snapshot/names.ts";
 import { parseRecord } from "../../lib/snapshot/record.ts";
-import { clusterIdOf, membersToRestore, parseInitialCluster, planRestore } from "../../lib/snapshot/restore-plan.ts";
+import {
+  clusterIdOf,
+  membersToRestore,
+  parseInitialCluster,
+  planRestore,
+  refuseDoubtfulLearners,
+} from "../../lib/snapshot/restore-plan.ts";
 import { inSeries, signOfWipe, surplus } from "../../lib/snapshot/retention.ts";
 import { loadS3Settings, parseProfiles } from "../../lib/snapshot/s3-settings.ts";
 import { parseListing } from "../../lib/snapshot/s3-xml.ts";
@@ -95,6 +101,15 @@ Deno.test("every node plans the same cluster, without learners", () => {
   assert.throws(() => plan({ name: "x", peerUrls: ["https://10.0.0.9:2380"] }), /give --initial-cluster/);
   assert.throws(() => plan({ name: "a", peerUrls: ["https://10.0.0.2:2380"] }), /same name or peer URL/);
   assert.throws(() => parseInitialCluster("a=10.0.0.1"), /not a peer URL/);
+});
+
+Deno.test("a learner in a snapshot's own list needs the operator's word", () => {
+  const [a, b] = ["a", "b"].map((name) => ({ name, peerUrls: [`http://${name}:2380`] }));
+  refuseDoubtfulLearners([a, b, { name: "", peerUrls: ["http://c:2380"], learner: true }]);
+  assert.throws(
+    () => refuseDoubtfulLearners([a, { ...b, learner: true }]),
+    /calls b a learner.*a=http:\/\/a:2380,b=http/,
+  );
 });
 
 Deno.test("the donor is up, sound and untried, and not the leader if another will do", () => {
