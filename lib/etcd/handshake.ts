@@ -52,6 +52,7 @@ export async function openConnection(
       settings: { initialWindowSize: WINDOW_BYTES },
       maxSessionMemory: 2048,
     });
+    outliveGoaway(session);
     await abortable(firstOf(session, "remoteSettings", [socket, session]), dial.signal);
     session.setLocalWindowSize(4 * WINDOW_BYTES);
     return { session, socket, certificate };
@@ -65,6 +66,18 @@ export async function openConnection(
 /** Deno crashes if a session is destroyed from within one of its own events, so that waits for the next turn. */
 export function destroySoon(...parts: ({ destroy(): unknown } | undefined)[]): void {
   setImmediate(() => parts.forEach((part) => part?.destroy()));
+}
+
+/**
+ * On a GOAWAY, Deno itself closes or destroys the session, and so frees it while nghttp2 is still reading that frame
+ * (denoland/deno#36788). From then on, both wait for the next turn.
+ */
+function outliveGoaway(session: ClientHttp2Session): void {
+  session.once("goaway", () => {
+    const [close, destroy] = [session.close.bind(session), session.destroy.bind(session)];
+    session.close = (...args) => void setImmediate(() => close(...args));
+    session.destroy = (...args) => void setImmediate(() => destroy(...args));
+  });
 }
 
 /**

@@ -16,7 +16,8 @@ Deno.test("the right to stop a member", async (t) => {
     assert.equal(result.code, code, `${words}: ${result.stderr}`);
     return result.json();
   };
-  const start = (words, ...rest) => spawnQuorate(argv(words, rest));
+  // glibc then overwrites what is freed, so that a crash at a stopping member's GOAWAY is certain, not rare.
+  const start = (words, ...rest) => spawnQuorate(argv(words, rest), { env: { MALLOC_PERTURB_: "165" } });
   const reserved = async () => (await expect(0, "maintenance list")).reservations.map((held) => held.memberName);
 
   await t.step("leader prints and moves", async () => {
