@@ -1,6 +1,7 @@
 import { isLoopback, tryParseEndpoint } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
+import { printable } from "../core/text.ts";
 import type { Access } from "../discovery/access.ts";
 
 export function nodeAddresses(): string[] {
@@ -18,8 +19,13 @@ export async function findSelf<M extends Member>(
 ): Promise<M | undefined> {
   const named = preset?.name === "k3s" || preset?.name === "rke2";
   const candidates = members.filter((member) => !named || member.name === preset.nodeMemberName);
-  const hosts = await Promise.all(candidates.map((member) => Promise.all(member.peerUrls.map(addressesOf))));
-  const matches = candidates.filter((_, index) => hosts[index].flat().some((host) => addresses.includes(host)));
+  const lookups = await Promise.all(candidates.map((member) => Promise.all(member.peerUrls.map(addressesOf))));
+  const matches = candidates.filter((_, index) => lookups[index].some(({ hosts }) => hosts.some((host) => addresses.includes(host))));
+  const unresolved = lookups.flat().find(({ failed }) => failed);
+  if (matches.length === 0 && unresolved) {
+    const why = `DNS does not answer for ${printable(unresolved.hosts[0])}`;
+    throw new QuorateError("unavailable", `cannot tell which member is on this node: ${why}; name the member`);
+  }
   if (matches.length > 1) {
     const names = matches.map(memberLabel).join(" and ");
     throw new QuorateError("refused", `--self is ambiguous: ${names} are on this node; name the member`);
@@ -27,10 +33,15 @@ export async function findSelf<M extends Member>(
   return matches[0];
 }
 
-async function addressesOf(url: string): Promise<string[]> {
+/** A name that does not exist is nobody's. One that could not be looked up may be ours. */
+async function addressesOf(url: string): Promise<{ hosts: string[]; failed: boolean }> {
   const address = tryParseEndpoint(url)?.address;
-  if (address?.transport !== "tcp") return [];
+  if (address?.transport !== "tcp") return { hosts: [], failed: false };
   const { lookup } = await import("node:dns/promises");
-  const found = await lookup(address.hostname, { all: true }).catch(() => []);
-  return [address.hostname, ...found.map((entry) => entry.address)];
+  try {
+    const found = await lookup(address.hostname, { all: true });
+    return { hosts: [address.hostname, ...found.map((entry) => entry.address)], failed: false };
+  } catch (error) {
+    return { hosts: [address.hostname], failed: (error as { code?: string }).code !== "ENOTFOUND" };
+  }
 }

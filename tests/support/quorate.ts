@@ -12,7 +12,9 @@ export function quorateBinary(): string {
 
 /** Without the preset turned off, a test on a control-plane machine would find that machine's real etcd. */
 function sandboxed<T extends SpawnOptions>(options: T): T {
-  return { ...options, env: { QUORATE_PRESET: "none", ...options.env } };
+  // glibc then overwrites freed memory, so that a fault in the runtime's native code shows every time.
+  const MALLOC_PERTURB_ = Deno.env.get("QUORATE_TEST_PERTURB") ? "165" : undefined;
+  return { ...options, env: { QUORATE_PRESET: "none", MALLOC_PERTURB_, ...options.env } };
 }
 
 export function quorate(args: string[], options: RunOptions = {}): Promise<Result> {
