@@ -20,7 +20,9 @@ export async function findSelf<M extends Member>(
   const named = preset?.name === "k3s" || preset?.name === "rke2";
   const candidates = members.filter((member) => !named || member.name === preset.nodeMemberName);
   const lookups = await Promise.all(candidates.map((member) => Promise.all(member.peerUrls.map(addressesOf))));
-  const matches = candidates.filter((_, index) => lookups[index].some(({ hosts }) => hosts.some((host) => addresses.includes(host))));
+  const matches = candidates.filter((_, index) =>
+    lookups[index].some(({ hosts }) => hosts.some((host) => addresses.includes(host)))
+  );
   const unresolved = lookups.flat().find(({ failed }) => failed);
   if (matches.length === 0 && unresolved) {
     const why = `DNS does not answer for ${printable(unresolved.hosts[0])}`;

@@ -108,7 +108,9 @@ export function idsToDisarm(alarms: Alarm[]): string[] {
   if (corrupt.length === 0) return alarms.filter(({ type }) => type === "NOSPACE").map(({ memberId }) => memberId);
   throw new QuorateError(
     "read-only",
-    `${corrupt.includes("0") ? "the cluster" : `member ${corrupt.join(", ")}`} has a CORRUPT alarm, which this command never disarms; run "quorate doctor"`,
+    `${
+      corrupt.includes("0") ? "the cluster" : `member ${corrupt.join(", ")}`
+    } has a CORRUPT alarm, which this command never disarms; run "quorate doctor"`,
   );
 }
 

@@ -65,7 +65,9 @@ export function planRecovery(view: ClusterView, distribution: Distribution): Rec
   const silent = view.members.filter((member) => !member.status)
     .map(({ id, name, learner, problem }) => ({ id, name, learner, problem: problem ?? "it gave no status" }));
   const warnings = [
-    ...(corrupt.has("0") ? ["the members' data differed, and etcd could not tell whose is damaged; prefer a snapshot"] : []),
+    ...(corrupt.has("0")
+      ? ["the members' data differed, and etcd could not tell whose is damaged; prefer a snapshot"]
+      : []),
     ...survivors.slice(0, seed ? survivors.indexOf(seed) : undefined).map((member) =>
       `${memberLabel(member)} is passed over: it ${member.learner ? "is a learner" : "has a CORRUPT alarm"}`
     ),
@@ -101,7 +103,11 @@ function rebuildSteps(members: MemberView[], seed: Survivor, distribution: Distr
     "two of them that meet again would be a second cluster with the same ID.";
   const copy = `On ${label}, copy etcd's data folder to a safe place.`;
   const loss = "Writes that it never received are lost.";
-  const check = { text: "Check that it serves, and is the only member listed. If not, put the copy back and upgrade etcd: some 3.5 releases have faults here.", commands: ["quorate wait --for quorum", "quorate member list"] };
+  const check = {
+    text:
+      "Check that it serves, and is the only member listed. If not, put the copy back and upgrade etcd: some 3.5 releases have faults here.",
+    commands: ["quorate wait --for quorum", "quorate member list"],
+  };
   const finish = { text: "Start the API servers, and check the cluster.", commands: ["quorate health"] };
   if (distribution === "k3s" || distribution === "rke2") {
     const unit = distribution === "k3s" ? "k3s" : "rke2-server";

@@ -61,9 +61,9 @@ const histories = fc.array(
   })
 );
 
-Deno.test("the checker agrees with a search of every order", () => {
+Deno.test("the checker agrees with a search of every order", async () => {
   const seen = { true: 0, false: 0 };
-  fc.assert(
+  await fc.assert(
     fc.property(histories, (history) => {
       const expected = someOrderWorks(history);
       seen[expected]++;

@@ -53,3 +53,12 @@ namespaceTest("a node removes its own member, and no other", async (t) => {
     assert.equal((await proxy.stop()).code, 0);
   });
 });
+
+// The namespace has no name server.
+namespaceTest("--self does not guess while DNS is down", async () => {
+  await using cluster = await startCluster({ size: 1, flags: UNCHECKED });
+  await cluster.etcdctl(["member", "add", "named", "--learner", "--peer-urls=http://peer.test:2380"]);
+  const result = await quorate(["member", "id", "--self", ...cluster.quorateFlags]);
+  assert.equal(result.code, 4, result.stderr);
+  assert.match(result.stderr, /DNS does not answer for peer.test/);
+});

@@ -87,9 +87,9 @@ Deno.test("the event loop turns between batches, so that the next request leaves
   assert.deepEqual(events.slice(0, 5), ["batch", "turn", "batch", "turn", "batch"]);
 });
 
-Deno.test("a damaged range reply is an error of ours", () => {
+Deno.test("a damaged range reply is an error of ours", async () => {
   const byte = fc.oneof(fc.constantFrom(0x0a, 0x12, 0x18, 0x20, 0x2a, 0x30, 1, 2), fc.nat(255));
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(byte, { maxLength: 40 }), (bytes) => {
       try {
         decodeRangePage(Buffer.from(bytes)).kvs.slice();

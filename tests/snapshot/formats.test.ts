@@ -50,9 +50,9 @@ Deno.test("a snapshot tells its revision, even a compacted deletion's, and its m
   });
 });
 
-Deno.test("the checksum does not depend on how the bytes are cut", () => {
+Deno.test("the checksum does not depend on how the bytes are cut", async () => {
   const cuts = fc.array(fc.oneof(fc.nat(SNAPSHOT.length), fc.nat(70).map((back) => SNAPSHOT.length - back)));
-  fc.assert(
+  await fc.assert(
     fc.property(cuts, (points) => {
       const check = new SnapshotCheck();
       [0, ...points.toSorted((a, b) => a - b)].forEach((from, i, all) =>

@@ -53,14 +53,14 @@ Deno.test("version 1 of each stored format opens", async () => {
   await assert.rejects(inspectDataFolder(folder.path), /never overwrites/);
 });
 
-Deno.test("retention keeps the newest, the good one and everyone else's", () => {
+Deno.test("retention keeps the newest, the good one and everyone else's", async () => {
   const files = fc.uniqueArray(
     fc.tuple(fc.nat(99), fc.constantFrom({}, {}, { node: "n2" }, { clusterId: "1" }, { base: "b" })),
     {
       selector: ([time]) => time,
     },
   );
-  fc.assert(
+  await fc.assert(
     fc.property(files, fc.integer({ min: 1, max: 4 }), fc.nat(99), (list, keep, good) => {
       const own = list.filter(([, changes]) => Object.keys(changes).length === 0).map(([time]) => time);
       const expected = own.filter((time) => time !== good && own.filter((other) => other > time).length >= keep);
@@ -208,7 +208,7 @@ Deno.test("only a whole listing is one", () => {
   }
 });
 
-Deno.test("the parsers throw only our own errors", () => {
+Deno.test("the parsers throw only our own errors", async () => {
   const samples: [(text: string) => unknown, string][] = [
     [read, VERSION_1],
     [parseListing, LISTING],
@@ -220,7 +220,7 @@ Deno.test("the parsers throw only our own errors", () => {
   ];
   for (const [parse, sample] of samples) {
     const inserted = fc.oneof(fc.string({ unit: "binary" }), fc.string(), fc.json());
-    fc.assert(
+    await fc.assert(
       fc.property(fc.nat(sample.length), fc.nat(12), inserted, (at, length, text) => {
         try {
           parse(sample.slice(0, at) + text + sample.slice(at + length));

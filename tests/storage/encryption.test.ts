@@ -31,10 +31,10 @@ Deno.test("known ciphertexts open", () => {
   assert.equal(ring.open(Buffer.from("/registry/secrets/default/b"), gcm).plain, undefined);
 });
 
-Deno.test("what is sealed opens, and damage never throws", () => {
+Deno.test("what is sealed opens, and damage never throws", async () => {
   for (const type of ["aescbc", "aesgcm", "secretbox"]) {
     const ring = keyring(local(type));
-    fc.assert(
+    await fc.assert(
       fc.property(fc.uint8Array({ maxLength: 70 }), fc.nat(), (bytes, cut) => {
         const sealed = ring.seal(KEY, Buffer.from(bytes));
         assert.deepEqual(ring.open(KEY, sealed).plain, Buffer.from(bytes));
@@ -106,14 +106,14 @@ Deno.test("a mistake in the file is named, and the secret is not", () => {
   }
 });
 
-Deno.test("a mangled file is read or refused", () => {
+Deno.test("a mangled file is read or refused", async () => {
   const text = file([local("aescbc"), "{identity: {}}"], "secrets, '*.apps'");
   const edit = fc.tuple(
     fc.nat(text.length),
     fc.nat(6),
     fc.constantFrom("", "\n", "*a", "&a ", "<<: ", "[", ": ", "!x ", "---\n"),
   );
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(edit, { maxLength: 3 }), (edits) => {
       try {
         parseEncryptionConfig(edits.reduce((s, [at, cut, put]) => s.slice(0, at) + put + s.slice(at + cut), text), "f");

@@ -7,14 +7,14 @@ import { escapeBytes, unescapeBytes } from "../../lib/storage/escape.ts";
 import { Keyspace } from "../../lib/storage/keyspace.ts";
 import { formatResource, resourceOf } from "../../lib/storage/resource.ts";
 
-Deno.test("escaped bytes are printable, and come back the same", () => {
+Deno.test("escaped bytes are printable, and come back the same", async () => {
   const piece = fc.oneof(
     fc.uint8Array({ maxLength: 4 }),
     fc.string({ unit: "binary", maxLength: 3 }).map((text) => Buffer.from(text)),
     fc.constantFrom("\\", "\\x41", "\u009b", "\u202e").map((text) => Buffer.from(text)),
     fc.constantFrom("c080", "eda080", "f4908080", "e282").map((hex) => Buffer.from(hex, "hex")),
   );
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(piece), (pieces) => {
       const text = escapeBytes(Buffer.concat(pieces));
       assert.equal(printable(text), text);
@@ -25,8 +25,8 @@ Deno.test("escaped bytes are printable, and come back the same", () => {
   assert.equal(escapeBytes(Buffer.from("naïve 鍵 🔑")), "naïve 鍵 🔑");
 });
 
-Deno.test("a bad escape is a usage error", () => {
-  fc.assert(
+Deno.test("a bad escape is a usage error", async () => {
+  await fc.assert(
     fc.property(fc.string({ unit: fc.constantFrom("\\", "x", "4", "g") }), (text) => {
       try {
         unescapeBytes(text);
