@@ -9,7 +9,7 @@ export class Backend implements Subject, LinkOwner {
   readonly standing = new Standing();
   readonly links = new Set<Link>();
   /** Dials in progress. Each is aborted when the backend is cut. */
-  readonly dials = new Set<AbortController>();
+  readonly dials = new Map<AbortController, { startedAt: number; giveUpAt: number }>();
   /** The member that answers there; before it has, the one that advertises it. */
   memberId?: string;
   name = "";

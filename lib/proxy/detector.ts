@@ -7,7 +7,7 @@ export interface DetectorSettings {
   failoverAfterMs: number;
 }
 
-export const DEFAULT_SETTINGS: DetectorSettings = { probeIntervalMs: 200, failoverAfterMs: 150 };
+export const DEFAULT_SETTINGS: DetectorSettings = { probeIntervalMs: 250, failoverAfterMs: 150 };
 
 /** An address as the detector sees it. */
 export interface Subject {
@@ -24,7 +24,8 @@ export interface Subject {
 }
 
 export type Outcome =
-  | { kind: "answered"; term?: number }
+  /** `delayMs` is the member's own share of the wait, where the probe also had to connect. */
+  | { kind: "answered"; term?: number; delayMs?: number }
   /** `alive` says that the member itself gave the error, as with "leader changed". */
   | { kind: "failed"; reason: string; alive?: boolean }
   | { kind: "excluded"; state: Exclusion; reason: string };
@@ -85,7 +86,7 @@ export class Detector<S extends Subject> {
   report(subject: S, outcome: Outcome, subjects: S[], now: number): void {
     this.#noticePause(now);
     const { standing } = subject;
-    if (outcome.kind === "answered") return this.#answered(subject, outcome.term, subjects, now);
+    if (outcome.kind === "answered") return this.#answered(subject, outcome, subjects, now);
     standing.probing = false;
     standing.complained = outcome.kind === "failed" && outcome.alive === true;
     if (outcome.kind === "excluded") standing.demote(outcome.state, outcome.reason, now, subject.drained);
@@ -164,7 +165,7 @@ export class Detector<S extends Subject> {
     );
   }
 
-  #answered(subject: S, term: number | undefined, subjects: S[], now: number): void {
+  #answered(subject: S, { term, delayMs }: { term?: number; delayMs?: number }, subjects: S[], now: number): void {
     const { standing } = subject;
     const { thresholdMs } = this.#patience;
     const silentSince = standing.silentSince ?? standing.probeSentAt;
@@ -185,7 +186,9 @@ export class Detector<S extends Subject> {
     }
     // A wait that spans an election or a restart measures that, not the load.
     const settledAt = this.#newLeader?.settledAt ?? -Infinity;
-    if (silentSince === standing.probeSentAt && silentSince >= settledAt) this.#patience.answered(waitedMs, now);
+    if (silentSince === standing.probeSentAt && silentSince >= settledAt) {
+      this.#patience.answered(delayMs ?? waitedMs, now);
+    }
     if (term !== undefined && (termChanged || this.#term === undefined)) this.#term = { number: term, seenAt: now };
     if (endsSilence) this.#answeringSince = now;
     standing.passed(now);

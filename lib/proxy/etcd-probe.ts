@@ -119,9 +119,9 @@ export class EtcdProbe {
     if (!answered) this.#fetch.close();
   }
 
-  #answered(header: Header | undefined): Outcome {
+  #answered(header: Header | undefined, delayMs?: number): Outcome {
     if (header) this.options.roster.revision = header.revision;
-    return { kind: "answered", term: header?.raftTerm };
+    return { kind: "answered", term: header?.raftTerm, delayMs };
   }
 
   /** etcd refuses a bare read, and then a wrong password, only with quorum: a failed login proves the member too. */
@@ -162,7 +162,9 @@ export class EtcdProbe {
     this.options.onChange();
 
     const header = await reading;
+    const askedAt = performance.now();
     const current = local && await currentList(backend.client, roster, signal);
+    const delayMs = current && performance.now() - askedAt;
     const objection = current && await acceptList(current, backend, { ...this.options, signal });
     if (objection) return stranger(objection);
     if (roster.members.length > 0 && !roster.knows(who.memberId)) {
@@ -174,7 +176,7 @@ export class EtcdProbe {
     // The connection may have broken since its last answer.
     if (!backend.client.connected) return { kind: "failed", reason: "the connection broke" };
     this.#vetted = backend.named = true;
-    return this.#answered(header);
+    return this.#answered(header, delayMs);
   }
 
   async #list(signal: AbortSignal): Promise<MemberList | undefined> {

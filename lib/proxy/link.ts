@@ -11,7 +11,10 @@ const MAX_SPARE_BUFFERS = 16;
 // Pieces of one message follow each other more closely than this.
 const SAME_MESSAGE_MS = 2;
 const LINGER_MS = 1000;
-const CLOSES_PER_TURN = 50;
+// A close costs about 0.1 ms. The first turn waits until the busy clients, who were closed at once, are back.
+const CLOSES_PER_TURN = 30;
+const FIRST_TURN_MS = 50;
+const TURN_MS = 4;
 
 /** What all of a proxy's connections share. */
 export class Relay {
@@ -23,12 +26,12 @@ export class Relay {
 
   /** Closing thousands of sockets takes a while, and the clients that were closed first must be served meanwhile. */
   closeInTurn(close: () => void): void {
-    if (this.#toClose.push(close) === 1) setTimeout(() => this.#closeSome());
+    if (this.#toClose.push(close) === 1) setTimeout(() => this.#closeSome(), FIRST_TURN_MS);
   }
 
   #closeSome(): void {
     for (const close of this.#toClose.splice(0, CLOSES_PER_TURN)) close();
-    if (this.#toClose.length > 0) setTimeout(() => this.#closeSome());
+    if (this.#toClose.length > 0) setTimeout(() => this.#closeSome(), TURN_MS);
   }
 
   borrow(): Uint8Array {
@@ -103,7 +106,8 @@ export class Link {
     try {
       for (let length = await from.read(buffer); length !== null; length = await from.read(buffer)) {
         if (fromClient && this.relay.gate) await this.relay.gate;
-        if (this.closed) return;
+        // A client that speaks does not wait for its turn to be closed.
+        if (this.closed) return this.onLastAnswer ? undefined : this.#closeSockets();
         if (!fromClient && (this.onLastAnswer || this.#lastAnswer) && await this.#keptBack(buffer, length)) continue;
         let writing = to.write(buffer.subarray(0, length));
         // The bytes are already on their way, so the bookkeeping adds nothing to the round trip.

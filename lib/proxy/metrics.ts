@@ -21,6 +21,10 @@ export class ProxyMetrics implements ProxyObserver {
     "state",
   ]);
   readonly #drained = this.#gauge("quorate_proxy_member_drained", "1 while the member is drained.", ["member", "url"]);
+  readonly #patience = this.#gauge(
+    "quorate_proxy_failover_after_seconds",
+    "The silence that would cost a member its clients now.",
+  );
   readonly #memory = this.#gauge("process_resident_memory_bytes", "Resident memory.");
   readonly #transitions = this.#counter("quorate_proxy_member_transitions_total", "Changes into each state.", [
     "url",
@@ -66,6 +70,7 @@ export class ProxyMetrics implements ProxyObserver {
 
   render(status: ProxyStatus): Promise<string> {
     this.#ready.set(+status.ready);
+    this.#patience.set(status.failoverAfterMs / 1000);
     this.#clients.set(status.connections);
     this.#memory.set(Deno.memoryUsage().rss);
     const healthy = status.members.filter(({ state }) => state === "healthy");

@@ -59,7 +59,7 @@ export class Pool {
 
   /** Closes its clients' connections, and gives up its dials. Returns how many it closed. */
   cut(backend: Backend, reason: CutReason): number {
-    for (const dial of backend.dials) dial.abort();
+    for (const dial of backend.dials.keys()) dial.abort();
     return this.close([...backend.links], reason);
   }
 

@@ -105,6 +105,7 @@ export async function startProxy(access: Access, settings: ProxySettings, plainL
     ready: !accepting.signal.aborted && pool.open && pool.answering().length > 0,
     clusterId: roster.clusterId ?? null,
     listens: serving.listens,
+    failoverAfterMs: Math.round(pool.detector.thresholdMs),
     connections: server.connections,
     members: memberStatuses(pool),
   });

@@ -11,6 +11,7 @@ import { logFields, type Pool } from "./pool.ts";
 import { isRefusal } from "./simple-probes.ts";
 
 const RETRY_MS = 100;
+const DIAL_CHECK_MS = 50;
 const SHUN_MS = 5000;
 
 export interface ServerOptions {
@@ -27,6 +28,7 @@ export interface ServerOptions {
 export class Server {
   /** Clients that are relayed, or wait to be. */
   connections = 0;
+  #dialCheck?: ReturnType<typeof setTimeout>;
 
   constructor(readonly options: ServerOptions) {
     options.pool.onLinkClosed = () => this.connections--;
@@ -75,25 +77,13 @@ export class Server {
   async #dial(backend: Backend, client: Deno.Conn, giveUpAt: number): Promise<boolean> {
     const { pool, monitor, relay, log } = this.options;
     const dial = new AbortController();
-    const reconsider = (): void => {
-      const hung = pool.answering().some((other) => other !== backend && other.shunnedUntil < performance.now());
-      if (hung) {
-        backend.shunnedUntil = performance.now() + SHUN_MS;
-        log.warn("a member is slow to accept a client, so the next is tried", logFields(backend));
-      }
-      if (hung || performance.now() >= giveUpAt) dial.abort();
-      else timer = setTimeout(reconsider, RETRY_MS);
-    };
-    let timer = setTimeout(
-      reconsider,
-      Math.max(1, Math.min(2 * pool.detector.thresholdMs, giveUpAt - performance.now())),
-    );
     const wasIdle = !backend.busy;
     if (pool.inUse !== backend && pool.options.balance === "sticky") {
       log.info("new clients go to this member", logFields(backend));
     }
     pool.inUse = backend;
-    backend.dials.add(dial);
+    backend.dials.set(dial, { startedAt: performance.now(), giveUpAt });
+    this.#dialCheck ??= setTimeout(() => this.#checkDials(), DIAL_CHECK_MS);
     // An idle member is probed slowly, and may have been gone for a second.
     if (wasIdle) backend.asked(performance.now());
     let member: ByteStream;
@@ -113,7 +103,6 @@ export class Server {
       }
       return false;
     } finally {
-      clearTimeout(timer);
       backend.dials.delete(dial);
     }
     if (dial.signal.aborted || !backend.routable || (backend.drained && pool.hasBetterThan(backend))) {
@@ -122,6 +111,25 @@ export class Server {
     }
     backend.links.add(new Link(client, member, backend, relay));
     return true;
+  }
+
+  /** Gives up dials that hang. One timer serves all, since a timer each costs a twentieth of a connection. */
+  #checkDials(): void {
+    const { pool, log } = this.options;
+    const now = performance.now();
+    for (const backend of pool.backends) {
+      const another = pool.answering().some((other) => other !== backend && other.shunnedUntil < now);
+      for (const [dial, { startedAt, giveUpAt }] of backend.dials) {
+        const hung = another && now - startedAt > 2 * pool.detector.thresholdMs;
+        if (hung && backend.shunnedUntil < now) {
+          log.warn("a member is slow to accept a client, so the next is tried", logFields(backend));
+        }
+        if (hung) backend.shunnedUntil = now + SHUN_MS;
+        if (hung || now >= giveUpAt) dial.abort();
+      }
+    }
+    const pending = pool.backends.some(({ dials }) => dials.size > 0);
+    this.#dialCheck = pending ? setTimeout(() => this.#checkDials(), DIAL_CHECK_MS) : undefined;
   }
 
   #refuse(client: Deno.Conn, reason: RefusalReason): void {

@@ -19,6 +19,8 @@ export interface ProxyStatus {
   ready: boolean;
   clusterId: string | null;
   listens: string[];
+  /** `--failover-after`, as stretched by recent delays. */
+  failoverAfterMs: number;
   connections: number;
   members: MemberStatus[];
 }

@@ -35,6 +35,7 @@ export type Fault = typeof FAULTS[number];
 // etcd repeats a read's lost quorum request after this long.
 const READ_RETRY_MS = 500;
 const MOVE_MS = 20;
+const NO_LEADER: Outcome = { kind: "failed", reason: "no leader", alive: true };
 
 export class World {
   readonly random: () => number;
@@ -95,9 +96,7 @@ export class World {
     if (now + (at - now) * this.random() < this.startsAt || this.fault === "proxy paused") return answer(at, 1);
     if (member === this.victim) {
       if (this.fault !== "follower isolated") return undefined;
-      return now < this.startsAt + electionMs
-        ? undefined
-        : { at: now + 1, outcome: { kind: "failed", reason: "no leader", alive: true } };
+      return now < this.startsAt + electionMs ? undefined : { at: now + 1, outcome: NO_LEADER };
     }
     const term = this.changesLeader ? 2 : 1;
     if (now >= this.resumesAt || this.resumesAt === this.startsAt) {
@@ -106,6 +105,10 @@ export class World {
       return answer(at + (dropped ? READ_RETRY_MS : 0), term);
     }
     if (this.fault === "leader moved" && this.random() < 0.5) return answer(at + READ_RETRY_MS, term);
+    // Once its election timer has fired, a member knows that it has no leader, and says so at once.
+    if (this.fault === "quorum lost" && now > this.startsAt + 2 * electionMs) {
+      return { at: now + 1, outcome: NO_LEADER };
+    }
     const backAt = this.resumesAt + (betweenSitesMs + 30) * this.random();
     return this.changesLeader
       ? { at: backAt, outcome: { kind: "failed", reason: "leader changed", alive: true } }

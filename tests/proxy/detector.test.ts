@@ -52,7 +52,7 @@ Deno.test("only a member that carries clients is probed quickly", () => {
   const world = scene();
   for (const member of world.members) member.probes = 0;
   world.run(10_000);
-  assert.deepEqual(world.members.map((member) => member.probes), [50, 10, 10]);
+  assert.deepEqual(world.members.map((member) => member.probes), [40, 10, 10]);
 });
 
 Deno.test("a client that waits brings the verdict forward", () => {
@@ -62,7 +62,7 @@ Deno.test("a client that waits brings the verdict forward", () => {
     world.mute = "a";
     return world.timeUntil(() => world.cuts.length > 0);
   });
-  assert.deepEqual(times, [341, 181]);
+  assert.deepEqual(times, [391, 181]);
 });
 
 Deno.test("a member that still answers clients gets a second more, and no longer", () => {
@@ -72,7 +72,7 @@ Deno.test("a member that still answers clients gets a second more, and no longer
     world.a.heardAt = world.now;
     return world.cuts.length > 0;
   });
-  assert.ok(waitedMs > 1300 && waitedMs < 1400, `${waitedMs} ms`);
+  assert.ok(waitedMs > 1350 && waitedMs < 1450, `${waitedMs} ms`);
 });
 
 Deno.test("without a witness nothing is cut, and the member stops counting as answering", () => {

@@ -25,7 +25,9 @@ export const command = defineCommand({
     ...keyFlags,
     encryptionConfig: encryptionConfigFlag,
     ifRevision: ifRevisionFlag,
-    force: toggle("write plaintext over an encrypted value, or an empty value over another"),
+    force: toggle(
+      "write plaintext over an encrypted value, an empty value over another, or over one that the file cannot open",
+    ),
     dryRun: toggle("check, and write nothing"),
   },
   examples: [
