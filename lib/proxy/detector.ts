@@ -144,7 +144,8 @@ export class Detector<S extends Subject> {
   #graceUntil(subject: S, roundMs: number): number {
     if (!this.#newLeader) return -Infinity;
     const { complained, probing, probeSentAt } = subject.standing;
-    const excused = complained && probing && probeSentAt < this.#newLeader.at + roundMs;
+    const sentAfterMs = probeSentAt - this.#newLeader.at;
+    const excused = probing && sentAfterMs < roundMs && (complained || sentAfterMs > -roundMs);
     return this.#newLeader.suspect === subject && !excused ? -Infinity : this.#newLeader.settledAt;
   }
 
