@@ -17,6 +17,7 @@ for (const [name, profile] of Object.entries(PROFILES)) {
     const { falseCuts, followerMs, leaderMs } = summarise(profile, RUNS);
     assert.ok(falseCuts <= LIMITS[name].falseCuts, `${falseCuts} false cuts`);
     assert.ok(followerMs.at(-1)! <= LIMITS[name].followerMs, `a follower's clients waited ${followerMs.at(-1)} ms`);
-    assert.ok(leaderMs.at(-1)! <= LIMITS[name].followerMs + 600, `a leader's clients waited ${leaderMs.at(-1)} ms`);
+    // At worst the witness's read is dropped, for 500 ms, and the old leader gets its 600 ms of grace.
+    assert.ok(leaderMs.at(-1)! <= LIMITS[name].followerMs + 1100, `a leader's clients waited ${leaderMs.at(-1)} ms`);
   });
 }
