@@ -4,6 +4,7 @@ import type { Cluster } from "../cluster/cluster.ts";
 import { QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
+import { describeCluster } from "../discovery/access.ts";
 import type { Token } from "../discovery/token.ts";
 import type { Logger } from "../sys/log.ts";
 import { bootstrapKey, RANDOM_BYTES, seal } from "./cipher.ts";
@@ -62,7 +63,7 @@ export async function restoreBootstrap(
   const local = await readFolder(job.dir);
   const cluster = await job.cluster();
   const member = await AnyMember.find(cluster, job.signal);
-  job.log.info(`cluster ${member.clusterId}, with endpoints from ${cluster.access.source}`);
+  job.log.info(describeCluster(member.clusterId, cluster.access));
   const { key, payload } = openStored(await listStored(member), job.token, job.log);
   const compared = compareFiles(local, payload);
   const files = report(compared);

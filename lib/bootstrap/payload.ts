@@ -1,7 +1,7 @@
 // The plain form of k3s's bootstrap data, and how two copies of it differ.
 import { Buffer } from "node:buffer";
 import { QuorateError } from "../core/errors.ts";
-import { tryParseJson, valueAt } from "../discovery/document.ts";
+import { tryParseJson, valueAt } from "../core/json.ts";
 
 /** Each field's path under the `server` folder. A path never comes from the stored data. */
 export const PATHS = {

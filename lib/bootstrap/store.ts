@@ -3,6 +3,7 @@ import type { AnyMember } from "../cluster/any-member.ts";
 import { QuorateError } from "../core/errors.ts";
 import { plural, quote } from "../core/text.ts";
 import type { Token } from "../discovery/token.ts";
+import { LONG_CALL_MS } from "../etcd/client.ts";
 import { outcomeUnknown } from "../etcd/errors.ts";
 import { type KeyValue, prefixRange, range, txn } from "../etcd/kv.ts";
 import type { Logger } from "../sys/log.ts";
@@ -10,7 +11,6 @@ import { BOOTSTRAP_PREFIX, bootstrapKey, unseal } from "./cipher.ts";
 import { decodePayload, type Payload } from "./payload.ts";
 
 const MAX_KEYS = 100;
-const CALL_MS = 10_000;
 
 export interface Stored {
   key: string;
@@ -19,7 +19,7 @@ export interface Stored {
 
 export async function listStored(member: AnyMember): Promise<KeyValue[]> {
   const request = { ...prefixRange(BOOTSTRAP_PREFIX), limit: MAX_KEYS };
-  const call = { signal: member.signal, timeoutMs: CALL_MS };
+  const call = { signal: member.signal, timeoutMs: LONG_CALL_MS };
   const { kvs, more } = await member.repeatable((client) => range(client, request, call));
   if (more) throw new QuorateError("refused", `over ${MAX_KEYS} keys are under ${BOOTSTRAP_PREFIX}; k3s keeps one`);
   return kvs;
@@ -35,7 +35,7 @@ export async function createIfNone(member: AnyMember, key: string, value: string
   try {
     await member.repeatable(async (client) => {
       try {
-        const { succeeded } = await txn(client, request, { signal: member.signal, timeoutMs: CALL_MS });
+        const { succeeded } = await txn(client, request, { signal: member.signal, timeoutMs: LONG_CALL_MS });
         mayBeApplied ||= succeeded;
       } catch (error) {
         mayBeApplied ||= outcomeUnknown(error) || member.signal.aborted;

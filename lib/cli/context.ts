@@ -1,7 +1,7 @@
 import { Cluster } from "../cluster/cluster.ts";
 import { findQuorum } from "../cluster/observe.ts";
-import { QuorateError } from "../core/errors.ts";
-import type { Access } from "../discovery/access.ts";
+import { refuseKine } from "../cluster/view.ts";
+import { type Access, describeCluster } from "../discovery/access.ts";
 import { resolveAccess, type ResolveOptions } from "../discovery/resolve.ts";
 import type { Deadline } from "../sys/deadline.ts";
 import { runOperatorCommand } from "../sys/child.ts";
@@ -42,8 +42,8 @@ export class Context implements Disposable {
   async clusterToChange(what: string): Promise<Cluster> {
     const cluster = await this.cluster();
     const view = await findQuorum(cluster, this.signal);
-    if (view.kine) throw new QuorateError("refused", `the endpoint is kine, which has no support for ${what}`);
-    this.log.info(`cluster ${view.clusterId}, with endpoints from ${cluster.access.source}`);
+    refuseKine(view, `support for ${what}`);
+    this.log.info(describeCluster(view.clusterId, cluster.access));
     return cluster;
   }
 

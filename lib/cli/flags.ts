@@ -120,3 +120,5 @@ export function readFlags<F extends Flags>(
   });
   return Object.fromEntries(entries);
 }
+
+export const dryRunFlag = toggle("say what would be done, and change nothing");

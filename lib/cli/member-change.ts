@@ -1,5 +1,5 @@
 import type { Cluster } from "../cluster/cluster.ts";
-import type { Member } from "../core/member.ts";
+import { type Member, plainMember } from "../core/member.ts";
 import type { Addition } from "../members/add.ts";
 import { assignmentLines, assignmentsFor } from "../members/assignments.ts";
 import { prepareEnvFile } from "../members/env-file.ts";
@@ -7,9 +7,7 @@ import type { JoinRequest } from "../members/join.ts";
 import { type Newcomer, parseName, parsePeerUrls } from "../members/newcomer.ts";
 import { Operation } from "../members/operation.ts";
 import type { Context } from "./context.ts";
-import { type Flag, text, toggle, type Values } from "./flags.ts";
-
-export const dryRunFlag = toggle("say what would be done, and change nothing");
+import { dryRunFlag, type Flag, text, toggle, type Values } from "./flags.ts";
 
 /** A removal that keeps quorum causes no outage, even from two voters to one. */
 export const harmlessOutageFlag = toggle("has no effect: a removal that keeps quorum causes no outage");
@@ -50,9 +48,7 @@ export function startHooks(context: Context, argv: string[]): Pick<JoinRequest, 
 }
 
 export function memberFields(member: Member | undefined): Member | null {
-  if (!member) return null;
-  const { id, name, peerUrls, clientUrls, learner, started } = member;
-  return { id, name, peerUrls, clientUrls, learner, started };
+  return member ? plainMember(member) : null;
 }
 
 export function additionFields({ member, assignments }: Addition, name: string): Record<string, unknown> {

@@ -1,4 +1,5 @@
 import { printable, printableJson } from "../core/text.ts";
+import { formatSize } from "../core/units.ts";
 import type { Progress } from "../sys/progress.ts";
 import type { Host } from "./host.ts";
 
@@ -82,4 +83,8 @@ export function table(header: string[], rows: (string | number)[][]): string[] {
   const cells = [header, ...rows].map((row) => row.map((cell) => printable(String(cell))));
   const widths = header.map((_, column) => cells.reduce((width, row) => Math.max(width, row[column].length), 0));
   return cells.map((row) => row.map((cell, column) => cell.padEnd(widths[column])).join("  ").trimEnd());
+}
+
+export function sizeCell(bytes: number | null | undefined): string {
+  return bytes === undefined || bytes === null ? "-" : formatSize(bytes);
 }

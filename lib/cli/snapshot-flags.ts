@@ -5,10 +5,11 @@ import { chooseLatest, type Latest } from "../snapshot/latest.ts";
 import { type Location, openStore, parseLocation, parsePlace } from "../snapshot/location.ts";
 import { parseNamePart } from "../snapshot/names.ts";
 import type { S3Flags } from "../snapshot/s3-settings.ts";
-import type { Store, Work } from "../snapshot/store.ts";
+import type { Store } from "../snapshot/store.ts";
+import type { Reporting } from "../sys/progress.ts";
 import type { Argument } from "./command.ts";
 import type { Context } from "./context.ts";
-import { alsoFromEnv, choice, count, flagName, parsed, text, toggle, withDefault } from "./flags.ts";
+import { alsoFromEnv, choice, count, flagName, parsed, text, withDefault } from "./flags.ts";
 
 export const locationArgument: Argument = { name: "LOCATION", help: "a folder, or s3://bucket/prefix" };
 export const snapshotArgument: Argument = {
@@ -36,7 +37,6 @@ export const tempDirFlag = alsoFromEnv({
 export const baseFlag = withDefault(parsed("BASE", "what the snapshots' names start with", parseNamePart), "quorate");
 export const keepFlag = count("delete all but the newest N of this node, cluster and base name", 1);
 export const latestFlag = text("LOCATION", "in place of SNAPSHOT: the newest one there");
-export const dryRunFlag = toggle("say what would be done, and change nothing");
 
 export function nodeName(flags: { nodeName?: string }): string {
   return flags.nodeName ?? parseNamePart(Deno.hostname().toLowerCase());
@@ -47,12 +47,12 @@ export function tempDir(context: Context, flags: { tempDir?: string }): string {
   return resolve(flags.tempDir ?? (context.host.env.TMPDIR || "/var/tmp"));
 }
 
-export function workOf({ signal, log, out }: Context): Work {
+export function reportingOf({ signal, log, out }: Context): Reporting {
   return { signal, log, progress: out };
 }
 
 export function openLocation(context: Context, location: Location, flags: S3Flags, create = false): Promise<Store> {
-  return openStore(location, { ...workOf(context), s3Flags: flags, env: context.host.env, create });
+  return openStore(location, { ...reportingOf(context), s3Flags: flags, env: context.host.env, create });
 }
 
 /** The snapshot that SNAPSHOT or `--latest` stands for. */

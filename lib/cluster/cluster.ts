@@ -3,7 +3,7 @@ import type { Access } from "../discovery/access.ts";
 import { EtcdClient } from "../etcd/client.ts";
 import type { Transport } from "../etcd/transport.ts";
 
-export function transportFor({ tls, route, dialTimeoutMs, credentials }: Access): Transport {
+function transportFor({ tls, route, dialTimeoutMs, credentials }: Access): Transport {
   return { tls, route, dialTimeoutMs, login: credentials && { ...credentials } };
 }
 

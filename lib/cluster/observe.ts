@@ -24,7 +24,7 @@ const PATIENCE_MS = 1500;
 // within these bounds: a dead one must cost little, but a live one may belong to another cluster.
 const STRAGGLER_MS = { min: 100, max: 400 };
 // k3s's election timeout is 5 s, and a member waits up to twice that.
-const ELECTION_MS = 10_000;
+export const ELECTION_MS = 10_000;
 
 export interface ObserveOptions {
   signal: AbortSignal;

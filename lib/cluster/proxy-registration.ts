@@ -1,4 +1,5 @@
 import { hostname } from "node:os";
+import { formatTime } from "../core/units.ts";
 import type { EtcdClient } from "../etcd/client.ts";
 import { etcdSaid } from "../etcd/errors.ts";
 import { txn } from "../etcd/kv.ts";
@@ -20,7 +21,7 @@ export class ProxyRegistration {
   #pause?: Scope;
 
   constructor(listens: string[]) {
-    const since = new Date().toISOString().replace(/\.\d+/, "");
+    const since = formatTime(Date.now());
     this.#record = { host: hostname(), pid: Deno.pid, listens, since, drainAck: 0, remaining: 0, holdAck: 0 };
   }
 

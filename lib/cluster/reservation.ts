@@ -2,6 +2,7 @@ import { hostname } from "node:os";
 import { QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
 import { printable, quote, shellWord } from "../core/text.ts";
+import { formatTime } from "../core/units.ts";
 import { isNospace } from "../etcd/alarm.ts";
 import type { EtcdClient } from "../etcd/client.ts";
 import { range, txn, wireRange } from "../etcd/kv.ts";
@@ -138,7 +139,7 @@ async function take(cluster: Cluster, claim: Claim, leased: boolean, options: Re
       operation: claim.operation,
       holder: claim.holder ?? hostname(),
       reason: claim.reason ?? "",
-      since: new Date().toISOString().replace(/\.\d+/, ""),
+      since: formatTime(Date.now()),
       drain: false,
     };
     sent = true;

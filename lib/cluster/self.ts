@@ -2,7 +2,7 @@ import { isLoopback, tryParseEndpoint } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
 import { printable } from "../core/text.ts";
-import type { Access } from "../discovery/access.ts";
+import { type Access, isRancher } from "../discovery/access.ts";
 
 export function nodeAddresses(): string[] {
   return Deno.networkInterfaces().flatMap(({ address }) => {
@@ -17,7 +17,7 @@ export async function findSelf<M extends Member>(
   preset: Access["preset"],
   addresses: string[] = nodeAddresses(),
 ): Promise<M | undefined> {
-  const named = preset?.name === "k3s" || preset?.name === "rke2";
+  const named = isRancher(preset);
   const candidates = members.filter((member) => !named || member.name === preset.nodeMemberName);
   const lookups = await Promise.all(candidates.map((member) => Promise.all(member.peerUrls.map(addressesOf))));
   const matches = candidates.filter((_, index) =>

@@ -237,3 +237,8 @@ export function membersUp(view: ClusterView): (MemberView & { client: EtcdClient
   return view.members.flatMap((member) => member.up && member.client ? [{ ...member, client: member.client }] : [])
     .sort((a, b) => +b.direct - +a.direct || a.readMs! - b.readMs!);
 }
+
+/** `lacking` ends the sentence "kine has no …". */
+export function refuseKine({ kine }: Pick<ClusterView, "kine">, lacking: string): void {
+  if (kine) throw new QuorateError("refused", `the endpoint is kine, which has no ${lacking}`);
+}

@@ -73,3 +73,8 @@ export function requireMember<M extends Member>(members: M[], reference: string)
   const known = members.map(memberLabel).join(", ");
   throw new QuorateError("not-found", `no member is ${quote(reference)}; the members are ${known}`);
 }
+
+/** Without whatever an observation has added, for printing. */
+export function plainMember({ id, name, peerUrls, clientUrls, learner, started }: Member): Member {
+  return { id, name, peerUrls, clientUrls, learner, started };
+}

@@ -14,6 +14,10 @@ export interface QuorumCount {
   needed: number;
 }
 
+export function voterCount(members: Pick<Seat, "learner">[]): number {
+  return members.filter(({ learner }) => !learner).length;
+}
+
 export function majority(voters: number): number {
   return Math.floor(voters / 2) + 1;
 }

@@ -59,3 +59,8 @@ export function parseCount(text: string, min: number, max: number = Number.MAX_S
   }
   return count;
 }
+
+/** RFC 3339 in UTC, to the second. */
+export function formatTime(ms: number): string {
+  return new Date(ms).toISOString().replace(/\.\d+/, "");
+}

@@ -45,3 +45,15 @@ export interface Access {
   /** The supervisor's CA in PEM, once it has been checked against the token, and its port. */
   supervisor?: { ca: string; port: number };
 }
+
+/** The log line by which a command says what it is about to change. */
+export function describeCluster(clusterId: string, { source }: Access): string {
+  return `cluster ${clusterId}, with endpoints from ${source}`;
+}
+
+/** k3s and RKE2 name, configure and restore their etcd by themselves. */
+export function isRancher(
+  preset: Access["preset"],
+): preset is NonNullable<Access["preset"]> & { name: "k3s" | "rke2" } {
+  return preset?.name === "k3s" || preset?.name === "rke2";
+}

@@ -1,4 +1,3 @@
-// Reading other programs' YAML and JSON, whose shape is never taken on trust.
 import { QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { readInputText } from "../sys/files.ts";
@@ -22,33 +21,4 @@ export async function readDocument(path: string, what: string): Promise<unknown>
     throw new QuorateError("usage", `${what} ${quote(path)} is not valid YAML or JSON${where}`);
   }
   throw new QuorateError("usage", `${what} ${quote(path)} is empty`);
-}
-
-export function valueAt(value: unknown, ...path: string[]): unknown {
-  return path.reduce<unknown>(
-    (parent, key) =>
-      typeof parent === "object" && parent !== null && Object.hasOwn(parent, key)
-        ? (parent as Record<string, unknown>)[key]
-        : undefined,
-    value,
-  );
-}
-
-/** Empty text counts as absent, as it does in Go. */
-export function textAt(value: unknown, ...path: string[]): string | undefined {
-  const found = valueAt(value, ...path);
-  return (typeof found === "string" || typeof found === "number") && String(found).trim() || undefined;
-}
-
-export function listAt(value: unknown, ...path: string[]): unknown[] {
-  const found = valueAt(value, ...path);
-  return Array.isArray(found) ? found : [];
-}
-
-export function tryParseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }

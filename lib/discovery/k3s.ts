@@ -1,17 +1,18 @@
 // The files of a k3s or RKE2 server. `dir` is the data folder, which holds `server`.
 import { basename, join, resolve } from "node:path";
 import { type Endpoint, parseEndpoint } from "../core/endpoint.ts";
+import { listAt, textAt } from "../core/json.ts";
 import { readInputText } from "../sys/files.ts";
 import { parseCertificates } from "../sys/pem.ts";
 import { directRoute } from "../sys/route.ts";
 import { abortable, scope } from "../sys/time.ts";
 import type { Access } from "./access.ts";
-import { listAt, readDocument, textAt } from "./document.ts";
+import { readDocument } from "./document.ts";
 import { anyPresent, dialable, isPresent, type Layout, LOCAL_TLS_MEMBER, memberEndpoints } from "./layout.ts";
 
 export type Rancher = "k3s" | "rke2";
 
-export const SUPERVISOR_PORTS: Record<Rancher, number> = { k3s: 6443, rke2: 9345 };
+const SUPERVISOR_PORTS: Record<Rancher, number> = { k3s: 6443, rke2: 9345 };
 const GREETING_MS = 1000;
 const HTTP2_PREFACE = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const HTTP2_SETTINGS_FRAME = 4;

@@ -1,8 +1,9 @@
 import { dirname, join } from "node:path";
 import { QuorateError } from "../core/errors.ts";
+import { listAt, textAt } from "../core/json.ts";
 import { quote } from "../core/text.ts";
 import type { TlsPaths } from "../sys/tls-files.ts";
-import { listAt, readDocument, textAt } from "./document.ts";
+import { readDocument } from "./document.ts";
 import { anyPresent, dialable, isPresent, type Layout, LOCAL_TLS_MEMBER, memberEndpoints } from "./layout.ts";
 
 export const KUBEADM_DIR = "/etc/kubernetes";

@@ -3,6 +3,7 @@ import { createPrivateKey, X509Certificate } from "node:crypto";
 import { dirname, resolve } from "node:path";
 import { type Endpoint, tryParseEndpoint } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
+import { listAt, textAt, valueAt } from "../core/json.ts";
 import { decodeText, quote } from "../core/text.ts";
 import { readInputText, readSecret } from "../sys/files.ts";
 import { parseCertificates, parsePrivateKey } from "../sys/pem.ts";
@@ -10,7 +11,7 @@ import { directRoute, type Route } from "../sys/route.ts";
 import type { Trust } from "../sys/tls-socket.ts";
 import { parseEgressUrl, tunnelRoute } from "../sys/tunnel.ts";
 import { parseGiven } from "./choose.ts";
-import { listAt, readDocument, textAt, valueAt } from "./document.ts";
+import { readDocument } from "./document.ts";
 
 export interface ApiAccess {
   endpoint: Endpoint;

@@ -1,9 +1,9 @@
 import type { Endpoint } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
+import { listAt, textAt, tryParseJson } from "../core/json.ts";
 import { quote } from "../core/text.ts";
 import { httpGet } from "../sys/http-get.ts";
 import type { Logger } from "../sys/log.ts";
-import { listAt, textAt, tryParseJson } from "./document.ts";
 import { CLIENT_URLS_ANNOTATION } from "./kubeadm.ts";
 import type { ApiAccess } from "./kubeconfig.ts";
 import { dialable } from "./layout.ts";

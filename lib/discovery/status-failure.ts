@@ -1,7 +1,7 @@
 import { QuorateError } from "../core/errors.ts";
+import { textAt, tryParseJson } from "../core/json.ts";
 import { quote } from "../core/text.ts";
 import type { HttpReply } from "../sys/http-get.ts";
-import { textAt, tryParseJson } from "./document.ts";
 
 /** The error for an HTTP status from an API server or a supervisor. `remedy` is for those that will not pass. */
 export function statusFailure(who: string, subject: string, { status, body }: HttpReply, remedy: string): QuorateError {

@@ -9,6 +9,8 @@ import { EtcdError, etcdSaid } from "./errors.ts";
 import type { Transport } from "./transport.ts";
 
 export const SHORT_CALL_MS = 2000;
+/** Longer than the 7 s after which etcd itself gives a request up. */
+export const LONG_CALL_MS = 10_000;
 // etcd hashes the password with bcrypt, which is slow on a loaded machine.
 const LOGIN_MS = 10_000;
 const RELOGIN_AFTER_MS = 30_000;

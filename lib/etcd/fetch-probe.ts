@@ -16,7 +16,7 @@ export class FetchProbe {
 
   constructor(readonly endpoint: Endpoint, readonly transport: Transport) {}
 
-  /** `fetch` can use neither a tunnel nor a Unix socket with TLS. */
+  /** `fetch` cannot use a tunnel, nor TLS on a Unix socket, so it is used for direct TCP only. */
   static reaches({ address }: Endpoint, { route }: Transport): boolean {
     return address.transport === "tcp" && !route.tunnels(address);
   }

@@ -1,7 +1,7 @@
 import { Buffer } from "node:buffer";
 
 const HEADER_BYTES = 5;
-export const MAX_MESSAGE_BYTES = 1024 ** 3;
+const MAX_MESSAGE_BYTES = 1024 ** 3;
 
 /** One gRPC message on the wire: a "not compressed" byte, the length, the bytes. */
 export function frame(message: Uint8Array): Buffer<ArrayBuffer> {

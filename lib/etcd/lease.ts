@@ -1,4 +1,4 @@
-import type { CallOptions, EtcdClient } from "./client.ts";
+import { type CallOptions, type EtcdClient, SHORT_CALL_MS } from "./client.ts";
 import { EtcdError, etcdSaid } from "./errors.ts";
 
 /** Gives the lease's decimal ID. */
@@ -9,7 +9,7 @@ export async function grantLease(client: EtcdClient, ttlSeconds: number, options
 /** Renews the lease once. False means that it has expired, and its keys are gone. */
 export async function renewLease(client: EtcdClient, id: string, options: CallOptions): Promise<boolean> {
   let alive: boolean | undefined;
-  const call = { timeoutMs: 2000, ...options };
+  const call = { timeoutMs: SHORT_CALL_MS, ...options };
   for await (const reply of client.stream<{ TTL: string }>("Lease", "LeaseKeepAlive", { ID: id }, call)) {
     alive = Number(reply.TTL) > 0;
   }

@@ -59,3 +59,10 @@ export async function readThroughQuorum(client: EtcdClient, options: CallOptions
     throw error;
   }
 }
+
+export type Sizes = Pick<Status, "dbSizeBytes" | "dbSizeInUseBytes">;
+
+/** What a defragmentation would give back. */
+export function wastedBytes({ dbSizeBytes, dbSizeInUseBytes }: Sizes): number {
+  return Math.max(0, dbSizeBytes - dbSizeInUseBytes);
+}

@@ -1,7 +1,7 @@
 import type { X509Certificate } from "node:crypto";
 import { isIp, tryParseEndpoint } from "../core/endpoint.ts";
 import { type Member, memberLabel } from "../core/member.ts";
-import { formatDuration } from "../core/units.ts";
+import { formatDuration, formatTime } from "../core/units.ts";
 import { type Finding, found } from "./finding.ts";
 
 export type Certificate = Pick<X509Certificate, "subject" | "issuer" | "validTo" | "subjectAltName">;
@@ -22,7 +22,7 @@ export function checkExpiry(seen: SeenCertificates, now: number, windowMs: numbe
   const check = (what: string, certificate: Certificate, remedy: string, memberId?: string): Finding[] => {
     const end = Date.parse(certificate.validTo);
     if (end - now > windowMs) return [];
-    const when = new Date(end).toISOString().replace(/\.\d+/, "");
+    const when = formatTime(end);
     const tense = end > now ? `expires in ${formatDuration(end - now)}, at ${when}` : `expired at ${when}`;
     return [found(`${what} ${tense}`, remedy, memberId)];
   };

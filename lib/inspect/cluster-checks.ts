@@ -1,11 +1,11 @@
 import type { ClusterView, MemberView } from "../cluster/view.ts";
 import { memberLabel } from "../core/member.ts";
-import { majority } from "../core/quorum.ts";
+import { majority, voterCount } from "../core/quorum.ts";
 import { formatSize } from "../core/units.ts";
-import { type Finding, found, ONCE_IT_ANSWERS, unchecked } from "./finding.ts";
+import { type Finding, found, unchecked } from "./finding.ts";
 import { describeAlarm, judgeHealth } from "./health.ts";
 
-export const QUOTA_WARNING = 0.8;
+const QUOTA_WARNING = 0.8;
 
 export function checkMembers(view: ClusterView): Finding[] {
   const alarms = view.alarms.map((alarm) =>
@@ -44,7 +44,7 @@ export function checkVersions(view: ClusterView): Finding[] {
 }
 
 export function checkVoters(view: ClusterView): Finding[] {
-  const voters = view.members.filter((member) => !member.learner).length;
+  const voters = voterCount(view.members);
   if (voters % 2 === 1) return [];
   return [found(
     `the number of voters is even: ${voters} can lose ${voters - majority(voters)}, no more than ${voters - 1} can`,
@@ -97,6 +97,8 @@ function withoutStatus(view: ClusterView, what: string): Finding[] {
 
 export function silent(what: string, member: MemberView): Finding {
   const why = member.problem ?? member.statusError?.message ?? "it gives no status";
-  const remedy = member.statusError?.kind === "denied" ? "run doctor as etcd's root user" : ONCE_IT_ANSWERS;
+  const remedy = member.statusError?.kind === "denied"
+    ? "run doctor as etcd's root user"
+    : "run doctor again once it answers";
   return unchecked(`${what} of ${memberLabel(member)}`, why, remedy, member.id);
 }

@@ -4,7 +4,7 @@ import type { ClusterView, MemberView } from "../cluster/view.ts";
 import { clientEndpoints } from "../core/member.ts";
 import { isUnspecified, tryParseEndpoint } from "../core/endpoint.ts";
 import { messageOf } from "../core/errors.ts";
-import type { Access } from "../discovery/access.ts";
+import { type Access, isRancher } from "../discovery/access.ts";
 import { readQuotaMetric } from "../etcd/quota.ts";
 import { readInputText } from "../sys/files.ts";
 import { parseCertificates } from "../sys/pem.ts";
@@ -64,7 +64,7 @@ export async function diagnose(
     },
     "data": () => checkData(view, signal),
     "restore-tool": async () =>
-      runsEtcdItself(access) || await findRestoreTool({ env: options.env, signal })
+      isRancher(access.preset) || await findRestoreTool({ env: options.env, signal })
         ? []
         : [found("this node has no restore tool on PATH, so it cannot restore a snapshot", INSTALL_RESTORE_TOOL)],
   };
@@ -117,15 +117,10 @@ async function quotaOf(member: MemberView, options: DoctorOptions, signal: Abort
 
 /** k3s and RKE2 serve no /metrics on the client port, but leave etcd's configuration on each node. */
 async function configuredQuota(access: Access): Promise<number | undefined> {
-  if (!runsEtcdItself(access)) return undefined;
-  const path = join(access.preset!.dir, "server/db/etcd/config");
+  if (!isRancher(access.preset)) return undefined;
+  const path = join(access.preset.dir, "server/db/etcd/config");
   const config = await readInputText(path, "etcd's configuration").catch(() => undefined);
   if (config === undefined) return undefined;
   const written = /^quota-backend-bytes:\s*["']?([^\s"']*)/m.exec(config)?.[1] ?? "0";
   return Number(written) === 0 ? ETCD_DEFAULT_QUOTA_BYTES : Number(written) || undefined;
-}
-
-/** These two configure etcd and restore its snapshots by themselves. */
-function runsEtcdItself({ preset }: Access): boolean {
-  return preset?.name === "k3s" || preset?.name === "rke2";
 }

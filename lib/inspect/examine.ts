@@ -5,6 +5,7 @@ import {
   type ClusterView,
   membersUp,
   type MemberView,
+  refuseKine,
   requireList,
   requireQuorum,
 } from "../cluster/view.ts";
@@ -85,8 +86,6 @@ export async function findMembers(
 ): Promise<ClusterView & { clusterId: string }> {
   const options: ObserveOptions = { signal: time.signal, listOnly: true, until: (view) => view.quorum };
   const view = await observe(cluster, { ...options, ...limitsWithin(time.remainingMs) });
-  if (view.kine) {
-    throw new QuorateError("refused", 'the endpoint is kine, which has no members; "quorate status" works with it');
-  }
+  refuseKine(view, 'members; "quorate status" works with it');
   return requireList(view, cluster.pinnedId);
 }

@@ -27,5 +27,3 @@ export function found(message: string, remedy: string, memberId?: string): Findi
 export function unchecked(what: string, why: string, remedy: string, memberId?: string): Finding {
   return { unchecked: true, memberId, message: `could not check ${what}: ${why}`, remedy };
 }
-
-export const ONCE_IT_ANSWERS = "run doctor again once it answers";

@@ -4,6 +4,7 @@ import { readReservation } from "../cluster/reservation.ts";
 import { type ClusterView, membersUp } from "../cluster/view.ts";
 import { messageOf } from "../core/errors.ts";
 import { SHORT_CALL_MS } from "../etcd/client.ts";
+import { wastedBytes } from "../etcd/status.ts";
 import { scope } from "../sys/time.ts";
 import type { TimeLeft } from "./examine.ts";
 import { type Role, roleOf } from "./health.ts";
@@ -56,7 +57,7 @@ export function memberStatuses(view: ClusterView, reservation: Reservation | und
       version: status?.version ?? null,
       dbSizeBytes: status?.dbSizeBytes ?? null,
       dbSizeInUseBytes: raft?.dbSizeInUseBytes ?? null,
-      wastedBytes: raft ? Math.max(0, raft.dbSizeBytes - raft.dbSizeInUseBytes) : null,
+      wastedBytes: raft ? wastedBytes(raft) : null,
       lag: raft ? furthest - raft.raftAppliedIndex : null,
       revision: raft?.header.revision ?? null,
       raftTerm: raft?.raftTerm ?? null,

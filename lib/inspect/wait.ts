@@ -48,7 +48,7 @@ export function waitFor(cluster: Cluster, goal: Goal, time: TimeLeft, progress: 
   return retry(attempt, { signal: time.signal, capMs: LOOK_EVERY_MS, when: (error) => isKind(error, "unavailable") });
 }
 
-export function whatIsMissing(view: ClusterView, goal: Goal, member: MemberView | undefined): string | undefined {
+function whatIsMissing(view: ClusterView, goal: Goal, member: MemberView | undefined): string | undefined {
   const { state, problems, members } = judgeHealth(view);
   const reasons = problems.join("; ");
   if (state === "unreachable" || view.lockedOut) return reasons;

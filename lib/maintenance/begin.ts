@@ -13,8 +13,10 @@ import {
   takeReservation,
 } from "../cluster/reservation.ts";
 import type { ClusterView, MemberView } from "../cluster/view.ts";
-import { observeSettled, type Reporting } from "./member-waits.ts";
-import { checkStop, memberIn, type StopPermissions, voterCount } from "./stop-check.ts";
+import { voterCount } from "../core/quorum.ts";
+import type { Reporting } from "../sys/progress.ts";
+import { observeSettled } from "./member-waits.ts";
+import { checkStop, memberIn, type StopPermissions } from "./stop-check.ts";
 import { lookAgain, vacate, type Vacated } from "./vacate.ts";
 
 export interface BeginOptions extends Reporting, StopPermissions {
@@ -41,8 +43,8 @@ export async function beginMaintenance(
   const { signal, log, holder, reason, force } = options;
   const claim = { member, operation: "maintenance", holder, reason };
   // No turn would change this answer. Otherwise the member that is down may be the one whose turn it is.
-  if (voterCount(first) <= 2) checkStop(first, member, options);
-  if (voterCount(first) > 1) requireStatusRights(first);
+  if (voterCount(first.members) <= 2) checkStop(first, member, options);
+  if (voterCount(first.members) > 1) requireStatusRights(first);
 
   if (options.dryRun) {
     const standing = await readReservation(anyClient(first), first, { signal });

@@ -1,11 +1,11 @@
 import type { AnyMember } from "../cluster/any-member.ts";
 import { QuorateError } from "../core/errors.ts";
 import { isNospace } from "../etcd/alarm.ts";
+import { LONG_CALL_MS } from "../etcd/client.ts";
 import { compact, COMPACT_KEY, oldestRevision } from "../etcd/compact.ts";
 import { type KeyValue, range, txn } from "../etcd/kv.ts";
 import type { Logger } from "../sys/log.ts";
 
-const CALL_MS = 10_000;
 const MAX_RACES = 10;
 export interface History {
   current: number;
@@ -38,7 +38,7 @@ export function markIsBehind({ current, mark }: History, revision: number): bool
 
 export function readHistory(member: AnyMember): Promise<History> {
   return member.repeatable(async (client) => {
-    const call = { signal: member.signal, timeoutMs: CALL_MS };
+    const call = { signal: member.signal, timeoutMs: LONG_CALL_MS };
     const { header, kvs } = await range(client, { key: COMPACT_KEY }, call);
     return { current: header.revision, oldest: await oldestRevision(client, header.revision, call), mark: kvs[0] };
   });
@@ -46,7 +46,7 @@ export function readHistory(member: AnyMember): Promise<History> {
 
 /** Raises `compact_rev_key` to `revision`. It never creates the key. */
 export async function announceCompaction(member: AnyMember, revision: number): Promise<Compaction["compactKey"]> {
-  const call = { signal: member.signal, timeoutMs: CALL_MS };
+  const call = { signal: member.signal, timeoutMs: LONG_CALL_MS };
   for (let races = 0; races < MAX_RACES; races++) {
     const outcome = await member.repeatable(async (client) => {
       const { header, kvs: [mark] } = await range(client, { key: COMPACT_KEY }, call);

@@ -1,13 +1,12 @@
 import { AnyMember } from "../cluster/any-member.ts";
 import type { Cluster } from "../cluster/cluster.ts";
-import { messageOf, QuorateError } from "../core/errors.ts";
+import { refuseKine } from "../cluster/view.ts";
+import { messageOf } from "../core/errors.ts";
+import { LONG_CALL_MS } from "../etcd/client.ts";
 import { compact, COMPACT_KEY } from "../etcd/compact.ts";
 import { range, txn, type TxnResult } from "../etcd/kv.ts";
 import type { Logger } from "../sys/log.ts";
 import { rest } from "../sys/time.ts";
-
-// Longer than the 7 s after which etcd itself gives a write up.
-const CALL_MS = 10_000;
 
 /** What a compactor remembers from its last round. */
 export interface CompactorMemory {
@@ -17,9 +16,9 @@ export interface CompactorMemory {
   revision: number;
 }
 
-export const FRESH_COMPACTOR: CompactorMemory = { version: 0, revision: 0 };
+const FRESH_COMPACTOR: CompactorMemory = { version: 0, revision: 0 };
 
-export function afterClaim(memory: CompactorMemory, claim: TxnResult): { next: CompactorMemory; compactAt?: number } {
+function afterClaim(memory: CompactorMemory, claim: TxnResult): { next: CompactorMemory; compactAt?: number } {
   const { revision } = claim.header;
   if (!claim.succeeded) return { next: { version: claim.results[0]?.range?.kvs[0]?.version ?? 0, revision } };
   return { next: { version: memory.version + 1, revision }, compactAt: memory.revision || undefined };
@@ -31,13 +30,13 @@ export async function runCompactor(
   options: { intervalMs: number; signal: AbortSignal; log: Logger },
 ): Promise<void> {
   const { intervalMs, signal, log } = options;
-  const call = { signal, timeoutMs: CALL_MS, requireLeader: true };
+  const call = { signal, timeoutMs: LONG_CALL_MS, requireLeader: true };
   let memory = FRESH_COMPACTOR;
   let clusterId: string | undefined;
   while (await rest(intervalMs, signal)) {
     try {
       const member = await AnyMember.find(cluster, signal);
-      if (member.kine) throw new QuorateError("refused", "the endpoint is kine, which has no support for compaction");
+      refuseKine(member, "support for compaction");
       const { header } = await range(member.client, { key: COMPACT_KEY, countOnly: true }, call);
       // After a restore, the remembered revision belongs to another history.
       if (header.clusterId !== clusterId || header.revision < memory.revision) memory = FRESH_COMPACTOR;

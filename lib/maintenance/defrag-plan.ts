@@ -1,15 +1,13 @@
 import type { ClusterView, MemberView } from "../cluster/view.ts";
 import { QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
-import type { Status } from "../etcd/status.ts";
+import { type Sizes, wastedBytes } from "../etcd/status.ts";
 
 /** A member is defragmented if it wastes at least both. */
 export interface Thresholds {
   percent: number;
   bytes: number;
 }
-
-type Sizes = Pick<Status, "dbSizeBytes" | "dbSizeInUseBytes">;
 
 /** Reads `30` or `30%`. */
 export function parsePercent(text: string): number {
@@ -18,11 +16,7 @@ export function parsePercent(text: string): number {
   return percent;
 }
 
-export function wastedBytes({ dbSizeBytes, dbSizeInUseBytes }: Sizes): number {
-  return Math.max(0, dbSizeBytes - dbSizeInUseBytes);
-}
-
-export function isWasteful(sizes: Sizes, thresholds: Thresholds): boolean {
+function isWasteful(sizes: Sizes, thresholds: Thresholds): boolean {
   const wasted = wastedBytes(sizes);
   return wasted >= thresholds.bytes && wasted * 100 >= thresholds.percent * sizes.dbSizeBytes;
 }

@@ -12,8 +12,9 @@ import { defragment } from "../etcd/defragment.ts";
 import { outcomeUnknown } from "../etcd/errors.ts";
 import { getStatus } from "../etcd/status.ts";
 import { Deadline } from "../sys/deadline.ts";
+import type { Reporting } from "../sys/progress.ts";
 import { defragOrder, type Thresholds } from "./defrag-plan.ts";
-import { awaitCaughtUp, observeSettled, type Reporting } from "./member-waits.ts";
+import { awaitCaughtUp, observeSettled } from "./member-waits.ts";
 import { checkStop, memberIn, type StopPermissions } from "./stop-check.ts";
 import { lookAgain, vacate } from "./vacate.ts";
 

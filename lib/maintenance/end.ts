@@ -14,7 +14,8 @@ import type { MemberView } from "../cluster/view.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
 import { range } from "../etcd/kv.ts";
-import { awaitCaughtUp, type Reporting } from "./member-waits.ts";
+import type { Reporting } from "../sys/progress.ts";
+import { awaitCaughtUp } from "./member-waits.ts";
 import { memberIn } from "./stop-check.ts";
 
 export interface EndOptions extends Reporting {

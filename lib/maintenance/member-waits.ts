@@ -3,16 +3,9 @@ import { observeQuorum } from "../cluster/observe.ts";
 import type { ClusterView } from "../cluster/view.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
-import type { Logger } from "../sys/log.ts";
-import type { Progress } from "../sys/progress.ts";
+import type { Reporting } from "../sys/progress.ts";
 import { retry } from "../sys/retry.ts";
 import { memberIn, seemsDefragmenting } from "./stop-check.ts";
-
-export interface Reporting {
-  signal: AbortSignal;
-  log: Logger;
-  progress: Progress;
-}
 
 class StillBusy extends QuorateError {}
 

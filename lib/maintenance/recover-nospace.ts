@@ -8,19 +8,20 @@ import { memberLabel } from "../core/member.ts";
 import { plural, quote } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
 import { disarmNospace, hasRoomFor, isNospace, listAlarms } from "../etcd/alarm.ts";
+import { LONG_CALL_MS } from "../etcd/client.ts";
 import { compact } from "../etcd/compact.ts";
 import { txn } from "../etcd/kv.ts";
 import { readQuotaMetric } from "../etcd/quota.ts";
 import type { Alarm } from "../etcd/status.ts";
+import type { Reporting } from "../sys/progress.ts";
 import { retry } from "../sys/retry.ts";
 import { announceCompaction, type Compaction, compactionTarget, readHistory } from "./compact.ts";
 import { defragMembers, type DefragOutcome } from "./defrag.ts";
-import { observeSettled, type Reporting } from "./member-waits.ts";
+import { observeSettled } from "./member-waits.ts";
 import { measureLiveData, type PrefixUsage } from "./recover-usage.ts";
 
 /** Written and deleted at once. */
 const PROOF_KEY = "/quorate/v1/write-check";
-const CALL_MS = 10_000;
 const PATIENCE_MS = 300_000;
 // With less room than this, the alarm would be back within moments.
 const FULL_SHARE = 0.95;
@@ -80,7 +81,7 @@ export async function recoverNospace(cluster: Cluster, options: NospaceOptions):
 
   const disarmed = await nospaceAlarms(any);
   for (const id of disarmed) {
-    await any.repeatable((client) => disarmNospace(client, id, { signal, timeoutMs: CALL_MS }));
+    await any.repeatable((client) => disarmNospace(client, id, { signal, timeoutMs: LONG_CALL_MS }));
   }
   await proveWrite(any);
   const compactKey = await announceCompaction(any, compactedRevision);
@@ -100,10 +101,10 @@ export async function recoverNospace(cluster: Cluster, options: NospaceOptions):
 /** After an alarm is disarmed by hand, a member may be over its quota with none raised until the next write. */
 async function raiseOverdueAlarms(view: ClusterView, signal: AbortSignal): Promise<void> {
   if (view.alarms.length > 0) return;
-  await Promise.all(membersUp(view).map(({ client }) => hasRoomFor(client, 0, { signal, timeoutMs: CALL_MS })));
+  await Promise.all(membersUp(view).map(({ client }) => hasRoomFor(client, 0, { signal, timeoutMs: LONG_CALL_MS })));
 }
 
-export function idsToDisarm(alarms: Alarm[]): string[] {
+function idsToDisarm(alarms: Alarm[]): string[] {
   const corrupt = alarms.filter(({ type }) => type === "CORRUPT").map(({ memberId }) => memberId);
   if (corrupt.length === 0) return alarms.filter(({ type }) => type === "NOSPACE").map(({ memberId }) => memberId);
   throw new QuorateError(
@@ -115,7 +116,9 @@ export function idsToDisarm(alarms: Alarm[]): string[] {
 }
 
 async function nospaceAlarms(any: AnyMember): Promise<string[]> {
-  return idsToDisarm(await any.repeatable((client) => listAlarms(client, { signal: any.signal, timeoutMs: CALL_MS })));
+  return idsToDisarm(
+    await any.repeatable((client) => listAlarms(client, { signal: any.signal, timeoutMs: LONG_CALL_MS })),
+  );
 }
 
 /** Waits until nobody holds the reservation and no member is being defragmented. */
@@ -151,7 +154,7 @@ async function requireRoom(any: AnyMember, outcomes: DefragOutcome[], options: N
     const quota = told !== undefined && told < 0 ? Infinity : told;
     const probeBytes = force || quota !== undefined ? 0 : Math.min(MAX_PROBE_BYTES, Math.floor(size / 10));
     const full = (quota !== undefined && size > quota * (force ? 1 : FULL_SHARE)) ||
-      (!dryRun && !await hasRoomFor(client, probeBytes, { signal, timeoutMs: CALL_MS }));
+      (!dryRun && !await hasRoomFor(client, probeBytes, { signal, timeoutMs: LONG_CALL_MS }));
     crowded ||= size > CROWDED_SHARE * (quota ?? outcome.sizeBefore!);
     if (!full) continue;
     const usage = estimate ?? await measureLiveData(any, progress);
@@ -176,7 +179,7 @@ function describeUsage(largest: PrefixUsage[]): string {
 }
 
 async function proveWrite(any: AnyMember): Promise<void> {
-  const call = { signal: any.signal, timeoutMs: CALL_MS };
+  const call = { signal: any.signal, timeoutMs: LONG_CALL_MS };
   try {
     await any.repeatable((client) => txn(client, { then: [{ put: { key: PROOF_KEY, value: "" } }] }, call));
     await any.repeatable((client) => txn(client, { then: [{ delete: { key: PROOF_KEY } }] }, call));

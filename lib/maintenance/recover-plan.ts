@@ -1,4 +1,4 @@
-import type { ClusterView, MemberView } from "../cluster/view.ts";
+import { type ClusterView, type MemberView, refuseKine } from "../cluster/view.ts";
 import { QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
 import { majority } from "../core/quorum.ts";
@@ -32,7 +32,7 @@ export interface RecoveryPlan {
   steps: RecoveryStep[];
 }
 
-export function rankSurvivors(members: MemberView[]): Survivor[] {
+function rankSurvivors(members: MemberView[]): Survivor[] {
   return members.flatMap(({ id, name, learner, status }) => {
     if (!status) return [];
     const { raftTerm, raftIndex, raftAppliedIndex, header: { revision } } = status;
@@ -50,7 +50,7 @@ export function votersMissing(members: MemberView[]): number {
 }
 
 export function planRecovery(view: ClusterView, distribution: Distribution): RecoveryPlan {
-  if (view.kine) throw new QuorateError("refused", "the endpoint is kine, which has no quorum to recover");
+  refuseKine(view, "quorum to recover");
   if (view.quorum) {
     throw new QuorateError(
       "refused",

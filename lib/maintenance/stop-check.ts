@@ -16,10 +16,6 @@ export function memberIn(view: ClusterView, member: Pick<Member, "id" | "name">)
   return found;
 }
 
-export function voterCount(view: ClusterView): number {
-  return view.members.filter(({ learner }) => !learner).length;
-}
-
 /** Refuses unless the cluster can do without this member. If it was permitted anyway, says what that costs. */
 export function checkStop(view: ClusterView, member: Member, permitted: StopPermissions): string | undefined {
   const { safe, voters, up, needed } = afterStopping(view.members, member.id);

@@ -7,7 +7,7 @@ import type { Reservation } from "../cluster/records.ts";
 import { readStoredReservation, requireSame } from "../cluster/reservation.ts";
 import type { ClusterView } from "../cluster/view.ts";
 import type { Member } from "../core/member.ts";
-import type { Reporting } from "./member-waits.ts";
+import type { Reporting } from "../sys/progress.ts";
 
 export interface Vacated extends DrainResult {
   /** Set when leadership was moved. */

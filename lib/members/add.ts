@@ -4,6 +4,7 @@ import { type Held, withReservation } from "../cluster/reservation.ts";
 import type { ClusterView } from "../cluster/view.ts";
 import { messageOf, QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
+import { voterCount } from "../core/quorum.ts";
 import { quote } from "../core/text.ts";
 import * as membership from "../etcd/membership.ts";
 import { type Assignments, assignmentsFor } from "./assignments.ts";
@@ -90,7 +91,7 @@ export async function findAwaitedVoter(
   signal: AbortSignal,
 ): Promise<Addition | undefined> {
   const awaited = ({ members }: ClusterView): SeenMember | undefined =>
-    members.filter(({ learner }) => !learner).length === 2
+    voterCount(members) === 2
       ? members.find((member) => !member.learner && !member.started && isNewcomer(member, newcomer))
       : undefined;
   const until = (view: ClusterView): boolean => view.quorum || awaited(view) !== undefined;

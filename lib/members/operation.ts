@@ -7,7 +7,7 @@ import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import type { CallOptions, EtcdClient } from "../etcd/client.ts";
 import { EtcdError, etcdSaid, outcomeUnknown } from "../etcd/errors.ts";
 import type { Logger } from "../sys/log.ts";
-import type { Progress } from "../sys/progress.ts";
+import type { Progress, Reporting } from "../sys/progress.ts";
 import { retry } from "../sys/retry.ts";
 import { describeDown, type Obstacle, type Turn, votersDown } from "./situation.ts";
 
@@ -22,10 +22,7 @@ export const AGAIN = Symbol("again");
 
 export type StepName = "reserve" | "drain" | "hand-over" | "remove" | "add" | "env-file" | "start" | "promote";
 
-export interface OperationOptions {
-  signal: AbortSignal;
-  log: Logger;
-  progress: Progress;
+export interface OperationOptions extends Reporting {
   dryRun: boolean;
 }
 

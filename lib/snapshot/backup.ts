@@ -2,13 +2,15 @@ import type { Cluster } from "../cluster/cluster.ts";
 import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
 import { formatDuration } from "../core/units.ts";
+import { describeCluster } from "../discovery/access.ts";
+import type { Reporting } from "../sys/progress.ts";
 import { abortable, scope } from "../sys/time.ts";
 import { reconcile } from "./catalog.ts";
 import { findDonor } from "./download.ts";
 import { prune, type Pruned } from "./prune.ts";
 import type { Recorded } from "./retention.ts";
 import { foreseeSave, type SaveOptions, saveSnapshot } from "./save.ts";
-import type { Store, Work } from "./store.ts";
+import type { Store } from "./store.ts";
 
 const CATALOG_PATIENCE_MS = 15_000;
 
@@ -29,7 +31,7 @@ export async function backUp(cluster: Cluster, store: Store, options: BackupOpti
   const { keep, dryRun, log } = options;
   const choice = await findDonor(cluster, options);
   const { clusterId, quorum } = choice.view;
-  log.info(`cluster ${clusterId}, with endpoints from ${cluster.access.source}`);
+  log.info(describeCluster(clusterId, cluster.access));
   if (!quorum) log.warn(`there is no quorum, so ${memberLabel(choice.donor)} may lack the last writes`);
   const saved = await (dryRun ? foreseeSave(choice, store, options) : saveSnapshot(cluster, choice, store, options));
   if (dryRun) log.info(`would save revision ${saved.record.revision} from ${memberLabel(choice.donor)}`);
@@ -61,7 +63,7 @@ export async function backUp(cluster: Cluster, store: Store, options: BackupOpti
 export async function tryToReconcile(
   reach: () => Promise<Cluster>,
   store: Store,
-  options: Work & { node: string },
+  options: Reporting & { node: string },
 ): Promise<boolean> {
   const late = (): Error => new Error(`it took over ${formatDuration(CATALOG_PATIENCE_MS)}`);
   using wait = scope(options.signal, CATALOG_PATIENCE_MS, late);

@@ -2,7 +2,7 @@ import { dirname, join } from "node:path";
 import { QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { statIfExists, syncFolder, writeAtomic } from "../sys/files.ts";
-import { cannotWrite } from "./scratch.ts";
+import { cannotWrite } from "./writable.ts";
 
 const STAGING_PREFIX = ".quorate-restore-";
 const RECEIPT = "quorate-restore.json";

@@ -1,6 +1,6 @@
 import type { Cluster } from "../cluster/cluster.ts";
 import { findQuorum, observe } from "../cluster/observe.ts";
-import { type ClusterView, type MemberView, requireList } from "../cluster/view.ts";
+import { type ClusterView, type MemberView, refuseKine, requireList } from "../cluster/view.ts";
 import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
 import { formatDuration, formatSize } from "../core/units.ts";
@@ -8,13 +8,13 @@ import type { EtcdClient } from "../etcd/client.ts";
 import { EtcdError } from "../etcd/errors.ts";
 import { streamSnapshot } from "../etcd/snapshot.ts";
 import type { Status } from "../etcd/status.ts";
+import type { Reporting } from "../sys/progress.ts";
 import { scope } from "../sys/time.ts";
 import { SnapshotCheck } from "./checksum.ts";
 import { readContents } from "./contents.ts";
 import { Damage } from "./damage.ts";
 import type { Scratch } from "./scratch.ts";
 import type { Source } from "./source.ts";
-import type { Work } from "./store.ts";
 
 // A busy cluster needs its backup most, and nobody waits for a save.
 export const PATIENCE_MS = 5000;
@@ -29,7 +29,7 @@ export interface Choice {
   donor: Donor;
 }
 
-export interface DownloadOptions extends Work {
+export interface DownloadOptions extends Reporting {
   /** Without quorum, take what the most advanced member has. */
   allowStale: boolean;
 }
@@ -71,9 +71,7 @@ export async function findDonor(cluster: Cluster, options: DownloadOptions, fail
       throw new QuorateError("unavailable", `${messageOf(error)}, or give --allow-stale to save what a survivor has`);
     });
   cluster.pinnedId = view.clusterId;
-  if (view.kine) {
-    throw new QuorateError("refused", "the endpoint is kine, which has no snapshots; back up its database");
-  }
+  refuseKine(view, "snapshots; back up its database");
   if (view.alarms.some(({ type, memberId }) => type === "CORRUPT" && memberId === "0")) {
     options.log.warn("the members' data differs, and etcd cannot tell whose is damaged; keep the older snapshots too");
   }
@@ -113,7 +111,7 @@ export async function download(
 async function receive(
   donor: Donor,
   scratch: Scratch,
-  { signal, progress }: Work,
+  { signal, progress }: Reporting,
 ): Promise<{ source: Source; sha256: string }> {
   using stream = scope(signal);
   // Ticks are counted, not time, and only while we wait for the member: a slow disk or a pause of ours is not its fault.

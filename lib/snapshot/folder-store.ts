@@ -3,9 +3,10 @@ import { QuorateError, systemReason } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { statIfExists, syncFolder, writeAll } from "../sys/files.ts";
 import { recordName } from "./names.ts";
-import { cannotWrite, type Scratch } from "./scratch.ts";
+import type { Scratch } from "./scratch.ts";
 import { fileSource, readRange, type Source } from "./source.ts";
 import { MAX_LISTED_FILES, type Store, type StoredFile } from "./store.ts";
+import { cannotWrite } from "./writable.ts";
 
 function cannotRead(path: string, cause: unknown): QuorateError {
   if (cause instanceof QuorateError) return cause;

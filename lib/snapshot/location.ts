@@ -1,10 +1,11 @@
 import { basename, dirname } from "node:path";
 import { QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
+import type { Reporting } from "../sys/progress.ts";
 import { FolderStore } from "./folder-store.ts";
 import { quoteWithoutKeys } from "./names.ts";
 import type { S3Flags } from "./s3-settings.ts";
-import type { Store, Work } from "./store.ts";
+import type { Store } from "./store.ts";
 
 const MAX_PREFIX_BYTES = 750;
 
@@ -46,7 +47,7 @@ export function parsePlace(text: string): { location: Location; name: string } {
   return { name: parts.pop()!, location: { bucket: whole.bucket, prefix: parts.join("/") } };
 }
 
-export interface OpenOptions extends Work {
+export interface OpenOptions extends Reporting {
   s3Flags: S3Flags;
   env: Record<string, string>;
   /** Make a missing folder. Default: false. */

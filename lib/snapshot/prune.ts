@@ -1,11 +1,12 @@
+import type { Reporting } from "../sys/progress.ts";
 import { Damage } from "./damage.ts";
 import { describeFiles } from "./inventory.ts";
 import { recordName } from "./names.ts";
 import { inSeries, type Recorded, type Series, signOfWipe, surplus } from "./retention.ts";
-import type { Store, Work } from "./store.ts";
+import type { Store } from "./store.ts";
 import { verifySnapshot } from "./verify.ts";
 
-export interface PruneOptions extends Work, Series {
+export interface PruneOptions extends Reporting, Series {
   keep: number;
   dryRun: boolean;
   /** The snapshot that was just saved, or that a dry run would save. Without one, the newest good one is looked for. */
@@ -49,14 +50,14 @@ export async function prune(store: Store, options: PruneOptions): Promise<Pruned
   return { pruned: doomed.map(({ place }) => place) };
 }
 
-async function newestGood(store: Store, series: Recorded[], work: Work): Promise<Recorded | undefined> {
+async function newestGood(store: Store, series: Recorded[], reporting: Reporting): Promise<Recorded | undefined> {
   for (const candidate of series) {
     try {
-      await verifySnapshot(store, candidate.name, work);
+      await verifySnapshot(store, candidate.name, reporting);
       return candidate;
     } catch (error) {
       if (!(error instanceof Damage)) throw error;
-      work.log.warn(error.message);
+      reporting.log.warn(error.message);
     }
   }
 }

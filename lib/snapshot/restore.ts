@@ -1,6 +1,7 @@
 import { findSelf } from "../cluster/self.ts";
 import { QuorateError } from "../core/errors.ts";
 import { printable } from "../core/text.ts";
+import type { Reporting } from "../sys/progress.ts";
 import { requireRestoreTool, type RestoreTool, runRestoreTool } from "../sys/restore-tool.ts";
 import type { Peer } from "./contents.ts";
 import { findOwner, inspectDataFolder, occupied, Staging } from "./data-folder.ts";
@@ -11,15 +12,16 @@ import {
   type RestorePlan,
   type RestoreWishes,
 } from "./restore-plan.ts";
-import { requireWritable, Scratch } from "./scratch.ts";
-import { placeOf, type Store, type Work } from "./store.ts";
+import { Scratch } from "./scratch.ts";
+import { placeOf, type Store } from "./store.ts";
 import { type Verified, verifySnapshot } from "./verify.ts";
+import { requireWritable } from "./writable.ts";
 import { isZip } from "./zip-read.ts";
 
 // etcd's own advice: more than a busy cluster writes in a week.
 const USUAL_BUMP = 1_000_000_000;
 
-export interface RestoreOptions extends Work, RestoreWishes {
+export interface RestoreOptions extends Reporting, RestoreWishes {
   /** Absolute. */
   dataDir: string;
   etcdutl?: string;
@@ -112,7 +114,7 @@ function chooseBump(tool: RestoreTool, { bumpRevision, log }: RestoreOptions): n
   return 0;
 }
 
-function warnOfVersions({ record }: Verified, tool: RestoreTool, { log }: Work): void {
+function warnOfVersions({ record }: Verified, tool: RestoreTool, { log }: Reporting): void {
   const series = (version: string): string => version.split(".", 2).join(".");
   if (!record || !tool.version || series(record.etcdVersion) === series(tool.version)) return;
   log.warn(

@@ -1,6 +1,7 @@
 import { Buffer } from "node:buffer";
 import { messageOf, QuorateError } from "../core/errors.ts";
 import { formatSize } from "../core/units.ts";
+import type { Reporting } from "../sys/progress.ts";
 import { scope } from "../sys/time.ts";
 import { recordName } from "./names.ts";
 import { S3Client, S3Error, type S3Reply, type S3Request } from "./s3-client.ts";
@@ -8,7 +9,7 @@ import type { S3Settings } from "./s3-settings.ts";
 import { escapeXml, parseListing, xmlText } from "./s3-xml.ts";
 import type { Scratch } from "./scratch.ts";
 import { chunksOf, fileSource, readRange, type Source } from "./source.ts";
-import { holds, MAX_LISTED_FILES, placeOf, type Store, type StoredFile, type Work } from "./store.ts";
+import { holds, MAX_LISTED_FILES, placeOf, type Store, type StoredFile } from "./store.ts";
 
 // S3's own limits: no smaller part, and no more of them.
 const PART_BYTES = 5 * 1024 * 1024;
@@ -23,12 +24,12 @@ export class S3Store implements Store {
   readonly #client: S3Client;
   readonly #keyPrefix: string;
 
-  constructor(settings: S3Settings, prefix: string, readonly work: Work) {
+  constructor(settings: S3Settings, prefix: string, readonly reporting: Reporting) {
     const { endpoint, region, bucket, caFile } = settings;
     this.s3 = { endpoint, region, bucket, prefix, caFile };
     this.location = `s3://${bucket}${prefix && `/${prefix}`}`;
     this.#keyPrefix = prefix && `${prefix}/`;
-    this.#client = new S3Client(settings, work.log);
+    this.#client = new S3Client(settings, reporting.log);
   }
 
   async list(): Promise<StoredFile[]> {
@@ -122,9 +123,9 @@ export class S3Store implements Store {
     const key = this.#keyPrefix + name;
     const chunkBytes = Math.max(PART_BYTES, Math.ceil(source.size / MAX_PARTS));
     const parts: string[] = [];
-    for await (const body of chunksOf({ ...source, chunkBytes }, this.work.signal)) {
+    for await (const body of chunksOf({ ...source, chunkBytes }, this.reporting.signal)) {
       const sent = parts.length * chunkBytes;
-      this.work.progress.show(`uploading ${formatSize(sent)} of ${formatSize(source.size)}`, sent / source.size);
+      this.reporting.progress.show(`uploading ${formatSize(sent)} of ${formatSize(source.size)}`, sent / source.size);
       const partNumber = String(parts.length + 1);
       const { headers } = await this.#send({ method: "PUT", key, query: { partNumber, uploadId }, body });
       parts.push(
@@ -146,14 +147,16 @@ export class S3Store implements Store {
     const remove = (file: string, query?: Record<string, string>): Promise<unknown> =>
       this.#client.send({ method: "DELETE", key: this.#keyPrefix + file, query }, wait.signal).catch(unlessMissing);
     const warn = (error: unknown): void =>
-      this.work.log.warn(`could not clear up after the failed upload of ${placeOf(this, name)}: ${messageOf(error)}`);
+      this.reporting.log.warn(
+        `could not clear up after the failed upload of ${placeOf(this, name)}: ${messageOf(error)}`,
+      );
     // A policy may forbid the abort and allow the rest.
     if (uploadId) await remove(name, { uploadId }).catch(warn);
     await remove(name).then(() => remove(recordName(name))).catch(warn);
   }
 
   #send(request: S3Request): Promise<S3Reply> {
-    return this.#client.send(request, this.work.signal);
+    return this.#client.send(request, this.reporting.signal);
   }
 
   [Symbol.dispose](): void {

@@ -7,10 +7,11 @@ import { type Choice, type Download, download, type DownloadOptions } from "./do
 import { snapshotStem } from "./names.ts";
 import { formatRecord, RECORD_VERSION, type SnapshotRecord } from "./record.ts";
 import type { Recorded } from "./retention.ts";
-import { cannotWrite, requireRoom, requireWritable, Scratch, sweepScratch } from "./scratch.ts";
+import { Scratch, sweepScratch } from "./scratch.ts";
 import { chunksOf } from "./source.ts";
 import { holds, placeOf, type Store } from "./store.ts";
 import { checkSource } from "./verify.ts";
+import { cannotWrite, requireRoom, requireWritable } from "./writable.ts";
 import { writeZip } from "./zip-write.ts";
 
 const MAX_NAME_TRIES = 30;

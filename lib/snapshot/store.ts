@@ -1,15 +1,7 @@
-import type { Logger } from "../sys/log.ts";
-import type { Progress } from "../sys/progress.ts";
 import type { Scratch } from "./scratch.ts";
 import type { Source } from "./source.ts";
 
 export const MAX_LISTED_FILES = 100_000;
-
-export interface Work {
-  signal: AbortSignal;
-  log: Logger;
-  progress: Progress;
-}
 
 export interface StoredFile {
   name: string;

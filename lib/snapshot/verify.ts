@@ -2,6 +2,7 @@ import { QuorateError } from "../core/errors.ts";
 import { printable } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
 import { garbageCounter } from "../sys/garbage.ts";
+import type { Reporting } from "../sys/progress.ts";
 import { SnapshotCheck } from "./checksum.ts";
 import { type Contents, readContents } from "./contents.ts";
 import { Damage, type Problem } from "./damage.ts";
@@ -9,7 +10,7 @@ import { describeFile, type Found } from "./inventory.ts";
 import { recordName } from "./names.ts";
 import type { Scratch } from "./scratch.ts";
 import { chunksOf, type Source } from "./source.ts";
-import { placeOf, type Store, type Work } from "./store.ts";
+import { placeOf, type Store } from "./store.ts";
 import { isZip, openZip } from "./zip-read.ts";
 
 export interface Checked {
@@ -23,7 +24,7 @@ export interface Checked {
 
 export type Verified = Found & Checked;
 
-export interface VerifyOptions extends Work {
+export interface VerifyOptions extends Reporting {
   /** Accept a copy of `member/snap/db`. Default: false. */
   allowBare?: boolean;
   /** Gets the verified bytes, unpacked. */

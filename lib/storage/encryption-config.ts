@@ -1,8 +1,8 @@
 import { Buffer } from "node:buffer";
 import { parseDocument } from "yaml";
 import { QuorateError } from "../core/errors.ts";
+import { valueAt } from "../core/json.ts";
 import { quote } from "../core/text.ts";
-import { valueAt } from "../discovery/document.ts";
 import { type CipherName, CIPHERS } from "./ciphers.ts";
 import { formatResource, NEVER_ENCRYPTED, parseResource, type Resource } from "./resource.ts";
 

@@ -2,7 +2,7 @@ import { Buffer } from "node:buffer";
 import { QuorateError } from "../core/errors.ts";
 import { quoteKey } from "./escape.ts";
 
-export const MAX_KEY_BYTES = 64_000;
+const MAX_KEY_BYTES = 64_000;
 const SLASH = 0x2f;
 
 /** The keys under `--key-prefix`, or all of them. The operator's names are relative to it. */

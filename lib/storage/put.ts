@@ -2,6 +2,7 @@ import type { Buffer } from "node:buffer";
 import type { AnyMember } from "../cluster/any-member.ts";
 import { QuorateError } from "../core/errors.ts";
 import { formatSize } from "../core/units.ts";
+import { LONG_CALL_MS } from "../etcd/client.ts";
 import { etcdSaid } from "../etcd/errors.ts";
 import { type KeyValue, prefixRange, range, txn } from "../etcd/kv.ts";
 import { requireRevision, sendChange, untilUnraced } from "./change.ts";
@@ -9,7 +10,7 @@ import { describeEnvelope, type Envelope, envelopeOf, isEncrypted } from "./enve
 import { quoteKey } from "./escape.ts";
 import type { Keyring } from "./keyring.ts";
 import type { Keyspace } from "./keyspace.ts";
-import { CALL_MS, readKey } from "./read.ts";
+import { readKey } from "./read.ts";
 import { resourceFolder } from "./resource.ts";
 
 const NEIGHBOURS = 4;
@@ -71,7 +72,9 @@ export function putValue(member: AnyMember, request: PutRequest): Promise<PutRes
         when: [{ key, field: "modRevision", is: "=", value: old?.modRevision ?? 0 }],
         // Without its lease, an Event would never expire.
         then: [{ put: { key, value: stored, lease: old?.lease } }],
-      }, { signal: member.signal, timeoutMs: CALL_MS }).catch((error) => Promise.reject(explainSize(error, stored)));
+      }, { signal: member.signal, timeoutMs: LONG_CALL_MS }).catch((error) =>
+        Promise.reject(explainSize(error, stored))
+      );
       return succeeded ? result(true, header.revision) : undefined;
     }, async () => {
       const { kv } = await readKey(member, key);
@@ -90,7 +93,7 @@ export async function plaintextHazard(
   if (keyring) return keyring.uncovered(key);
   const folder = resourceFolder(key.toString(), keyspace.root.toString());
   if (folder === undefined) return undefined;
-  const call = { signal: member.signal, timeoutMs: CALL_MS };
+  const call = { signal: member.signal, timeoutMs: LONG_CALL_MS };
   // Only advice: a user who may write one key need not be allowed to read its neighbours.
   const found = await range(member.client, { ...prefixRange(folder), limit: NEIGHBOURS }, call).catch(() => undefined);
   const neighbour = found?.kvs.find(({ value }) => isEncrypted(value));

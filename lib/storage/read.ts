@@ -1,15 +1,13 @@
 import type { Buffer } from "node:buffer";
 import type { AnyMember } from "../cluster/any-member.ts";
+import { LONG_CALL_MS } from "../etcd/client.ts";
 import { type KeyValue, range } from "../etcd/kv.ts";
 import type { Logger } from "../sys/log.ts";
 import { quoteKey } from "./escape.ts";
 import type { Keyring } from "./keyring.ts";
 
-/** Longer than the 7 s after which etcd itself gives a request up. */
-export const CALL_MS = 10_000;
-
 export async function readKey(member: AnyMember, key: Buffer): Promise<{ revision: number; kv?: KeyValue }> {
-  const call = { signal: member.signal, timeoutMs: CALL_MS, requireLeader: true };
+  const call = { signal: member.signal, timeoutMs: LONG_CALL_MS, requireLeader: true };
   const { header, kvs } = await member.repeatable((client) => range(client, { key }, call));
   return { revision: header.revision, kv: kvs[0] };
 }

@@ -1,4 +1,4 @@
-// Connections to servers other than etcd: an API server, a supervisor, an egress proxy.
+// Connections for HTTP/1.1: to an API server, a supervisor, an egress proxy, or etcd's /metrics.
 import type { Socket } from "node:net";
 import tls from "node:tls";
 import { type Endpoint, isIp } from "../core/endpoint.ts";

@@ -7,7 +7,7 @@ import { defragMembers, type DefragOutcome } from "../../maintenance/defrag.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
 import { parsed, size, toggle } from "../flags.ts";
 import { chooseMember, memberArgument, selfFlag } from "../member-argument.ts";
-import { table } from "../output.ts";
+import { sizeCell, table } from "../output.ts";
 
 export const command = defineCommand({
   summary: "defragment the members, one at a time",
@@ -62,7 +62,7 @@ export const command = defineCommand({
 });
 
 function row({ id, name, result, sizeBefore, sizeAfter, problem }: DefragOutcome, dryRun: boolean): string[] {
-  const sizes = [sizeBefore, sizeAfter].map((bytes) => bytes === undefined ? "-" : formatSize(bytes));
+  const sizes = [sizeBefore, sizeAfter].map(sizeCell);
   const words = {
     "defragmented": dryRun ? "would be defragmented" : result,
     "not-needed": "not needed",

@@ -1,6 +1,6 @@
 import { moveLeadership, requireStatusRights } from "../../cluster/leader.ts";
 import { findQuorum, observeQuorum } from "../../cluster/observe.ts";
-import type { ClusterView } from "../../cluster/view.ts";
+import { type ClusterView, refuseKine } from "../../cluster/view.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { type Member, memberLabel } from "../../core/member.ts";
 import { printable } from "../../core/text.ts";
@@ -51,7 +51,7 @@ function identity({ id, name, peerUrls, clientUrls }: Member): Record<string, un
 async function show(context: Context): Promise<void> {
   const until = (view: ClusterView): boolean => view.quorum && view.leaderId !== undefined;
   const view = await observeQuorum(await context.cluster(), { signal: context.signal, until });
-  if (view.kine) throw new QuorateError("refused", "the endpoint is kine, which has no leader");
+  refuseKine(view, "leader");
   requireStatusRights(view);
   const leader = view.members.find(({ id }) => id === view.leaderId);
   if (!leader) throw new QuorateError("unavailable", 'no member names a leader; see "quorate health"');

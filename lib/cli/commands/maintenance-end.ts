@@ -1,6 +1,7 @@
 import { throughQuorum } from "../../cluster/any-member.ts";
-import { QuorateError } from "../../core/errors.ts";
+import { refuseKine } from "../../cluster/view.ts";
 import { type Member, memberLabel, tryParseId } from "../../core/member.ts";
+import { describeCluster } from "../../discovery/access.ts";
 import { endMaintenance } from "../../maintenance/end.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
 import { toggle } from "../flags.ts";
@@ -25,8 +26,8 @@ export const command = defineCommand({
     const cluster = await context.cluster();
     // At boot the only endpoint may be the member that is still starting.
     const view = await throughQuorum(cluster, { signal }, (_, view) => Promise.resolve(view));
-    if (view.kine) throw new QuorateError("refused", "the endpoint is kine, which has no support for maintenance");
-    log.info(`cluster ${view.clusterId}, with endpoints from ${cluster.access.source}`);
+    refuseKine(view, "support for maintenance");
+    log.info(describeCluster(view.clusterId, cluster.access));
     const member: Member = await choice.find(view.members, cluster.access) ?? removedMember(choice.reference) ??
       await choice.require(view.members, cluster.access);
     const changed = await endMaintenance(cluster, member, { ...flags, signal, log, progress: out });

@@ -1,7 +1,6 @@
 import { observe } from "../../cluster/observe.ts";
 import { readReservation } from "../../cluster/reservation.ts";
-import { membersUp, requireList } from "../../cluster/view.ts";
-import { QuorateError } from "../../core/errors.ts";
+import { membersUp, refuseKine, requireList } from "../../cluster/view.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
 import { reservationDocument } from "../maintenance-flags.ts";
 import { table } from "../output.ts";
@@ -16,7 +15,7 @@ export const command = defineCommand({
     const cluster = await context.cluster();
     const seen = await observe(cluster, { signal, listOnly: true, until: (view) => view.quorum });
     const view = requireList(seen, cluster.pinnedId);
-    if (view.kine) throw new QuorateError("refused", "the endpoint is kine, which has no support for maintenance");
+    refuseKine(view, "support for maintenance");
     if (!view.quorum) context.log.warn("the cluster has no quorum, so this is one member's local view");
     const client = (membersUp(view)[0] ?? view.members.find((member) => member.client && member.list))?.client;
     const found = client && await readReservation(client, view, { signal, serializable: !view.quorum });

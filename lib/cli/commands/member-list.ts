@@ -1,3 +1,4 @@
+import { plainMember } from "../../core/member.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
 import { listedMembers } from "../listed-members.ts";
 import { table } from "../output.ts";
@@ -10,9 +11,7 @@ export const command = defineCommand({
   timeoutMs: TIMEOUTS.look,
   async run(context) {
     const view = await listedMembers(context);
-    const members = view.members.map(({ id, name, peerUrls, clientUrls, learner, started }) => (
-      { id, name, peerUrls, clientUrls, learner, started }
-    ));
+    const members = view.members.map(plainMember);
     const rows = members.map((member) => [
       member.id,
       member.name || "-",

@@ -3,9 +3,9 @@ import { NotYet } from "../../members/operation.ts";
 import { promoteMember } from "../../members/promote.ts";
 import { unmistakableId } from "../../members/reference.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
-import { toggle } from "../flags.ts";
+import { dryRunFlag, toggle } from "../flags.ts";
 import { chooseMember, memberArgument, selfFlag } from "../member-argument.ts";
-import { dryRunFlag, memberFields, printChange, startOperation } from "../member-change.ts";
+import { memberFields, printChange, startOperation } from "../member-change.ts";
 
 export const command = defineCommand({
   summary: "wait for a learner to start and catch up, then make it a voter",

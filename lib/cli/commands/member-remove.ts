@@ -5,9 +5,9 @@ import { unmistakableId } from "../../members/reference.ts";
 import { forgetReservation, removeMember } from "../../members/remove.ts";
 import type { Logger } from "../../sys/log.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
-import { toggle } from "../flags.ts";
+import { dryRunFlag, toggle } from "../flags.ts";
 import { chooseMember, memberArgument, selfFlag } from "../member-argument.ts";
-import { dryRunFlag, harmlessOutageFlag, memberFields, printChange, startOperation } from "../member-change.ts";
+import { harmlessOutageFlag, memberFields, printChange, startOperation } from "../member-change.ts";
 
 export const command = defineCommand({
   summary: "remove a member, if quorum survives it",

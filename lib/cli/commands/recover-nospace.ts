@@ -1,9 +1,8 @@
 import { plural } from "../../core/text.ts";
-import { formatSize } from "../../core/units.ts";
 import { recoverNospace } from "../../maintenance/recover-nospace.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
 import { count, toggle, withDefault } from "../flags.ts";
-import { table } from "../output.ts";
+import { sizeCell, table } from "../output.ts";
 
 export const command = defineCommand({
   summary: "cure a NOSPACE alarm: compact, defragment, disarm, and prove a write",
@@ -25,8 +24,9 @@ export const command = defineCommand({
     const cure = await recoverNospace(cluster, { ...flags, patient, signal, log, progress: out });
     const document = { clusterId: cluster.pinnedId, ...cure, dryRun };
     if (cure.compactedRevision === undefined) return out.result(document, "no NOSPACE alarm is raised");
-    const size = (bytes?: number): string => bytes === undefined ? "-" : formatSize(bytes);
-    const rows = cure.members.map((m) => [m.name, m.id, size(m.sizeBefore), size(m.sizeAfter), m.problem ?? ""]);
+    const rows = cure.members.map((
+      { name, id, sizeBefore, sizeAfter, problem },
+    ) => [name, id, sizeCell(sizeBefore), sizeCell(sizeAfter), problem ?? ""]);
     const alarms = plural(cure.disarmed.length, "alarm");
     out.result(
       document,

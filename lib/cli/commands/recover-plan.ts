@@ -1,4 +1,4 @@
-import { observe } from "../../cluster/observe.ts";
+import { ELECTION_MS, observe } from "../../cluster/observe.ts";
 import { requireList } from "../../cluster/view.ts";
 import { printable } from "../../core/text.ts";
 import { planRecovery, type RecoveryPlan, votersMissing } from "../../maintenance/recover-plan.ts";
@@ -6,8 +6,6 @@ import { sleep } from "../../sys/time.ts";
 import { defineCommand } from "../command.ts";
 import { table } from "../output.ts";
 
-// k3s's election timeout is 5 s, and a member waits up to twice that.
-const ELECTION_MS = 10_000;
 const LOOK_MS = 4000;
 
 export const command = defineCommand({

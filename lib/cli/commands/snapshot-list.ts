@@ -1,7 +1,8 @@
 import { AnyMember } from "../../cluster/any-member.ts";
+import { refuseKine } from "../../cluster/view.ts";
 import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { plural } from "../../core/text.ts";
-import { formatSize } from "../../core/units.ts";
+import { formatSize, formatTime } from "../../core/units.ts";
 import { CATALOG_PREFIX, readCatalog } from "../../snapshot/catalog.ts";
 import { describeFiles, type Found, newestFirst } from "../../snapshot/inventory.ts";
 import { parseLocation } from "../../snapshot/location.ts";
@@ -28,7 +29,7 @@ export const command = defineCommand({
       flags.name === undefined || (record ? record.base === flags.name : name.startsWith(`${flags.name}-`))
     );
     const rows = found.map(({ createdMs, record, size, place, problem }) => [
-      new Date(createdMs).toISOString().replace(/\.\d+/, ""),
+      formatTime(createdMs),
       record?.node ?? "-",
       record?.clusterId ?? "-",
       record?.revision ?? "-",
@@ -52,7 +53,7 @@ async function fromCatalog(context: Context): Promise<Found[]> {
     if (!isKind(cause, "unavailable")) throw cause;
     throw new QuorateError("unavailable", `${messageOf(cause)}; with a LOCATION, this needs no cluster`, { cause });
   });
-  if (member.kine) throw new QuorateError("refused", "the endpoint is kine, which has no snapshots");
+  refuseKine(member, "snapshots");
   const entries = await member.repeatable((client) => readCatalog(client, CATALOG_PREFIX, context.signal));
   const records = entries.flatMap(({ record }) => record ?? []);
   const unread = entries.length - records.length;

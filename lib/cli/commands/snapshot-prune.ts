@@ -5,17 +5,16 @@ import { parseLocation } from "../../snapshot/location.ts";
 import { prune } from "../../snapshot/prune.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
 import type { Context } from "../context.ts";
-import { required } from "../flags.ts";
+import { dryRunFlag, required } from "../flags.ts";
 import {
   baseFlag,
-  dryRunFlag,
   keepFlag,
   locationArgument,
   nodeFlag,
   nodeName,
   openLocation,
+  reportingOf,
   s3Flags,
-  workOf,
 } from "../snapshot-flags.ts";
 
 export const command = defineCommand({
@@ -29,7 +28,7 @@ export const command = defineCommand({
     const { keep, dryRun } = flags;
     using store = await openLocation(context, parseLocation(args[0]), flags);
     const clusterId = context.globals.clusterId ?? await runningClusterId(context);
-    const options = { ...workOf(context), clusterId, node: nodeName(flags), base: flags.name, keep, dryRun };
+    const options = { ...reportingOf(context), clusterId, node: nodeName(flags), base: flags.name, keep, dryRun };
     const { pruned, heldBack = null } = await prune(store, options);
     const changed = pruned.length > 0;
     if (changed && !dryRun) await tryToReconcile(() => context.cluster(), store, options);

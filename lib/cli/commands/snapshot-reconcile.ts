@@ -2,7 +2,8 @@ import { printable } from "../../core/text.ts";
 import { reconcile } from "../../snapshot/catalog.ts";
 import { parseLocation } from "../../snapshot/location.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
-import { dryRunFlag, locationArgument, nodeFlag, nodeName, openLocation, s3Flags } from "../snapshot-flags.ts";
+import { dryRunFlag } from "../flags.ts";
+import { locationArgument, nodeFlag, nodeName, openLocation, s3Flags } from "../snapshot-flags.ts";
 
 export const command = defineCommand({
   summary: "make the catalog in etcd match what a location holds",

@@ -7,17 +7,16 @@ import { restore } from "../../snapshot/restore.ts";
 import { verifySnapshot } from "../../snapshot/verify.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
 import type { Context } from "../context.ts";
-import { count, parsed, text, toggle } from "../flags.ts";
+import { count, dryRunFlag, parsed, text, toggle } from "../flags.ts";
 import {
   chooseSnapshot,
-  dryRunFlag,
   latestFlag,
+  reportingOf,
   s3Flags,
   s3Words,
   snapshotArgument,
   tempDir,
   tempDirFlag,
-  workOf,
 } from "../snapshot-flags.ts";
 import { snapshotJson } from "../snapshot-json.ts";
 
@@ -53,10 +52,10 @@ export const command = defineCommand({
     using chosen = await chooseSnapshot(context, args[0], flags);
     const { store, name, doubt } = chosen;
     if (doubt) throw new QuorateError("refused", `--latest will not guess: ${doubt}`);
-    const work = { ...workOf(context), clusterId: context.globals.clusterId };
+    const reporting = { ...reportingOf(context), clusterId: context.globals.clusterId };
 
     if (preset) {
-      const snapshot = await verifySnapshot(store, name, work);
+      const snapshot = await verifySnapshot(store, name, reporting);
       const steps = clusterResetSteps(preset, snapshot, store);
       if (flags.dataDir) context.log.warn("--data-dir is not used; to restore a plain etcd here, give --preset none");
       return context.out.result({
@@ -72,7 +71,7 @@ export const command = defineCommand({
     }
 
     const dataDir = resolve(flags.dataDir!);
-    const options = { ...flags, ...work, dataDir, tempDir: tempDir(context, flags), env: context.host.env };
+    const options = { ...flags, ...reporting, dataDir, tempDir: tempDir(context, flags), env: context.host.env };
     const restored = await restore(store, name, options);
     const { snapshot, plan, bump } = restored;
     // Where k3s is installed, a command without the preset would restore nothing, and still exit 0.

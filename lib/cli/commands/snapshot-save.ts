@@ -7,19 +7,18 @@ import { reconcile } from "../../snapshot/catalog.ts";
 import { parseLocation } from "../../snapshot/location.ts";
 import type { Store } from "../../snapshot/store.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
-import { text, toggle } from "../flags.ts";
+import { dryRunFlag, text, toggle } from "../flags.ts";
 import {
   baseFlag,
-  dryRunFlag,
   keepFlag,
   locationArgument,
   nodeFlag,
   nodeName,
   openLocation,
+  reportingOf,
   s3Flags,
   tempDir,
   tempDirFlag,
-  workOf,
 } from "../snapshot-flags.ts";
 import { snapshotJson } from "../snapshot-json.ts";
 
@@ -48,7 +47,7 @@ export const command = defineCommand({
     const { dryRun, cron } = flags;
     const location = parseLocation(args[0]);
     const node = nodeName(flags);
-    const options = { ...flags, ...workOf(context), node, base: flags.name, tempDir: tempDir(context, flags) };
+    const options = { ...flags, ...reportingOf(context), node, base: flags.name, tempDir: tempDir(context, flags) };
     const open = (create = !dryRun): Promise<Store> => openLocation(context, location, flags, create);
     const save = async (cluster: Cluster, store: Store): Promise<boolean> => {
       const { saved, stale, pruned, heldBack = null, catalogued } = await backUp(cluster, store, options);

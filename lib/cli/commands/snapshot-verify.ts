@@ -4,7 +4,7 @@ import { formatDuration, formatSize } from "../../core/units.ts";
 import { verifySnapshot } from "../../snapshot/verify.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
 import { duration } from "../flags.ts";
-import { chooseSnapshot, latestFlag, s3Flags, snapshotArgument, workOf } from "../snapshot-flags.ts";
+import { chooseSnapshot, latestFlag, reportingOf, s3Flags, snapshotArgument } from "../snapshot-flags.ts";
 import { snapshotJson } from "../snapshot-json.ts";
 
 const CLOCK_SKEW_MS = 300_000;
@@ -20,7 +20,7 @@ export const command = defineCommand({
     using chosen = await chooseSnapshot(context, args[0], flags);
     if (chosen.doubt) context.log.warn(chosen.doubt);
     const { clusterId } = context.globals;
-    const snapshot = await verifySnapshot(chosen.store, chosen.name, { ...workOf(context), clusterId });
+    const snapshot = await verifySnapshot(chosen.store, chosen.name, { ...reportingOf(context), clusterId });
     const place = printable(snapshot.place);
     const ageMs = Math.max(0, Date.now() - snapshot.createdMs);
     const alarms = snapshot.contents?.alarms ?? null;

@@ -1,13 +1,12 @@
 import type { RunningProxy } from "../../cluster/registry.ts";
 import { describeReservation } from "../../cluster/reservation.ts";
 import { clusterIdOf } from "../../cluster/view.ts";
-import { formatSize } from "../../core/units.ts";
 import { examine } from "../../inspect/examine.ts";
 import { judgeHealth, KIND_OF_STATE } from "../../inspect/health.ts";
 import { type MemberStatus, memberStatuses, readOwnRecords } from "../../inspect/status.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
 import { LOCAL_VIEW } from "../listed-members.ts";
-import { table } from "../output.ts";
+import { sizeCell, table } from "../output.ts";
 import { verdictLines } from "../verdict.ts";
 
 export const command = defineCommand({
@@ -50,15 +49,14 @@ export const command = defineCommand({
 });
 
 function memberTable(members: MemberStatus[]): string[] {
-  const size = (bytes: number | null): string => bytes === null ? "-" : formatSize(bytes);
   const rows = members.map((member) => [
     member.role === "kine" ? member.clientUrls[0] : member.name || "-",
     member.id,
     member.role,
     member.learner ? "-" : member.up ? "yes" : "no",
     member.version ?? "-",
-    size(member.dbSizeBytes),
-    size(member.wastedBytes),
+    sizeCell(member.dbSizeBytes),
+    sizeCell(member.wastedBytes),
     member.lag ?? "-",
     member.alarms.join(",") || "-",
     member.marks.join(",") || "-",
