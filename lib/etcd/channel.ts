@@ -186,7 +186,7 @@ function cancel(stream: ClientHttp2Stream): void {
   destroySoon({ destroy: () => stream.destroyed || stream.close(http2.constants.NGHTTP2_CANCEL) }, stream);
 }
 
-export function decodeMessage(percentEncoded: string): string {
+function decodeMessage(percentEncoded: string): string {
   try {
     return decodeURIComponent(percentEncoded);
   } catch {

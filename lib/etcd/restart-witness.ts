@@ -1,7 +1,7 @@
 import { scope, sleep } from "../sys/time.ts";
 import type { EtcdClient } from "./client.ts";
 import { frame } from "./framing.ts";
-import { type Connection, openConnection } from "./handshake.ts";
+import { type Connection, destroySoon, openConnection } from "./handshake.ts";
 
 const CONNECT_MS = 3000;
 const POKE_EVERY_MS = 1000;
@@ -66,6 +66,5 @@ async function tryConnect({ endpoint, transport }: EtcdClient, signal: AbortSign
 }
 
 function hangUp({ session, socket }: Connection): void {
-  session.on("error", () => {}).destroy();
-  socket.destroy();
+  destroySoon(session, socket);
 }

@@ -1,6 +1,6 @@
 import type { X509Certificate } from "node:crypto";
-import { isIp, tryParseEndpoint } from "../core/endpoint.ts";
 import { type Member, memberLabel } from "../core/member.ts";
+import { covers } from "../core/subject-names.ts";
 import { formatDuration, formatTime } from "../core/units.ts";
 import { type Finding, found } from "./finding.ts";
 
@@ -72,14 +72,5 @@ export function checkSans(served: Served[], proxyHosts: string[]): Finding[] {
       `reissue it with ${missing} among its SANs; if clients dial the proxy otherwise, give that as --proxy-host`,
       member.id,
     )];
-  });
-}
-
-/** As Go's TLS client decides: by the SANs alone, never the common name. */
-export function covers({ subjectAltName }: Pick<Certificate, "subjectAltName">, host: string): boolean {
-  return (subjectAltName ?? "").toLowerCase().split(", ").some((entry) => {
-    if (!isIp(host)) return entry === `dns:${host}` || entry === `dns:${host.replace(/^[^.]+(?=\.)/, "*")}`;
-    const address = entry.startsWith("ip address:") ? tryParseEndpoint(entry.slice(11))?.address : undefined;
-    return address?.transport === "tcp" && address.hostname === host;
   });
 }

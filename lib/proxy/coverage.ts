@@ -1,5 +1,6 @@
-import { checkServerIdentity, type PeerCertificate } from "node:tls";
+import type { PeerCertificate } from "node:tls";
 import { type Address, isUnspecified } from "../core/endpoint.ts";
+import { covers } from "../core/subject-names.ts";
 import type { Logger } from "../sys/log.ts";
 import type { Backend } from "./backend.ts";
 import { logFields } from "./pool.ts";
@@ -15,7 +16,7 @@ export function warnIfUncovered(
   for (const listen of listens) {
     if (listen.transport !== "tcp") continue;
     const address = isUnspecified(listen.hostname) ? "127.0.0.1" : listen.hostname;
-    if (checkServerIdentity(address, certificate) === undefined) continue;
+    if (covers({ subjectAltName: certificate.subjectaltname }, address)) continue;
     log.warn(WARNING, { ...logFields(backend), address, covers: certificate.subjectaltname });
   }
 }

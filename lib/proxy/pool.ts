@@ -121,7 +121,7 @@ export class Pool {
 }
 
 /** kine's endpoints all claim ID 0, and a plain TCP service has none. */
-export function memberKey({ memberId, endpoint }: Backend): string {
+function memberKey({ memberId, endpoint }: Backend): string {
   return memberId === undefined || memberId === "0" ? endpoint.url : memberId;
 }
 

@@ -28,7 +28,7 @@ export async function currentList(client: EtcdClient, roster: Roster, signal: Ab
 }
 
 /** Whether two members that both have quorum cannot be in one cluster. `later` was asked after `earlier` answered. */
-export function contradicts(earlier: MemberList, later: MemberList): boolean {
+function contradicts(earlier: MemberList, later: MemberList): boolean {
   const has = ({ members }: MemberList, { header }: MemberList): boolean =>
     members.some(({ id }) => id === header.memberId);
   return later.header.clusterId === earlier.header.clusterId && has(later, later) &&

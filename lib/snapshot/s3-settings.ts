@@ -91,6 +91,9 @@ export async function loadS3Settings(bucket: string, flags: S3Flags, env: Record
   if (flags.s3Proxy !== undefined && !/^https?:$/.test(URL.parse(flags.s3Proxy)?.protocol ?? "")) {
     throw new QuorateError("usage", "--s3-proxy is not a URL like http://proxy.example:3128");
   }
+  if (flags.s3Proxy?.includes("@")) {
+    throw new QuorateError("usage", "--s3-proxy must hold no password: other users can read a command line");
+  }
   return {
     bucket,
     endpoint: endpoint.href.replace(/\/$/, ""),

@@ -25,7 +25,7 @@ export function deleteKey(
   options: DeleteOptions & { ifRevision?: number },
 ): Promise<number> {
   return untilUnraced(key, async () => {
-    const { kv } = await readKey(member, key);
+    const { kv, revision } = await readKey(member, key);
     if (!kv) return 0;
     requireRevision(key, kv, options.ifRevision);
     if (key.toString() === COMPACT_KEY && !options.force) throw compactKeyRefusal();
@@ -35,7 +35,7 @@ export function deleteKey(
       : { key, field: "modRevision", is: "=", value: kv.modRevision };
     return await sendChange(
       key,
-      () => deleteIf(member, guard),
+      () => deleteIf(member, guard, revision),
       async () => (await readKey(member, key)).kv ? undefined : 1,
     );
   });
@@ -61,7 +61,8 @@ export function deletePrefix(
     if (options.dryRun) return count;
     return await sendChange(
       prefix,
-      () => deleteIf(member, { ...prefixRange(prefix), field: "createRevision", is: "<", value: revision + 1 }),
+      () =>
+        deleteIf(member, { ...prefixRange(prefix), field: "createRevision", is: "<", value: revision + 1 }, revision),
       async () => (await countPrefix(member, prefix)).count === 0 ? count : undefined,
     );
   });
@@ -74,15 +75,17 @@ function compactKeyRefusal(): QuorateError {
   );
 }
 
-/** Deletes the guard's range if the guard holds. */
-async function deleteIf(member: AnyMember, guard: Condition): Promise<number | undefined> {
+/** Deletes the guard's range if the guard holds, as it did at the revision `checkedAt`. */
+async function deleteIf(member: AnyMember, guard: Condition, checkedAt: number): Promise<number | undefined> {
   const call = { signal: member.signal, timeoutMs: DELETE_MS };
   try {
     const { succeeded, results } = await txn(member.client, { when: [guard], then: [{ delete: guard }] }, call);
     return succeeded ? results[0].deleted : undefined;
   } catch (error) {
     if (!isNospace(error)) throw error;
-    // Over its quota, an older etcd refuses every transaction. Nobody can write then, so the guard still holds.
+    // Over its quota, an older etcd refuses every transaction. Nobody can write then, so the guard holds
+    // unless somebody wrote before the alarm.
+    if ((await readKey(member, Buffer.from(COMPACT_KEY))).revision !== checkedAt) return undefined;
     return Number((await member.client.rpc(call).kv.deleteRange(wireRange(guard))).deleted);
   }
 }

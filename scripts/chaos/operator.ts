@@ -9,8 +9,8 @@ import { type Command, seconds } from "./history.ts";
 import type { Stage } from "./stage.ts";
 
 const EXIT_UNKNOWN = 8;
-/** Done, unavailable, refused, not found (another lane removed the member) and unknown. */
-const FAIR_EXITS = [0, 4, 5, 6, EXIT_UNKNOWN];
+/** Done, degraded (defrag skipped a member), unavailable, refused, not found (another lane removed the member) and unknown. */
+const FAIR_EXITS = [0, 3, 4, 5, 6, EXIT_UNKNOWN];
 const TIMEOUT_MS = 20_000;
 const OVERRUN_MS = 30_000;
 /** A command that is run again must succeed within this many tries once the faults are over. */

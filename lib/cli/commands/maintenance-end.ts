@@ -1,6 +1,7 @@
 import { throughQuorum } from "../../cluster/any-member.ts";
 import { refuseKine } from "../../cluster/view.ts";
-import { type Member, memberLabel, tryParseId } from "../../core/member.ts";
+import { type Member, memberLabel } from "../../core/member.ts";
+import { unmistakableId } from "../../members/reference.ts";
 import { describeCluster } from "../../discovery/access.ts";
 import { endMaintenance } from "../../maintenance/end.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
@@ -41,7 +42,7 @@ export const command = defineCommand({
 
 /** A full hex ID that is not listed has been removed. A short one, such as "db1", is more likely a mistyped name. */
 function removedMember(reference: string = ""): Member | undefined {
-  const id = tryParseId(reference);
-  if (id === undefined || id.length < 12) return undefined;
+  const id = unmistakableId(reference);
+  if (id === undefined) return undefined;
   return { id, name: "", peerUrls: [], clientUrls: [], learner: false, started: false };
 }
