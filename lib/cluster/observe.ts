@@ -51,7 +51,9 @@ export function limitsWithin(remainingMs: number): { patienceMs: number; aloneMs
 export async function observe(cluster: Cluster, options: ObserveOptions): Promise<ClusterView> {
   let view = await look(cluster, options);
   // Answers from before and after a member's removal look like rivals too, but only once.
-  if (view.rivals) view = await look(cluster, options);
+  // And a member that had no leader as an election was ending may have one now.
+  const straddles = view.quorum && view.members.some(({ error }) => etcdSaid(error, "no leader"));
+  if (view.rivals || (straddles && !options.until?.(view))) view = await look(cluster, options);
   if (view.quorum && !view.kine) cluster.remembered = view.members.flatMap(clientEndpoints);
   return view;
 }

@@ -3,6 +3,7 @@ import { Buffer } from "node:buffer";
 import { dirname, join } from "node:path";
 import { type Cluster, startCluster } from "../support/cluster.ts";
 import { quorate } from "../support/quorate.ts";
+import { until } from "../support/wait.ts";
 
 async function doctor(cluster: Cluster, code: number, ...args: string[]) {
   const env = { PATH: `${dirname(cluster.release.etcdutl ?? cluster.release.etcdctl)}:/usr/bin:/bin` };
@@ -64,10 +65,15 @@ Deno.test("doctor on a TLS cluster", async (t) => {
   await t.step("two voters, a forgotten learner and a database near its quota", async () => {
     await cluster.removeMember(odd);
     const learner = await cluster.addMember({ learner: true, start: false });
-    await cluster.fill(3_000_000, { valueBytes: 100_000 }).catch(() => {});
+    const fill = () => cluster.fill(3_000_000, { valueBytes: 100_000 });
+    await until("the database to fill", () => fill().catch((error) => /space exceeded/.test(String(error))));
     await cluster.etcdctl(["compact", "--physical", "3"]);
-    const { findings, checks } = await doctor(cluster, 3, "--skip", "members");
-    assert.deepEqual(checks, ["voters", "learners", "quota", "quota"]);
+    // etcd reports a new size only once it has committed its batch.
+    const { findings } = await until("both voters to be near their quota", async () => {
+      const result = await doctor(cluster, 3, "--skip", "members");
+      assert.deepEqual(result.checks, ["voters", "learners", "quota", "quota"]);
+      return result;
+    });
     assert.match(findings[1].remedy, new RegExp(`quorate member remove ${learner.id}`));
     assert.match(findings[2].message, /% of its quota of 4 MB/);
   });

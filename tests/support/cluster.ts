@@ -138,6 +138,8 @@ export class Cluster implements AsyncDisposable {
       },
     });
     this.#prepared.push(member);
+    // Certificates are issued side by side, and finish in any order.
+    this.#prepared.sort((a, b) => a.host.localeCompare(b.host, "en", { numeric: true }));
     return member;
   }
 
