@@ -35,8 +35,8 @@ export class Channel {
   /** Connections that got a GOAWAY, and still have calls to finish. */
   readonly #retired = new Set<Link>();
   #closed = false;
-  /** Called when an established connection ends, for whatever reason. */
-  onDisconnect?: () => void;
+  /** Called when an established connection ends, for whatever reason. `broke` says that it was not ended by us or by a GOAWAY. */
+  onDisconnect?: (broke: boolean) => void;
 
   constructor(readonly endpoint: Endpoint, readonly transport: Transport) {}
 
@@ -62,11 +62,11 @@ export class Channel {
         calls: 0,
         opening: openConnection(this.endpoint, this.transport, life.signal),
       };
-      const drop = (): void => this.#end(link);
+      const drop = (): void => this.#end(link, true);
       link.opening.then((connection) => {
         link.open = true;
         link.remoteIp = connection.socket.remoteAddress;
-        connection.session.once("goaway", () => link.calls > 0 ? this.#retire(link) : drop());
+        connection.session.once("goaway", () => link.calls > 0 ? this.#retire(link) : this.#end(link));
         keepAlive(connection, () => link.calls > 0, life.signal, drop);
       }, drop);
     }
@@ -84,15 +84,15 @@ export class Channel {
     for (const link of this.#retired) this.#end(link);
   }
 
-  #retire(link: Link): void {
+  #retire(link: Link, broke: boolean = false): void {
     if (this.#link !== link) return;
     this.#link = undefined;
     this.#retired.add(link);
-    if (link.open) this.onDisconnect?.();
+    if (link.open) this.onDisconnect?.(broke);
   }
 
-  #end(link: Link): void {
-    this.#retire(link);
+  #end(link: Link, broke: boolean = false): void {
+    this.#retire(link, broke);
     this.#retired.delete(link);
     link.life.abort(new EtcdError("unavailable", this.endpoint, "unreachable", "the dial was given up"));
   }

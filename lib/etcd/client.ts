@@ -77,7 +77,7 @@ export class EtcdClient {
   }
 
   /** Sets what to call when an established connection ends. */
-  onDisconnect(action: () => void): void {
+  onDisconnect(action: (broke: boolean) => void): void {
     this.#channel.onDisconnect = action;
   }
 

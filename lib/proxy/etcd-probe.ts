@@ -52,7 +52,11 @@ export class EtcdProbe {
     const { client, endpoint } = backend;
     if (FetchProbe.reaches(endpoint, client.transport)) this.#fetch = new FetchProbe(endpoint, client.transport);
     // `fetch` redials unseen, so it is this connection that tells us when another process may hold the port.
-    client.onDisconnect(() => {
+    client.onDisconnect((broke) => {
+      // We hear of a break late, so a client that was dialled since the last answer may have reached that other process.
+      if (broke) {
+        options.pool.close([...backend.links].filter(({ openedAt }) => openedAt > backend.standing.provenAt), "down");
+      }
       this.#fetch?.close();
       this.#fetchMisses = 0;
       if (this.#fetchState === "open") this.#fetchState = "closed";

@@ -51,10 +51,11 @@ export interface LinkOwner {
 
 /** One client joined to one member, for good. It owns both sockets. */
 export class Link {
+  readonly openedAt: number = performance.now();
   /** When the oldest request since the member's last answer went out. */
   waitingSince?: number;
   /** When a request or an answer last passed. */
-  activeAt: number = performance.now();
+  activeAt: number = this.openedAt;
   /** When it last seemed to carry several requests at once. */
   overlappedAt = -Infinity;
   /** While this is set, answers are kept back briefly, and it is called right after one has been passed on. */

@@ -50,6 +50,23 @@ namespaceTest("a name that comes to mean another cluster gets no client", async 
   assert.equal(await until("ours to be served again", reached, { detail: () => proxy.log() }), before);
 });
 
+Deno.test("a client that arrives as another cluster takes the port gets no answer from it", async () => {
+  await using cluster = await startCluster({ size: 1 });
+  const [member] = cluster.members;
+  await using proxy = await startProxy(cluster, ["--dial-timeout", "1s"]);
+  proxy.child.signal("SIGSTOP");
+  const clients = await Promise.all([1, 2, 3].map(() => Deno.connect({ hostname: proxy.host, port: proxy.port })));
+  for (const client of clients) {
+    await client.write(new TextEncoder().encode("GET /version HTTP/1.1\r\nHost: etcd\r\n\r\n"));
+  }
+  await member.wipe();
+  await member.start({ flags: ["--initial-cluster-token=another"] });
+  proxy.child.signal("SIGCONT");
+  assert.deepEqual(await Promise.all(clients.map(readText)), [null, null, null]);
+  for (const client of clients) client.close();
+  await proxy.child.waitForLog("quorate adopt");
+});
+
 Deno.test("a log that nobody reads does not stop the relay", async () => {
   using echo = startEcho("e");
   using folder = tempFolder();
