@@ -2,7 +2,9 @@
 import * as grpc from "@grpc/grpc-js";
 import { loadSync, type PackageDefinition, type ServiceDefinition } from "@grpc/proto-loader";
 import { Buffer } from "node:buffer";
+import http2 from "node:http2";
 import { isIP } from "node:net";
+import { setImmediate } from "node:timers";
 import { checkServerIdentity } from "node:tls";
 import { fileURLToPath } from "node:url";
 import { hostAndPort } from "./addresses.ts";
@@ -32,6 +34,26 @@ interface WatchReply {
 }
 
 export const REQUEST_TIMEOUT_MS = 10_000;
+// Deno frees a session while it is still reading a GOAWAY, and may crash; see lib/etcd/handshake.ts.
+// grpc-js makes its own sessions and removes their listeners, so here the event is caught as it is emitted.
+const connect = http2.connect;
+http2.connect = ((...args: Parameters<typeof connect>) => {
+  const session = connect(...args);
+  const [emit, close, destroy] = [
+    session.emit.bind(session),
+    session.close.bind(session),
+    session.destroy.bind(session),
+  ];
+  session.emit = ((event: string, ...rest: unknown[]): boolean => {
+    if (event === "goaway") {
+      session.close = (...how) => void setImmediate(() => close(...how));
+      session.destroy = (...how) => void setImmediate(() => destroy(...how));
+    }
+    return emit(event, ...rest);
+  }) as typeof session.emit;
+  return session;
+}) as typeof connect;
+
 let definitions: PackageDefinition | undefined;
 
 function methodOf(service: string, method: string): ServiceDefinition[string] {
