@@ -150,6 +150,7 @@ export class Detector<S extends Subject> {
   }
 
   #nextProbeAt({ standing, busy, waitingSince }: S, witnessEveryMs: number): number {
+    if (standing.wanted) return -Infinity;
     const { probeIntervalMs } = this.settings;
     const idleMs = Math.max(probeIntervalMs, IDLE_INTERVAL_MS);
     if (standing.state === "learner" || standing.state === "stranger") return standing.probeSentAt + idleMs;

@@ -1,6 +1,6 @@
 import { messageOf } from "../core/errors.ts";
 import type { Logger } from "../sys/log.ts";
-import { onAbort } from "../sys/time.ts";
+import { onAbort, rest } from "../sys/time.ts";
 import type { Backend } from "./backend.ts";
 import type { Outcome } from "./detector.ts";
 import { logFields, type Pool } from "./pool.ts";
@@ -11,10 +11,13 @@ export type Probe = (backend: Backend) => Promise<Outcome>;
 // Once one address answers, the first clients wait no longer than this for the others.
 const OPENING_MS = 150;
 const OUTAGE_MS = 1000;
+const FRESH_MS = 250;
+const MAX_CONFIRM_MS = 500;
 
 /** Runs the detector: its clock, its probes, its cuts and its log. */
 export class Monitor {
   readonly #reported = new WeakMap<Backend, string>();
+  readonly #confirming = new Map<Backend, Promise<void>>();
   #timer?: ReturnType<typeof setTimeout>;
   #wakeAt = Infinity;
   #opensAt = Infinity;
@@ -32,6 +35,25 @@ export class Monitor {
     backend.named = false;
     backend.standing.demote(state, reason, performance.now(), backend.drained);
     this.tick();
+  }
+
+  /** Whether it answered lately. If not, we may have been paused while another process took its port. */
+  isFresh({ standing, client }: Backend): boolean {
+    // Where we do not speak etcd, there is no identity to go stale.
+    return !client.connected || performance.now() - standing.provenAt < FRESH_MS + this.pool.detector.thresholdMs;
+  }
+
+  /** Probes now, and waits briefly. Without quorum no answer comes, but a broken connection has shown by then. */
+  confirm(backend: Backend): Promise<void> {
+    const wait = async (): Promise<void> => {
+      const endsAt = performance.now() + MAX_CONFIRM_MS;
+      backend.standing.wanted = true;
+      this.tick();
+      while (await rest(2, this.signal) && backend.routable && !this.isFresh(backend) && performance.now() < endsAt);
+      this.#confirming.delete(backend);
+    };
+    if (!this.#confirming.has(backend)) this.#confirming.set(backend, wait());
+    return this.#confirming.get(backend)!;
   }
 
   /** For callers that may be in the middle of changing the pool. */

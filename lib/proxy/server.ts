@@ -76,6 +76,11 @@ export class Server {
   /** No byte of the client's has been read yet, so after a failure another member can be tried. */
   async #dial(backend: Backend, client: Deno.Conn, giveUpAt: number): Promise<boolean> {
     const { pool, monitor, relay, log } = this.options;
+    if (!monitor.isFresh(backend)) {
+      await monitor.confirm(backend);
+      // It may have turned out to be a stranger, or silent.
+      if (!backend.routable || pool.hasBetterThan(backend)) return false;
+    }
     const dial = new AbortController();
     const wasIdle = !backend.busy;
     if (pool.inUse !== backend && pool.options.balance === "sticky") {

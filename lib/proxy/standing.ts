@@ -13,6 +13,8 @@ export class Standing {
   state: State = "unknown";
   reason = "not asked yet";
   probing = false;
+  /** A client waits for the next probe. */
+  wanted = false;
   probeSentAt = -Infinity;
   /** When the oldest probe since the last answer was sent. */
   silentSince?: number;
@@ -35,6 +37,7 @@ export class Standing {
 
   sent(now: number): void {
     this.probing = true;
+    this.wanted = false;
     this.probeSentAt = now;
     this.silentSince ??= now;
   }
