@@ -12,7 +12,7 @@ import { anyPresent, dialable, isPresent, type Layout, LOCAL_TLS_MEMBER, memberE
 
 export type Rancher = "k3s" | "rke2";
 
-const SUPERVISOR_PORTS: Record<Rancher, number> = { k3s: 6443, rke2: 9345 };
+export const SUPERVISOR_PORTS: Record<Rancher, number> = { k3s: 6443, rke2: 9345 };
 const GREETING_MS = 1000;
 const HTTP2_PREFACE = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const HTTP2_SETTINGS_FRAME = 4;

@@ -2,12 +2,13 @@ import type { ClientHttp2Session } from "node:http2";
 import http2 from "node:http2";
 import type { Socket } from "node:net";
 import { setImmediate } from "node:timers";
-import tls, { type PeerCertificate, type TLSSocket } from "node:tls";
-import { type Endpoint, formatAddress, isIp } from "../core/endpoint.ts";
+import type { PeerCertificate, TLSSocket } from "node:tls";
+import { type Endpoint, formatAddress } from "../core/endpoint.ts";
 import { messageOf, QuorateError } from "../core/errors.ts";
 import { formatDuration } from "../core/units.ts";
 import type { TlsMaterial } from "../sys/tls-files.ts";
 import { abortable, scope } from "../sys/time.ts";
+import { startTls } from "../sys/tls-socket.ts";
 import { EtcdError } from "./errors.ts";
 import type { Transport } from "./transport.ts";
 
@@ -42,7 +43,7 @@ export async function openConnection(
     socket = plain = await transport.route.socket(endpoint.address, dial.signal);
     let certificate: PeerCertificate | undefined;
     if (endpoint.tls) {
-      socket = startTls(plain, endpoint, material);
+      socket = startTls(plain, endpoint, material, ["h2"]);
       await abortable(firstOf(socket, "secureConnect", [socket]), dial.signal);
       certificate = (socket as TLSSocket).getPeerCertificate();
     }
@@ -89,19 +90,13 @@ async function listenForAlert(endpoint: Endpoint, transport: Transport, signal: 
   const sockets: Socket[] = [];
   try {
     sockets.push(await transport.route.socket(endpoint.address, wait.signal));
-    sockets.unshift(startTls(sockets[0], endpoint, transport.tls.current));
+    sockets.unshift(startTls(sockets[0], endpoint, transport.tls.current, ["h2"]));
     await abortable(firstOf(sockets[0], "data", [sockets[0]]), wait.signal);
   } catch (error) {
     if (/alert/i.test(messageOf(error))) return error;
   } finally {
     for (const socket of sockets) socket.destroy();
   }
-}
-
-function startTls(socket: Socket, { address }: Endpoint, material: TlsMaterial): TLSSocket {
-  const host = address.transport === "tcp" ? address.hostname : "localhost";
-  // An IP address may not be sent as the server name; `host` is what the certificate is checked against.
-  return tls.connect({ socket, host, servername: isIp(host) ? undefined : host, ALPNProtocols: ["h2"], ...material });
 }
 
 /** The error listeners stay for good: an error event with no listener would end the process. */

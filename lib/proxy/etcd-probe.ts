@@ -70,11 +70,13 @@ export class EtcdProbe {
     try {
       const known = this.#vetted &&= backend.named;
       if (known && options.steady) return await options.steady(backend);
-      if (!known && await resolvesToOwnAddress(backend.endpoint.address, options.listens)) {
-        return stranger("it is this proxy's own address");
+      if (!known) {
+        if (await resolvesToOwnAddress(backend.endpoint.address, options.listens)) {
+          return stranger("it is this proxy's own address");
+        }
+        if (mayHaveMoved(backend) && !await vettedAddress(backend, options.signal)) backend.client.reset();
+        this.#certificate = await backend.client.connect(options.signal);
       }
-      if (!known && mayHaveMoved(backend) && !await vettedAddress(backend, options.signal)) backend.client.reset();
-      if (!known) this.#certificate = await backend.client.connect(options.signal);
       using wait = scope(options.signal, Math.max(REDIAL_AFTER_MS, 2 * options.pool.options.failoverAfterMs), () => {
         backend.client.reset();
         return new EtcdError("unavailable", backend.endpoint, "timeout", "it does not answer");

@@ -3,6 +3,7 @@ import { type Address, formatAddress } from "../core/endpoint.ts";
 import { messageOf, QuorateError } from "../core/errors.ts";
 import { shellWord } from "../core/text.ts";
 import type { Access } from "../discovery/access.ts";
+import { SUPERVISOR_PORTS } from "../discovery/k3s.ts";
 import { type Logger, rateLimited } from "../sys/log.ts";
 import { rest } from "../sys/time.ts";
 import type { TlsFiles } from "../sys/tls-files.ts";
@@ -94,7 +95,8 @@ export async function startProxy(access: Access, settings: ProxySettings, plainL
   let { supervisor } = access;
   const vetting = { pool, roster, log, signal, listens, static: settings.static, onChange };
   const probe = probeFor(settings.probe, vetting, {
-    port: settings.supervisorPort ?? supervisor?.port ?? (access.preset?.name === "rke2" ? 9345 : 6443),
+    port: settings.supervisorPort ?? supervisor?.port ??
+      SUPERVISOR_PORTS[access.preset?.name === "rke2" ? "rke2" : "k3s"],
     ca: () => settings.supervisorTls.current.ca ?? supervisor?.ca,
   });
   const monitor: Monitor = new Monitor(pool, probe, log, signal);

@@ -1,4 +1,4 @@
-// Connections for HTTP/1.1: to an API server, a supervisor, an egress proxy, or etcd's /metrics.
+// TLS over a route's socket: to a member, an API server, a supervisor or an egress proxy.
 import type { Socket } from "node:net";
 import tls from "node:tls";
 import { type Endpoint, isIp } from "../core/endpoint.ts";
@@ -14,24 +14,21 @@ export interface Trust extends TlsMaterial {
   unverified?: boolean;
 }
 
+export function startTls(socket: Socket, { address }: Endpoint, trust: Trust, ALPNProtocols?: string[]): tls.TLSSocket {
+  const { ca, cert, key, serverName, unverified } = trust;
+  const host = serverName ?? (address.transport === "tcp" ? address.hostname : "localhost");
+  // An IP address may not be sent as the server name; `host` is what the certificate is checked against.
+  const servername = isIp(host) ? undefined : host;
+  return tls.connect({ socket, host, servername, ca, cert, key, ALPNProtocols, rejectUnauthorized: !unverified });
+}
+
 /** Connects, with TLS if the endpoint says so. Destroying the result closes everything. */
 export async function openSocket(endpoint: Endpoint, route: Route, trust: Trust, signal: AbortSignal): Promise<Socket> {
   const plain = await route.socket(endpoint.address, signal);
   if (!endpoint.tls) return plain;
-  const { ca, cert, key, serverName, unverified } = trust;
-  const host = serverName ?? (endpoint.address.transport === "tcp" ? endpoint.address.hostname : "localhost");
   let secure: Socket | undefined;
   try {
-    const servername = isIp(host) ? undefined : host;
-    const socket = secure = tls.connect({
-      socket: plain,
-      host,
-      servername,
-      ca,
-      cert,
-      key,
-      rejectUnauthorized: !unverified,
-    });
+    const socket = secure = startTls(plain, endpoint, trust);
     socket.once("close", () => plain.destroy());
     await abortable(
       new Promise((resolve, reject) => {

@@ -1,9 +1,8 @@
 // Runs the proxy's real detector against the model, in virtual time.
 import { DEFAULT_SETTINGS, Detector, type Outcome, type Subject } from "../../lib/proxy/detector.ts";
+import { REDIAL_AFTER_MS } from "../../lib/proxy/etcd-probe.ts";
 import { Standing } from "../../lib/proxy/standing.ts";
 import { type Fault, FAULTS, type Profile, World } from "./world.ts";
-
-const REDIAL_AFTER_MS = 3000;
 
 interface SimulatedMember extends Subject {
   index: number;
