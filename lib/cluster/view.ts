@@ -73,6 +73,12 @@ export interface LockedOut {
   answering: { endpoint: Endpoint; memberId: string }[];
 }
 
+/** Members answer, but none can finish a quorum read. */
+export class NoQuorum extends QuorateError {}
+
+/** The endpoints answer, but only for another cluster than the expected one. */
+export class OtherCluster extends QuorateError {}
+
 /** Puts the sightings together. `expectedId` is the cluster to look at; by default, that of most first endpoints. */
 export function assembleView(sightings: Sighting[], expectedId: string | undefined): ClusterView {
   const clusterId = chooseCluster(sightings, expectedId);
@@ -183,7 +189,7 @@ export function requireList(view: ClusterView, expectedId?: string): ClusterView
   const [stranger] = view.strangers;
   if (stranger && !view.lockedOut) {
     const found = `${stranger.endpoint.url} belongs to cluster ${stranger.clusterId}`;
-    throw new QuorateError(
+    throw new OtherCluster(
       "refused",
       `${found}, not to ${expectedId ?? "the expected one"}; check --endpoints and --cluster-id`,
     );
@@ -226,7 +232,7 @@ export function requireQuorum(view: ClusterView, expectedId?: string): ClusterVi
   const denied = view.members.find((member) => member.client && member.error?.kind === "denied");
   if (denied) throw denied.error;
   const reasons = view.members.filter((m) => !m.learner).map((m) => `${memberLabel(m)}: ${m.problem}`).join("; ");
-  throw new QuorateError(
+  throw new NoQuorum(
     "unavailable",
     `cluster ${listed.clusterId} has no quorum (${reasons}); see "quorate recover plan"`,
   );

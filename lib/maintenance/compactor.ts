@@ -1,6 +1,6 @@
 import { AnyMember } from "../cluster/any-member.ts";
 import type { Cluster } from "../cluster/cluster.ts";
-import { refuseKine } from "../cluster/view.ts";
+import { OtherCluster, refuseKine } from "../cluster/view.ts";
 import { messageOf } from "../core/errors.ts";
 import { LONG_CALL_MS } from "../etcd/client.ts";
 import { compact, COMPACT_KEY } from "../etcd/compact.ts";
@@ -24,17 +24,24 @@ function afterClaim(memory: CompactorMemory, claim: TxnResult): { next: Compacto
   return { next: { version: memory.version + 1, revision }, compactAt: memory.revision || undefined };
 }
 
+export interface CompactorOptions {
+  intervalMs: number;
+  signal: AbortSignal;
+  log: Logger;
+  beforeRound?: () => Promise<unknown>;
+  /** What the operator must do when another cluster answers. Compaction cannot be undone, so it never follows by itself. */
+  otherClusterRemedy?: string;
+}
+
 /** Takes part in kube-apiserver's compaction protocol until the signal aborts. It never rejects. */
-export async function runCompactor(
-  cluster: Cluster,
-  options: { intervalMs: number; signal: AbortSignal; log: Logger },
-): Promise<void> {
+export async function runCompactor(cluster: Cluster, options: CompactorOptions): Promise<void> {
   const { intervalMs, signal, log } = options;
   const call = { signal, timeoutMs: LONG_CALL_MS, requireLeader: true };
   let memory = FRESH_COMPACTOR;
   let clusterId: string | undefined;
   while (await rest(intervalMs, signal)) {
     try {
+      await options.beforeRound?.();
       const member = await AnyMember.find(cluster, signal);
       refuseKine(member, "support for compaction");
       const { header } = await range(member.client, { key: COMPACT_KEY, countOnly: true }, call);
@@ -51,7 +58,8 @@ export async function runCompactor(
       if (revision === undefined) log.debug(claim.succeeded ? "began the compaction rounds" : "another compactor won");
       else if (await compact(member.client, { revision, physical: false }, call)) log.info("compacted", { revision });
     } catch (error) {
-      if (!signal.aborted) log.warn("this round of compaction failed", { reason: messageOf(error) });
+      const remedy = error instanceof OtherCluster ? options.otherClusterRemedy : undefined;
+      if (!signal.aborted) log.warn("this round of compaction failed", { reason: messageOf(error), remedy });
     }
   }
 }

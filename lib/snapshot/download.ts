@@ -1,7 +1,7 @@
 import type { Cluster } from "../cluster/cluster.ts";
 import { findQuorum, observe } from "../cluster/observe.ts";
-import { type ClusterView, type MemberView, refuseKine, requireList } from "../cluster/view.ts";
-import { isKind, messageOf, QuorateError } from "../core/errors.ts";
+import { type ClusterView, type MemberView, NoQuorum, refuseKine, requireList } from "../cluster/view.ts";
+import { messageOf, QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
 import { formatDuration, formatSize } from "../core/units.ts";
 import type { EtcdClient } from "../etcd/client.ts";
@@ -67,7 +67,8 @@ export async function findDonor(cluster: Cluster, options: DownloadOptions, fail
   const view = options.allowStale
     ? requireList(await observe(cluster, { signal, patienceMs: PATIENCE_MS }), cluster.pinnedId)
     : await findQuorum(cluster, signal, { patienceMs: PATIENCE_MS }).catch((error) => {
-      if (!isKind(error, "unavailable") || !messageOf(error).includes("has no quorum")) throw error;
+      // At the deadline, the last obstacle is the cause.
+      if (!(error instanceof NoQuorum || error?.cause instanceof NoQuorum)) throw error;
       throw new QuorateError("unavailable", `${messageOf(error)}, or give --allow-stale to save what a survivor has`);
     });
   cluster.pinnedId = view.clusterId;

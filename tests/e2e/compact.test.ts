@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { startCluster } from "../support/cluster.ts";
 import { EtcdClient } from "../support/grpc.ts";
-import { quorate } from "../support/quorate.ts";
+import { quorate, spawnQuorate } from "../support/quorate.ts";
 
 Deno.test("compact --keep runs once, and keeps compact_rev_key true where it exists", async () => {
   await using cluster = await startCluster({ size: 1, noFsync: true });
@@ -26,4 +26,18 @@ Deno.test("compact --keep runs once, and keeps compact_rev_key true where it exi
   assert.equal((await compact(5)).changed, false);
   assert.equal((await compact(10)).changed, false);
   assert.equal(await etcd.get("compact_rev_key"), `${revision - 5}`);
+});
+
+Deno.test("compact --every takes up a renewed certificate, but never another cluster", async () => {
+  await using cluster = await startCluster({ size: 1, tls: true, noFsync: true });
+  const [member] = cluster.members;
+  await using compactor = spawnQuorate(["compact", "--every", "200ms", ...cluster.quorateFlags]);
+  await compactor.waitForLog("compacted");
+  await cluster.authority!.issue("client", { commonName: "root", usage: "client" });
+  await compactor.waitForLog("reloaded the TLS files");
+
+  await member.wipe();
+  await member.start({ flags: ["--initial-cluster-token=restored"] });
+  await compactor.waitForLog(/belongs to cluster .* restart this command/);
+  assert.equal((await cluster.etcdctl(["get", "compact_rev_key"])).stdout, "");
 });

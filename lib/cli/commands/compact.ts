@@ -3,6 +3,7 @@ import { QuorateError } from "../../core/errors.ts";
 import { formatDuration } from "../../core/units.ts";
 import { compactOnce } from "../../maintenance/compact.ts";
 import { runCompactor } from "../../maintenance/compactor.ts";
+import { TlsReloader } from "../../sys/tls-reloader.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
 import { count, duration, toggle } from "../flags.ts";
 
@@ -26,7 +27,14 @@ export const command = defineCommand({
     const cluster = await context.clusterToChange("compaction");
     if (every !== undefined) {
       log.info(`compacting every ${formatDuration(every)}`);
-      await runCompactor(cluster, { intervalMs: every, signal, log });
+      const tls = new TlsReloader(cluster.access.tls, log);
+      await runCompactor(cluster, {
+        intervalMs: every,
+        signal,
+        log,
+        beforeRound: () => tls.check(false),
+        otherClusterRemedy: "if it is the restored cluster, restart this command",
+      });
       throw signal.reason;
     }
     const done = await compactOnce(await AnyMember.find(cluster, signal), { keep: keep!, dryRun, log });

@@ -1,6 +1,6 @@
 import { messageOf } from "../core/errors.ts";
-import type { Logger } from "../sys/log.ts";
-import type { TlsFiles } from "../sys/tls-files.ts";
+import type { Logger } from "./log.ts";
+import type { TlsFiles } from "./tls-files.ts";
 
 /** Reads TLS files again when they have changed on disk, or when told to. */
 export class TlsReloader {
