@@ -5,7 +5,31 @@ import { schema } from "#etcd-schema";
 // protobufjs finds Long by a dynamic require, which a bundle lacks; without it 64-bit IDs lose digits.
 protobuf.util.Long = Long;
 protobuf.configure();
-const root = protobuf.Root.fromJSON(schema);
+const root = new protobuf.Root();
+const PACKAGE = "etcdserverpb";
+
+type Definition = Partial<protobuf.IType & protobuf.IService>;
+
+function definitionOf(packageName: string, name: string): Definition | undefined {
+  return (schema.nested![packageName] as protobuf.INamespace).nested![name] as Definition | undefined;
+}
+
+/** Adds a message and all that it refers to. A command needs a few of the hundred, and loading all slows its start. */
+function load(packageName: string, reference: string): void {
+  const [first, second] = reference.split(".");
+  if (first in schema.nested!) return load(first, second);
+  const namespace = root.define(packageName);
+  const definition = definitionOf(packageName, first);
+  // Scalars and a message's own enums have no entry.
+  if (!definition || namespace.get(first)) return;
+  namespace.addJSON({ [first]: definition as protobuf.AnyNestedObject });
+  for (const field of Object.values(definition.fields ?? {})) load(packageName, field.type);
+}
+
+function messageType(name: string): protobuf.Type {
+  load(PACKAGE, name);
+  return root.resolveAll().lookupType(`${PACKAGE}.${name}`);
+}
 
 export interface MethodCodec {
   service: string;
@@ -19,12 +43,11 @@ export interface MethodCodec {
 
 /** `name` may be in etcd3's spelling, `memberList`, or the wire's, `MemberList`. */
 export function methodCodec(serviceName: string, name: string): MethodCodec {
-  const service = `etcdserverpb.${serviceName}`;
+  const service = `${PACKAGE}.${serviceName}`;
   const method = name[0].toUpperCase() + name.slice(1);
-  const definition = root.lookupService(service).methods[method];
-  definition.resolve();
-  const request = definition.resolvedRequestType!;
-  const response = definition.resolvedResponseType!;
+  const definition = definitionOf(PACKAGE, serviceName)!.methods![method];
+  const request = messageType(definition.requestType);
+  const response = messageType(definition.responseType);
   return {
     service,
     method,
