@@ -16,7 +16,7 @@ async function doctor(cluster: Cluster, code: number, ...args: string[]) {
 
 Deno.test("doctor on a TLS cluster", async (t) => {
   const flags = ["--strict-reconfig-check=false"];
-  await using cluster = await startCluster({ size: 3, tls: true, quotaBytes: 4_000_000, flags });
+  await using cluster = await startCluster({ size: 3, tls: true, flags });
   const [odd] = await cluster.followers();
 
   await t.step("a sound cluster has no findings, even compacted to its latest revision", async () => {
@@ -65,15 +65,17 @@ Deno.test("doctor on a TLS cluster", async (t) => {
   await t.step("two voters, a forgotten learner and a database near its quota", async () => {
     await cluster.removeMember(odd);
     const learner = await cluster.addMember({ learner: true, start: false });
-    const fill = () => cluster.fill(3_000_000, { valueBytes: 100_000 });
-    await until("the database to fill", () => fill().catch((error) => /space exceeded/.test(String(error))));
-    await cluster.etcdctl(["compact", "--physical", "3"]);
-    // etcd reports a new size only once it has committed its batch.
-    const { findings } = await until("both voters to be near their quota", async () => {
-      const result = await doctor(cluster, 3, "--skip", "members");
-      assert.deepEqual(result.checks, ["voters", "learners", "quota", "quota"]);
-      return result;
-    });
+    // Each member's file grows by its own amount, so the quota comes after the data, whose size is the least it can be.
+    await cluster.fill(3_300_000);
+    const voters = cluster.members.filter((member) => member !== learner);
+    const caughtUp = () =>
+      Promise.all(voters.map((member) => until("a quorum read", () => cluster.etcdctl(["get", "any"], { member }))));
+    await caughtUp();
+    for (const voter of voters) await voter.stop();
+    for (const voter of voters) await voter.start({ flags: ["--quota-backend-bytes=4000000"], wait: false });
+    await caughtUp();
+    const { findings, checks } = await doctor(cluster, 3, "--skip", "members");
+    assert.deepEqual(checks, ["voters", "learners", "quota", "quota"]);
     assert.match(findings[1].remedy, new RegExp(`quorate member remove ${learner.id}`));
     assert.match(findings[2].message, /% of its quota of 4 MB/);
   });
