@@ -1,9 +1,12 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
+import { CallRelay } from "../support/call-relay.ts";
 import { startCluster } from "../support/cluster.ts";
 import { EtcdClient } from "../support/grpc.ts";
 import { mustRun, shellQuote } from "../support/process.ts";
 import { quorate, quorateBinary } from "../support/quorate.ts";
+import { until } from "../support/wait.ts";
+import { databaseSizes } from "../support/waste.ts";
 
 const EVERY_BYTE = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));
 
@@ -116,4 +119,29 @@ Deno.test("kv", async (t) => {
     await etcd.put("compact_rev_key", "1");
     await kv(5, ["delete", "compact", "--recursive", "--expect-count", "1"]);
   });
+});
+
+Deno.test("a recursive delete spares a key that came after its count, as the database filled up", async () => {
+  using relay = new CallRelay();
+  await using cluster = await startCluster({ size: 1, start: false, noFsync: true, quotaBytes: 1_000_000 });
+  const endpoint = relay.front(cluster.members[0]);
+  await cluster.start();
+  using etcd = new EtcdClient(cluster.endpoints);
+  await etcd.put("/events/counted", "x");
+  const grown = (bytes: number) =>
+    until(`${bytes} bytes`, async () => (await databaseSizes(cluster, cluster.members[0])).dbSize > bytes);
+  relay.beforeCall = async (method) => {
+    if (method !== "Txn") return;
+    relay.beforeCall = () => {};
+    // etcd refuses a write that would pass the quota. But the next write after a large one copies its page, and does.
+    await etcd.put("/large", "x".repeat(800_000));
+    await grown(800_000);
+    await etcd.put("/events/late", "x");
+    await grown(1_000_000);
+  };
+  const remove = (count: string) =>
+    quorate(["kv", "delete", "/events/", "--recursive", "--expect-count", count, "--json", "--endpoints", endpoint]);
+  assert.equal((await remove("1")).json().error?.count, 2);
+  assert.equal((await etcd.range("/events/")).length, 2);
+  assert.equal((await remove("2")).json().deleted, 2);
 });

@@ -181,6 +181,9 @@ Deno.test("no part of a key in a refused URL is repeated", async () => {
     }
     for (const scheme of ["https://", "s3:", "s3:/"]) assert.throws(() => parseLocation(scheme + rest), discreet);
   }
+  for (const s3Proxy of ["id:hush@host:3128", "http://id:hush@host:3128"]) {
+    await assert.rejects(loadS3Settings("abc", { s3Proxy }, env), discreet);
+  }
 });
 
 Deno.test("a restore clears a killed one's staging folder, but not a running one's", async () => {

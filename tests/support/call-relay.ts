@@ -1,4 +1,4 @@
-// Stands in front of members' plain client ports, and lets a test lose the reply to a chosen gRPC call.
+// Stands in front of members' plain client ports, and lets a test delay a chosen gRPC call or lose its reply.
 import { Buffer } from "node:buffer";
 import { connect, createServer, type Http2Session, type IncomingHttpHeaders, type ServerHttp2Stream } from "node:http2";
 import { hostAndPort } from "./addresses.ts";
@@ -8,6 +8,8 @@ const PORT = 2479;
 const STREAMS = ["Watch", "LeaseKeepAlive"];
 
 export class CallRelay implements Disposable {
+  /** A call, such as "Txn", goes on to etcd when this has returned. */
+  beforeCall: (method: string) => unknown = () => {};
   /** Called once etcd has carried out a call, such as "MemberAdd". True cuts the connection in place of the reply. */
   losesReply: (method: string) => boolean | Promise<boolean> = () => false;
   readonly #cleanUps: (() => void)[] = [];
@@ -33,6 +35,7 @@ export class CallRelay implements Disposable {
   async #pass(stream: ServerHttp2Stream, headers: IncomingHttpHeaders, upstream: ReturnType<typeof connect>) {
     const method = headers[":path"]!.split("/").at(-1)!;
     stream.on("error", () => {});
+    await this.beforeCall(method);
     const call = upstream.request(headers).on("error", () => {});
     stream.on("close", () => call.close()).pipe(call);
     const chunks: Buffer[] = [];
