@@ -2,8 +2,11 @@
 import { parseArgs } from "node:util";
 import { messageOf } from "../lib/core/errors.ts";
 import { parseCount } from "../lib/core/units.ts";
-import { after, rest } from "../lib/sys/time.ts";
+import type { ProxyStatus } from "../lib/proxy/status.ts";
+import { after, rest, sleep } from "../lib/sys/time.ts";
 import type { RunningProxy } from "../tests/support/proxy.ts";
+import { waitAllHealthy } from "../tests/support/proxy-view.ts";
+import { until } from "../tests/support/wait.ts";
 import { startGrpcWriter } from "../tests/support/writers.ts";
 import { keepEvidence } from "./chaos/evidence.ts";
 import { disturbMember, requireRunning } from "./chaos/faults.ts";
@@ -11,9 +14,11 @@ import { minutesToMs, orUsage, prepare, requireNamespace } from "./chaos/launch.
 import { type LanePlan, MEMBER_FAULTS, type MemberFault, planLane, seededRandom } from "./chaos/schedule.ts";
 import { type Stage, startStage } from "./chaos/stage.ts";
 import { churn } from "./soak/churn.ts";
-import { isFlat, type Sample, trends } from "./soak/flatness.ts";
+import { atRest, isFlat, type Sample, trends } from "./soak/flatness.ts";
 
 const SAMPLES = 360;
+// Long enough for every probe to have dialled again, and every drained socket to have closed.
+const SETTLE_MS = 10_000;
 const LANES: LanePlan[] = [
   { actions: MEMBER_FAULTS, pauseMs: [3000, 8000], holdMs: [1000, 6000] },
   // A second fault among three members is an outage, where the log and the clients' queue must stay bounded.
@@ -32,12 +37,24 @@ const { durationMs, seed, keep } = orUsage("deno task soak [--minutes M] [--seed
   return { durationMs: minutesToMs(values.minutes), seed: parseCount(values.seed, 0, 2 ** 32 - 1), keep: values.keep };
 });
 
+function descriptorsOf(proxy: RunningProxy): number {
+  return [...Deno.readDirSync(`/proc/${proxy.pid}/fd`)].length;
+}
+
+/** With every member healthy and no client, the count has no noise, so even a slow leak shows. */
+async function descriptorsAtRest({ cluster, proxies: [{ process: proxy }] }: Stage): Promise<number> {
+  await waitAllHealthy(proxy, cluster.members);
+  await until("the clients to leave", async () => (await proxy.status<ProxyStatus>()).connections === 0);
+  await sleep(SETTLE_MS);
+  return descriptorsOf(proxy);
+}
+
 function sample(proxy: RunningProxy, atMs: number): Sample {
   const status = Deno.readTextFileSync(`/proc/${proxy.pid}/status`);
   return {
     atMs,
     residentBytes: Number(status.match(/^VmRSS:\s*(\d+) kB/m)![1]) * 1024,
-    descriptors: [...Deno.readDirSync(`/proc/${proxy.pid}/fd`)].length,
+    descriptors: descriptorsOf(proxy),
     logLines: proxy.log().split("\n").length - 1,
   };
 }
@@ -45,6 +62,7 @@ function sample(proxy: RunningProxy, atMs: number): Sample {
 /** Returns the lines of the report. Whatever is wrong goes into the history's mishaps. */
 async function soak(stage: Stage, samples: Sample[]): Promise<string[]> {
   const { history, proxies: [proxy] } = stage;
+  const before = await descriptorsAtRest(stage);
   await using writer = startGrpcWriter(proxy.process.url, { pauseMs: 100, timeoutMs: 2000 });
   const churning = churn(proxy.process, seededRandom(seed, LANES.length), stage.ending);
   const lanes = LANES.map((plan, index) =>
@@ -64,12 +82,13 @@ async function soak(stage: Stage, samples: Sample[]): Promise<string[]> {
   // A proxy that serves nobody is flat too.
   await writer.waitForWrites(10);
   if (answered < opened / 10) history.mishaps.push(`only ${answered} of ${opened} connections had an answer`);
-  const found = trends(samples);
+  await writer.stop();
+  const found = [...trends(samples), atRest(before, await descriptorsAtRest(stage))];
   history.mishaps.push(...found.filter((trend) => !isFlat(trend)).map(({ name }) => `not flat: ${name}`));
   const row = (name: string, cells: string[]): string => name.padEnd(20) + cells.map((c) => c.padStart(14)).join("");
   return [
     `${history.faults.length} faults, ${opened} connections, ${writer.acknowledged.length} writes`,
-    row("", ["2nd quarter", "last quarter", "limit"]),
+    row("", ["early", "late", "limit"]),
     ...found.map(({ name, early, late, limit }) => row(name, [early, late, limit].map((value) => value.toFixed(1)))),
   ];
 }

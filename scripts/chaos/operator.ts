@@ -8,9 +8,10 @@ import { quorate } from "../../tests/support/quorate.ts";
 import { type Command, seconds } from "./history.ts";
 import type { Stage } from "./stage.ts";
 
+const EXIT_DEGRADED = 3;
 const EXIT_UNKNOWN = 8;
-/** Done, degraded (defrag skipped a member), unavailable, refused, not found (another lane removed the member) and unknown. */
-const FAIR_EXITS = [0, 3, 4, 5, 6, EXIT_UNKNOWN];
+/** Done, unavailable, refused, not found (another lane removed the member) and unknown. */
+const FAIR_EXITS = [0, 4, 5, 6, EXIT_UNKNOWN];
 const TIMEOUT_MS = 20_000;
 const OVERRUN_MS = 30_000;
 /** A command that is run again must succeed within this many tries once the faults are over. */
@@ -31,7 +32,8 @@ export class Operator {
     const { code, stdout, stderr } = await quorate(argv, { timeoutMs: timeoutMs + OVERRUN_MS });
     const command = { name, args, start, end: this.stage.now(), code, output: stderr + stdout };
     history.commands.push(command);
-    if (!FAIR_EXITS.includes(code)) {
+    const skippedAMember = name === "defrag" && code === EXIT_DEGRADED;
+    if (!FAIR_EXITS.includes(code) && !skippedAMember) {
       history.mishaps.push(`"${name}" at ${seconds(start)} ended with exit ${code}: ${lastLines(stderr, 3)}`);
     }
     return command;

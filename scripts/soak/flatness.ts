@@ -17,6 +17,8 @@ export interface Trend {
 }
 
 const MIN_SAMPLES = 8;
+/** A file or a status request may be open just then. */
+const SPARE_AT_REST = 2;
 /** Far above a line per change of state, and far below a line per connection. */
 const MAX_LINES_PER_MINUTE = 300;
 
@@ -45,6 +47,11 @@ export function trends(samples: Sample[]): Trend[] {
     trend("descriptors", (part) => median(part.map(({ descriptors }) => descriptors)), (early) => early + 15),
     trend("log lines a minute", linesPerMinute, (early) => Math.min(2 * early + 20, MAX_LINES_PER_MINUTE)),
   ];
+}
+
+/** Descriptors before the first client and after the last. */
+export function atRest(before: number, after: number): Trend {
+  return { name: "descriptors at rest", early: before, late: after, limit: before + SPARE_AT_REST };
 }
 
 export function isFlat({ late, limit }: Trend): boolean {
