@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { join, relative, resolve } from "node:path";
 import { inNamespace, namespacePrefix } from "../tests/support/namespace.ts";
 import { tether } from "../tests/support/process.ts";
-import { tempFolder } from "../tests/support/temp.ts";
+import { folderInMemory, tempFolder } from "../tests/support/temp.ts";
 import { chosenSeries } from "./tools/etcd.ts";
 import { fetchTools } from "./tools/fetch.ts";
 import { repositoryRoot } from "./tools/store.ts";
@@ -77,7 +77,7 @@ async function main(): Promise<number> {
   const { files, flags } = parseArguments(Deno.args);
   const passes = planPasses(files);
   // Tests keep their files in here, so that an interrupted run leaves none behind.
-  using scratch = tempFolder();
+  using scratch = tempFolder(Deno.env.get("TMPDIR") ?? folderInMemory());
   for (const signal of ["SIGINT", "SIGTERM"] as const) {
     Deno.addSignalListener(signal, () => {
       interrupted = true;
@@ -109,7 +109,7 @@ async function main(): Promise<number> {
     const parallel = pass.files.length > 1 ? ["--parallel"] : [];
     const test = [Deno.execPath(), "test", "-A", "--no-check", `--junit-path=${report}`, ...parallel, ...flags];
     const succeeded = await execute([...namespace, ...test, ...pass.files], {
-      DENO_JOBS: Deno.env.get("DENO_JOBS") ?? "2",
+      DENO_JOBS: Deno.env.get("DENO_JOBS") ?? "3",
       QUORATE_BINARY: resolve(binary),
       TMPDIR: scratch.path,
       NO_PROXY: "*",

@@ -123,7 +123,8 @@ namespaceTest("the packages install and proxy", async (t) => {
     const emulator = await arm64Emulator();
     await unpackTarball(tarball("arm64"), folder.file("arm64"));
     await assertProxies(cluster, [...emulated(emulator), folder.file("arm64/bin/quorate")], {
-      env: { QEMU_LD_PREFIX: emulator.libraries, QUORATE_CACHE_DIR: folder.file("arm64") },
+      // qemu's default processor signs every pointer, in software, which is most of its time.
+      env: { QEMU_CPU: "cortex-a72", QEMU_LD_PREFIX: emulator.libraries, QUORATE_CACHE_DIR: folder.file("arm64") },
     });
   });
 });

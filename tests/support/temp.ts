@@ -1,4 +1,4 @@
-import { rmSync } from "node:fs";
+import { existsSync, rmSync, statfsSync } from "node:fs";
 import { join } from "node:path";
 
 export interface TempFolder extends Disposable {
@@ -25,4 +25,19 @@ export function tempFolder(parent?: string): TempFolder {
     remove,
     [Symbol.dispose]: remove,
   };
+}
+
+const MEMORY_FOLDER = "/dev/shm";
+const MEMORY_NEEDED_BYTES = 6e9;
+
+/**
+ * A place in memory that has room for a test run, if there is one. On a disk, one test's large write can stall
+ * another's etcd for seconds, and cause an election that the test did not ask for.
+ */
+export function folderInMemory(): string | undefined {
+  const mounts = existsSync("/proc/mounts") ? Deno.readTextFileSync("/proc/mounts").split("\n") : [];
+  const [, , type, options] = mounts.findLast((line) => line.split(" ")[1] === MEMORY_FOLDER)?.split(" ") ?? [];
+  if (type !== "tmpfs" || /\b(noexec|ro)\b/.test(options)) return undefined;
+  const { bavail, bsize } = statfsSync(MEMORY_FOLDER);
+  return Math.min(bavail * bsize, Deno.systemMemoryInfo().available) > MEMORY_NEEDED_BYTES ? MEMORY_FOLDER : undefined;
 }
