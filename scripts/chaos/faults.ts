@@ -147,7 +147,7 @@ export function disturbProxy(stage: Stage, kind: ProxyFault, { pick, holdMs }: S
   return stage.record({ kind, target: name, effect: "proxy-down" }, async () => {
     requireRunning(proxy);
     if (kind === "proxy-freeze") {
-      process.child.signal("SIGSTOP");
+      process.child.freeze();
       await rest(holdMs, stage.ending);
       return process.child.signal("SIGCONT");
     }

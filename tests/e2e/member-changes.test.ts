@@ -58,7 +58,7 @@ Deno.test("adding members", async (t) => {
   await t.step("promote waits for a name to appear, and for a learner that is dead", async () => {
     await using promote = spawnQuorate(["member", "promote", "m2", "--json", ...cluster.quorateFlags]);
     await promote.waitForLog(`waiting for ${m2.id} to start`);
-    promote.signal("SIGSTOP");
+    promote.freeze();
     await mustRun("sh", ["-c", 'set -a; . "$0"; exec "$1"', envFile, ...m2.startCommand()]);
     await m2.waitHealthy();
     await m2.kill();

@@ -78,7 +78,7 @@ Deno.test("silence without a witness cuts nobody", async (t) => {
     await cluster.moveLeader((await cluster.followers())[0]);
     await moreProbes();
 
-    proxy.child.signal("SIGSTOP");
+    proxy.child.freeze();
     await using direct = startGrpcWriter(cluster.members[0].clientUrl, { pauseMs: 50 });
     await direct.waitForWrites(20);
     await direct.stop();

@@ -54,7 +54,7 @@ Deno.test("a client that arrives as another cluster takes the port gets no answe
   await using cluster = await startCluster({ size: 1 });
   const [member] = cluster.members;
   await using proxy = await startProxy(cluster, ["--dial-timeout", "1s"]);
-  proxy.child.signal("SIGSTOP");
+  proxy.child.freeze();
   const clients = await Promise.all([1, 2, 3].map(() => Deno.connect({ hostname: proxy.host, port: proxy.port })));
   for (const client of clients) {
     await client.write(new TextEncoder().encode("GET /version HTTP/1.1\r\nHost: etcd\r\n\r\n"));

@@ -42,7 +42,7 @@ Deno.test("a save that is disturbed leaves the older snapshots, and nothing that
 
   await t.step("SIGKILL leaves a hidden file, which the next save clears, but not while its save lives", async () => {
     await using child = await caughtMidStream("--keep", "1");
-    child.signal("SIGSTOP");
+    child.freeze();
     const { name, place } = (await snapshot(args)).json();
     await child.kill();
     const now = fingerprint(folder.path);

@@ -2,6 +2,7 @@
 import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import type { EtcdRelease } from "../../scripts/tools/etcd.ts";
+import { freezeProcess } from "./freeze.ts";
 import { inNamespace } from "./namespace.ts";
 import type { TlsFiles } from "./pki.ts";
 import { type Child, lastLines, shellQuote, spawn, tether } from "./process.ts";
@@ -217,7 +218,7 @@ export class Member {
 
   /** SIGSTOP: the kernel still accepts connections, but nothing answers. */
   freeze(): void {
-    Deno.kill(this.pid, "SIGSTOP");
+    freezeProcess(this.pid);
     this.frozen = true;
   }
 

@@ -1,6 +1,7 @@
 // Child processes with captured output, which end when the test run does.
 import { Buffer } from "node:buffer";
 import { onPath } from "../../scripts/tools/store.ts";
+import { freezeProcess } from "./freeze.ts";
 import { Hopeless, until, type WaitOptions } from "./wait.ts";
 
 export interface SpawnOptions {
@@ -134,6 +135,10 @@ export class Child implements AsyncDisposable {
     } catch {
       // It ended a moment ago.
     }
+  }
+
+  freeze(): void {
+    if (this.running) freezeProcess(this.pid);
   }
 
   /** Like `until`, but gives up when the process ends, and shows its log. */

@@ -39,7 +39,7 @@ function scenarios(quick: boolean): Scenario[] {
     writers: 6,
     pauseMs: 10,
     async act(_, balancers) {
-      for (const { child } of balancers) child.signal("SIGSTOP");
+      for (const { child } of balancers) child.freeze();
       await delay(3000);
       for (const { child } of balancers) child.signal("SIGCONT");
     },
