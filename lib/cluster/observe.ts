@@ -20,9 +20,6 @@ import {
 } from "./view.ts";
 
 const PATIENCE_MS = 1500;
-// Of the default patience, this is more than k3s's heartbeat of 500 ms.
-const HEARTBEAT_SHARE = 0.4;
-const LOOK_AGAIN_MS = 100;
 // Once the members have answered, a first endpoint that is none of their addresses gets as long again as they took,
 // within these bounds: a dead one must cost little, but a live one may belong to another cluster.
 const STRAGGLER_MS = { min: 100, max: 400 };
@@ -52,17 +49,11 @@ export function limitsWithin(remainingMs: number): { patienceMs: number; aloneMs
  * It fails only when the signal aborts; see `requireList` and `requireQuorum`.
  */
 export async function observe(cluster: Cluster, options: ObserveOptions): Promise<ClusterView> {
-  const waitsUntil = performance.now() + HEARTBEAT_SHARE * (options.patienceMs ?? PATIENCE_MS);
-  // A member that lost sight of a working leader, or of an election's end, finds it with the next heartbeat.
-  const leaderless = (seen: ClusterView): boolean =>
-    seen.quorum && seen.members.some(({ error }) => etcdSaid(error, "no leader")) && !options.until?.(seen);
   let view = await look(cluster, options);
   // Answers from before and after a member's removal look like rivals too, but only once.
-  if (view.rivals || leaderless(view)) view = await look(cluster, options);
-  while (leaderless(view) && performance.now() < waitsUntil) {
-    await sleep(LOOK_AGAIN_MS, options.signal);
-    view = await look(cluster, options);
-  }
+  // And a member that had no leader as an election was ending may have one now.
+  const straddles = view.quorum && view.members.some(({ error }) => etcdSaid(error, "no leader"));
+  if (view.rivals || (straddles && !options.until?.(view))) view = await look(cluster, options);
   if (view.quorum && !view.kine) cluster.remembered = view.members.flatMap(clientEndpoints);
   return view;
 }
