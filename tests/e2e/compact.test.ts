@@ -31,10 +31,17 @@ Deno.test("compact --keep runs once, and keeps compact_rev_key true where it exi
 Deno.test("compact --every takes up a renewed certificate, but never another cluster", async () => {
   await using cluster = await startCluster({ size: 1, tls: true, noFsync: true });
   const [member] = cluster.members;
-  await using compactor = spawnQuorate(["compact", "--every", "200ms", ...cluster.quorateFlags]);
+  const issue = (days: number) => cluster.authority!.issue("compactor", { usage: "client", days });
+  const { ca, cert, key } = await issue(1);
+  const access = ["--endpoints", member.clientUrl, "--cacert", ca, "--cert", cert, "--key", key];
+  await using compactor = spawnQuorate(["compact", "--every", "200ms", ...access]);
   await compactor.waitForLog("compacted");
-  await cluster.authority!.issue("client", { commonName: "root", usage: "client" });
-  await compactor.waitForLog("reloaded the TLS files");
+  await issue(-1);
+  await member.kill();
+  await member.start();
+  await compactor.waitForLog(/failed.*client certificate/);
+  await issue(1);
+  await compactor.waitForLog(/failed.*client certificate[^]*compacted revision/);
 
   await member.wipe();
   await member.start({ flags: ["--initial-cluster-token=restored"] });

@@ -73,7 +73,7 @@ Deno.test("a save that is disturbed leaves the older snapshots, and nothing that
 
   await t.step("without quorum only --allow-stale saves, and it prunes nothing", async () => {
     await (await cluster.leader()).kill();
-    await snapshot([...args, "--keep", "1", "--timeout", "2s"], 4);
+    assert.match((await snapshot([...args, "--keep", "1"], 4)).stderr, /no quorum.*give --allow-stale/);
     const saved = (await snapshot([...args, "--keep", "1", "--allow-stale"])).json();
     assert.equal(saved.stale, true);
     await assertOneMore(saved);
