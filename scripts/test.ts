@@ -109,7 +109,7 @@ async function main(): Promise<number> {
     const parallel = pass.files.length > 1 ? ["--parallel"] : [];
     const test = [Deno.execPath(), "test", "-A", "--no-check", `--junit-path=${report}`, ...parallel, ...flags];
     const succeeded = await execute([...namespace, ...test, ...pass.files], {
-      DENO_JOBS: Deno.env.get("DENO_JOBS") ?? "3",
+      DENO_JOBS: Deno.env.get("DENO_JOBS") ?? "4",
       QUORATE_BINARY: resolve(binary),
       TMPDIR: scratch.path,
       NO_PROXY: "*",

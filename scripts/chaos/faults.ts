@@ -1,7 +1,7 @@
 // Injects one fault, holds it, and undoes it.
 import { rest } from "../../lib/sys/time.ts";
 import type { Member } from "../../tests/support/member.ts";
-import { Network } from "../../tests/support/network.ts";
+import { Network, sentBy } from "../../tests/support/network.ts";
 import { type Child, lastLines, spawn } from "../../tests/support/process.ts";
 import type { Fault } from "./history.ts";
 import type { MemberFault, ProxyFault, Step } from "./schedule.ts";
@@ -33,8 +33,8 @@ function onNetwork(
 function lossy(condition: string): Injector {
   return onNetwork(
     "lossy",
-    (network, { host, gid }) =>
-      network.drop(...[`ip daddr ${host}`, `meta skgid ${gid}`].map((match) => `${match} ${condition}`)),
+    (network, member) =>
+      network.drop(...[`ip daddr ${member.host}`, sentBy(member)].map((match) => `${match} ${condition}`)),
   );
 }
 

@@ -30,6 +30,11 @@ function repliesTo(member: Member, from?: Member): string[] {
   });
 }
 
+/** Test files share the namespace, and each counts its groups from the same number, so a group alone is not enough. */
+export function sentBy({ gid, host }: Member): string {
+  return `meta skgid ${gid} ip daddr ${host.replace(/\d+$/, "0/24")}`;
+}
+
 export class Network {
   readonly #table = `quorate_${crypto.randomUUID().slice(0, 8)}`;
   readonly #members: () => Member[];
@@ -63,8 +68,8 @@ export class Network {
 
   /** Drops everything to and from the member, as if its machine had lost power. */
   async blackHole(member: Member): Promise<void> {
-    const { host, gid } = member;
-    await this.drop(`ip daddr ${host}`, `ip saddr ${host}`, `meta skgid ${gid}`, ...repliesTo(member));
+    const { host } = member;
+    await this.drop(`ip daddr ${host}`, `ip saddr ${host}`, sentBy(member), ...repliesTo(member));
     member.cutOff = true;
   }
 
@@ -73,7 +78,7 @@ export class Network {
     await this.drop(
       `ip daddr ${member.host} tcp dport 2380`,
       `ip saddr ${member.host} tcp sport 2380`,
-      `meta skgid ${member.gid} tcp dport 2380`,
+      `${sentBy(member)} tcp dport 2380`,
       ...repliesTo(member),
     );
     member.cutOff = true;

@@ -30,10 +30,7 @@ export function tempFolder(parent?: string): TempFolder {
 const MEMORY_FOLDER = "/dev/shm";
 const MEMORY_NEEDED_BYTES = 6e9;
 
-/**
- * A place in memory that has room for a test run, if there is one. On a disk, one test's large write can stall
- * another's etcd for seconds, and cause an election that the test did not ask for.
- */
+/** A place in memory with room for a test run, if there is one. There, no etcd waits for another test's large write. */
 export function folderInMemory(): string | undefined {
   const mounts = existsSync("/proc/mounts") ? Deno.readTextFileSync("/proc/mounts").split("\n") : [];
   const [, , type, options] = mounts.findLast((line) => line.split(" ")[1] === MEMORY_FOLDER)?.split(" ") ?? [];
