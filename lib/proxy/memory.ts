@@ -21,18 +21,23 @@ export class Memory {
 
   constructor(readonly folder: StateFolder, readonly roster: Roster, readonly pinnedId: string | undefined) {}
 
-  /** Takes in a request from `adopt`, and repeats a write that failed. */
-  async tend(): Promise<void> {
+  /** Takes in a request from `adopt`, and returns the cluster that it names. */
+  async takeAdoption(): Promise<string | undefined> {
+    const wanted = await this.folder.adoption();
+    if (wanted === undefined || (this.pinnedId ?? wanted) !== wanted) return undefined;
+    this.roster.adopt(wanted);
+    return wanted;
+  }
+
+  /** Also repeats a write that failed. `adopted` is what `takeAdoption` returned. */
+  async save(adopted: string | undefined): Promise<void> {
     const { folder, roster } = this;
-    const wanted = await folder.adoption();
-    const adopts = wanted !== undefined && (this.pinnedId ?? wanted) === wanted;
-    if (adopts) roster.adopt(wanted);
     if (roster.revision > 0 && performance.now() - this.#revisionAt > REVISION_EVERY_MS) {
       this.#revisionAt = performance.now();
       roster.recordRevision();
     }
     // The request stays until the state file says the same, so that a restart cannot undo it.
-    if (await folder.save(roster.state) && adopts) await folder.clearAdoption(wanted);
+    if (await folder.save(roster.state) && adopted !== undefined) await folder.clearAdoption(adopted);
   }
 
   async saveLast(): Promise<void> {

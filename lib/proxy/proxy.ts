@@ -124,7 +124,7 @@ export async function startProxy(access: Access, settings: ProxySettings, plainL
   const chores = async (): Promise<void> => {
     await reloadTls(false);
     // Once we stop, the folder may be the next proxy's.
-    if (!accepting.signal.aborted) await memory?.tend();
+    if (!accepting.signal.aborted) await memory?.save(await memory.takeAdoption());
   };
   const rediscover = async (): Promise<void> => {
     if (!settings.rediscover || pool.answering().length > 0) return;
@@ -133,7 +133,8 @@ export async function startProxy(access: Access, settings: ProxySettings, plainL
     if (found.endpoints.length > 0) roster.setFirstEndpoints(found.endpoints);
   };
   follow(state);
-  await chores();
+  await reloadTls(false);
+  const adopted = await memory?.takeAdoption();
   log.info("listening", {
     listen: serving.listens.join(),
     admin: admin && formatAddress(admin.address),
@@ -144,7 +145,8 @@ export async function startProxy(access: Access, settings: ProxySettings, plainL
   const tasks = [
     ...listeners.map((listener) => server.serve(listener)),
     serving.run(),
-    repeat(chores, CHORES_EVERY_MS, log, signal),
+    // No client waits for this first write: a disk that stalls is a likely reason for the restart.
+    Promise.resolve(memory?.save(adopted)).then(() => repeat(chores, CHORES_EVERY_MS, log, signal)),
     speaksEtcd(settings) && followCluster({ pool, roster, monitor, log, signal, static: settings.static }),
   ];
   // A look-up may be slow to end, and nothing depends on its result once we stop.

@@ -18,6 +18,7 @@ const SOURCES = {
   nft: { debian: "nftables" },
   ip: { debian: "iproute2" },
   openssl: { debian: "openssl" },
+  strace: { debian: "strace" },
   zsh: { debian: "zsh" },
   fish: { debian: "fish" },
 } satisfies Record<string, Source>;

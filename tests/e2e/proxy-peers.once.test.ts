@@ -108,7 +108,7 @@ Deno.test("a state folder that cannot be used is only a warning", async (t) => {
   }
   await t.step("a folder that cannot be written", async () => {
     await using proxy = await startProxy(cluster, [], { stateDir: "/proc/self/none" });
-    assert.match(proxy.log(), /cannot write the state file/);
+    await proxy.child.waitForLog("cannot write the state file");
     assert.equal((await entryFor(proxy, cluster.members[0].clientUrl))!.state, "healthy");
   });
 });

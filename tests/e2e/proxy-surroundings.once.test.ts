@@ -1,10 +1,12 @@
 import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { tool } from "../../scripts/tools/tool.ts";
 import { freePort } from "../support/addresses.ts";
 import { startCluster } from "../support/cluster.ts";
 import { readText, startEcho } from "../support/echo.ts";
 import { EtcdClient } from "../support/grpc.ts";
 import { namespaceTest } from "../support/namespace.ts";
-import { mustRun, spawn } from "../support/process.ts";
+import { mustRun, spawn, tether } from "../support/process.ts";
 import { startProxy } from "../support/proxy.ts";
 import { memberInUse, waitAllHealthy } from "../support/proxy-view.ts";
 import { quietWatch } from "../support/quiet.ts";
@@ -90,4 +92,19 @@ Deno.test("a state folder that becomes writable gets the state", async () => {
   await proxy.child.waitForLog("cannot write the state file");
   Deno.removeSync(obstacle);
   await until("the state file", () => Deno.readTextFileSync(`${obstacle}/state.json`).includes(cluster.id));
+});
+
+namespaceTest("a disk that never finishes the state file's write holds back no client", async () => {
+  await using cluster = await startCluster({ size: 1 });
+  using folder = tempFolder();
+  // The first run of the offline build syncs files too.
+  await mustRun(quorateBinary(), ["--version"]);
+  const stalled = ["-f", "-o", "/dev/null", "-e", "trace=fsync", "-e", "inject=fsync:delay_enter=1000s"];
+  const address = `127.0.0.1:${freePort()}`;
+  const flags = ["--listen", address, "--state-dir", folder.path, "--cluster-id", cluster.id, ...cluster.quorateFlags];
+  await using proxy = spawn(await tool("strace"), [...stalled, ...tether(), quorateBinary(), "proxy", ...flags], {
+    env,
+  });
+  await proxy.waitFor("a write", () => cluster.etcdctl(["put", "key", "value"], { endpoints: [address] }));
+  assert.ok(!existsSync(folder.file("state.json")));
 });
