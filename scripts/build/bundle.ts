@@ -30,9 +30,16 @@ export async function bundle(folder: string): Promise<string> {
   await Deno.copyFile(join(ROOT, "deno.lock"), join(folder, "deno.lock"));
   const output = join(folder, "quorate.js");
   // The source map is not shipped. It tells the packages whose licences to carry.
-  const options = ["--quiet", "--minify", "--sourcemap=external"];
+  // Never --minify: it inlines a `using` variable that is read once, and the resource is then not released.
+  const options = ["--quiet", "--sourcemap=external"];
   await runDeno(["bundle", ...options, "--config", config, "--output", output, "main.ts"]);
+  await Deno.writeTextFile(output, withoutOutsidePaths(await Deno.readTextFile(output)));
   return output;
+}
+
+/** The bundler labels each module with its path, which outside the project differs from one build to the next. */
+function withoutOutsidePaths(code: string): string {
+  return code.replace(/^\/\/ \.\.\/.*$/gm, "").replace(/^( {2}(?:async )?)"\.\.\/[^"]*"\(/gm, "$1module(");
 }
 
 /** The .proto files' options only describe etcd's JSON gateway. */
