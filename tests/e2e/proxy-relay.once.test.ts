@@ -87,7 +87,7 @@ Deno.test("sticky keeps one member until it fails; spread shares", async () => {
   ]);
   const first = await greetings(sticky, 4);
   assert.match(first, /^(aaaa|bbbb)$/);
-  (first[0] === "a" ? a : b)[Symbol.dispose]();
+  await (first[0] === "a" ? a : b).stop();
   assert.equal(await greetings(sticky, 2), first[0] === "a" ? "bb" : "aa");
 });
 

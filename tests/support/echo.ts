@@ -1,11 +1,14 @@
 // A TCP service that is not etcd: it greets with its name, echoes, and says goodbye once the client has finished sending.
 import { writeAll } from "../../lib/sys/files.ts";
+import { until } from "./wait.ts";
 
 export interface EchoServer extends Disposable {
   /** As `--endpoints` takes it. */
   endpoint: string;
   /** Bytes read from all clients so far. */
   readonly received: number;
+  /** Returns once connections are refused. A closed listener's socket lasts a moment longer, and the kernel accepts. */
+  stop(): Promise<void>;
 }
 
 export function startEcho(
@@ -36,6 +39,15 @@ export function startEcho(
     endpoint: "path" in where ? `unix://${where.path}` : `${host}:${(listener.addr as Deno.NetAddr).port}`,
     get received() {
       return received;
+    },
+    async stop() {
+      const address = listener.addr as Deno.NetAddr;
+      this[Symbol.dispose]();
+      const refused = (error: unknown): boolean => error instanceof Deno.errors.ConnectionRefused;
+      await until(
+        `${name} to refuse`,
+        () => Deno.connect(address as Deno.ConnectOptions).then((c) => void c.close(), refused),
+      );
     },
     [Symbol.dispose]() {
       if (!closed) listener.close();
