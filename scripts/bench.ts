@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../lib/core/errors.ts";
-import { enterNamespace, inNamespace } from "../tests/support/namespace.ts";
+import { enterNamespace, inNamespace } from "../tests/rig/namespace.ts";
 import type { Benchmark } from "./bench/figure.ts";
 import { describeMachine, figureTable } from "./bench/report.ts";
 import { buildUnlessGiven } from "./build/binary.ts";
@@ -30,7 +30,7 @@ const cases = await Promise.all(
 );
 if (!inNamespace()) {
   await buildUnlessGiven();
-  for (const problem of (await fetchTools()).missing) console.error(problem);
+  for (const problem of (await fetchTools()).missing.values()) console.error(problem);
 }
 if (!await enterNamespace()) console.error("No network namespace (it takes root): cases that drop packets will fail.");
 useScratchFolder();

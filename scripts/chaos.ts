@@ -2,14 +2,16 @@
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 import { parseCount } from "../lib/core/units.ts";
-import { lastLines, spawn } from "../tests/support/process.ts";
+import { lastLines, spawn } from "../tests/rig/process.ts";
 import { minutesToMs, orUsage, prepare, requireNamespace } from "./chaos/launch.ts";
 import { PLANTED_BUGS, type PlantedBug } from "./chaos/planted.ts";
 import { type Outcome, runChaos } from "./chaos/run.ts";
 import { planSchedule } from "./chaos/schedule.ts";
 import { summarize } from "./chaos/verdict.ts";
+import { parseSeries } from "./tools/etcd.ts";
 
-const USAGE = "deno task chaos [--seed N | --seeds A-B [--jobs J]] [--minutes M] [--plant BUG]... [--keep] [--json]";
+const USAGE = "deno task chaos [--seed N | --seeds A-B [--jobs J]] " +
+  "[--minutes M] [--etcd 3.7] [--plant BUG]... [--keep] [--json]";
 const MAX_SEED = 2 ** 32 - 1;
 
 const options = orUsage(USAGE, () => {
@@ -20,12 +22,15 @@ const options = orUsage(USAGE, () => {
       seeds: { type: "string" },
       jobs: { type: "string", default: "1" },
       minutes: { type: "string", default: "3" },
+      etcd: { type: "string" },
       plant: { type: "string", multiple: true, default: [] },
       keep: { type: "boolean" },
       json: { type: "boolean" },
     },
   });
   if (values.seed && values.seeds) throw new Error("give --seed or --seeds, not both");
+  // The runs of several seeds, and the run inside the namespace, inherit it.
+  if (values.etcd) Deno.env.set("QUORATE_TEST_ETCD", parseSeries(values.etcd));
   const range = values.seeds?.split("-") ?? [values.seed ?? "1"];
   if (values.seeds !== undefined && range.length !== 2) throw new Error("--seeds takes a range, such as 1-20");
   const first = parseCount(range[0], 0, MAX_SEED);

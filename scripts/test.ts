@@ -1,22 +1,26 @@
 // Builds quorate and runs the tests: deno task test [files or folders] [flags for deno test, such as --filter]
 import { existsSync } from "node:fs";
 import { join, relative, resolve } from "node:path";
-import { inNamespace, namespacePrefix } from "../tests/support/namespace.ts";
-import { tether } from "../tests/support/process.ts";
-import { folderInMemory, tempFolder } from "../tests/support/temp.ts";
+import { formatDuration } from "../lib/core/units.ts";
+import { inNamespace, namespacePrefix } from "../tests/rig/namespace.ts";
+import { spawn } from "../tests/rig/process.ts";
+import { folderInMemory, type TempFolder } from "../tests/rig/temp.ts";
+import { buildUnlessGiven } from "./build/binary.ts";
+import { type Job, planJobs } from "./test/plan.ts";
 import { chosenSeries } from "./tools/etcd.ts";
 import { fetchTools } from "./tools/fetch.ts";
-import { repositoryRoot } from "./tools/store.ts";
+import { useScratchFolder } from "./tools/scratch.ts";
+import { outputOf, repositoryRoot } from "./tools/store.ts";
 
-interface Pass {
-  title: string;
-  files: string[];
-  env: Record<string, string>;
+interface Counts {
+  passed: number;
+  failed: number;
+  skipped: number;
 }
 
 const FLAGS_WITH_VALUE = ["--filter"];
-let current: Deno.ChildProcess | undefined;
-let interrupted = false;
+// A hung test becomes a failure while its output is still in view. The long tests take longer, and are run by hand.
+const JOB_LIMIT_MS = 10 * 60_000;
 
 function testFilesIn(path: string): string[] {
   if (Deno.statSync(path).isFile) return [relative(repositoryRoot, path)];
@@ -41,31 +45,7 @@ function parseArguments(args: string[]): { files: string[]; flags: string[] } {
   return { files, flags: args.filter(isFlag).filter((flag) => flag !== "--") };
 }
 
-/** Unit tests run once; the others once for each chosen etcd, except *.once.test.ts, which get only the newest. */
-function planPasses(files: string[]): Pass[] {
-  const needsEtcd = (file: string): boolean => /^tests\/(e2e|long)\//.test(file);
-  const endToEnd = files.filter(needsEtcd);
-  const perSeries = chosenSeries().reverse().map((series, index): Pass => ({
-    title: `End-to-end tests on etcd ${series}`,
-    files: endToEnd.filter((file) => index === 0 || !file.endsWith(".once.test.ts")),
-    env: { QUORATE_TEST_ETCD: series },
-  }));
-  const passes: Pass[] = [
-    { title: "Unit tests", files: files.filter((file) => !needsEtcd(file)), env: {} },
-    ...(perSeries.length ? perSeries : [{ title: "End-to-end tests", files: endToEnd, env: {} }]),
-  ];
-  return passes.filter((pass) => pass.files.length > 0);
-}
-
-async function execute(argv: string[], env: Record<string, string> = {}): Promise<boolean> {
-  const [command, ...args] = [...tether(), ...argv];
-  current = new Deno.Command(command, { args, env, cwd: repositoryRoot, stdin: "null" }).spawn();
-  const { success } = await current.status;
-  current = undefined;
-  return success;
-}
-
-function countResults(report: string): { passed: number; failed: number; skipped: number } {
+function countResults(report: string): Counts {
   const xml = existsSync(report) ? Deno.readTextFileSync(report) : "";
   const count = (element: string): number => xml.match(new RegExp(`<(${element})[ />]`, "g"))?.length ?? 0;
   const failed = count("failure|error");
@@ -73,58 +53,62 @@ function countResults(report: string): { passed: number; failed: number; skipped
   return { passed: count("testcase") - failed - skipped, failed, skipped };
 }
 
-async function main(): Promise<number> {
-  const { files, flags } = parseArguments(Deno.args);
-  const passes = planPasses(files);
-  // Tests keep their files in here, so that an interrupted run leaves none behind.
-  using scratch = tempFolder(Deno.env.get("TMPDIR") ?? folderInMemory());
-  for (const signal of ["SIGINT", "SIGTERM"] as const) {
-    Deno.addSignalListener(signal, () => {
-      interrupted = true;
-      current?.kill("SIGKILL");
-    });
-  }
-
-  let binary = Deno.env.get("QUORATE_BINARY");
-  if (!binary) {
-    if (!await execute([Deno.execPath(), "run", "-A", "scripts/build.ts"])) {
-      console.log("The build failed.\n0 passed, 1 failed");
-      return 1;
-    }
-    // A copy, so that another build cannot change the binary under a running test.
-    binary = scratch.file("quorate");
-    await Deno.copyFile(join(repositoryRoot, "dist/quorate"), binary);
-  }
-
-  // The namespace has no network, so programs and modules are fetched first. A test whose program is missing fails.
-  for (const problem of (await fetchTools()).missing) console.error(problem);
-  if (files.length) await execute([Deno.execPath(), "cache", "--quiet", "--config=deno.json", "--no-check", ...files]);
-  const namespace = inNamespace() ? [] : await namespacePrefix() ?? [];
-
-  const total = { passed: 0, failed: 0, skipped: 0 };
-  for (const [index, pass] of passes.entries()) {
-    if (interrupted) break;
-    console.log(`\n${pass.title}`);
-    const report = scratch.file(`report-${index}.xml`);
-    const parallel = pass.files.length > 1 ? ["--parallel"] : [];
-    const test = [Deno.execPath(), "test", "-A", "--no-check", `--junit-path=${report}`, ...parallel, ...flags];
-    const succeeded = await execute([...namespace, ...test, ...pass.files], {
-      DENO_JOBS: Deno.env.get("DENO_JOBS") ?? "4",
-      QUORATE_BINARY: resolve(binary),
-      TMPDIR: scratch.path,
-      NO_PROXY: "*",
-      ...pass.env,
-    });
-    const { passed, failed, skipped } = countResults(report);
-    total.passed += passed;
-    total.skipped += skipped;
-    // A file that fails to load, or a crash, appears in no report.
-    total.failed += succeeded ? failed : Math.max(failed, 1);
-  }
-  if (total.skipped) console.log(`${total.skipped} skipped`);
-  console.log(`${total.passed} passed, ${total.failed} failed`);
-  if (interrupted) return 130;
-  return total.failed === 0 && total.passed > 0 ? 0 : 1;
+/** Prints one line for a job that passes, and all the output of any other, or of one that runs `alone`. */
+async function runJob(job: Job, test: string[], scratch: TempFolder, alone: boolean): Promise<Counts> {
+  const report = scratch.file(`${crypto.randomUUID()}.xml`);
+  const [program, ...args] = [...test, `--junit-path=${report}`, ...job.files];
+  const env = { ...Deno.env.toObject(), NO_PROXY: "*", QUORATE_TEST_ETCD: job.series };
+  const startedAt = performance.now();
+  const child = spawn(program, args, { env, cwd: repositoryRoot });
+  const limit = job.files[0].startsWith("tests/long/") ? undefined : setTimeout(() => child.kill(), JOB_LIMIT_MS);
+  const { code } = await child.exit;
+  clearTimeout(limit);
+  const counts = countResults(report);
+  // A file that fails to load, or a crash, appears in no report.
+  if (code !== 0) counts.failed ||= 1;
+  if (alone || counts.failed + counts.skipped > 0) console.log(child.log());
+  const took = formatDuration(performance.now() - startedAt);
+  console.log(`${counts.failed ? "FAILED" : "ok    "} ${job.title} (${counts.passed} tests, ${took})`);
+  return counts;
 }
 
-Deno.exit(await main());
+const { files, flags } = parseArguments(Deno.args);
+// Tests keep their files in here, so that an interrupted run leaves none behind.
+const scratch = useScratchFolder(Deno.env.get("TMPDIR") ?? folderInMemory());
+await buildUnlessGiven();
+// A copy, so that another build cannot change the binary under a running test.
+await Deno.copyFile(Deno.env.get("QUORATE_BINARY") ?? join(repositoryRoot, "dist/quorate"), scratch.file("quorate"));
+Deno.env.set("QUORATE_BINARY", scratch.file("quorate"));
+
+// A namespace has no network, so programs and modules are fetched first.
+const { missing } = await fetchTools();
+await outputOf(Deno.execPath(), ["cache", "--quiet", "--config=deno.json", "--no-check", ...files], repositoryRoot);
+const namespace = inNamespace() ? [] : await namespacePrefix() ?? [];
+const test = [...namespace, Deno.execPath(), "test", "-A", "--no-check", ...flags];
+
+const wanted = chosenSeries();
+const available = wanted.filter((series) => !missing.has(`etcd-${series}`));
+const jobs = planJobs(repositoryRoot, files, available.length > 0 ? available : wanted);
+const leftOut = jobs.filter((job) => job.needs.some((name) => missing.has(name)));
+const queue = jobs.filter((job) => !leftOut.includes(job));
+const failures: string[] = [];
+const total: Counts = { passed: 0, failed: 0, skipped: 0 };
+await Promise.all(Array.from({ length: Number(Deno.env.get("DENO_JOBS") ?? 4) }, async () => {
+  for (let job = queue.shift(); job; job = queue.shift()) {
+    const counts = await runJob(job, test, scratch, jobs.length === 1);
+    for (const kind of ["passed", "failed", "skipped"] as const) total[kind] += counts[kind];
+    if (counts.failed) failures.push(job.title);
+  }
+}));
+
+console.log();
+for (const reason of missing.values()) console.log(reason);
+for (const series of wanted.filter((series) => !available.includes(series))) console.log(`Left out: etcd ${series}`);
+for (const { title, needs } of leftOut) {
+  console.log(`Left out: ${title}, for want of ${needs.filter((name) => missing.has(name)).join(", ")}`);
+}
+// CI leaves nothing out.
+if (Deno.env.get("CI") === "true") total.failed += missing.size;
+for (const title of failures) console.log(`Failed: ${title}`);
+console.log(`${total.passed} passed, ${total.failed} failed${total.skipped ? `, ${total.skipped} skipped` : ""}`);
+Deno.exit(total.failed === 0 && total.passed > 0 ? 0 : 1);

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { dirname, join } from "node:path";
 import { bundle, ROOT } from "../scripts/build/bundle.ts";
-import { tempFolder } from "./support/temp.ts";
+import { tempFolder } from "./rig/temp.ts";
 
 const countUsing = (code: string) => code.match(/\busing [\w$]+ ?=/g)?.length ?? 0;
 

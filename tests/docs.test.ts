@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { repositoryRoot } from "../scripts/tools/store.ts";
-import { FENCED, manualPages } from "./support/manual.ts";
+import { FENCED, manualPages } from "./rig/manual.ts";
 
 /** As GitHub makes them: a repeated heading gets -1, -2 and so on. */
 function anchorsIn(text: string): string[] {

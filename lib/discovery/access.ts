@@ -22,6 +22,7 @@ export interface AccessSettings {
   server?: string;
   tokenFile?: string;
   egressProxy?: string;
+  egressConfig?: string;
   egressCacert?: string;
   egressCert?: string;
   egressKey?: string;

@@ -1,13 +1,25 @@
 import { type Address, isLoopback, type TcpAddress } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
+import { quote } from "../core/text.ts";
 import { directRoute, type Route } from "../sys/route.ts";
-import { loadTlsFiles } from "../sys/tls-files.ts";
+import { loadTlsFiles, type TlsPaths } from "../sys/tls-files.ts";
 import type { AccessSettings } from "./access.ts";
-import { type Environment, foreign, hasTlsFile, isFlag, own, parseGiven } from "./choose.ts";
+import {
+  completeTlsPaths,
+  type Environment,
+  foreign,
+  type Given,
+  hasTlsFile,
+  isFlag,
+  own,
+  parseGiven,
+} from "./choose.ts";
+import { readDocument } from "./document.ts";
+import { etcdEgressIn } from "./egress-config.ts";
 
-/** The route that `--egress-proxy` asks for. Without that flag, `HTTPS_PROXY` is ignored. */
+/** The route that `--egress-proxy` or `--egress-config` asks for. Without them, `HTTPS_PROXY` is ignored. */
 export async function chooseRoute(settings: AccessSettings, env: Environment): Promise<Route> {
-  const chosen = own(settings, "egressProxy", env);
+  const { chosen, paths } = await chooseEgress(settings, env);
   const fromEnv = chosen?.value.trim() === "env";
   const given = fromEnv ? foreign(env, "HTTPS_PROXY", "https_proxy") : chosen;
   if (!given) return directRoute;
@@ -20,7 +32,6 @@ export async function chooseRoute(settings: AccessSettings, env: Environment): P
       "others can read a command line; put a URL with a password in QUORATE_EGRESS_PROXY",
     );
   }
-  const paths = { cacert: settings.egressCacert, cert: settings.egressCert, key: settings.egressKey };
   if (hasTlsFile(paths) && !proxy.endpoint.tls) {
     throw new QuorateError("usage", "--egress-cacert, --egress-cert and --egress-key need an https:// egress proxy");
   }
@@ -35,6 +46,21 @@ export async function chooseRoute(settings: AccessSettings, env: Environment): P
   const bypass = (target: TcpAddress): boolean =>
     fromEnv && (excluded(target) || (isLocal(target) && !isLocal(proxy.endpoint.address)));
   return tunnelRoute(proxy, { trust, bypass });
+}
+
+/** A flag wins over a variable. The TLS flags win over the file's paths, which are those inside the API server's pod. */
+async function chooseEgress(settings: AccessSettings, env: Environment): Promise<{ chosen?: Given; paths: TlsPaths }> {
+  const paths = { cacert: settings.egressCacert, cert: settings.egressCert, key: settings.egressKey };
+  const [proxy, config] = [own(settings, "egressProxy", env), own(settings, "egressConfig", env)];
+  if (proxy && config && isFlag(proxy) === isFlag(config)) {
+    throw new QuorateError("usage", `give ${proxy.origin} or ${config.origin}, not both`);
+  }
+  if (!config || isFlag(proxy)) return { chosen: proxy, paths };
+  const what = "the egress configuration";
+  const document = await readDocument(config.value, what);
+  const origin = `${what} ${quote(config.value)}`;
+  const egress = parseGiven({ ...config, origin }, () => etcdEgressIn(document));
+  return { chosen: egress && { value: egress.url, origin }, paths: completeTlsPaths(paths, egress?.paths ?? {}) };
 }
 
 function isLocal(address: Address): boolean {

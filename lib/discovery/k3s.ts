@@ -36,19 +36,25 @@ export async function rancherLayout(name: Rancher, dir: string, signal: AbortSig
     const config = await readDocument(at("db/etcd/config"), "etcd's configuration");
     return { endpoints: memberEndpoints((setting) => textAt(config, setting)), tls };
   }
-  const kine = await findKine(at, signal);
+  const balancerFile = at(`etc/${name}-etcd-server-load-balancer.json`);
+  const kine = await findKine(at, balancerFile, signal);
   if (kine) return { endpoints: [kine], tls: kine.tls || await isPresent(tls.cert) ? tls : {} };
   // On a server without etcd, the distribution's own load balancer has the local port, and remembers the members.
-  const balancer = await readDocument(at(`etc/${name}-etcd-server-load-balancer.json`), "its state").catch(() => {});
+  const balancer = await readDocument(balancerFile, "its state").catch(() => {});
   const remembered = listAt(balancer, "ServerAddresses").flatMap((address) => dialable(textAt(address)));
   return { endpoints: [LOCAL_TLS_MEMBER, ...remembered, ...dialable(textAt(balancer, "ServerURL"))], tls };
 }
 
-async function findKine(at: (path: string) => string, signal: AbortSignal): Promise<Endpoint | undefined> {
+/** A server on kine has a `db/etcd` too, with only a name file in it. */
+async function findKine(
+  at: (path: string) => string,
+  balancerFile: string,
+  signal: AbortSignal,
+): Promise<Endpoint | undefined> {
   if (await isPresent(at("db/etcd/member")) || !await anyPresent([at("kine.sock"), at("db/state.db")])) return;
   const greeting = await greet(at("kine.sock"), signal);
   // A move from SQLite to etcd leaves the socket's file behind.
-  if (greeting === "none" && await isPresent(at("db/etcd"))) return;
+  if (greeting === "none" && !await isPresent(at("db/state.db")) && await isPresent(balancerFile)) return;
   return parseEndpoint(`${greeting === "tls" ? "unixs" : "unix"}://${at("kine.sock")}`);
 }
 

@@ -3,11 +3,12 @@ import http2, { type ClientHttp2Stream, type IncomingHttpHeaders } from "node:ht
 import type { Endpoint } from "../core/endpoint.ts";
 import { messageOf } from "../core/errors.ts";
 import { formatDuration } from "../core/units.ts";
+import { destroySoon } from "../sys/http2-session.ts";
 import { abortable, after, onAbort, scope } from "../sys/time.ts";
 import type { MethodCodec } from "./codec.ts";
 import { EtcdError, type GrpcCode, statusError } from "./errors.ts";
-import { Deframer, frame } from "./framing.ts";
-import { type Connection, destroySoon, openConnection } from "./handshake.ts";
+import { Deframer, frame } from "../sys/grpc-framing.ts";
+import { type Connection, openConnection } from "./handshake.ts";
 import type { Transport } from "./transport.ts";
 
 // etcd counts a ping as abuse when no stream is open, or within 5 s of the last one.

@@ -2,7 +2,7 @@ import type { Buffer } from "node:buffer";
 import type { PeerCertificate } from "node:tls";
 import { AuthClient, ClusterClient, type ICallable, KVClient, LeaseClient, MaintenanceClient } from "etcd3/lib/rpc.js";
 import type { Endpoint } from "../core/endpoint.ts";
-import { abortable } from "../sys/time.ts";
+import { abortable, sleep } from "../sys/time.ts";
 import { Channel } from "./channel.ts";
 import { type MethodCodec, methodCodec } from "./codec.ts";
 import { EtcdError, etcdSaid } from "./errors.ts";
@@ -14,6 +14,8 @@ export const LONG_CALL_MS = 10_000;
 // etcd hashes the password with bcrypt, which is slow on a loaded machine.
 const LOGIN_MS = 10_000;
 const RELOGIN_AFTER_MS = 30_000;
+// A leader drops proposals while it hands over, for up to an election timeout, which is 5 s under k3s.
+const HAND_OVER = { pauseMs: 50, tries: 120 };
 
 export interface CallOptions {
   signal: AbortSignal;
@@ -35,7 +37,8 @@ export interface Rpc {
 
 /**
  * One endpoint's etcd API: etcd3's typed clients over our own channel, in place of its connection pool, which resends
- * writes, hides errors and cannot verify an IP address. Only a call refused for its token is ever sent again.
+ * writes, hides errors and cannot verify an IP address. Only a call that etcd turned away unapplied, for its token or
+ * during a hand-over, is ever sent again.
  */
 export class EtcdClient {
   readonly #channel: Channel;
@@ -107,7 +110,7 @@ export class EtcdClient {
     const isLogin = method.method === "Authenticate";
     const encoded = method.encode(request);
     if (login && login.token === undefined && !options.lazyLogin && !isLogin) await this.#logIn(options);
-    for (let attempt = 0;; attempt++) {
+    for (let logins = 0, drops = 0;;) {
       const token = isLogin ? undefined : login?.token;
       const metadata = { ...(token && { token }), ...(options.requireLeader && { hasleader: "true" }) };
       let replied = false;
@@ -119,9 +122,13 @@ export class EtcdClient {
         }
         return;
       } catch (error) {
+        if (etcdSaid(error, "proposal dropped") && ++drops < HAND_OVER.tries) {
+          await sleep(HAND_OVER.pauseMs, options.signal);
+          continue;
+        }
         const needsLogin = etcdSaid(error, "user name is empty", "invalid auth token", "auth store is old") ||
           (!token && etcdSaid(error, "permission denied"));
-        if (!login || isLogin || replied || attempt > 1 || !needsLogin) throw error;
+        if (!login || isLogin || replied || logins++ > 1 || !needsLogin) throw error;
         if (login.token === token) await this.#logIn(options);
       }
     }

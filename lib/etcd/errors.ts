@@ -55,7 +55,7 @@ const KNOWN: [RegExp, ErrorKind, string?][] = [
   [/^corrupt cluster/, "read-only", 'a CORRUPT alarm is raised; run "quorate doctor"'],
   [/^member not found/, "not-found"],
   [/^(no leader|leader changed|request timed out|server stopped|unhealthy cluster|too many requests)/, "unavailable"],
-  [/^(rpc not supported for learner|not a primary lessor)/, "unavailable"],
+  [/^(rpc not supported for learner|not a primary lessor|raft proposal dropped)/, "unavailable"],
 ];
 
 export function statusError(endpoint: Endpoint, number: number, message: string): EtcdError {
@@ -86,5 +86,6 @@ export function canPass(error: unknown): boolean {
 export function outcomeUnknown(error: unknown): boolean {
   if (!(error instanceof EtcdError)) return false;
   if (error.failure !== "status") return error.failure === "timeout" || error.failure === "lost";
-  return canPass(error) && !etcdSaid(error, "unhealthy cluster", "too many requests", "not supported for learner");
+  const turnedAway = ["unhealthy cluster", "too many requests", "not supported for learner", "proposal dropped"];
+  return canPass(error) && !etcdSaid(error, ...turnedAway);
 }

@@ -3,7 +3,7 @@ import type { IRangeResponse } from "etcd3/lib/rpc.js";
 import type { Endpoint } from "../core/endpoint.ts";
 import { methodCodec } from "./codec.ts";
 import { GRPC_CODES } from "./errors.ts";
-import { Deframer, frame } from "./framing.ts";
+import { Deframer, frame } from "../sys/grpc-framing.ts";
 import { type Header, toHeader } from "./header.ts";
 import { HEALTH_KEY } from "./status.ts";
 import type { Transport } from "./transport.ts";

@@ -1,19 +1,16 @@
 import type { ClientHttp2Session } from "node:http2";
-import http2 from "node:http2";
 import type { Socket } from "node:net";
-import { setImmediate } from "node:timers";
 import type { PeerCertificate, TLSSocket } from "node:tls";
 import { type Endpoint, formatAddress } from "../core/endpoint.ts";
 import { messageOf, QuorateError } from "../core/errors.ts";
 import { formatDuration } from "../core/units.ts";
+import { destroySoon, startSession, WINDOW_BYTES } from "../sys/http2-session.ts";
 import type { TlsMaterial } from "../sys/tls-files.ts";
 import { abortable, scope } from "../sys/time.ts";
 import { startTls } from "../sys/tls-socket.ts";
 import { EtcdError } from "./errors.ts";
 import type { Transport } from "./transport.ts";
 
-// Large enough to keep a snapshot flowing between sites, and the bound on what one stream can buffer.
-const WINDOW_BYTES = 4 * 1024 * 1024;
 const ALERT_WAIT_MS = 1000;
 
 export interface Connection {
@@ -48,12 +45,7 @@ export async function openConnection(
       certificate = (socket as TLSSocket).getPeerCertificate();
     }
     const authority = endpoint.address.transport === "tcp" ? formatAddress(endpoint.address) : "localhost";
-    session = http2.connect(`${endpoint.tls ? "https" : "http"}://${authority}`, {
-      createConnection: () => socket!,
-      settings: { initialWindowSize: WINDOW_BYTES },
-      maxSessionMemory: 2048,
-    });
-    outliveGoaway(session);
+    session = startSession(`${endpoint.tls ? "https" : "http"}://${authority}`, socket);
     await abortable(firstOf(session, "remoteSettings", [socket, session]), dial.signal);
     session.setLocalWindowSize(4 * WINDOW_BYTES);
     return { session, socket, certificate };
@@ -62,23 +54,6 @@ export async function openConnection(
     const cause = session && endpoint.tls ? await listenForAlert(endpoint, transport, dial.signal) ?? error : error;
     throw dial.signal.aborted ? dial.signal.reason : explain(cause, endpoint, material, plain !== undefined);
   }
-}
-
-/** Deno crashes if a session is destroyed from within one of its own events, so that waits for the next turn. */
-export function destroySoon(...parts: ({ destroy(): unknown } | undefined)[]): void {
-  setImmediate(() => parts.forEach((part) => part?.destroy()));
-}
-
-/**
- * On a GOAWAY, Deno itself closes or destroys the session, and so frees it while nghttp2 is still reading that frame
- * (denoland/deno#36788). From then on, both wait for the next turn.
- */
-function outliveGoaway(session: ClientHttp2Session): void {
-  session.once("goaway", () => {
-    const [close, destroy] = [session.close.bind(session), session.destroy.bind(session)];
-    session.close = (...args) => void setImmediate(() => close(...args));
-    session.destroy = (...args) => void setImmediate(() => destroy(...args));
-  });
 }
 
 /**

@@ -1,8 +1,11 @@
+import { isAtLeast } from "../core/etcd-version.ts";
 import { hexId } from "../core/member.ts";
 import type { CallOptions, EtcdClient } from "./client.ts";
 import { wantsCredentials } from "./errors.ts";
 import { type Header, toHeader } from "./header.ts";
 import { Buffer } from "node:buffer";
+
+export const DEFAULT_QUOTA_BYTES = 2 * 1024 ** 3;
 
 export interface Alarm {
   memberId: string;
@@ -15,7 +18,7 @@ export interface Status {
   version: string;
   dbSizeBytes: number;
   dbSizeInUseBytes: number;
-  /** Reported from etcd 3.6. */
+  /** Reported from etcd 3.6, whose first releases send 0 for the default. */
   quotaBytes?: number;
   leaderId?: string;
   raftIndex: number;
@@ -33,7 +36,8 @@ export async function getStatus(client: EtcdClient, options: CallOptions): Promi
     version: reply.version,
     dbSizeBytes: Number(reply.dbSize),
     dbSizeInUseBytes: Number(reply.dbSizeInUse),
-    quotaBytes: Number((reply as { dbSizeQuota?: string }).dbSizeQuota) || undefined,
+    quotaBytes: Number((reply as { dbSizeQuota?: string }).dbSizeQuota) ||
+      (isAtLeast(reply.version, "3.6") ? DEFAULT_QUOTA_BYTES : undefined),
     leaderId: reply.leader === "0" ? undefined : hexId(reply.leader),
     raftIndex: Number(reply.raftIndex),
     raftTerm: Number(reply.raftTerm),

@@ -1,4 +1,5 @@
 import type { ClusterView, MemberView } from "../cluster/view.ts";
+import { knownFaults } from "../core/etcd-version.ts";
 import { memberLabel } from "../core/member.ts";
 import { majority, voterCount } from "../core/quorum.ts";
 import { formatSize } from "../core/units.ts";
@@ -37,8 +38,8 @@ export function checkVersions(view: ClusterView): Finding[] {
     `the members run different versions: ${listed.join("; ")}`,
     "finish the upgrade, one member at a time",
   );
-  const unsafe = groups.filter(([version]) => /^3\.5\.[012]$/.test(version)).map(([version]) =>
-    found(`etcd ${version} can lose writes when it is killed under load`, "upgrade to the latest 3.5 release")
+  const unsafe = groups.flatMap(([version]) => knownFaults(version) ?? []).map(({ message, fixedIn }) =>
+    found(message, `upgrade to ${fixedIn} or later`)
   );
   return [...(groups.length > 1 ? [skew] : []), ...unsafe, ...withoutStatus(view, "the version")];
 }
@@ -58,7 +59,7 @@ export function checkLearners(view: ClusterView): Finding[] {
     const state = member.problem ?? "it runs, but was never promoted";
     const keep = member.problem === undefined ? `run "quorate member promote ${member.id}"` : "start it";
     return found(
-      `${memberLabel(member)} is a learner, which blocks the next join: ${state}`,
+      `${memberLabel(member)} is a learner, which takes up a learner slot: ${state}`,
       `unless a join is under way, ${keep}, or remove it with ${remove}`,
       member.id,
     );

@@ -6,6 +6,7 @@ import { isUnspecified, tryParseEndpoint } from "../core/endpoint.ts";
 import { messageOf } from "../core/errors.ts";
 import { type Access, isRancher } from "../discovery/access.ts";
 import { readQuotaMetric } from "../etcd/quota.ts";
+import { DEFAULT_QUOTA_BYTES } from "../etcd/status.ts";
 import { readInputText } from "../sys/files.ts";
 import { parseCertificates } from "../sys/pem.ts";
 import { findRestoreTool, INSTALL_RESTORE_TOOL } from "../sys/restore-tool.ts";
@@ -18,7 +19,6 @@ import { type Check, type Finding, found, unchecked } from "./finding.ts";
 import { readOwnRecords } from "./status.ts";
 
 const DEFAULT_PROXY_HOST = "127.0.0.1";
-const ETCD_DEFAULT_QUOTA_BYTES = 2 * 1024 ** 3;
 
 export interface DoctorOptions {
   checks: Check[];
@@ -122,5 +122,5 @@ async function configuredQuota(access: Access): Promise<number | undefined> {
   const config = await readInputText(path, "etcd's configuration").catch(() => undefined);
   if (config === undefined) return undefined;
   const written = /^quota-backend-bytes:\s*["']?([^\s"']*)/m.exec(config)?.[1] ?? "0";
-  return Number(written) === 0 ? ETCD_DEFAULT_QUOTA_BYTES : Number(written) || undefined;
+  return Number(written) === 0 ? DEFAULT_QUOTA_BYTES : Number(written) || undefined;
 }

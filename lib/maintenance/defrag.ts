@@ -6,6 +6,7 @@ import type { Reservation } from "../cluster/records.ts";
 import { type Held, readReservation, Reserved, withReservation } from "../cluster/reservation.ts";
 import type { ClusterView, MemberView } from "../cluster/view.ts";
 import { messageOf, QuorateError } from "../core/errors.ts";
+import { knownFaults } from "../core/etcd-version.ts";
 import { type Member, memberLabel } from "../core/member.ts";
 import { formatDuration, formatSize } from "../core/units.ts";
 import { defragment } from "../etcd/defragment.ts";
@@ -95,6 +96,10 @@ function screen(view: ClusterView, member: MemberView, options: DefragOptions): 
       (direct ? "it gives no status" : "its own client URLs do not answer, and another address may be a proxy");
     log.warn(`skipping ${memberLabel(member)}: ${problem}`);
     return { id, name, result: "skipped", problem };
+  }
+  const faults = knownFaults(status.version, "defrag");
+  if (faults) {
+    log.warn(`on ${memberLabel(member)}, ${faults.message}; keep a snapshot, and upgrade to ${faults.fixedIn}`);
   }
   const risk = checkStop(view, member, permissions(options));
   if (risk) log.warn(`clients will pause: ${risk}`);

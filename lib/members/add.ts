@@ -6,6 +6,7 @@ import { messageOf, QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
 import { voterCount } from "../core/quorum.ts";
 import { quote } from "../core/text.ts";
+import { etcdSaid } from "../etcd/errors.ts";
 import * as membership from "../etcd/membership.ts";
 import { type Assignments, assignmentsFor } from "./assignments.ts";
 import { prepareEnvFile } from "./env-file.ts";
@@ -24,7 +25,9 @@ export interface Addition {
 const PASSING = ["Peer URLs already exists", "member ID already exist", "too many learner", "member not found"];
 
 /** Returns once the newcomer is in the list. */
-export async function addMember(operation: Operation, request: AdditionRequest): Promise<Addition> {
+export async function addMember(operation: Operation, wanted: AdditionRequest): Promise<Addition> {
+  // A dry run cannot put the question, so it goes by etcd's default.
+  const request = { ...wanted, maxLearners: operation.dryRun ? 1 : Infinity };
   const { cluster, signal, log } = operation;
   const withoutQuorum = async (): Promise<Addition | undefined> =>
     request.voter ? await findAwaitedVoter(cluster, request, signal) : undefined;
@@ -77,7 +80,13 @@ async function takeStep(
     step: "add",
     what: `the addition of ${request.name}`,
     passing: PASSING,
-    call: (client, call) => membership.addMember(client, { peerUrls: request.peerUrls, learner: !request.voter }, call),
+    call: (client, call) =>
+      membership.addMember(client, { peerUrls: request.peerUrls, learner: !request.voter }, call).catch((error) => {
+        if (etcdSaid(error, "too many learner")) {
+          request.maxLearners = Math.max(1, view.members.length - voterCount(view.members));
+        }
+        throw error;
+      }),
   }, typeof held === "string" ? operation.signal : held.signal);
 }
 

@@ -1,5 +1,6 @@
+import { isAtLeast, seriesOf } from "../core/etcd-version.ts";
 import { memberLabel } from "../core/member.ts";
-import { majority } from "../core/quorum.ts";
+import { majority, voterCount } from "../core/quorum.ts";
 import { clashWith, isNewcomer, type Newcomer } from "./newcomer.ts";
 import {
   describeDown,
@@ -16,6 +17,8 @@ export interface AdditionRequest extends Newcomer {
   voter: boolean;
   allowOutage: boolean;
   force: boolean;
+  /** etcd's --max-learners, which only its refusal of one more can tell. Default: 1. */
+  maxLearners?: number;
 }
 
 export type AdditionStep =
@@ -37,14 +40,16 @@ export function planAdd(situation: Situation, turn: Turn, request: AdditionReque
   }
   if (member) return { step: "done", member };
 
-  const learner = members.find((candidate) => candidate.learner);
-  // A second unstarted member would also keep the first from starting: its list of peers would be out of date.
-  if (learner) return { step: "wait", kind: "refused", why: describeBlocker(learner) };
+  const learners = members.filter((candidate) => candidate.learner);
+  // A second unstarted member would keep the first from starting: its list of peers would be out of date.
+  const blocker = learners.find(({ started }) => !started) ??
+    (request.voter || learners.length >= learnerSlots(members, request) ? learners[0] : undefined);
+  if (blocker) return { step: "wait", kind: "refused", why: describeBlocker(blocker) };
 
   const risks: string[] = [];
   const down = votersDown(members);
-  const up = members.length - down.length;
-  const keepsQuorum = up >= majority(members.length + 1);
+  const voters = voterCount(members);
+  const keepsQuorum = voters - down.length >= majority(voters + 1);
   if (down.length > 0 && !(keepsQuorum && addsWithVotersDown(members))) {
     const promoted = down.find(({ status }) => status?.learner);
     if (promoted) return { step: "wait", kind: "unavailable", why: `${memberLabel(promoted)} is becoming a voter` };
@@ -66,9 +71,14 @@ export function planAdd(situation: Situation, turn: Turn, request: AdditionReque
   return planTurn(situation, turn, request.force) ?? { step: "add", outage: !keepsQuorum, risks };
 }
 
+/** The limit is 1 before etcd 3.6. */
+function learnerSlots(members: SeenMember[], { maxLearners = 1 }: AdditionRequest): number {
+  return members.every(({ status }) => !status || isAtLeast(status.version, "3.6")) ? maxLearners : 1;
+}
+
 function describeBlocker(learner: SeenMember): string {
   const state = !learner.started ? "has not started" : learner.status ? "is running" : "does not answer";
-  return `the learner ${memberLabel(learner)} at ${learner.peerUrls.join(",")} holds the one learner slot, and ` +
+  return `the learner ${memberLabel(learner)} at ${learner.peerUrls.join(",")} takes up a learner slot, and ` +
     `${state}; finish it with "quorate member promote ${learner.id}", or clear it with ` +
     `"quorate member remove ${learner.id}"`;
 }
@@ -77,7 +87,6 @@ function describeBlocker(learner: SeenMember): string {
 function addsWithVotersDown(members: SeenMember[]): boolean {
   return members.every(({ up, status }) => {
     if (!up || !status) return true;
-    const [major, minor, patch] = status.version.split(".").map((part) => parseInt(part));
-    return major > 3 || minor > 6 || (minor === 6 && patch >= 11) || (minor === 5 && patch >= 30);
+    return isAtLeast(status.version, seriesOf(status.version) === "3.5" ? "3.5.30" : "3.6.11");
   });
 }

@@ -1,5 +1,7 @@
 import { connect, type Socket } from "node:net";
 import type { Address } from "../core/endpoint.ts";
+import { QuorateError } from "../core/errors.ts";
+import { quote } from "../core/text.ts";
 import { abortable } from "./time.ts";
 
 /** The part of `Deno.Conn` that the relay needs. */
@@ -20,7 +22,24 @@ export interface Route {
   socket(address: Address, signal: AbortSignal): Promise<Socket>;
 }
 
-export const directRoute: Route = { tunnels: () => false, stream: dialStream, socket: dialSocket };
+export const directRoute: Route = {
+  tunnels: () => false,
+  stream: (address, signal) => dialStream(address, signal).catch((error) => explainDenial(address, error)),
+  socket: (address, signal) => dialSocket(address, signal).catch((error) => explainDenial(address, error)),
+};
+
+/** kine's socket has mode 0600 and Konnectivity's 0770, and the packaged service may read root's files but not write. */
+async function explainDenial(address: Address, cause: unknown): Promise<never> {
+  const denied = cause instanceof Deno.errors.PermissionDenied || (cause as { code?: string }).code === "EACCES";
+  if (!denied || address.transport !== "unix") throw cause;
+  const stat = await Deno.stat(address.path).catch(() => undefined);
+  const settings = (stat?.mode ?? 0) & 0o020
+    ? `the line SupplementaryGroups=${stat!.gid}`
+    : "the lines AmbientCapabilities=CAP_DAC_OVERRIDE and CapabilityBoundingSet=CAP_DAC_OVERRIDE";
+  const message = `this user may not write to the socket ${quote(address.path)}, as connecting needs; run as root, ` +
+    `or for the service run "systemctl edit quorate" and add under [Service] ${settings}`;
+  throw new QuorateError("denied", message, { cause });
+}
 
 export function tuneConnection(connection: Deno.Conn): void {
   if (connection.localAddr.transport !== "tcp") return;

@@ -1,5 +1,4 @@
 // Node's sockets and the relay's byte streams, each as the other.
-import type { Buffer } from "node:buffer";
 import type { Socket } from "node:net";
 import { Duplex } from "node:stream";
 import { writeAll } from "./files.ts";
@@ -24,22 +23,26 @@ export function withEarlyBytes(stream: ByteStream, early: Uint8Array): ByteStrea
   };
 }
 
+/** A `read` that hands out these chunks, in pieces where the caller's buffer is smaller. */
+export function readerOf(chunks: AsyncIterator<Uint8Array>): ByteStream["read"] {
+  let pending: Uint8Array = new Uint8Array(0);
+  return async (buffer) => {
+    if (pending.length === 0) {
+      const next = await chunks.next();
+      if (next.done) return null;
+      pending = next.value;
+    }
+    const part = pending.subarray(0, buffer.length);
+    buffer.set(part);
+    pending = pending.subarray(part.length);
+    return part.length;
+  };
+}
+
 export function streamOver(socket: Socket): ByteStream {
   socket.allowHalfOpen = true;
-  const chunks: AsyncIterator<Buffer> = socket.iterator({ destroyOnReturn: false });
-  let pending: Uint8Array = new Uint8Array(0);
   return {
-    async read(buffer: Uint8Array): Promise<number | null> {
-      if (pending.length === 0) {
-        const next = await chunks.next();
-        if (next.done) return null;
-        pending = next.value;
-      }
-      const part = pending.subarray(0, buffer.length);
-      buffer.set(part);
-      pending = pending.subarray(part.length);
-      return part.length;
-    },
+    read: readerOf(socket.iterator({ destroyOnReturn: false })),
     // A copy, because the caller reuses its buffer.
     write: (bytes) =>
       new Promise((resolve, reject) =>

@@ -1,4 +1,4 @@
-// A route through an egress proxy, by HTTP CONNECT.
+// A route through an egress proxy, by HTTP CONNECT or Konnectivity's gRPC.
 import { Buffer } from "node:buffer";
 import { type Address, type Endpoint, formatAddress, type TcpAddress, tryParseEndpoint } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
@@ -14,6 +14,8 @@ const TLS_REMEDY = "check --egress-cacert, --egress-cert and --egress-key";
 
 export interface EgressProxy {
   endpoint: Endpoint;
+  /** It is Konnectivity's server in gRPC mode. */
+  grpc?: boolean;
   /** The value of `Proxy-Authorization`. */
   authorization?: string;
 }
@@ -28,12 +30,16 @@ export interface TunnelOptions {
 /** Errors never show the text, which may hold a password. */
 export function parseEgressUrl(text: string): EgressProxy {
   const trimmed = text.trim();
+  if (/^grpc\+unix:/i.test(trimmed)) return { ...parseEgressUrl(trimmed.slice("grpc+".length)), grpc: true };
   const [, scheme = "", login, rest] = /^unixs?:/i.test(trimmed)
     ? [, "", undefined, trimmed]
     : /^(\w+:\/\/)?(?:(.*)@)?(.*)$/s.exec(trimmed)!;
   const endpoint = tryParseEndpoint(scheme + rest, { port: /^https:/i.test(scheme) ? 443 : 80 });
   if (!endpoint) {
-    throw new QuorateError("usage", "an egress proxy is http://host:port, https://host:port or unix:///path");
+    throw new QuorateError(
+      "usage",
+      "an egress proxy is http://host:port, https://host:port, unix:///path or grpc+unix:///path",
+    );
   }
   if (!login) return { endpoint };
   const bytes = Buffer.from(login.includes(":") ? login : `${login}:`).toString("latin1")
@@ -56,16 +62,17 @@ export function tunnelRoute(proxy: EgressProxy, options: TunnelOptions = {}): Ro
 }
 
 async function openTunnel(
-  { endpoint, authorization }: EgressProxy,
+  { endpoint, authorization, grpc }: EgressProxy,
   target: Address,
   { trust }: TunnelOptions,
   signal: AbortSignal,
 ): Promise<ByteStream> {
-  const who = `the egress proxy ${endpoint.url}`;
+  const who = `the egress proxy ${grpc ? "grpc+" : ""}${endpoint.url}`;
   const authority = formatAddress(target);
   const login = authorization ? `Proxy-Authorization: ${authorization}\r\n` : "";
   let stream: ByteStream | undefined;
   try {
+    if (grpc) return await (await import("./konnectivity.ts")).openGrpcTunnel(endpoint.address, target, who, signal);
     stream = endpoint.tls
       ? streamOver(await openSocket(endpoint, directRoute, await trust?.() ?? {}, signal))
       : await directRoute.stream(endpoint.address, signal);
@@ -104,7 +111,9 @@ export async function readReply(stream: Pick<ByteStream, "read">): Promise<Conne
     if (status === undefined) break;
     return { status: Number(status), reason, early: buffer.subarray(end.index + end[0].length, size) };
   }
-  throw new Error("its answer is not HTTP; check the scheme and the port");
+  throw new Error(
+    "its answer is not HTTP; check the scheme and the port, and for Konnectivity with --mode=grpc write grpc+unix://",
+  );
 }
 
 function refusal(who: string, authority: string, { status, reason }: ConnectReply): QuorateError {

@@ -1,12 +1,12 @@
 // Clients that are known to have reached one given member through a balancer.
 import { setTimeout as delay } from "node:timers/promises";
-import type { Cluster } from "../../tests/support/cluster.ts";
-import { EtcdClient } from "../../tests/support/grpc.ts";
-import type { Member } from "../../tests/support/member.ts";
-import type { RunningProxy } from "../../tests/support/proxy.ts";
-import { type QuietConnection, quietWatch } from "../../tests/support/quiet.ts";
-import { until } from "../../tests/support/wait.ts";
-import { Writer } from "../../tests/support/writers.ts";
+import type { Cluster } from "../../tests/rig/cluster.ts";
+import { EtcdClient } from "../../tests/rig/client.ts";
+import type { Member } from "../../tests/rig/member.ts";
+import type { RunningProxy } from "../../tests/rig/proxy.ts";
+import { type QuietConnection, quietWatch } from "../../tests/rig/quiet.ts";
+import { until } from "../../tests/rig/wait.ts";
+import { Writer } from "../../tests/rig/writers.ts";
 import type { Balancer } from "./rivals.ts";
 
 export const PROTOCOLS = ["HTTP", "gRPC"] as const;

@@ -1,8 +1,8 @@
 // The benchmark's results as Markdown.
 import { cpus, loadavg, totalmem } from "node:os";
 import { formatSize } from "../../lib/core/units.ts";
-import { mustRun } from "../../tests/support/process.ts";
-import { quorate } from "../../tests/support/quorate.ts";
+import { mustRun } from "../../tests/rig/process.ts";
+import { quorate } from "../../tests/rig/quorate.ts";
 import { defaultEtcd } from "../tools/etcd.ts";
 import { tool } from "../tools/tool.ts";
 import type { Figure } from "./figure.ts";

@@ -1,10 +1,10 @@
 // quorate, a tuned HAProxy and `etcd gateway` behind one interface.
-import { freePort, hostAndPort } from "../../tests/support/addresses.ts";
-import type { Cluster } from "../../tests/support/cluster.ts";
-import { readPems } from "../../tests/support/pki.ts";
-import { type Child, spawn } from "../../tests/support/process.ts";
-import { type RunningProxy, startProxy } from "../../tests/support/proxy.ts";
-import { type TempFolder, tempFolder } from "../../tests/support/temp.ts";
+import { freePort, hostAndPort } from "../../tests/rig/addresses.ts";
+import type { Cluster } from "../../tests/rig/cluster.ts";
+import { readPems } from "../../tests/rig/pki.ts";
+import { type Child, spawn } from "../../tests/rig/process.ts";
+import { type RunningProxy, startProxy } from "../../tests/rig/proxy.ts";
+import { type TempFolder, tempFolder } from "../../tests/rig/temp.ts";
 import { defaultEtcd } from "../tools/etcd.ts";
 import { tool } from "../tools/tool.ts";
 import type { Figure } from "./figure.ts";

@@ -1,6 +1,6 @@
 // What processes cost, from /proc.
 import { setTimeout as delay } from "node:timers/promises";
-import { spawn } from "../../tests/support/process.ts";
+import { spawn } from "../../tests/rig/process.ts";
 
 function memoryBytes(pid: number, field: "VmRSS" | "VmHWM"): number {
   return Number(Deno.readTextFileSync(`/proc/${pid}/status`).match(`\n${field}:\\s*(\\d+)`)![1]) * 1024;

@@ -1,8 +1,8 @@
 // Injects one fault, holds it, and undoes it.
 import { rest } from "../../lib/sys/time.ts";
-import type { Member } from "../../tests/support/member.ts";
-import { Network, sentBy } from "../../tests/support/network.ts";
-import { type Child, lastLines, spawn } from "../../tests/support/process.ts";
+import type { Member } from "../../tests/rig/member.ts";
+import { Network, sentBy } from "../../tests/rig/network.ts";
+import { type Child, lastLines, spawn } from "../../tests/rig/process.ts";
 import type { Fault } from "./history.ts";
 import type { MemberFault, ProxyFault, Step } from "./schedule.ts";
 import type { Stage, StagedProxy } from "./stage.ts";

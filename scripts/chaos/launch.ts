@@ -1,8 +1,8 @@
 // What the chaos and soak scripts do before they can inject a fault.
 import { join } from "node:path";
 import { messageOf } from "../../lib/core/errors.ts";
-import { enterNamespace, inNamespace } from "../../tests/support/namespace.ts";
-import { tempFolder } from "../../tests/support/temp.ts";
+import { enterNamespace, inNamespace } from "../../tests/rig/namespace.ts";
+import { tempFolder } from "../../tests/rig/temp.ts";
 import { defaultEtcd } from "../tools/etcd.ts";
 import { outputOf, repositoryRoot } from "../tools/store.ts";
 

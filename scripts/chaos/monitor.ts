@@ -1,29 +1,17 @@
 // The harness's own view of the cluster, taken directly from the members and never through quorate.
-import { Buffer } from "node:buffer";
 import { rest } from "../../lib/sys/time.ts";
-import type { Cluster } from "../../tests/support/cluster.ts";
-import { EtcdClient } from "../../tests/support/grpc.ts";
-import type { Member } from "../../tests/support/member.ts";
-import { until } from "../../tests/support/wait.ts";
+import type { Cluster } from "../../tests/rig/cluster.ts";
+import { type Answer, EtcdClient } from "../../tests/rig/client.ts";
+import type { Member } from "../../tests/rig/member.ts";
+import { until } from "../../tests/rig/wait.ts";
 import type { History } from "./history.ts";
 
-export interface Reply {
-  header: { cluster_id: string; member_id: string; revision: string };
-}
-
-interface MemberList extends Reply {
-  members: { ID: string; peerURLs: string[]; isLearner: boolean }[];
+interface MemberList extends Answer {
+  members: { id: string; peerUrls: string[]; learner: boolean }[];
 }
 
 const ROUND_MS = 400;
 const PATIENCE_MS = 1000;
-
-/** The rig's clients redial twenty times a second. With TLS, a few of those keep the harness from doing much else. */
-export const GENTLE_REDIAL = { "grpc.initial_reconnect_backoff_ms": 250, "grpc.max_reconnect_backoff_ms": 500 };
-
-export function hexId(decimal: string): string {
-  return BigInt(decimal).toString(16);
-}
 
 export class Monitor implements AsyncDisposable {
   /** Every member that was ever prepared, listed or not. */
@@ -52,8 +40,8 @@ export class Monitor implements AsyncDisposable {
   }
 
   async leader(): Promise<Member | undefined> {
-    const status = await this.client.call<{ leader: string }>("Maintenance", "Status", {}, PATIENCE_MS).catch(() => {});
-    return status ? this.voters.find(({ id }) => id === hexId(status.leader)) : undefined;
+    const status = await this.client.status(PATIENCE_MS).catch(() => {});
+    return status ? this.voters.find(({ id }) => id === status.leaderId) : undefined;
   }
 
   /** Waits until `voters` and `learners` are no older than this call. */
@@ -65,7 +53,7 @@ export class Monitor implements AsyncDisposable {
 
   #clientOf(member: Member): EtcdClient {
     if (!this.#clients.has(member)) {
-      this.#clients.set(member, new EtcdClient(member.clientUrl, this.cluster.tls, GENTLE_REDIAL));
+      this.#clients.set(member, new EtcdClient(member.clientUrl, this.cluster.tls));
     }
     return this.#clients.get(member)!;
   }
@@ -86,26 +74,26 @@ export class Monitor implements AsyncDisposable {
     let answers = 0;
     await Promise.allSettled(voters.map(async (member) => {
       const client = this.#clientOf(member);
-      const { header } = await client.call<Reply>("KV", "Range", { key: Buffer.from("monitor") }, PATIENCE_MS);
-      if (hexId(header.cluster_id) !== history.clusterId) return;
+      const { clusterId } = await client.ask("get", { key: "monitor" }, PATIENCE_MS);
+      if (clusterId !== history.clusterId) return;
       const place = ++answers;
       if (place === Math.floor(voters.length / 2) + 1 && start >= (history.served.at(-1)?.start ?? 0)) {
         history.served.push({ start: Math.max(start, history.served.at(-1)?.end ?? 0), end: start + ROUND_MS });
       }
       if (place > 1) return;
       this.#witness = member;
-      this.#accept(await client.call<MemberList>("Cluster", "MemberList", {}, PATIENCE_MS), start);
+      this.#accept(await client.ask<MemberList>("members", {}, PATIENCE_MS), start);
     }));
   }
 
-  #accept({ header, members }: MemberList, start: number): void {
-    const { sightings, clusterId } = this.history;
-    if (hexId(header.cluster_id) !== clusterId || start < (sightings.at(-1)?.start ?? 0)) return;
+  #accept({ clusterId, members }: MemberList, start: number): void {
+    const { sightings } = this.history;
+    if (clusterId !== this.history.clusterId || start < (sightings.at(-1)?.start ?? 0)) return;
     const those = (learner: boolean): Member[] =>
       this.everyone.filter((member) => {
-        const entry = members.find(({ peerURLs }) => peerURLs.includes(member.peerUrl));
-        if (entry) member.id = hexId(entry.ID);
-        return entry?.isLearner === learner;
+        const entry = members.find(({ peerUrls }) => peerUrls.includes(member.peerUrl));
+        if (entry) member.id = entry.id;
+        return entry?.learner === learner;
       });
     [this.voters, this.learners] = [those(false), those(true)];
     for (const [member, client] of this.#clients) {

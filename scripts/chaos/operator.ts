@@ -2,9 +2,9 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { rest, sleep } from "../../lib/sys/time.ts";
-import type { Member } from "../../tests/support/member.ts";
-import { lastLines } from "../../tests/support/process.ts";
-import { quorate } from "../../tests/support/quorate.ts";
+import type { Member } from "../../tests/rig/member.ts";
+import { lastLines } from "../../tests/rig/process.ts";
+import { quorate } from "../../tests/rig/quorate.ts";
 import { type Command, seconds } from "./history.ts";
 import type { Stage } from "./stage.ts";
 

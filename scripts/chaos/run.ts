@@ -1,7 +1,7 @@
 // One chaos run, from an empty folder to a verdict. It must be inside a network namespace of its own.
 import { messageOf } from "../../lib/core/errors.ts";
 import { after, scope } from "../../lib/sys/time.ts";
-import { until } from "../../tests/support/wait.ts";
+import { until } from "../../tests/rig/wait.ts";
 import { keepEvidence } from "./evidence.ts";
 import { disturbMember, disturbProxy, requireRunning, revive } from "./faults.ts";
 import { Operator } from "./operator.ts";

@@ -1,10 +1,10 @@
 // The cluster and proxies of one run, and what its lanes share.
 import { join } from "node:path";
 import { rest } from "../../lib/sys/time.ts";
-import { type Cluster, startCluster } from "../../tests/support/cluster.ts";
-import type { Member } from "../../tests/support/member.ts";
-import type { Child } from "../../tests/support/process.ts";
-import { type RunningProxy, startProxy } from "../../tests/support/proxy.ts";
+import { type Cluster, startCluster } from "../../tests/rig/cluster.ts";
+import type { Member } from "../../tests/rig/member.ts";
+import type { Child } from "../../tests/rig/process.ts";
+import { type RunningProxy, startProxy } from "../../tests/rig/proxy.ts";
 import { emptyHistory, type Fault, type History } from "./history.ts";
 import { Monitor } from "./monitor.ts";
 import type { PlantedBug } from "./planted.ts";

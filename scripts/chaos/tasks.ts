@@ -1,6 +1,6 @@
 // What the operator does while the faults go on.
 import { rest } from "../../lib/sys/time.ts";
-import type { Member } from "../../tests/support/member.ts";
+import type { Member } from "../../tests/rig/member.ts";
 import { REMOVAL_BOUND_MS } from "./check/routing.ts";
 import { underFault } from "./faults.ts";
 import { Operator } from "./operator.ts";

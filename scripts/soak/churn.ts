@@ -1,6 +1,6 @@
 // Short-lived connections that end in every way a client can end one.
 import { abortable, rest, scope, sleep } from "../../lib/sys/time.ts";
-import type { RunningProxy } from "../../tests/support/proxy.ts";
+import type { RunningProxy } from "../../tests/rig/proxy.ts";
 import type { Random } from "../chaos/schedule.ts";
 
 export interface ChurnCounts {

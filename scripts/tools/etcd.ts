@@ -1,10 +1,13 @@
-// Finds or fetches the etcd releases that the tests run against.
+// The etcd releases that the tests run against. One that is installed is never used, so it cannot decide a result.
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { unpackDebian } from "./debian.ts";
-import { onPath, outputOf, reasonOf, stored } from "./store.ts";
+import { buildPeer } from "./go.ts";
+import { outputOf, reasonOf, stored } from "./store.ts";
 
-export type EtcdSeries = "3.4" | "3.5";
+/** Newest first. */
+export const ETCD_SERIES = ["3.7", "3.6", "3.5", "3.4"] as const;
+export type EtcdSeries = typeof ETCD_SERIES[number];
 
 export interface EtcdRelease {
   /** In full, such as "3.5.30". */
@@ -14,43 +17,44 @@ export interface EtcdRelease {
   etcdutl?: string;
 }
 
-const SUITES: Record<EtcdSeries, string[]> = { "3.4": ["bookworm"], "3.5": ["sid", "trixie"] };
+const DEBIAN_SUITES: Partial<Record<EtcdSeries, string[]>> = { "3.4": ["bookworm"], "3.5": ["sid", "trixie"] };
+const GO_PACKAGES = {
+  etcd: "go.etcd.io/etcd/server/v3",
+  etcdctl: "go.etcd.io/etcd/etcdctl/v3",
+  etcdutl: "go.etcd.io/etcd/etcdutl/v3",
+};
 const releases = new Map<EtcdSeries, Promise<EtcdRelease>>();
 
-async function describe(find: (program: string) => string | undefined): Promise<EtcdRelease | undefined> {
-  const [etcd, etcdctl, etcdutl] = ["etcd", "etcdctl", "etcdutl"].map(find);
-  if (!etcd || !etcdctl) return undefined;
-  const version = (await outputOf(etcd, ["--version"])).match(/etcd Version: (\S+)/)?.[1];
-  return version ? { version, etcd, etcdctl, etcdutl } : undefined;
+export async function releaseIn(folder: string): Promise<EtcdRelease> {
+  const [etcd, etcdctl, etcdutl] = ["etcd", "etcdctl", "etcdutl"].map((name) => join(folder, name));
+  const version = (await outputOf(etcd, ["--version"])).match(/etcd Version: (\S+)/)![1];
+  return { version, etcd, etcdctl, etcdutl: existsSync(etcdutl) ? etcdutl : undefined };
 }
 
-function unpackedIn(folder: string): Promise<EtcdRelease | undefined> {
-  return describe((program) => [join(folder, "usr/bin", program)].find((path) => existsSync(path)));
-}
-
-async function unpack(series: EtcdSeries, folder: string): Promise<void> {
+async function unpack(series: EtcdSeries, suites: string[], folder: string): Promise<void> {
   const problems: string[] = [];
-  for (const suite of SUITES[series]) {
+  for (const suite of suites) {
     try {
       await unpackDebian({ suite, packages: ["etcd-server", "etcd-client"] }, folder);
-      const version = (await unpackedIn(folder))?.version;
-      if (version?.startsWith(`${series}.`)) return;
+      const { version } = await releaseIn(join(folder, "usr/bin"));
+      if (version.startsWith(`${series}.`)) return;
       problems.push(`${suite} has etcd ${version}`);
     } catch (error) {
       problems.push(`${suite}: ${reasonOf(error)}`);
     }
     if (existsSync(folder)) await Deno.remove(folder, { recursive: true });
   }
-  throw new Error(`Cannot fetch etcd ${series} (${problems.join("; ")}). Put its etcd and etcdctl on PATH.`);
+  throw new Error(problems.join("; "));
 }
 
 async function locate(series: EtcdSeries): Promise<EtcdRelease> {
-  const installed = await describe(onPath);
-  if (installed?.version.startsWith(`${series}.`)) return installed;
-  const folder = await stored(`etcd-${series}`, (folder) => unpack(series, folder));
-  const release = await unpackedIn(folder);
-  if (!release) throw new Error(`${folder} is damaged. Delete it to fetch etcd ${series} again.`);
-  return release;
+  const [name, suites] = [`etcd-${series}`, DEBIAN_SUITES[series]];
+  try {
+    if (!suites) return await releaseIn(await buildPeer(name, GO_PACKAGES));
+    return await releaseIn(join(await stored(name, (folder) => unpack(series, suites, folder)), "usr/bin"));
+  } catch (error) {
+    throw new Error(`Cannot get etcd ${series} (${reasonOf(error)}).`);
+  }
 }
 
 export function etcdRelease(series: EtcdSeries): Promise<EtcdRelease> {
@@ -58,15 +62,18 @@ export function etcdRelease(series: EtcdSeries): Promise<EtcdRelease> {
   return releases.get(series)!;
 }
 
-/** The series listed in QUORATE_TEST_ETCD, oldest first. */
-export function chosenSeries(): EtcdSeries[] {
-  return (Deno.env.get("QUORATE_TEST_ETCD") ?? "").split(",").filter(Boolean).sort().map((series) => {
-    if (series === "3.4" || series === "3.5") return series;
-    throw new Error(`QUORATE_TEST_ETCD takes 3.4, 3.5 or 3.4,3.5, not "${series}"`);
-  });
+export function parseSeries(text: string): EtcdSeries {
+  const series = ETCD_SERIES.find((known) => known === text.trim());
+  if (!series) throw new Error(`etcd ${text} is not one of ${ETCD_SERIES.join(", ")}`);
+  return series;
 }
 
-export async function defaultEtcd(): Promise<EtcdRelease> {
-  const chosen = chosenSeries().at(-1);
-  return chosen ? await etcdRelease(chosen) : await describe(onPath) ?? await etcdRelease("3.5");
+/** The series listed in QUORATE_TEST_ETCD, newest first. By default, all. */
+export function chosenSeries(): EtcdSeries[] {
+  const listed = Deno.env.get("QUORATE_TEST_ETCD")?.split(",").filter(Boolean).map(parseSeries) ?? [];
+  return ETCD_SERIES.filter((series) => listed.length === 0 || listed.includes(series));
+}
+
+export function defaultEtcd(): Promise<EtcdRelease> {
+  return etcdRelease(chosenSeries()[0]);
 }

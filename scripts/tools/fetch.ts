@@ -1,17 +1,18 @@
-// Fetches test programs ahead of time: deno run -A scripts/tools/fetch.ts [etcd-3.4 etcd-3.5 haproxy ...]
+// Gets test programs ahead of time: deno run -A scripts/tools/fetch.ts [etcd-3.7 kine haproxy ...]
 import { architectures } from "../build/architecture.ts";
 import { denoRuntime } from "./deno-runtime.ts";
 import { arm64Emulator } from "./emulator.ts";
-import { etcdRelease } from "./etcd.ts";
+import { ETCD_SERIES, etcdRelease } from "./etcd.ts";
+import { RELEASED_COMMIT, releasedBinary } from "./released.ts";
 import { reasonOf } from "./store.ts";
 import { tool, toolNames } from "./tool.ts";
 
 const FETCHERS: Record<string, () => Promise<string>> = {
-  "etcd-3.5": async () => (await etcdRelease("3.5")).etcd,
-  "etcd-3.4": async () => (await etcdRelease("3.4")).etcd,
+  ...Object.fromEntries(ETCD_SERIES.map((series) => [`etcd-${series}`, async () => (await etcdRelease(series)).etcd])),
   ...Object.fromEntries(toolNames.map((name) => [name, () => tool(name)])),
   ...Object.fromEntries(architectures.map((name) => [`deno-${name}`, () => denoRuntime(name)])),
   "qemu-arm64": async () => (await arm64Emulator()).qemu,
+  "released": async () => await releasedBinary() ?? `(this clone lacks commit ${RELEASED_COMMIT})`,
 };
 const everything = Object.keys(FETCHERS);
 
@@ -20,19 +21,20 @@ async function fetchOne(name: string): Promise<string> {
   return await FETCHERS[name]();
 }
 
-/** Fetches what it can and returns one line for each program: its path, or why it is missing. */
-export async function fetchTools(names: string[] = everything): Promise<{ found: string[]; missing: string[] }> {
-  const found: string[] = [];
-  const missing: string[] = [];
+/** Gets what it can. `found` has each program's path by its name, and `missing` the reason for each of the others. */
+export async function fetchTools(
+  names: string[] = everything,
+): Promise<Record<"found" | "missing", Map<string, string>>> {
+  const [found, missing] = [new Map<string, string>(), new Map<string, string>()];
   for (const name of names) {
-    await fetchOne(name).then((path) => found.push(`${name} ${path}`), (error) => missing.push(reasonOf(error)));
+    await fetchOne(name).then((path) => found.set(name, path), (error) => missing.set(name, reasonOf(error)));
   }
   return { found, missing };
 }
 
 if (import.meta.main) {
   const { found, missing } = await fetchTools(Deno.args.length ? Deno.args : undefined);
-  for (const line of found) console.log(line);
-  for (const line of missing) console.error(line);
-  Deno.exit(missing.length ? 1 : 0);
+  for (const [name, path] of found) console.log(name, path);
+  for (const reason of missing.values()) console.error(reason);
+  Deno.exit(missing.size ? 1 : 0);
 }

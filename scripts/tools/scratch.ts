@@ -1,13 +1,14 @@
 import { SIGNAL_EXIT_CODES } from "../../lib/cli/exit-codes.ts";
-import { tempFolder } from "../../tests/support/temp.ts";
+import { type TempFolder, tempFolder } from "../../tests/rig/temp.ts";
 
 /** Puts this process's temporary files in one folder, which goes when the process does, on Ctrl-C too. */
-export function useScratchFolder(): void {
-  const scratch = tempFolder();
+export function useScratchFolder(parent?: string): TempFolder {
+  const scratch = tempFolder(parent);
   Deno.env.set("TMPDIR", scratch.path);
   // The test rig's own listener, which was added on import, has killed the children by then.
   globalThis.addEventListener("unload", scratch.remove);
   for (const signal of ["SIGINT", "SIGTERM"] as const) {
     Deno.addSignalListener(signal, () => Deno.exit(SIGNAL_EXIT_CODES[signal]));
   }
+  return scratch;
 }

@@ -23,15 +23,20 @@ export async function stored(name: string, fill: (folder: string) => Promise<voi
   await lock.lock(true);
   if (existsSync(marker)) return folder;
   if (existsSync(folder)) await Deno.remove(folder, { recursive: true });
-  console.error(`Fetching ${name} into ${toolsFolder}`);
+  console.error(`Getting ${name} into ${toolsFolder}`);
   await fill(folder);
   await Deno.writeTextFile(marker, "");
   return folder;
 }
 
 /** Returns a program's standard output, or throws with what it complained about. */
-export async function outputOf(program: string, args: string[], cwd?: string): Promise<string> {
-  const result = await new Deno.Command(program, { args, cwd, env: { LC_ALL: "C" }, stdin: "null" }).output();
+export async function outputOf(
+  program: string,
+  args: string[],
+  cwd?: string,
+  env?: Record<string, string>,
+): Promise<string> {
+  const result = await new Deno.Command(program, { args, cwd, env: { LC_ALL: "C", ...env }, stdin: "null" }).output();
   const decoder = new TextDecoder();
   if (!result.success) throw new Error(`${program} failed: ${decoder.decode(result.stderr).trim()}`);
   return decoder.decode(result.stdout);

@@ -1,17 +1,31 @@
 // Finds or fetches the other programs that the tests use.
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { condaPrefix } from "./conda.ts";
 import { unpackDebian } from "./debian.ts";
-import { onPath, outputOf, reasonOf, stored, toolsFolder } from "./store.ts";
+import { buildPeer } from "./go.ts";
+import { onPath, reasonOf, stored } from "./store.ts";
 
-type Source = { conda: string } | { debian: string; withoutDependencies?: true };
+type Source =
+  | { conda: string[]; pip?: string[] }
+  | { peer: string; main: string }
+  | { debian: string; withoutDependencies?: true };
+
+const KONNECTIVITY = "sigs.k8s.io/apiserver-network-proxy/cmd";
+const PATRONI = { conda: ["postgresql=17", "python=3.12", "pip", "psycopg2"], pip: ["patroni[etcd3]==4.1.5"] };
 
 const SOURCES = {
-  "kube-apiserver": { conda: "kubernetes-server=1.34" },
-  kubeadm: { conda: "kubernetes-server=1.34" },
-  kubectl: { conda: "kubernetes-client=1.34" },
-  weed: { conda: "seaweedfs" },
-  actionlint: { conda: "actionlint" },
+  client: { peer: "client", main: "." },
+  kine: { peer: "kine", main: "github.com/k3s-io/kine" },
+  "konnectivity-server": { peer: "konnectivity", main: `${KONNECTIVITY}/server` },
+  "konnectivity-agent": { peer: "konnectivity", main: `${KONNECTIVITY}/agent` },
+  patroni: PATRONI,
+  postgres: PATRONI,
+  "kube-apiserver": { conda: ["kubernetes-server=1.34"] },
+  kubeadm: { conda: ["kubernetes-server=1.34"] },
+  kubectl: { conda: ["kubernetes-client=1.34"] },
+  weed: { conda: ["seaweedfs"] },
+  actionlint: { conda: ["actionlint"] },
   promtool: { debian: "prometheus", withoutDependencies: true },
   haproxy: { debian: "haproxy" },
   tinyproxy: { debian: "tinyproxy-bin" },
@@ -25,25 +39,6 @@ const SOURCES = {
 
 export type ToolName = keyof typeof SOURCES;
 export const toolNames = Object.keys(SOURCES) as ToolName[];
-
-async function fromConda(name: string, spec: string): Promise<string> {
-  const folder = await stored(spec.split("=")[0], async (prefix) => {
-    const micromamba = onPath("micromamba");
-    if (!micromamba) throw new Error("micromamba is not on PATH");
-    const place = ["--root-prefix", join(toolsFolder, "conda"), "--prefix", prefix];
-    await outputOf(micromamba, [
-      "create",
-      "--yes",
-      "--quiet",
-      ...place,
-      "--override-channels",
-      "-c",
-      "conda-forge",
-      spec,
-    ]);
-  });
-  return join(folder, "bin", name);
-}
 
 /** Writes a launcher, since an unpacked program looks for its libraries where apt would have put them. */
 async function writeLauncher(name: string, folder: string): Promise<void> {
@@ -71,16 +66,26 @@ async function fromDebian(name: string, pack: string, suite?: string): Promise<s
   return join(folder, "launch");
 }
 
-/** The absolute path of a program: the one on PATH, else a copy fetched into the tools folder. */
-export async function tool(name: ToolName): Promise<string> {
-  const installed = onPath(name);
-  if (installed) return installed;
-  const source: Source = SOURCES[name];
-  try {
-    if ("conda" in source) return await fromConda(name, source.conda);
-    return await fromDebian(name, source.debian, source.withoutDependencies && "bookworm");
-  } catch (error) {
-    const origin = "conda" in source ? `conda-forge's ${source.conda}` : `Debian's ${source.debian}`;
-    throw new Error(`Cannot fetch ${name} (${reasonOf(error)}). Put it on PATH, for example from ${origin}.`);
+async function fetchTool(name: ToolName, source: Source): Promise<string> {
+  if ("debian" in source) {
+    return onPath(name) ?? fromDebian(name, source.debian, source.withoutDependencies && "bookworm");
   }
+  if ("conda" in source) {
+    return join(await condaPrefix(source.conda[0].split("=")[0], source.conda, source.pip), "bin", name);
+  }
+  const siblings = Object.entries<Source>(SOURCES).flatMap(([program, other]) =>
+    "peer" in other && other.peer === source.peer ? [[program, other.main]] : []
+  );
+  return join(await buildPeer(source.peer, Object.fromEntries(siblings)), name);
+}
+
+const paths = new Map<ToolName, Promise<string>>();
+
+/** The absolute path of a program. Only for Debian's everyday tools does one on PATH stand in for our own copy. */
+export function tool(name: ToolName): Promise<string> {
+  const path = paths.get(name) ?? fetchTool(name, SOURCES[name]).catch((error) => {
+    throw new Error(`Cannot get ${name} (${reasonOf(error)}).`);
+  });
+  paths.set(name, path);
+  return path;
 }

@@ -4,7 +4,7 @@ import * as fc from "fast-check";
 import { bootstrapKey, seal, unseal } from "../../lib/bootstrap/cipher.ts";
 import { compareFiles, decodePayload, encodePayload, FIELDS } from "../../lib/bootstrap/payload.ts";
 import { QuorateError } from "../../lib/core/errors.ts";
-import { BOOTSTRAP_SAMPLE as sample } from "../support/bootstrap-sample.ts";
+import { BOOTSTRAP_SAMPLE as sample } from "../rig/bootstrap-sample.ts";
 
 const file = (text: string, time?: string) => ({
   content: Buffer.from(text),

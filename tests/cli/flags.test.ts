@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import * as flag from "../../lib/cli/flags.ts";
 import { globalFlags } from "../../lib/cli/global-flags.ts";
-import { holds, mutationsOf, unlessRefused } from "../support/fuzz.ts";
+import { holds, mutationsOf, unlessRefused } from "../rig/fuzz.ts";
 
 const flags = {
   ...flag.alsoFromEnv({

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { limitsWithin } from "../../lib/cluster/observe.ts";
 import { assembleView, membersUp, requireList, requireQuorum } from "../../lib/cluster/view.ts";
 import { QuorateError } from "../../lib/core/errors.ts";
-import { answers, dead, viewOf } from "../support/sightings.ts";
+import { answers, dead, viewOf } from "../rig/sightings.ts";
 
 const cutOff = { up: false };
 

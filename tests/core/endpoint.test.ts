@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { isLoopback, parseEndpoint, parseEndpoints, sameUrl } from "../../lib/core/endpoint.ts";
-import { holds, mutationsOf, unlessRefused } from "../support/fuzz.ts";
+import { holds, mutationsOf, unlessRefused } from "../rig/fuzz.ts";
 
 const SPELLINGS = [
   ["node-1", "http://node-1:2379"],

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { clientEndpoints, decimalId, findMember, hexId, parseId, requireMember } from "../../lib/core/member.ts";
-import { holds, mutationsOf, unlessRefused } from "../support/fuzz.ts";
+import { holds, mutationsOf, unlessRefused } from "../rig/fuzz.ts";
 
 const members = [["a1", "node-1-0badcafe"], ["b2", "node-2"], ["c3", ""], ["d4", "b2"]].map(([id, name], index) => ({
   id,

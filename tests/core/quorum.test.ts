@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { afterRemoving, afterStopping, majority, spareVoters } from "../../lib/core/quorum.ts";
-import { holds } from "../support/fuzz.ts";
+import { holds } from "../rig/fuzz.ts";
 
 const clusters = fc.array(fc.record({ learner: fc.boolean(), up: fc.boolean() }), { minLength: 1, maxLength: 9 })
   .map((seats) => seats.map((seat, index) => ({ ...seat, id: `${index}` })));

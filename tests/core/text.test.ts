@@ -3,8 +3,8 @@ import { Buffer } from "node:buffer";
 import * as fc from "fast-check";
 import { isKind, QuorateError, systemReason } from "../../lib/core/errors.ts";
 import { decodeText, plural, printable, printableJson, quote, shellWord } from "../../lib/core/text.ts";
-import { holds } from "../support/fuzz.ts";
-import { mustRun } from "../support/process.ts";
+import { holds } from "../rig/fuzz.ts";
+import { mustRun } from "../rig/process.ts";
 
 const hostile = fc.string({ unit: fc.constantFrom(..."a é'\"\\$`!*~#;{,}\n\r\t\x1b\x7f\x9b\u202e\u2028\u2066😀") });
 const STEERING = /[\p{Cc}\u2028\u202e\u2066]/u;

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { formatDuration, formatSize, parseCount, parseDurationMs, parseSizeBytes } from "../../lib/core/units.ts";
-import { holds, mutationsOf, unlessRefused } from "../support/fuzz.ts";
+import { holds, mutationsOf, unlessRefused } from "../rig/fuzz.ts";
 
 const DURATIONS = {
   "0": 0,

@@ -9,7 +9,7 @@ import { parseServerUrl, votersIn } from "../../lib/discovery/supervisor.ts";
 import { parseToken } from "../../lib/discovery/token.ts";
 import { parseNoProxy } from "../../lib/sys/no-proxy.ts";
 import { parseEgressUrl, readReply } from "../../lib/sys/tunnel.ts";
-import { tempFolder } from "../support/temp.ts";
+import { tempFolder } from "../rig/temp.ts";
 
 const HASH = "ab".repeat(32);
 const JOIN = "abcdef.0123456789abcdef";

@@ -4,9 +4,9 @@ import { parseEndpoint } from "../../lib/core/endpoint.ts";
 import type { AccessSettings } from "../../lib/discovery/access.ts";
 import { resolveAccess } from "../../lib/discovery/resolve.ts";
 import { loggerOf } from "../../lib/sys/log.ts";
-import { createAuthority, readPems } from "../support/pki.ts";
-import { startSupervisor } from "../support/supervisor.ts";
-import { tempFolder } from "../support/temp.ts";
+import { createAuthority, readPems } from "../rig/pki.ts";
+import { startSupervisor } from "../rig/supervisor.ts";
+import { tempFolder } from "../rig/temp.ts";
 
 async function resolve(settings: Partial<AccessSettings>, env: Record<string, string> = {}, listens?: string[]) {
   const warnings: string[] = [];

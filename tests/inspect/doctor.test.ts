@@ -4,8 +4,8 @@ import { covers } from "../../lib/core/subject-names.ts";
 import { checkExpiry } from "../../lib/inspect/certificate-checks.ts";
 import { checkQuota, checkVersions } from "../../lib/inspect/cluster-checks.ts";
 import { compareHashes } from "../../lib/inspect/data-check.ts";
-import { holds, mutationsOf } from "../support/fuzz.ts";
-import { answers, viewOf } from "../support/sightings.ts";
+import { holds, mutationsOf } from "../rig/fuzz.ts";
+import { answers, viewOf } from "../rig/sightings.ts";
 
 const DAY_MS = 86_400_000;
 

@@ -3,7 +3,7 @@ import { verdictLines } from "../../lib/cli/verdict.ts";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { judgeHealth } from "../../lib/inspect/health.ts";
 import { memberStatuses } from "../../lib/inspect/status.ts";
-import { answers, dead, viewOf } from "../support/sightings.ts";
+import { answers, dead, viewOf } from "../rig/sightings.ts";
 
 const all = (list: string, said = {}) => [...list.toLowerCase()].map((id) => answers(id, { list, ...said }));
 const alarms = [{ memberId: "b", type: "CORRUPT" }];

@@ -4,8 +4,8 @@ import { EtcdClient } from "../../lib/etcd/client.ts";
 import { followKeys } from "../../lib/etcd/watch.ts";
 import { directRoute } from "../../lib/sys/route.ts";
 import { loadTlsFiles } from "../../lib/sys/tls-files.ts";
-import { startCluster } from "../support/cluster.ts";
-import { until } from "../support/wait.ts";
+import { startCluster } from "../rig/cluster.ts";
+import { until } from "../rig/wait.ts";
 
 /** A watch has no deadline, and a frozen member's kernel still answers TCP: only a ping can tell that it is dead. */
 async function watchUntilFrozen(options) {

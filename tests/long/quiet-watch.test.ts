@@ -2,10 +2,10 @@
 import assert from "node:assert/strict";
 import { setTimeout as delay } from "node:timers/promises";
 import { parseDurationMs } from "../../lib/core/units.ts";
-import { startCluster } from "../support/cluster.ts";
-import { EtcdClient } from "../support/grpc.ts";
-import { startProxy } from "../support/proxy.ts";
-import { until } from "../support/wait.ts";
+import { startCluster } from "../rig/cluster.ts";
+import { EtcdClient } from "../rig/client.ts";
+import { startProxy } from "../rig/proxy.ts";
+import { until } from "../rig/wait.ts";
 
 const quietMs = parseDurationMs(Deno.env.get("QUORATE_TEST_QUIET") ?? "15m");
 // Slow requests and late heartbeats are about the machine's load, not about a connection.
@@ -35,10 +35,7 @@ async function stayQuiet(port, options) {
   await using proxy = await startProxy(cluster);
   // One client says nothing at all. The other pings as kube-apiserver does.
   using silent = new EtcdClient(proxy.url, cluster.tls);
-  using pinging = new EtcdClient(proxy.url, cluster.tls, {
-    "grpc.keepalive_time_ms": 30_000,
-    "grpc.keepalive_timeout_ms": 10_000,
-  });
+  using pinging = new EtcdClient(proxy.url, cluster.tls, { pingEveryMs: 30_000 });
   using first = await silent.watch("/quiet");
   using second = await pinging.watch("/quiet");
   const watches = [first, second];
@@ -48,10 +45,9 @@ async function stayQuiet(port, options) {
   assert.ok(connections.length >= watches.length + cluster.members.length);
 
   const end = performance.now() + quietMs;
-  while (performance.now() < end && !watches.some(({ closed }) => closed)) await delay(1000);
+  while (performance.now() < end && !watches.some(({ interrupted }) => interrupted)) await delay(1000);
 
-  // The rig's watches never resume, so one that is open has not reconnected.
-  assert.deepEqual(watches.map(({ closed }) => closed), [undefined, undefined], `${port}:\n${proxy.log()}`);
+  assert.deepEqual(watches.map(({ interrupted }) => interrupted), [undefined, undefined], `${port}:\n${proxy.log()}`);
   const remaining = connectionsToMembers(proxy.pid);
   const lost = connections.filter((connection) => !remaining.includes(connection));
   assert.deepEqual(lost, [], `${port}: the proxy's own connections must last too:\n${proxy.log()}`);

@@ -3,7 +3,7 @@ import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { assignmentLines, assignmentsFor } from "../../lib/members/assignments.ts";
 import { parseName, parsePeerUrls } from "../../lib/members/newcomer.ts";
-import { mustRun } from "../support/process.ts";
+import { mustRun } from "../rig/process.ts";
 
 const member = (id: string, name: string, ...peerUrls: string[]) => (
   { id, name, peerUrls, clientUrls: [], learner: false, started: name !== "" }

@@ -4,7 +4,7 @@ import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { prepareEnvFile } from "../../lib/members/env-file.ts";
 import { mergeAssignments } from "../../lib/members/env-text.ts";
-import { tempFolder } from "../support/temp.ts";
+import { tempFolder } from "../rig/temp.ts";
 
 const merge = (text: string) =>
   Buffer.from(mergeAssignments(Buffer.from(text, "latin1"), { A: "1" })).toString("latin1");

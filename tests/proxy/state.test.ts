@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { defaultStateDir } from "../../lib/proxy/state-folder.ts";
 import { decodeAdoption, decodeState, encodeState } from "../../lib/proxy/state.ts";
-import { holds, mutationsOf } from "../support/fuzz.ts";
+import { holds, mutationsOf } from "../rig/fuzz.ts";
 
 const VERSION_1 =
   '{"version":1,"clusterId":"cdf818194e3a8c32","members":[{"id":"ffffffffffffffff","name":"m1","clientUrls":["https://10.0.0.1:2379"],"learner":false}],"otherUrls":["https://10.0.0.9:2379"],"revision":42,"doubted":true}';

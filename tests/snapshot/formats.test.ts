@@ -13,7 +13,7 @@ import { checkSource } from "../../lib/snapshot/verify.ts";
 import { writeZip } from "../../lib/snapshot/zip-write.ts";
 import { silentLogger } from "../../lib/sys/log.ts";
 import { noProgress } from "../../lib/sys/progress.ts";
-import { tempFolder } from "../support/temp.ts";
+import { tempFolder } from "../rig/temp.ts";
 
 // From etcd 3.5.30's etcdctl, after three puts and a compacted delete; packed by Info-ZIP's `zip -fz`, which forces zip64.
 const ZIP64 = Deno.readFileSync(new URL("etcdctl-zip64.zip", import.meta.url));

@@ -20,7 +20,7 @@ import { inSeries, signOfWipe, surplus } from "../../lib/snapshot/retention.ts";
 import { loadS3Settings, parseProfiles } from "../../lib/snapshot/s3-settings.ts";
 import { parseListing } from "../../lib/snapshot/s3-xml.ts";
 import { nextSaveMs, parseSchedule, reconcileDelayMs } from "../../lib/snapshot/schedule.ts";
-import { tempFolder } from "../support/temp.ts";
+import { tempFolder } from "../rig/temp.ts";
 
 const VERSION_1 = `{"version":1,"name":"quorate-n1-1700000000","base":"quorate","node":"n1",
 "createdAt":"2023-11-14T22:13:20.000Z","clusterId":"cdf818194e3a8c32","memberId":"8e9e05c52164694d","etcdVersion":"3.5.30",

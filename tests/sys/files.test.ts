@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { readdirSync } from "node:fs";
 import { readInput, readSecret, statIfExists, writeAll, writeAtomic } from "../../lib/sys/files.ts";
-import { tempFolder } from "../support/temp.ts";
+import { tempFolder } from "../rig/temp.ts";
 
 Deno.test("an input is read whole up to its limit, and refused past it", async () => {
   using folder = tempFolder();

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { createLogger, loggerOf, type LogOptions, rateLimited } from "../../lib/sys/log.ts";
-import { holds } from "../support/fuzz.ts";
+import { holds } from "../rig/fuzz.ts";
 
 function recording(options: Partial<LogOptions> = {}) {
   const lines: string[] = [];

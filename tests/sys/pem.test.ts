@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { parseCertificates, parsePrivateKey } from "../../lib/sys/pem.ts";
-import { holds, mutationsOf, unlessRefused } from "../support/fuzz.ts";
-import { createAuthority, readPems } from "../support/pki.ts";
-import { tempFolder } from "../support/temp.ts";
+import { holds, mutationsOf, unlessRefused } from "../rig/fuzz.ts";
+import { createAuthority, readPems } from "../rig/pki.ts";
+import { tempFolder } from "../rig/temp.ts";
 
 Deno.test("PEM files", async (t) => {
   using folder = tempFolder();

@@ -1,7 +1,7 @@
-import { type Cluster, startCluster } from "../../../tests/support/cluster.ts";
-import { createAuthority } from "../../../tests/support/pki.ts";
-import { type Result, run } from "../../../tests/support/process.ts";
-import { quorate } from "../../../tests/support/quorate.ts";
+import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
+import { createAuthority } from "../../../tests/rig/pki.ts";
+import { type Result, run } from "../../../tests/rig/process.ts";
+import { quorate } from "../../../tests/rig/quorate.ts";
 import { type Benchmark, type Figure, median } from "../figure.ts";
 
 interface Timed extends Result {

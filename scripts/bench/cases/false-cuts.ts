@@ -1,7 +1,8 @@
 import { setTimeout as delay } from "node:timers/promises";
-import { type Cluster, startCluster } from "../../../tests/support/cluster.ts";
-import { quietWatch } from "../../../tests/support/quiet.ts";
-import { startGrpcWriter, startHttpWriter } from "../../../tests/support/writers.ts";
+import { startGrpcWriter } from "../../../tests/rig/client.ts";
+import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
+import { quietWatch } from "../../../tests/rig/quiet.ts";
+import { startHttpWriter } from "../../../tests/rig/writers.ts";
 import type { Benchmark, Figure } from "../figure.ts";
 import { type Balancer, sideBySide, startBalancers } from "../rivals.ts";
 

@@ -1,7 +1,7 @@
 import { setTimeout as delay } from "node:timers/promises";
-import { type Cluster, startCluster } from "../../../tests/support/cluster.ts";
-import { quietSocket } from "../../../tests/support/quiet.ts";
-import { quorate } from "../../../tests/support/quorate.ts";
+import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
+import { quietSocket } from "../../../tests/rig/quiet.ts";
+import { quorate } from "../../../tests/rig/quorate.ts";
 import type { Benchmark, Figure } from "../figure.ts";
 import { type Balancer, type BalancerName, startBalancer } from "../rivals.ts";
 import { Samples } from "../samples.ts";

@@ -1,6 +1,6 @@
-import { type Cluster, startCluster } from "../../../tests/support/cluster.ts";
-import type { Member } from "../../../tests/support/member.ts";
-import type { Writer } from "../../../tests/support/writers.ts";
+import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
+import type { Member } from "../../../tests/rig/member.ts";
+import type { Writer } from "../../../tests/rig/writers.ts";
 import type { Benchmark, Figure } from "../figure.ts";
 import { memberInUse, pinnedWriter, PROTOCOLS, stallMs, untilRandomPhase, untilResumed } from "../pinned.ts";
 import { sideBySide, startBalancers } from "../rivals.ts";

@@ -1,7 +1,7 @@
 import { setTimeout as delay } from "node:timers/promises";
 import { formatSize } from "../../../lib/core/units.ts";
-import { startCluster } from "../../../tests/support/cluster.ts";
-import { quietWatch } from "../../../tests/support/quiet.ts";
+import { startCluster } from "../../../tests/rig/cluster.ts";
+import { quietWatch } from "../../../tests/rig/quiet.ts";
 import type { Benchmark, Figure } from "../figure.ts";
 import { BALANCERS, sideBySide, startBalancers } from "../rivals.ts";
 import { cpuPercent, residentBytes } from "../usage.ts";

@@ -1,7 +1,7 @@
-import { type Cluster, startCluster } from "../../../tests/support/cluster.ts";
-import type { QuietConnection } from "../../../tests/support/quiet.ts";
-import { until } from "../../../tests/support/wait.ts";
-import type { Writer } from "../../../tests/support/writers.ts";
+import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
+import type { QuietConnection } from "../../../tests/rig/quiet.ts";
+import { until } from "../../../tests/rig/wait.ts";
+import type { Writer } from "../../../tests/rig/writers.ts";
 import type { Benchmark, Figure } from "../figure.ts";
 import {
   memberInUse,

@@ -1,7 +1,8 @@
 import { statSync } from "node:fs";
 import { formatSize } from "../../../lib/core/units.ts";
-import { startCluster } from "../../../tests/support/cluster.ts";
-import { quorateBinary } from "../../../tests/support/quorate.ts";
+import { fill } from "../../../tests/rig/client.ts";
+import { startCluster } from "../../../tests/rig/cluster.ts";
+import { quorateBinary } from "../../../tests/rig/quorate.ts";
 import type { Benchmark, Figure } from "../figure.ts";
 import { Samples } from "../samples.ts";
 import { type Cost, costOf } from "../usage.ts";
@@ -22,7 +23,7 @@ async function run({ quick }: { quick: boolean }): Promise<Figure[]> {
   const output = cluster.folder.file("listing");
   for (const keys of [few, many]) {
     const prefix = `/registry/pods/${keys}/`;
-    await cluster.fill(keys * VALUE_BYTES, { prefix, valueBytes: VALUE_BYTES });
+    await fill(cluster, keys * VALUE_BYTES, { prefix, valueBytes: VALUE_BYTES });
     const programs = {
       quorate: [quorateBinary(), "kv", "list", prefix],
       etcdctl: [cluster.release.etcdctl, "get", "--prefix", prefix, "--command-timeout=120s"],

@@ -1,12 +1,13 @@
 // What clients notice of a rolling defragmentation and a rolling restart, beside etcdctl behind a tuned HAProxy.
 import { setTimeout as delay } from "node:timers/promises";
-import { type Cluster, startCluster } from "../../../tests/support/cluster.ts";
-import type { Member } from "../../../tests/support/member.ts";
-import { waitAllHealthy } from "../../../tests/support/proxy-view.ts";
-import { spawnQuorate } from "../../../tests/support/quorate.ts";
-import type { Child } from "../../../tests/support/process.ts";
-import { makeWaste } from "../../../tests/support/waste.ts";
-import { startGrpcWriter, startHttpWriter, type Writer } from "../../../tests/support/writers.ts";
+import { fill, startGrpcWriter } from "../../../tests/rig/client.ts";
+import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
+import type { Member } from "../../../tests/rig/member.ts";
+import { waitAllHealthy } from "../../../tests/rig/proxy-view.ts";
+import { spawnQuorate } from "../../../tests/rig/quorate.ts";
+import type { Child } from "../../../tests/rig/process.ts";
+import { makeWaste } from "../../../tests/rig/waste.ts";
+import { startHttpWriter, type Writer } from "../../../tests/rig/writers.ts";
 import { type Benchmark, type Figure, median } from "../figure.ts";
 import { type Balancer, startBalancer } from "../rivals.ts";
 
@@ -132,7 +133,7 @@ export const benchmark: Benchmark = {
   title: "Maintenance: a 200 MB database, three members with TLS, three proxies",
   async run({ quick }) {
     await using cluster = await startCluster({ size: 3, tls: true });
-    await cluster.fill((quick ? 20 : 200) * MB);
+    await fill(cluster, (quick ? 20 : 200) * MB);
     const figures: Figure[] = [];
     for (
       const [operation, load] of [[DEFRAG, "steady"], [RESTART, "steady"], [DEFRAG, "saturating"], [

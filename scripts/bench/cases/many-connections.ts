@@ -1,7 +1,7 @@
 import { setTimeout as delay } from "node:timers/promises";
 import { formatSize } from "../../../lib/core/units.ts";
-import { hostAndPort } from "../../../tests/support/addresses.ts";
-import { type Cluster, startCluster } from "../../../tests/support/cluster.ts";
+import { hostAndPort } from "../../../tests/rig/addresses.ts";
+import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
 import type { Benchmark, Figure } from "../figure.ts";
 import { memberInUse, pinnedWriter, stallMs, untilRandomPhase, untilResumed } from "../pinned.ts";
 import { type BalancerName, BALANCERS, sideBySide, startBalancer } from "../rivals.ts";

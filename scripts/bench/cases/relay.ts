@@ -1,8 +1,8 @@
 import { fileURLToPath } from "node:url";
-import { freePort, hostAndPort } from "../../../tests/support/addresses.ts";
-import { inNamespace } from "../../../tests/support/namespace.ts";
-import { mustRun, spawn } from "../../../tests/support/process.ts";
-import { tempFolder } from "../../../tests/support/temp.ts";
+import { freePort, hostAndPort } from "../../../tests/rig/addresses.ts";
+import { inNamespace } from "../../../tests/rig/namespace.ts";
+import { mustRun, spawn } from "../../../tests/rig/process.ts";
+import { tempFolder } from "../../../tests/rig/temp.ts";
 import { onPath } from "../../tools/store.ts";
 import type { Benchmark, Figure } from "../figure.ts";
 import { type BalancerName, sideBySide, startBalancers } from "../rivals.ts";

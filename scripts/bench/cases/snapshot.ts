@@ -1,8 +1,9 @@
 import { rmSync } from "node:fs";
 import { formatSize } from "../../../lib/core/units.ts";
-import { startCluster } from "../../../tests/support/cluster.ts";
-import { quorate, quorateBinary } from "../../../tests/support/quorate.ts";
-import { startS3 } from "../../../tests/support/s3.ts";
+import { fill } from "../../../tests/rig/client.ts";
+import { startCluster } from "../../../tests/rig/cluster.ts";
+import { quorate, quorateBinary } from "../../../tests/rig/quorate.ts";
+import { startS3 } from "../../../tests/rig/s3.ts";
 import type { Benchmark, Figure } from "../figure.ts";
 import { Samples } from "../samples.ts";
 import { type Cost, costOf } from "../usage.ts";
@@ -34,7 +35,7 @@ export const benchmark: Benchmark = {
     const growTo = async (bytes: number): Promise<string> => {
       const size = async (): Promise<number> => (await cluster.members[0].metric("etcd_mvcc_db_total_size_in_bytes"))!;
       for (let round = 0; await size() < bytes; round++) {
-        await cluster.fill(Math.max(1e6, (bytes - await size()) / OVERHEAD), { prefix: `/fill/${bytes}/${round}/` });
+        await fill(cluster, Math.max(1e6, (bytes - await size()) / OVERHEAD), { prefix: `/fill/${bytes}/${round}/` });
       }
       return formatSize(await size());
     };

@@ -1,0 +1,21 @@
+// The first release, built from this repository's own history.
+import { join } from "node:path";
+import { outputOf, repositoryRoot, stored } from "./store.ts";
+
+export const RELEASED_COMMIT = "3c42518";
+
+/** Gives nothing in a clone that lacks the commit, such as a shallow one. */
+export async function releasedBinary(): Promise<string | undefined> {
+  const git = (...args: string[]): Promise<string> => outputOf("git", args, repositoryRoot);
+  if (!await git("cat-file", "-t", RELEASED_COMMIT).catch(() => undefined)) return undefined;
+  const folder = await stored(`released-${RELEASED_COMMIT}`, async (folder) => {
+    const [source, archive] = [join(folder, "source"), join(folder, "source.tar")];
+    await Deno.mkdir(source, { recursive: true });
+    await git("archive", "--output", archive, RELEASED_COMMIT);
+    await outputOf("tar", ["-xf", archive], source);
+    await outputOf(Deno.execPath(), ["run", "-A", "scripts/build.ts", "--offline"], source);
+    await Deno.rename(join(source, "dist/quorate"), join(folder, "quorate"));
+    for (const path of [source, archive]) await Deno.remove(path, { recursive: true });
+  });
+  return join(folder, "quorate");
+}

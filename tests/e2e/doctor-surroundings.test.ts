@@ -1,0 +1,47 @@
+import assert from "node:assert/strict";
+import { etcdRelease } from "../../scripts/tools/etcd.ts";
+import { startCluster } from "../rig/cluster.ts";
+import { quorate } from "../rig/quorate.ts";
+
+Deno.test("doctor where the client port serves only gRPC", async (t) => {
+  await using cluster = await startCluster({ size: 1, tls: true, grpcOnly: true });
+  const doctor = (...args: string[]) => quorate(["doctor", ...cluster.quorateFlags, ...args]);
+
+  await t.step("an unknown quota is a finding, until it is given", async () => {
+    const unknown = await doctor("--skip", "restore-tool");
+    assert.equal(unknown.code, 3);
+    assert.match(
+      unknown.stdout,
+      /^quota: could not check the quota of m1 .*\n {2}what to do: .*--quota.*\n1 finding; passed/,
+    );
+    assert.equal((await doctor("--skip", "restore-tool", "--quota", "2GiB")).code, 0);
+  });
+
+  await t.step("under k3s the quota comes from its files, and no restore tool is needed", async () => {
+    const k3s = ["--preset", "k3s", "--preset-dir", cluster.folder.file("k3s"), "--json"];
+    cluster.folder.write("k3s/server/db/etcd/config", "name: m1\n");
+    assert.deepEqual((await doctor(...k3s)).json().findings, []);
+    cluster.folder.write("k3s/server/db/etcd/config", "name: m1\nquota-backend-bytes: 10000\n");
+    assert.match((await doctor(...k3s)).json().findings[0].message, /quota of 10 kB/);
+  });
+
+  await t.step("a node with no restore tool is told what to install", async () => {
+    const args = ["doctor", "--json", "--quota", "2GiB", ...cluster.quorateFlags];
+    const result = await quorate(args, { env: { PATH: cluster.folder.path } });
+    const [{ check, remedy }] = result.json().findings;
+    assert.deepEqual([result.code, check], [3, "restore-tool"]);
+    assert.match(remedy, /install etcdutl/);
+  });
+});
+
+Deno.test("doctor in the middle of an upgrade finds the skew, and nothing else", async () => {
+  await using cluster = await startCluster({ size: 3, release: await etcdRelease("3.4") });
+  await cluster.etcdctl(["put", "/key", "value"]);
+  const [upgraded] = await cluster.followers();
+  await upgraded.stop();
+  upgraded.release = await etcdRelease("3.5");
+  await upgraded.start();
+  const { findings } = (await quorate(["doctor", "--json", "--skip", "restore-tool", ...cluster.quorateFlags])).json();
+  assert.deepEqual(findings.map((finding) => finding.check), ["versions"]);
+  assert.ok(findings[0].message.includes(`${upgraded.release.version} on ${upgraded.name} (${upgraded.id})`));
+});

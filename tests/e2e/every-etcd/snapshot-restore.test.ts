@@ -1,0 +1,117 @@
+import assert from "node:assert/strict";
+import { dirname } from "node:path";
+import { startApiserver } from "../../rig/apiserver.ts";
+import { type Cluster, startCluster } from "../../rig/cluster.ts";
+import { EtcdClient, fill, startGrpcWriter } from "../../rig/client.ts";
+import { mustRun } from "../../rig/process.ts";
+import { startProxy } from "../../rig/proxy.ts";
+import { quorate, quorateBinary } from "../../rig/quorate.ts";
+import { snapshot, withRestoreTool } from "../../rig/snapshots.ts";
+import { tempFolder } from "../../rig/temp.ts";
+import { until } from "../../rig/wait.ts";
+
+/** Runs a printed command in a shell, as an operator would. */
+function paste(cluster: Cluster, line: string, variables: Record<string, string> = {}) {
+  const PATH = `${dirname(quorateBinary())}:${withRestoreTool(cluster).env.PATH}`;
+  return mustRun("sh", ["-c", line], { env: { PATH, QUORATE_PRESET: "none", ...variables } });
+}
+
+async function everything(cluster: Cluster, revision: number): Promise<unknown[]> {
+  const { stdout } = await cluster.etcdctl(["get", "", "--prefix", "-w=json", `--rev=${revision}`]);
+  return JSON.parse(stdout).kvs;
+}
+
+Deno.test("a destroyed cluster comes back by the printed commands, with its proxy and its apiserver", async () => {
+  await using cluster = await startCluster({ tls: true, noFsync: true });
+  using folder = tempFolder();
+  await using proxy = await startProxy(cluster, ["--no-register"]);
+  // Only a bumped revision lets an apiserver's clients live through a restore, and one version is enough for its cost.
+  const bumps = cluster.release.etcdutl !== undefined;
+  await using apiserver = bumps ? await startApiserver({ etcdUrl: proxy.url, tls: cluster.tls }) : undefined;
+  const configMaps = "/api/v1/namespaces/default/configmaps";
+  const create = (name: string) =>
+    until(name, async () => {
+      const reply = await apiserver!.request("POST", configMaps, { metadata: { name }, data: { name } });
+      return reply.status === 201 && reply.body;
+    });
+  const before = apiserver && await create("before");
+
+  await using writer = startGrpcWriter(proxy.url, { tls: cluster.tls, pauseMs: 1 });
+  await writer.waitForWrites(50);
+  const acknowledged = writer.acknowledged.map(({ key }) => key);
+  const saved = (await snapshot(["save", folder.file("it's here"), "--compress", ...cluster.quorateFlags])).json();
+  await writer.waitForWrites(20);
+  await writer.stop();
+  const expected = await everything(cluster, saved.revision);
+  if (apiserver) await create("after");
+  await apiserver?.stop();
+  const oldId = cluster.id;
+  await Promise.all(cluster.members.map((member) => member.wipe()));
+
+  // The printed commands name one folder, as on real nodes; here each result is then moved to its member.
+  const dataDir = folder.file("data");
+  const [first, ...others] = cluster.members;
+  const args = ["snapshot", "restore", "--latest", dirname(saved.place), "--data-dir", dataDir, "--name", first.name];
+  const { stdout, stderr, code } = await quorate(args, withRestoreTool(cluster));
+  assert.equal(code, 0, stderr);
+  assert.equal(/cannot bump the revision/.test(stderr), !bumps);
+  Deno.renameSync(dataDir, first.dataDir);
+  const newId = /new cluster ID is (\w+)/.exec(stdout)![1];
+  const printed = (start: string) => stdout.split("\n").filter((line) => line.trim().startsWith(`quorate ${start}`));
+  for (const [index, line] of printed("snapshot restore").entries()) {
+    assert.match((await paste(cluster, line)).stdout, new RegExp(`ID is ${newId}`));
+    Deno.renameSync(dataDir, others[index].dataDir);
+  }
+  await cluster.start();
+  assert.deepEqual([cluster.id, cluster.id === oldId], [newId, false]);
+  assert.deepEqual(await everything(cluster, 0), expected);
+
+  await proxy.child.waitForLog(`adopt ${newId}`);
+  await paste(cluster, printed("adopt")[0], { QUORATE_STATE_DIR: proxy.stateDir });
+  await until("the proxy to serve", async () => (await proxy.admin("/readyz")).status === 200);
+  using client = new EtcdClient(proxy.url, cluster.tls);
+  for (const key of acknowledged) assert.notEqual(await client.get(key), undefined, key);
+  await snapshot(["reconcile", dirname(saved.place), ...cluster.quorateFlags]);
+  assert.equal((await snapshot(["list", ...cluster.quorateFlags])).json().snapshots[0].place, saved.place);
+
+  if (!apiserver) return;
+  const stale = await cluster.etcdctl(["get", "x", `--rev=${saved.revision}`], { check: false });
+  assert.match(stale.stderr, /compacted/);
+  await apiserver.start();
+  assert.deepEqual((await apiserver.request("GET", `${configMaps}/before`)).body, before);
+  assert.equal((await apiserver.request("GET", `${configMaps}/after`)).status, 404);
+  assert.ok(Number((await create("later")).metadata.resourceVersion) > 1_000_000_000);
+});
+
+Deno.test("under NOSPACE and with a login a save succeeds, and the printed cure works after its restore", async () => {
+  await using cluster = await startCluster({
+    size: 1,
+    noFsync: true,
+    quotaBytes: 4_000_000,
+    flags: ["--bcrypt-cost=4"],
+  });
+  using folder = tempFolder();
+  const [member] = cluster.members;
+  await cluster.enableAuth("secret");
+  const login = {
+    QUORATE_ENDPOINTS: member.clientUrl,
+    QUORATE_USER: "root",
+    QUORATE_PASSWORD_FILE: folder.write("pw", "secret"),
+  };
+  await until(
+    "NOSPACE",
+    () => fill(cluster, 1_000_000).then(() => false, (error) => /space exceeded/.test(error.message)),
+  );
+  await snapshot(["save", folder.file("backups"), ...cluster.quorateFlags], 7);
+  const saved = (await snapshot(["save", folder.file("backups")], 0, { env: login })).json();
+  assert.equal(saved.catalogued, false);
+
+  await member.wipe();
+  const restored = (await snapshot(["restore", saved.place, "--data-dir", member.dataDir], 0, withRestoreTool(cluster)))
+    .json();
+  assert.deepEqual(restored.alarms, ["NOSPACE"]);
+  await member.start({ wait: false });
+  await until("the alarm", async () => /NOSPACE/.test((await cluster.etcdctl(["alarm", "list"])).stdout));
+  await paste(cluster, restored.steps.at(-1).commands[0], login);
+  await cluster.etcdctl(["put", "writable", "again"]);
+});

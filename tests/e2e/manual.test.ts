@@ -1,0 +1,144 @@
+// Every shell block of the manual. The generated command reference has its own test.
+import assert from "node:assert/strict";
+import { PATHS } from "../../lib/bootstrap/payload.ts";
+import { readFlags } from "../../lib/cli/flags.ts";
+import { globalFlags } from "../../lib/cli/global-flags.ts";
+import { parseCommandLine } from "../../lib/cli/parse.ts";
+import { startExampleNode } from "../rig/example-node.ts";
+import { manualPages, shellBlocks } from "../rig/manual.ts";
+import { namespaceTest } from "../rig/namespace.ts";
+import { mustRun } from "../rig/process.ts";
+
+const blocks = [...manualPages()].filter(([page]) => page !== "docs/commands.md")
+  .flatMap(([page, text]) => shellBlocks(page, text));
+
+/** A key is a page's name, and how the block's first call of quorate begins, or its first line if it has none. */
+function blocksFor(key: string) {
+  return blocks.filter(({ page, title }) => `${page.replace(/^docs\/|\.md$/g, "")}: ${title}`.startsWith(key));
+}
+
+const EXAMPLE = "sh -e /mnt/example.sh";
+const ETCDCTL = "etcdctl --cacert ca.crt --cert client.crt --key client.key --endpoints";
+const SNAPSHOT = "/var/backups/etcd/quorate-cp1-1767225600";
+const K3S = "/var/lib/rancher/k3s/server";
+const ENCRYPTION = JSON.stringify({
+  apiVersion: "apiserver.config.k8s.io/v1",
+  kind: "EncryptionConfiguration",
+  resources: [{
+    resources: ["secrets"],
+    providers: [{ aesgcm: { keys: [{ name: "a", secret: btoa("k".repeat(32)) }] } }],
+  }],
+});
+
+/** For a block that runs until it is stopped. */
+const runUntil = (condition: string) =>
+  `setsid ${EXAMPLE} & pid=$!
+  until ${condition}; do kill -0 $pid; sleep 0.1; done
+  kill -TERM -$pid; while kill -0 -$pid 2> /dev/null; do sleep 0.02; done`;
+const PROXIES = runUntil(`${ETCDCTL} https://127.0.0.1:23790 put through proxy`);
+const membersAre = (names: string) =>
+  `test "$(${ETCDCTL} https://10.0.0.1:2379 member list | grep 'false$' | cut -d, -f3 | sort | xargs)" = "${names}"`;
+
+/** In order, on one node: the script that sets the scene, runs the block and checks what it did. */
+const RUN: Record<string, string> = {
+  "install: install -m 755": `cp /mnt/bin/quorate dist; ${EXAMPLE}; /usr/local/bin/quorate --version`,
+  "README: quorate proxy": `new-cluster node-1 node-2 node-3; ${PROXIES}`,
+  "README: quorate health": `${EXAMPLE}; ls /var/backups/etcd/quorate-cp1-*`,
+  "install: QUORATE_ENDPOINTS=": `${EXAMPLE}; cp /mnt/example.sh /etc/default/quorate`,
+  "install: quorate health": `QUORATE_PRESET=none ${EXAMPLE}`,
+  "proxy: quorate proxy": PROXIES,
+  "proxy: quorate adopt": `${EXAMPLE}; grep -r cdf818194e3a8c32 /var/lib/quorate`,
+  "connecting: quorate member list": EXAMPLE,
+  "health: quorate health": EXAMPLE,
+  "health: quorate status": EXAMPLE,
+  "health: quorate member list": EXAMPLE,
+  "storage: quorate kv list --key-prefix /registry pods": `echo '${ENCRYPTION}' > enc.yaml
+    echo secret | quorate kv put /registry/secrets/default/db --encryption-config enc.yaml
+    ${EXAMPLE}; grep -x secret db.bin`,
+  "recovery: quorate compact": runUntil("grep -q 'compacting every' /run/log"),
+  "recovery: quorate recover nospace": EXAMPLE,
+  "recovery: quorate kv list": `echo event | quorate kv put /registry/events/default/a
+    ${EXAMPLE}; test "$(quorate kv list /registry/events/ --count)" = 0`,
+  // Its first command is meant to fail, so this one runs without -e.
+  "k3s: quorate bootstrap check": `export QUORATE_PRESET=kubeadm K3S_TOKEN=secret
+    mkdir -p ${K3S}/tls/etcd ${K3S}/cred
+    for file in ${Object.values(PATHS).join(" ")}; do echo stored > ${K3S}/$file; done
+    quorate bootstrap save --dir ${K3S}; echo newer > ${K3S}/tls/server-ca.crt
+    sh /mnt/example.sh
+    grep stored ${K3S}/tls/server-ca.crt; grep newer /root/k3s-before-restore/tls/server-ca.crt; rm -r /var/lib/rancher`,
+  "maintenance: quorate maintenance begin": `${EXAMPLE}; quorate wait; quorate maintenance list | grep 'new kernel'`,
+  "maintenance: quorate maintenance end":
+    `${EXAMPLE}; quorate maintenance list --json | grep '"reservations": *\\[\\]'`,
+  "maintenance: quorate maintenance run": `${EXAMPLE}; quorate health`,
+  "backup: quorate snapshot verify": EXAMPLE,
+  "backup: quorate snapshot list": EXAMPLE,
+  "recovery: quorate recover plan": `stop-member 2 3; ${EXAMPLE}`,
+  "backup: mv /var/lib/etcd": `stop-member 1; mv /var/lib/etcd-1 /var/lib/etcd; ${EXAMPLE}`,
+  "backup: quorate snapshot restore /var": `cp /var/backups/etcd/quorate-cp1-* etcd.db; cp etcd.db ${SNAPSHOT}
+    ${EXAMPLE}; rm -r /var/lib/etcd/member`,
+  "backup: quorate snapshot restore etcd.db": `${EXAMPLE}
+    mv /var/lib/etcd /var/lib/etcd-1; start-member 1; quorate wait; quorate kv get through`,
+  "connecting: quorate status --user": `mkdir /etc/quorate; echo secret > /etc/quorate/password
+    for words in "user add root:secret" "user grant-role root root" "auth enable"; do
+      ${ETCDCTL} https://10.0.0.1:2379 $words
+    done
+    ${EXAMPLE}`,
+  "members: quorate member add cp4": `new-cluster cp1; ${EXAMPLE}; ${membersAre("cp1 cp4")}`,
+  "members: quorate member join cp4": `new-cluster cp1 cp2; ${EXAMPLE}; ${membersAre("cp1 cp2 cp4")}`,
+  "members: quorate member replace cp2": `new-cluster cp1 cp2 cp3; stop-member 2
+    ${EXAMPLE}; ${membersAre("cp1 cp3 cp4")}`,
+  // No member has the example's ID, so this is the rerun that finds the old member gone.
+  "members: quorate member replace 8e9e": `rm -r /var/lib/etcd-2; ${EXAMPLE}; ${membersAre("cp1 cp2 cp3 cp4")}`,
+  "members: quorate member remove cp2": `${EXAMPLE}; ${membersAre("cp1 cp3 cp4")}`,
+};
+
+/** Why not, or which test does the same. */
+const NOT_RUN: Record<string, string> = {
+  "README: npx": "it starts these tests; demo.once.test.ts runs the demo, and package.once.test.ts the build",
+  "install: sha256sum --check --ignore-missing SHA256SUMS": "package.once.test.ts installs both under a private root",
+  "install: systemctl enable": "it needs a running systemd",
+  "backup: quorate snapshot save": "it needs S3: snapshot-s3.once.test.ts. The README's block saves to a folder",
+  "connecting: quorate health --kubeconfig": "it needs an API server: kubeconfig.once.test.ts",
+  "connecting: quorate health --discovery-srv": "it needs a name server: presets.once.test.ts",
+  "connecting: quorate health --endpoints 10.0.0.1 --egress-proxy": "it needs three proxies: egress.once.test.ts",
+  "k3s: quorate proxy --server": "it needs a supervisor: supervisor.once.test.ts",
+  "members: quorate member join m2": "member-lifecycle.test.ts runs this very block",
+  "storage: quorate kv list --key-prefix /registry --encryption-report":
+    "it needs an API server: kv-apiserver.once.test.ts",
+  "testing: deno task test": "it starts these tests",
+  "testing: deno task chaos": "it takes minutes; chaos.once.test.ts runs a short seed",
+  "testing: deno task soak": "it takes half an hour",
+};
+
+Deno.test("every shell block is run, or listed with the reason why not", () => {
+  const keys = [...Object.keys(RUN), ...Object.keys(NOT_RUN)];
+  const listed = new Set(keys.flatMap(blocksFor));
+  assert.deepEqual(blocks.filter((block) => !listed.has(block)).map(({ page, title }) => `${page}: ${title}`), []);
+  // The .deb's block and the tarball's begin alike.
+  const expected = (key: string) => key.startsWith("install: sha256sum") ? 2 : 1;
+  assert.deepEqual(keys.filter((key) => blocksFor(key).length !== expected(key)), [], "each key names one block");
+});
+
+Deno.test("every shell block is valid, and the parser accepts its calls of quorate", async () => {
+  for (const { script, calls, page } of blocks) {
+    await mustRun("sh", ["-n", "-c", script]);
+    for (const call of calls) {
+      await assert.doesNotReject(async () => {
+        // The scripts' arguments are URLs, and 1 will do for a name or a count.
+        const args = call.map((word) => word.replace(/\$\d/g, "https://10.0.0.1:2380").replace(/\$\w+/g, "1"));
+        const parsed = await parseCommandLine(args);
+        if (typeof parsed !== "string") readFlags({ ...globalFlags, ...parsed.command.flags }, parsed.given, {});
+      }, `${page}: quorate ${call.join(" ")}`);
+    }
+  }
+});
+
+namespaceTest("the manual's shell blocks run as written", async (t) => {
+  await using node = await startExampleNode();
+  for (const [key, script] of Object.entries(RUN)) {
+    await t.step(key, async () => {
+      const { code, stdout, stderr } = await node.shell(script, blocksFor(key)[0].script);
+      assert.equal(code, 0, stdout + stderr);
+    });
+  }
+});
