@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { AnyMember } from "../cluster/any-member.ts";
 import type { Cluster } from "../cluster/cluster.ts";
+import { findQuorum } from "../cluster/observe.ts";
 import { QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
@@ -40,7 +41,7 @@ export async function saveBootstrap(job: BootstrapJob, dryRun: boolean): Promise
   if (value.length > MAX_VALUE_BYTES) {
     throw new QuorateError("usage", `once encrypted, the files are over the limit of ${formatSize(MAX_VALUE_BYTES)}`);
   }
-  const member = await AnyMember.find(await job.cluster(), job.signal);
+  const member = await memberForChange(job);
   const { clusterId } = member;
   let kvs = await listStored(member);
   if (kvs.length === 0) {
@@ -61,9 +62,7 @@ export async function restoreBootstrap(
   { dryRun, force }: { dryRun: boolean; force: boolean },
 ): Promise<BootstrapChange> {
   const local = await readFolder(job.dir);
-  const cluster = await job.cluster();
-  const member = await AnyMember.find(cluster, job.signal);
-  job.log.info(describeCluster(member.clusterId, cluster.access));
+  const member = await memberForChange(job);
   const { key, payload } = openStored(await listStored(member), job.token, job.log);
   const compared = compareFiles(local, payload);
   const files = report(compared);
@@ -80,6 +79,13 @@ export async function restoreBootstrap(
   const stale = compared.filter(needsWriting);
   for (const { field, path } of dryRun ? [] : stale) await writeFile(join(job.dir, path), payload[field]!);
   return { clusterId: member.clusterId, key, changed: stale.length > 0, dryRun, files };
+}
+
+async function memberForChange(job: BootstrapJob): Promise<AnyMember> {
+  const cluster = await job.cluster();
+  const { clusterId } = await findQuorum(cluster, job.signal);
+  job.log.info(describeCluster(clusterId, cluster.access));
+  return await AnyMember.find(cluster, job.signal);
 }
 
 export function needsWriting({ state }: FileState): boolean {

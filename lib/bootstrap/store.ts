@@ -5,7 +5,7 @@ import { plural, quote } from "../core/text.ts";
 import type { Token } from "../discovery/token.ts";
 import { LONG_CALL_MS } from "../etcd/client.ts";
 import { outcomeUnknown } from "../etcd/errors.ts";
-import { type KeyValue, prefixRange, range, txn } from "../etcd/kv.ts";
+import { type Condition, type KeyValue, prefixRange, range, txn } from "../etcd/kv.ts";
 import type { Logger } from "../sys/log.ts";
 import { BOOTSTRAP_PREFIX, bootstrapKey, unseal } from "./cipher.ts";
 import { decodePayload, type Payload } from "./payload.ts";
@@ -25,12 +25,15 @@ export async function listStored(member: AnyMember): Promise<KeyValue[]> {
   return kvs;
 }
 
-/** Writes only while nothing is under the prefix, so sending it again does no harm. Returns what is there after. */
+/**
+ * Writes only while nothing is under the prefix, so sending it again does no harm. Returns what is there after.
+ * kine can guard one key only, as k3s does, so there two nodes with different tokens could both win.
+ */
 export async function createIfNone(member: AnyMember, key: string, value: string): Promise<KeyValue[]> {
-  const request = {
-    when: [{ ...prefixRange(BOOTSTRAP_PREFIX), field: "createRevision", is: "=", value: 0 } as const],
-    then: [{ put: { key, value } }],
-  };
+  const absent: Condition = member.kine
+    ? { key, field: "modRevision", is: "=", value: 0 }
+    : { ...prefixRange(BOOTSTRAP_PREFIX), field: "createRevision", is: "=", value: 0 };
+  const request = { when: [absent], then: [{ put: { key, value } }] };
   let mayBeApplied = false;
   try {
     await member.repeatable(async (client) => {

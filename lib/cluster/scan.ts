@@ -1,12 +1,20 @@
 import { Buffer } from "node:buffer";
+import { QuorateError } from "../core/errors.ts";
+import { isAtLeast } from "../core/etcd-version.ts";
 import { type KeyValue, prefixRange, type RangeRequest } from "../etcd/kv.ts";
 import { pagesOf, type PagingOptions } from "../etcd/paging.ts";
 import { type RangePage, rangePage } from "../etcd/range-page.ts";
+import { getStatus } from "../etcd/status.ts";
 import type { AnyMember } from "./any-member.ts";
 
 const PAGE_MS = 30_000;
+// kine cannot page through an open-ended range, and PostgreSQL takes only text.
+const ALL_TEXT = { key: Buffer.from("\u0001"), end: Buffer.from("\u{10ffff}") };
 
-export type ScanOptions = Pick<PagingOptions, "limit" | "keysOnly">;
+export interface ScanOptions extends Pick<PagingOptions, "limit" | "keysOnly"> {
+  /** The keys' leases are wanted, even with `keysOnly`. Default: false. */
+  leases?: boolean;
+}
 
 function fetchPage(member: AnyMember, request: RangeRequest): Promise<RangePage> {
   const call = { signal: member.signal, timeoutMs: PAGE_MS, requireLeader: true };
@@ -20,15 +28,35 @@ export async function* scanPrefix(
   options: ScanOptions = {},
 ): AsyncGenerator<{ revision: number; kvs: KeyValue[] }> {
   const fetch = (request: RangeRequest): Promise<RangePage> => fetchPage(member, request);
-  if (!member.kine) return yield* pagesOf(fetch, { ...prefixRange(prefix), ...options });
-  // kine lists only whole folders, and older releases refuse to leave the values out.
-  const folder = prefix.length === 0 ? Buffer.from("/") : prefix.subarray(0, prefix.lastIndexOf("/") + 1);
+  if (!member.kine) {
+    const keysOnly = options.keysOnly && !(options.leases && await omitsLeases(member));
+    return yield* pagesOf(fetch, { ...prefixRange(prefix), limit: options.limit, keysOnly });
+  }
+  // Older releases of kine refuse to leave the values out.
   let wanted = options.limit ?? Infinity;
-  for await (const page of pagesOf(fetch, { ...prefixRange(folder), fixedEnd: true })) {
+  for await (const page of pagesOf(fetch, { ...await kineRange(member, prefix), fixedEnd: true })) {
     const kvs = page.kvs.filter(({ key }) => key.subarray(0, prefix.length).equals(prefix)).slice(0, wanted);
     yield { revision: page.revision, kvs };
     if ((wanted -= kvs.length) === 0) return;
   }
+}
+
+/** From 3.7, etcd leaves the leases out along with the values. */
+async function omitsLeases({ client, signal }: AnyMember): Promise<boolean> {
+  const status = await getStatus(client, { signal }).catch(() => undefined);
+  return !status || isAtLeast(status.version, "3.7");
+}
+
+/** A range that holds the prefix. Older releases of kine list only whole folders, and give nothing for any other. */
+async function kineRange(member: AnyMember, prefix: Buffer): Promise<{ key: Buffer; end: Buffer }> {
+  const folder = prefix.subarray(0, prefix.lastIndexOf("/") + 1);
+  if (folder.length > 0) return prefixRange(folder);
+  // kine always has a key of its own.
+  if ((await fetchPage(member, { ...ALL_TEXT, countOnly: true })).count > 0) {
+    return prefix.length > 0 ? prefixRange(prefix) : ALL_TEXT;
+  }
+  if (prefix.length === 0) return prefixRange("/");
+  throw new QuorateError("refused", 'this release of kine lists only by folder, so give a prefix that has a "/"');
 }
 
 export async function countPrefix(

@@ -74,6 +74,13 @@ async function greet(path: string, signal: AbortSignal): Promise<"plain" | "tls"
   return reply[3] === HTTP2_SETTINGS_FRAME ? "plain" : "tls";
 }
 
+/** The host at which the other servers reach this one, while its member's configuration is there to say. */
+export async function advertisedHost(dir: string): Promise<string | undefined> {
+  const config = await readDocument(join(dir, "server/db/etcd/config"), "etcd's configuration").catch(() => {});
+  const address = dialable(textAt(config, "initial-advertise-peer-urls")).at(0)?.address;
+  return address?.transport === "tcp" ? address.hostname : undefined;
+}
+
 export async function readNodeMemberName(dir: string): Promise<string | undefined> {
   const path = join(dir, "server/db/etcd/name");
   return await isPresent(path) ? (await readInputText(path, "the member's name file")).trim() : undefined;

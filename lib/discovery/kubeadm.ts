@@ -49,6 +49,14 @@ export async function kubeadmLayout(dir: string): Promise<Layout> {
   return { endpoints, tls: { cacert, cert, key } };
 }
 
+/** Where on this node its own member keeps its data. Nothing, with external etcd. */
+export async function stackedDataDir(dir: string): Promise<string | undefined> {
+  if (!await isPresent(join(dir, ETCD_MANIFEST))) return undefined;
+  const pod = await readDocument(join(dir, ETCD_MANIFEST), "the etcd manifest");
+  const volume = listAt(pod, "spec", "volumes").find((each) => textAt(each, "name") === "etcd-data");
+  return textAt(volume, "hostPath", "path") ?? podFlags(pod, "etcd").get("data-dir");
+}
+
 async function stackedTls(cacert: string): Promise<TlsPaths> {
   const own = join(dirname(cacert), "healthcheck-client");
   const apiservers = join(dirname(cacert), "..", "apiserver-etcd-client");

@@ -87,7 +87,7 @@ export async function fetchMembers(
     isKind(error, "denied") ? get().catch(() => Promise.reject(error)) : Promise.reject(error)
   );
   if (reply.status !== 200) {
-    const remedy = reply.status === 404
+    const remedy = reply.status === 400 || reply.status === 404
       ? "it may have no embedded etcd"
       : `${token.origin} must hold this cluster's server token, not an agent's or a bootstrap token`;
     throw statusFailure(`${WHO} ${endpoint.url}`, "/db/info", reply, remedy);

@@ -49,8 +49,8 @@ export async function* pagesOf(
   for (let next: Promise<RangePage> | undefined = ask(); next;) {
     const page: RangePage = await next.catch((error) => Promise.reject(explainCompaction(error, revision)));
     revision ??= page.revision;
-    // Some releases of kine drop the NUL that moves a page past the last one.
-    let from = page.kvs.slice(0, 1)[0]?.key.compare(key) < 0 ? 1 : 0;
+    // Some releases of kine drop the NUL that moves a page past the last one. Its order is the database's, not bytewise.
+    let from = key.at(-1) === 0 && page.kvs.slice(0, 1)[0]?.key.equals(key.subarray(0, -1)) ? 1 : 0;
     const fresh = page.kvs.length - from;
     if (page.more && fresh === 0) throw new QuorateError("failed", "the datastore promised keys but sent none");
     wanted -= fresh;

@@ -1,6 +1,6 @@
 import { X509Certificate } from "node:crypto";
 import { join } from "node:path";
-import type { ClusterView, MemberView } from "../cluster/view.ts";
+import { type ClusterView, membersUp, type MemberView } from "../cluster/view.ts";
 import { clientEndpoints } from "../core/member.ts";
 import { isUnspecified, tryParseEndpoint } from "../core/endpoint.ts";
 import { messageOf } from "../core/errors.ts";
@@ -9,7 +9,13 @@ import { readQuotaMetric } from "../etcd/quota.ts";
 import { DEFAULT_QUOTA_BYTES } from "../etcd/status.ts";
 import { readInputText } from "../sys/files.ts";
 import { parseCertificates } from "../sys/pem.ts";
-import { findRestoreTool, INSTALL_RESTORE_TOOL } from "../sys/restore-tool.ts";
+import {
+  canRestore,
+  describeUnfit,
+  findRestoreTools,
+  INSTALL_RESTORE_TOOL,
+  type RestoreTool,
+} from "../sys/restore-tool.ts";
 import { scope } from "../sys/time.ts";
 import { checkExpiry, checkSans, type Served } from "./certificate-checks.ts";
 import { checkLearners, checkMembers, checkQuota, checkVersions, checkVoters, silent } from "./cluster-checks.ts";
@@ -64,9 +70,7 @@ export async function diagnose(
     },
     "data": () => checkData(view, signal),
     "restore-tool": async () =>
-      isRancher(access.preset) || await findRestoreTool({ env: options.env, signal })
-        ? []
-        : [found("this node has no restore tool on PATH, so it cannot restore a snapshot", INSTALL_RESTORE_TOOL)],
+      isRancher(access.preset) ? [] : checkRestoreTools(view, await findRestoreTools({ env: options.env, signal })),
   };
   const results = await Promise.all(options.checks.map(async (check) => {
     try {
@@ -84,6 +88,27 @@ export async function diagnose(
   return results.flatMap((findings, index) =>
     findings.map((finding) => ({ check: options.checks[index], ...finding }))
   );
+}
+
+function checkRestoreTools(view: ClusterView, tools: RestoreTool[]): Finding[] {
+  const beyond = view.members.find(({ status }) => status && !tools.some((tool) => canRestore(tool, status.version)));
+  const problem = tools.length === 0
+    ? "this node has no restore tool on PATH, so it cannot restore a snapshot"
+    : beyond && describeUnfit(tools[0], beyond.status!.version);
+  return problem ? [found(problem, INSTALL_RESTORE_TOOL)] : [];
+}
+
+/**
+ * Not a finding, since it harms only some clients. The kind of token shows only in a login: a simple one is letters, a
+ * dot and a number.
+ */
+export async function tokenWarnings(view: ClusterView, options: DoctorOptions, time: TimeLeft): Promise<string[]> {
+  if (!/^\w+\.\d+$/.test(membersUp(view).at(0)?.client.transport.login?.token ?? "")) return [];
+  if (options.proxyHosts.length === 0 && (await readOwnRecords(view, time)).proxies.length === 0) return [];
+  return [
+    "etcd gives out simple tokens, which lapse on the members that a client is not using, and Patroni demotes its " +
+    "primary when a proxy moves it to one of those; start etcd with --auth-token jwt,…",
+  ];
 }
 
 async function servedCertificates(view: ClusterView, signal: AbortSignal): Promise<Served[]> {

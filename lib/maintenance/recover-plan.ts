@@ -1,11 +1,10 @@
 import { type ClusterView, type MemberView, refuseKine } from "../cluster/view.ts";
 import { QuorateError } from "../core/errors.ts";
+import { knownFaults } from "../core/etcd-version.ts";
 import { memberLabel } from "../core/member.ts";
 import { majority } from "../core/quorum.ts";
-import { plural, printable, shellWord } from "../core/text.ts";
-import type { Access } from "../discovery/access.ts";
-
-type Distribution = NonNullable<Access["preset"]>["name"] | undefined;
+import { plural } from "../core/text.ts";
+import { type NodeKind, rebuildSteps } from "./rebuild-steps.ts";
 
 export interface Survivor {
   id: string;
@@ -49,7 +48,7 @@ export function votersMissing(members: MemberView[]): number {
   return majority(voters.length) - voters.filter((member) => member.client).length;
 }
 
-export function planRecovery(view: ClusterView, distribution: Distribution): RecoveryPlan {
+export function planRecovery(view: ClusterView, node: NodeKind): RecoveryPlan {
   refuseKine(view, "quorum to recover");
   if (view.quorum) {
     throw new QuorateError(
@@ -75,7 +74,12 @@ export function planRecovery(view: ClusterView, distribution: Distribution): Rec
       `${memberLabel(member)} could not be ranked, and may hold newer writes`
     ),
   ];
-  const steps = [repairStep(view.members), ...(seed ? rebuildSteps(view.members, seed, distribution) : [RESTORE])];
+  const [[chosen], others] = [true, false].map((is) => view.members.filter(({ id }) => (id === seed?.id) === is));
+  const faults = chosen && knownFaults(chosen.status!.version, "force-new-cluster");
+  if (faults) warnings.push(`${faults.message}; ${faults.fixedIn} does not`);
+  const rebuilding = chosen &&
+    rebuildSteps(chosen, others, node).map(({ what, commands }) => ({ text: `${what}.`, commands }));
+  const steps = [repairStep(view.members), ...rebuilding ?? [RESTORE]];
   return { survivors, silent, seedId: seed?.id, warnings, steps };
 }
 
@@ -94,56 +98,4 @@ function repairStep(members: MemberView[]): RecoveryStep {
     text: `${cure} That loses nothing, and ends the recovery. Go on only if it cannot be done.`,
     commands: ["quorate wait --for quorum"],
   };
-}
-
-function rebuildSteps(members: MemberView[], seed: Survivor, distribution: Distribution): RecoveryStep[] {
-  const others = members.filter((member) => member.id !== seed.id);
-  const label = memberLabel(seed);
-  const stop = "Stop the API servers, and etcd on every member. Make sure that the silent ones stay off: " +
-    "two of them that meet again would be a second cluster with the same ID.";
-  const copy = `On ${label}, copy etcd's data folder to a safe place.`;
-  const loss = "Writes that it never received are lost.";
-  const check = {
-    text:
-      "Check that it serves, and is the only member listed. If not, put the copy back and upgrade etcd: some 3.5 releases have faults here.",
-    commands: ["quorate wait --for quorum", "quorate member list"],
-  };
-  const finish = { text: "Start the API servers, and check the cluster.", commands: ["quorate health"] };
-  if (distribution === "k3s" || distribution === "rke2") {
-    const unit = distribution === "k3s" ? "k3s" : "rke2-server";
-    return [
-      { text: stop, commands: [distribution === "k3s" ? "systemctl stop k3s" : "rke2-killall.sh"] },
-      { text: `${copy} It is server/db in ${distribution}'s data folder.`, commands: [] },
-      {
-        text: `On ${label}, reset the cluster to this one member. ${loss}`,
-        commands: [`${distribution} server --cluster-reset`, `systemctl start ${unit}`],
-      },
-      check,
-      {
-        text: "On each other server, one at a time, move server/db aside and start it, so that it joins afresh.",
-        commands: [`systemctl start ${unit}`],
-      },
-      finish,
-    ];
-  }
-  const where = distribution === "kubeadm" ? " (in /etc/kubernetes/manifests/etcd.yaml)" : "";
-  const joins = others.map(({ id, name, peerUrls }) =>
-    printable(`quorate member join ${shellWord(name || id)} --peer-urls ${shellWord(peerUrls.join(","))}`) +
-    " --env-file /etc/etcd/join.env -- systemctl start etcd"
-  );
-  return [
-    { text: stop, commands: [] },
-    { text: copy, commands: [] },
-    { text: `On ${label}, start etcd with --force-new-cluster added to its flags${where}. ${loss}`, commands: [] },
-    check,
-    { text: "Take that flag away and restart etcd. Left in place, it drops the others at each start.", commands: [] },
-    distribution === "kubeadm"
-      ? { text: "Reset each other node, and join it with --control-plane, one at a time.", commands: ["kubeadm reset"] }
-      : {
-        text: "On each other member, one at a time, move the data folder aside and join afresh. " +
-          "Adapt the file and the start command to your unit.",
-        commands: joins,
-      },
-    finish,
-  ];
 }

@@ -32,7 +32,7 @@ export async function runMaintenance(
       : undefined;
     log.info(`${memberLabel(member)} may be stopped now; running the command`);
     await work();
-    if (witness) await awaitRestart(witness, member, options);
+    if (witness) await awaitRestart(witness, member, cluster, options);
     await awaitCaughtUp(cluster, member, options).catch((error) => {
       if (!isKind(error, "not-found")) throw error;
     });
@@ -53,15 +53,21 @@ function ownClient(cluster: Cluster, member: MemberView): EtcdClient {
   throw new QuorateError("refused", `${why}; use "maintenance begin" and "end", or --no-restart`);
 }
 
-async function awaitRestart(witness: RestartWitness, member: MemberView, options: RunOptions): Promise<void> {
+async function awaitRestart(
+  witness: RestartWitness,
+  member: MemberView,
+  { access }: Cluster,
+  options: RunOptions,
+): Promise<void> {
   options.log.info(`waiting for ${memberLabel(member)} to restart and catch up`);
   try {
     await witness.restarted(options.signal);
   } catch (error) {
     if (!(error instanceof DeadlinePassed)) throw error;
+    const hint = access.preset?.name === "rke2" ? " (RKE2's etcd outlives a restart of rke2-server)" : "";
     const what = witness.stopped
       ? "has stopped and is not back"
-      : "has not restarted; if it need not, give --no-restart";
+      : `has not restarted${hint}; if it need not, give --no-restart`;
     throw new QuorateError("unavailable", `${error.message}: ${memberLabel(member)} ${what}`);
   }
 }

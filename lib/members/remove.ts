@@ -4,6 +4,8 @@ import { moveLeadership } from "../cluster/leader.ts";
 import { clearReservationOf, type Held, withReservation } from "../cluster/reservation.ts";
 import type { ClusterView } from "../cluster/view.ts";
 import { type Member, memberLabel } from "../core/member.ts";
+import { isRancher } from "../discovery/access.ts";
+import { stopCommands } from "../discovery/k3s-steps.ts";
 import * as membership from "../etcd/membership.ts";
 import { AGAIN, NotYet, type Operation } from "./operation.ts";
 import { planRemove, type RemovalRequest } from "./plan-remove.ts";
@@ -21,6 +23,15 @@ export interface RemovalOptions extends Omit<RemovalRequest, "id"> {
 /** Returns once the member is no longer in the list. */
 export async function removeMember(operation: Operation, member: Member, options: RemovalOptions): Promise<void> {
   const { cluster, log, signal } = operation;
+  const { preset } = cluster.access;
+  if (isRancher(preset) && options.command !== "proxy") {
+    const stop = stopCommands(preset, "disable --now").join("; ");
+    log.warn(
+      `a removed ${preset.name} server that restarts may rejoin, or found a second cluster; on ${
+        memberLabel(member)
+      }, first run: ${stop}`,
+    );
+  }
   const pursue = (held?: Held): Promise<"done" | "reserve"> =>
     operation.repeat((view) => takeStep(operation, view, member, options, held), { signal: held?.signal });
   if (await pursue() === "reserve") {

@@ -15,6 +15,8 @@ export interface Contents {
   revision: number;
   alarms: string[];
   members: Peer[];
+  /** The series of etcd whose layout it has. Written from 3.6 on. */
+  storageVersion?: string;
 }
 
 /** What an uncompressed snapshot says about itself. It reads a few pages only. */
@@ -31,7 +33,9 @@ export async function readContents(source: Source): Promise<Contents> {
     revision = mainRevision(key);
     break;
   }
+  let storageVersion: string | undefined;
   for await (const entry of reader.entries(buckets.get("meta"))) {
+    if (entry.key.toString() === "storageVersion") storageVersion = (await reader.value(entry)).toString();
     if (!entry.key.toString().endsWith("CompactRev")) continue;
     revision = Math.max(revision, mainRevision(await reader.value(entry)));
   }
@@ -42,7 +46,7 @@ export async function readContents(source: Source): Promise<Contents> {
 
   const members: Peer[] = [];
   for await (const entry of reader.entries(buckets.get("members"))) members.push(parsePeer(await reader.value(entry)));
-  return { revision, alarms: [...alarms].sort(), members };
+  return { revision, alarms: [...alarms].sort(), members, storageVersion };
 }
 
 function mainRevision(bytes: Buffer): number {

@@ -1,20 +1,11 @@
-import { join, resolve } from "node:path";
-import { printable, shellWord } from "../core/text.ts";
+import { dirname, join, resolve } from "node:path";
+import { commandLine, type Step } from "../core/steps.ts";
+import { type RancherNode, rejoinSteps, resetSteps, stopCommands } from "../discovery/k3s-steps.ts";
 import type { Restored, RestoreOptions } from "./restore.ts";
 import type { Store } from "./store.ts";
 import type { Verified } from "./verify.ts";
 
 const NEEDS_KEYS = " and the S3 keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
-
-export interface Step {
-  what: string;
-  commands: string[];
-}
-
-/** A control character cannot be pasted, so it is shown escaped, inside its quotes. */
-export function commandLine(...words: string[]): string {
-  return printable(words.map(shellWord).join(" "));
-}
 
 export interface NextSteps {
   /** The command for each other member, by name. */
@@ -75,12 +66,12 @@ function cures({ contents }: Verified): Step[] {
 }
 
 /** k3s and RKE2 restore by themselves, since they also rewrite their own state from the snapshot. */
-export function clusterResetSteps(preset: { name: string; dir: string }, snapshot: Verified, store: Store): Step[] {
-  const { name: program, dir } = preset;
-  const unit = program === "rke2" ? "rke2-server" : program;
-  const db = join(dir, "server/db");
+export function clusterResetSteps(node: RancherNode, host: string, snapshot: Verified, store: Store): Step[] {
   const { s3 } = store;
-  const from = !s3 ? [`--cluster-reset-restore-path=${snapshot.place}`, "--etcd-s3=false"] : [
+  // Some releases of k3s cannot restore a zip by its path.
+  const unzips = snapshot.compressed && !s3;
+  const path = unzips ? join(node.dir, "server/db/to-restore.db") : snapshot.place;
+  const from = !s3 ? [`--cluster-reset-restore-path=${path}`, "--etcd-s3=false"] : [
     `--cluster-reset-restore-path=${snapshot.name}`,
     "--etcd-s3",
     `--etcd-s3-endpoint=${new URL(s3.endpoint).host}`,
@@ -90,17 +81,15 @@ export function clusterResetSteps(preset: { name: string; dir: string }, snapsho
     `--etcd-s3-bucket=${s3.bucket}`,
     ...(s3.prefix ? [`--etcd-s3-folder=${s3.prefix}`] : []),
   ];
-  const dataDir = dir === `/var/lib/rancher/${program}` ? [] : [`--data-dir=${dir}`];
-  // RKE2's etcd is a static pod, which outlives the service.
-  const stopPods = program === "rke2" ? ["rke2-killall.sh"] : [];
-  const start = commandLine("systemctl", "start", unit);
+  const unzip = `(umask 077; ${commandLine("mkdir", "-p", dirname(path))} && ${
+    commandLine("unzip", "-p", snapshot.place)
+  } > ${commandLine(path)})`;
+  const where = `this server, which must have the token that the cluster had then${s3 ? NEEDS_KEYS : ""}`;
   return [
-    { what: "On every server, run", commands: [`systemctl stop ${unit}`, ...stopPods] },
-    {
-      what: `On this server, which must have the token that the cluster had then${s3 ? NEEDS_KEYS : ""}, run`,
-      commands: [commandLine(program, "server", "--cluster-reset", ...from, ...dataDir), start],
-    },
-    { what: "On each other server, run", commands: [`${commandLine("mv", db, `${db}.old-`)}"$(date +%s)"`, start] },
+    { what: "On every server, run", commands: stopCommands(node, "stop") },
+    ...unzips ? [{ what: "On this server, unpack the snapshot", commands: [unzip] }] : [],
+    ...resetSteps(node, where, from),
+    ...rejoinSteps(node, host),
     { what: 'On each node that runs a proxy, run the "quorate adopt" command that it logs', commands: [] },
     ...cures(snapshot),
   ];

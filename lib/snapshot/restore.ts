@@ -1,8 +1,16 @@
 import { findSelf } from "../cluster/self.ts";
 import { QuorateError } from "../core/errors.ts";
+import { seriesOf } from "../core/etcd-version.ts";
 import { printable } from "../core/text.ts";
 import type { Reporting } from "../sys/progress.ts";
-import { requireRestoreTool, type RestoreTool, runRestoreTool } from "../sys/restore-tool.ts";
+import {
+  canRestore,
+  describeUnfit,
+  INSTALL_RESTORE_TOOL,
+  requireRestoreTools,
+  type RestoreTool,
+  runRestoreTool,
+} from "../sys/restore-tool.ts";
 import type { Peer } from "./contents.ts";
 import { findOwner, inspectDataFolder, occupied, Staging } from "./data-folder.ts";
 import {
@@ -47,8 +55,7 @@ export async function restore(store: Store, name: string, options: RestoreOption
   const { dataDir, dryRun, log } = options;
   const { restoredFrom } = await inspectDataFolder(dataDir);
   const owner = options.owner === undefined ? undefined : await findOwner(options.owner, options.env);
-  const tool = await requireRestoreTool(options.etcdutl, options);
-  const bump = chooseBump(tool, options);
+  const tools = await requireRestoreTools(options.etcdutl, options);
   if (restoredFrom === undefined) await requireWritable(dataDir);
 
   await using staging = dryRun || restoredFrom !== undefined ? undefined : await Staging.create(dataDir);
@@ -62,7 +69,8 @@ export async function restore(store: Store, name: string, options: RestoreOption
     const members = snapshot.contents!.members.map(({ name }) => name).join();
     log.warn("there is no record, so the members are the snapshot's own, which may include removed ones", { members });
   }
-  warnOfVersions(snapshot, tool, options);
+  const tool = chooseTool(tools, snapshot, options);
+  const bump = chooseBump(tool, options);
 
   const listed = membersToRestore(snapshot.record?.members ?? snapshot.contents!.members, options);
   const plan = planRestore(listed, options, options.name ?? await localMember(listed), snapshot.sha256);
@@ -114,12 +122,16 @@ function chooseBump(tool: RestoreTool, { bumpRevision, log }: RestoreOptions): n
   return 0;
 }
 
-function warnOfVersions({ record }: Verified, tool: RestoreTool, { log }: Reporting): void {
-  const series = (version: string): string => version.split(".", 2).join(".");
-  if (!record || !tool.version || series(record.etcdVersion) === series(tool.version)) return;
-  log.warn(
-    `the snapshot is from etcd ${record.etcdVersion}, but ${tool.path} is ${tool.version}; it should match the etcd that will run`,
-  );
+function chooseTool(tools: RestoreTool[], { record, contents }: Verified, { log }: Reporting): RestoreTool {
+  const version = record?.etcdVersion ?? contents!.storageVersion;
+  const tool = tools.find((each) => canRestore(each, version));
+  if (!tool) throw new QuorateError("refused", `${describeUnfit(tools[0], version!)}; ${INSTALL_RESTORE_TOOL}`);
+  if (version && tool.version && seriesOf(version) !== seriesOf(tool.version)) {
+    log.warn(
+      `the snapshot is from etcd ${version}, but ${tool.path} is ${tool.version}; it should match the etcd that will run`,
+    );
+  }
+  return tool;
 }
 
 async function localMember(listed: Peer[]): Promise<string | undefined> {

@@ -1,5 +1,6 @@
 import { delimiter, join } from "node:path";
 import { QuorateError, systemReason } from "../core/errors.ts";
+import { isAtLeast, seriesOf } from "../core/etcd-version.ts";
 import { quote } from "../core/text.ts";
 import { scope } from "./time.ts";
 
@@ -23,21 +24,25 @@ export interface RestoreToolOptions {
   signal: AbortSignal;
 }
 
-/** The first `etcdutl` on `PATH` that can restore, else the first such `etcdctl`, which cannot from etcd 3.6. */
-export async function findRestoreTool(options: RestoreToolOptions): Promise<RestoreTool | undefined> {
+/** Each `etcdutl` on `PATH` that can restore, then each such `etcdctl`, which cannot from etcd 3.6. */
+export async function findRestoreTools(options: RestoreToolOptions): Promise<RestoreTool[]> {
   // A relative entry would let the current folder choose what root runs.
   const folders = (options.env.PATH ?? "").split(delimiter).filter((folder) => folder.startsWith("/"));
-  for (const path of ["etcdutl", "etcdctl"].flatMap((name) => folders.map((folder) => join(folder, name)))) {
-    const tool = await describe(path, options).catch(() => options.signal.throwIfAborted());
-    if (tool) return tool;
-  }
+  const paths = ["etcdutl", "etcdctl"].flatMap((name) => folders.map((folder) => join(folder, name)));
+  const tools = await Promise.all(
+    paths.map((path) => describe(path, options).catch(() => options.signal.throwIfAborted())),
+  );
+  return tools.flatMap((tool) => tool ?? []);
 }
 
-/** The tool at `path`, or without one the tool on `PATH`. The error says what to install. */
-export async function requireRestoreTool(path: string | undefined, options: RestoreToolOptions): Promise<RestoreTool> {
+/** The tool at `path`, or without one those on `PATH`. The error says what to install. */
+export async function requireRestoreTools(
+  path: string | undefined,
+  options: RestoreToolOptions,
+): Promise<RestoreTool[]> {
   if (path === undefined) {
-    const tool = await findRestoreTool(options);
-    if (tool) return tool;
+    const tools = await findRestoreTools(options);
+    if (tools.length > 0) return tools;
     throw new QuorateError("failed", `no restore tool is on PATH; ${INSTALL_RESTORE_TOOL}; or give --etcdutl`);
   }
   const tool = await describe(path, options).catch((cause) => {
@@ -45,8 +50,19 @@ export async function requireRestoreTool(path: string | undefined, options: Rest
     const reason = cause instanceof Deno.errors.NotFound ? "it was not found" : systemReason(cause);
     throw new QuorateError("usage", `cannot run --etcdutl ${quote(path)}: ${reason}; ${INSTALL_RESTORE_TOOL}`);
   });
-  if (tool) return tool;
+  if (tool) return [tool];
   throw new QuorateError("usage", `--etcdutl ${quote(path)} has no "snapshot restore"; ${INSTALL_RESTORE_TOOL}`);
+}
+
+/** etcdctl 3.4 leaves the old members in the database, where etcd 3.6 and later read them, and still exits 0. */
+export function canRestore({ version }: RestoreTool, etcdVersion: string | undefined): boolean {
+  return !isAtLeast(etcdVersion ?? "0", "3.6") || isAtLeast(version ?? "0", "3.5");
+}
+
+export function describeUnfit({ path, version }: RestoreTool, etcdVersion: string): string {
+  return `${path} (${version ?? "of unknown version"}) would make a broken cluster of a snapshot from etcd ${
+    seriesOf(etcdVersion)
+  }`;
 }
 
 /** Runs the tool without the operator's `ETCDCTL_*` variables, which it would refuse next to the same flags. */

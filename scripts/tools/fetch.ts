@@ -3,11 +3,13 @@ import { architectures } from "../build/architecture.ts";
 import { denoRuntime } from "./deno-runtime.ts";
 import { arm64Emulator } from "./emulator.ts";
 import { ETCD_SERIES, etcdRelease } from "./etcd.ts";
+import { goProgram } from "./go.ts";
 import { RELEASED_COMMIT, releasedBinary } from "./released.ts";
 import { reasonOf } from "./store.ts";
 import { tool, toolNames } from "./tool.ts";
 
 const FETCHERS: Record<string, () => Promise<string>> = {
+  "go": goProgram,
   ...Object.fromEntries(ETCD_SERIES.map((series) => [`etcd-${series}`, async () => (await etcdRelease(series)).etcd])),
   ...Object.fromEntries(toolNames.map((name) => [name, () => tool(name)])),
   ...Object.fromEntries(architectures.map((name) => [`deno-${name}`, () => denoRuntime(name)])),

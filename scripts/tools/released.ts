@@ -4,7 +4,7 @@ import { outputOf, repositoryRoot, stored } from "./store.ts";
 
 export const RELEASED_COMMIT = "3c42518";
 
-/** Gives nothing in a clone that lacks the commit, such as a shallow one. */
+/** Its `commands.md` lies beside it. Gives nothing in a clone that lacks the commit, such as a shallow one. */
 export async function releasedBinary(): Promise<string | undefined> {
   const git = (...args: string[]): Promise<string> => outputOf("git", args, repositoryRoot);
   if (!await git("cat-file", "-t", RELEASED_COMMIT).catch(() => undefined)) return undefined;
@@ -15,6 +15,7 @@ export async function releasedBinary(): Promise<string | undefined> {
     await outputOf("tar", ["-xf", archive], source);
     await outputOf(Deno.execPath(), ["run", "-A", "scripts/build.ts", "--offline"], source);
     await Deno.rename(join(source, "dist/quorate"), join(folder, "quorate"));
+    await Deno.rename(join(source, "docs/commands.md"), join(folder, "commands.md"));
     for (const path of [source, archive]) await Deno.remove(path, { recursive: true });
   });
   return join(folder, "quorate");

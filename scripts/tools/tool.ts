@@ -33,6 +33,7 @@ const SOURCES = {
   ip: { debian: "iproute2" },
   openssl: { debian: "openssl" },
   strace: { debian: "strace" },
+  unzip: { debian: "unzip" },
   zsh: { debian: "zsh" },
   fish: { debian: "fish" },
 } satisfies Record<string, Source>;

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { freePort } from "../rig/addresses.ts";
 import { startCluster } from "../rig/cluster.ts";
 import { run } from "../rig/process.ts";
 import { quorate, quorateBinary, spawnQuorate } from "../rig/quorate.ts";
@@ -75,4 +76,20 @@ Deno.test("the command line's conventions", async (t) => {
       assert.deepEqual([result.code, result.json().error.kind], [code, "interrupted"]);
     }
   });
+});
+
+Deno.test("kv refuses a command line that could mean something else", async () => {
+  const cases: [string[], RegExp][] = [
+    [["delete", "/a", "--recursive"], /--expect-count/],
+    [["delete", "", "--key-prefix", "/registry", "--recursive", "--expect-count", "3"], /key is empty/],
+    [["delete", "/a", "--recursive", "--expect-count", "1", "--if-revision", "2"], /for one key/],
+    [["get", "/registry/pods/a", "--key-prefix", "/registry"], /already starts with --key-prefix/],
+    [["get", "a\\b", "--escaped"], /bad escape/],
+    [["list", "--encryption-report", "--limit", "5"], /every value/],
+  ];
+  for (const [args, message] of cases) {
+    const result = await quorate(["kv", ...args, "--endpoints", `127.0.0.1:${freePort()}`]);
+    assert.equal(result.code, 2, result.stderr);
+    assert.match(result.stderr, message);
+  }
 });

@@ -94,19 +94,19 @@ const RUN: Record<string, string> = {
 
 /** Why not, or which test does the same. */
 const NOT_RUN: Record<string, string> = {
-  "README: npx": "it starts these tests; demo.once.test.ts runs the demo, and package.once.test.ts the build",
-  "install: sha256sum --check --ignore-missing SHA256SUMS": "package.once.test.ts installs both under a private root",
+  "README: npx": "it starts these tests; demo.test.ts runs the demo, and package.test.ts the build",
+  "install: sha256sum --check --ignore-missing SHA256SUMS": "package.test.ts installs both under a private root",
   "install: systemctl enable": "it needs a running systemd",
-  "backup: quorate snapshot save": "it needs S3: snapshot-s3.once.test.ts. The README's block saves to a folder",
-  "connecting: quorate health --kubeconfig": "it needs an API server: kubeconfig.once.test.ts",
-  "connecting: quorate health --discovery-srv": "it needs a name server: presets.once.test.ts",
-  "connecting: quorate health --endpoints 10.0.0.1 --egress-proxy": "it needs three proxies: egress.once.test.ts",
-  "k3s: quorate proxy --server": "it needs a supervisor: supervisor.once.test.ts",
+  "backup: quorate snapshot save": "it needs S3: snapshot-s3.test.ts. The README's block saves to a folder",
+  "connecting: quorate health --kubeconfig": "it needs an API server: kubeconfig.test.ts",
+  "connecting: quorate health --discovery-srv": "it needs a name server: presets.test.ts",
+  "connecting: quorate health --endpoints 10.0.0.1 --egress-proxy": "it needs three proxies: egress.test.ts",
+  "k3s: quorate proxy --server": "it needs a supervisor: supervisor.test.ts",
   "members: quorate member join m2": "member-lifecycle.test.ts runs this very block",
-  "storage: quorate kv list --key-prefix /registry --encryption-report":
-    "it needs an API server: kv-apiserver.once.test.ts",
+  "storage: quorate kv list --key-prefix /registry --encryption-report": "it needs an API server: kv-apiserver.test.ts",
+  "patroni: etcdctl role add": "patroni.test.ts runs this very block",
   "testing: deno task test": "it starts these tests",
-  "testing: deno task chaos": "it takes minutes; chaos.once.test.ts runs a short seed",
+  "testing: deno task chaos": "it takes minutes; chaos.test.ts runs a short seed",
   "testing: deno task soak": "it takes half an hour",
 };
 

@@ -30,6 +30,11 @@ namespaceTest("a node removes its own member, and no other", async (t) => {
       quorate(["wait", "--self", "--json", ...cluster.quorateFlags]),
       member(5, ["remove", "--self"], /m3 .* is up/),
       member(0, ["remove", "--self", "--live", "--preset", "k3s", "--preset-dir", cluster.folder.path], /m3 .* stays/),
+      member(
+        0,
+        ["remove", "m3", "--live", "--dry-run", "--preset", "rke2", "--preset-dir", cluster.folder.path],
+        /first run: systemctl disable --now rke2-server; rke2-killall/,
+      ),
       // On a rerun, --self would stand for the replacement.
       member(5, ["replace", "--self", "--force", "--name", "new", "--peer-urls", `http://${NODE_ADDRESS}:9`], /rerun/),
     ]);

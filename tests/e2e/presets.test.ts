@@ -134,12 +134,14 @@ initial-cluster: a-01234567=https://${down}:2380,b-89abcdef=${member.peerUrl}\n`
     assert.equal((await quorateOnNode(node, LIST)).json().clusterId, cluster.id);
   });
 
-  await t.step("a server with no db/etcd has kine's socket", async () => {
-    using node = server("k3s", {});
+  await t.step("a server on SQLite has kine's socket, also while it is stopped", async () => {
+    using node = server("k3s", { "db/etcd/name": "cp1-01234567", "db/state.db": "" });
     await using kine = await startKine({ socket: node.file("var/lib/rancher/k3s/server/kine.sock") });
-    kine.put("/registry/health", "fine");
-    const result = await quorateOnNode(node, ["kv", "get", "/registry/health"]);
+    await kine.client.create("/registry/key", "fine");
+    const result = await quorateOnNode(node, ["kv", "get", "/registry/key"]);
     assert.equal(result.stdout, "fine", result.stderr);
+    await kine.stop();
+    assert.match((await quorateOnNode(node, ["health"])).stdout, /unreachable.*kine\.sock/s);
   });
 });
 

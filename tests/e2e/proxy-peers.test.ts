@@ -1,8 +1,6 @@
 import assert from "node:assert/strict";
-import { startApiserver } from "../rig/apiserver.ts";
+import { assertWritesAndWatches, startApiserver } from "../rig/apiserver.ts";
 import { startCluster } from "../rig/cluster.ts";
-import { EtcdClient } from "../rig/client.ts";
-import { startKine } from "../rig/kine.ts";
 import { startProxy } from "../rig/proxy.ts";
 import { entryFor, memberInUse, waitAllHealthy, waitForState } from "../rig/proxy-view.ts";
 import { quietWatch } from "../rig/quiet.ts";
@@ -14,26 +12,8 @@ Deno.test("kube-apiserver writes on, and its watch misses nothing, when its memb
   await using cluster = await startCluster({ size: 3, tls: true });
   await using proxy = await startProxy(["--endpoints", cluster.members[0].host, ...cluster.tlsFlags]);
   await using api = await startApiserver({ etcdUrl: proxy.url, tls: cluster.tls });
-  const path = "/api/v1/namespaces/default/configmaps";
-  await until(
-    "the default namespace",
-    async () => (await api.request("GET", "/api/v1/namespaces/default")).status === 200,
-  );
-  using watch = await api.watch(path);
-  const names = Array.from({ length: 40 }, (_, index) => `map-${index}`);
   const victim = await memberInUse(proxy, cluster);
-  for (const name of names) {
-    if (name === "map-10") victim.freeze();
-    // A write that was in flight is the client's to send again, and may turn out to have been applied.
-    await until(
-      `${name} to be written`,
-      async () => [201, 409].includes((await api.request("POST", path, { metadata: { name } })).status),
-    );
-  }
-  const seen = () => watch.events.map((event) => event.object.metadata.name).filter((name) => name.startsWith("map-"));
-  await until("the last event", () => seen().includes(names.at(-1)));
-  assert.deepEqual(seen(), names);
-  assert.equal(watch.closed, undefined);
+  await assertWritesAndWatches(api, 40, (index) => index === 10 && victim.freeze());
   assert.ok(await proxy.metric("quorate_proxy_cuts_total", { reason: "silent" }) > 0);
 });
 
@@ -67,21 +47,6 @@ Deno.test("on gRPC-only ports, as under k3s", async (t) => {
       await waitForState(proxy, victim.clientUrl, "healthy");
     }
   });
-});
-
-Deno.test("kine is served, and its invented member is never adopted", async (t) => {
-  using folder = tempFolder();
-  for (const socket of [undefined, folder.file("kine.sock")]) {
-    await t.step(socket ? "on a Unix socket" : "on TCP", async () => {
-      await using kine = await startKine({ socket });
-      kine.put("/registry/key", "value");
-      await using proxy = await startProxy(kine.quorateFlags);
-      using client = new EtcdClient(proxy.url);
-      assert.equal((await client.range("/registry/")).filter(({ key }) => key === "/registry/key").length, 1);
-      assert.deepEqual((await proxy.status()).members.map(({ url, state }) => [url, state]), [[kine.url, "healthy"]]);
-      assert.deepEqual([...Deno.readDirSync(proxy.stateDir)], []);
-    });
-  }
 });
 
 Deno.test("a state folder that cannot be used is only a warning", async (t) => {

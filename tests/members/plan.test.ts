@@ -98,6 +98,21 @@ Deno.test("an addition goes ahead exactly when a naive count finds quorum with o
   );
 });
 
+Deno.test("beside a learner that has started, another is added only where etcd may allow it", () => {
+  const cases: [string, string, number | undefined, string][] = [
+    ["uuuL", "3.6.11", Infinity, "add"],
+    ["uuuLD", "3.7.0", Infinity, "add"],
+    ["uuuLL", "3.7.0", 2, "wait"],
+    ["uuuL", "3.7.0", undefined, "wait"],
+    ["uuuL", "3.5.30", Infinity, "wait"],
+    ["uuuLN", "3.7.0", Infinity, "wait"],
+    ["uudL", "3.7.0", Infinity, "refuse"],
+  ];
+  for (const [letters, version, maxLearners, step] of cases) {
+    assert.equal(planAdd(cluster(letters, { version }), OURS, addition({ maxLearners })).step, step, letters);
+  }
+});
+
 Deno.test("removals and the reservation", () => {
   const held = (index: number, leased = false): Turn => ({
     state: "taken",

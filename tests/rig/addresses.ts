@@ -6,15 +6,15 @@ export interface Subnet extends Disposable {
   prefix: string;
 }
 
-/** Claims a random 127.x.y.0/24. The claim is a listening socket, so it cannot outlive its process. */
-export function claimSubnet(): Subnet {
+/** Claims a 127.x.y.0/24, by default at random. The claim is a listening socket, so it cannot outlive its process. */
+export function claimSubnet(wanted?: string): Subnet {
   while (true) {
-    const prefix = `127.${randomInt(1, 255)}.${randomInt(256)}`;
+    const prefix = wanted ?? `127.${randomInt(1, 255)}.${randomInt(256)}`;
     try {
       const claim = Deno.listen({ hostname: `${prefix}.254`, port: 2379 });
       return { prefix, [Symbol.dispose]: () => claim.close() };
     } catch (error) {
-      if (!(error instanceof Deno.errors.AddrInUse)) throw error;
+      if (wanted || !(error instanceof Deno.errors.AddrInUse)) throw error;
     }
   }
 }

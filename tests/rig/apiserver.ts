@@ -1,4 +1,5 @@
 // A real kube-apiserver on a loopback address.
+import assert from "node:assert/strict";
 import { generateKeyPairSync } from "node:crypto";
 import { reasonOf } from "../../scripts/tools/store.ts";
 import { tool } from "../../scripts/tools/tool.ts";
@@ -6,6 +7,7 @@ import { claimSubnet } from "./addresses.ts";
 import { createAuthority, type TlsFiles } from "./pki.ts";
 import { type Child, type Result, run, type RunOptions, spawn } from "./process.ts";
 import { tempFolder } from "./temp.ts";
+import { until } from "./wait.ts";
 
 export interface ApiserverOptions {
   etcdUrl: string | string[];
@@ -194,4 +196,28 @@ export async function startApiserver(options: ApiserverOptions): Promise<Apiserv
     await apiserver[Symbol.asyncDispose]();
     throw error;
   }
+}
+
+/** Creates so many ConfigMaps, and holds a watch to seeing each once, in order. `meanwhile` runs before each. */
+export async function assertWritesAndWatches(
+  api: Apiserver,
+  count: number,
+  meanwhile: (index: number) => unknown = () => {},
+): Promise<void> {
+  const path = "/api/v1/namespaces/default/configmaps";
+  const prefix = crypto.randomUUID();
+  using watch = await api.watch(path);
+  const names = Array.from({ length: count }, (_, index) => `${prefix}-${index}`);
+  for (const [index, name] of names.entries()) {
+    await meanwhile(index);
+    // A write that was in flight is the client's to send again, and may turn out to have been applied.
+    const written = async (): Promise<boolean> =>
+      [201, 409].includes((await api.request("POST", path, { metadata: { name } })).status);
+    await until(`${name} to be written`, written);
+  }
+  const seen = (): string[] =>
+    watch.events.map(({ object }) => object.metadata.name).filter((name) => name?.startsWith(prefix));
+  await until("the last event", () => seen().includes(names.at(-1)!));
+  assert.deepEqual(seen(), names);
+  assert.equal(watch.closed, undefined);
 }

@@ -1,6 +1,6 @@
 // A real etcd cluster on a loopback subnet of its own.
 import { defaultEtcd, type EtcdRelease } from "../../scripts/tools/etcd.ts";
-import { claimSubnet } from "./addresses.ts";
+import { claimSubnet, type Subnet } from "./addresses.ts";
 import { Member } from "./member.ts";
 import { Network } from "./network.ts";
 import { type Authority, createAuthority, httpClient, type TlsFiles } from "./pki.ts";
@@ -16,6 +16,8 @@ export interface ClusterOptions {
   grpcOnly?: boolean;
   flags?: string[];
   quotaBytes?: number;
+  /** The first three octets. Default: random ones. */
+  subnet?: string;
   release?: EtcdRelease;
   /** Skips fsync, for tests that write a lot and do not measure the disk. */
   noFsync?: boolean;
@@ -59,7 +61,7 @@ export class Cluster implements AsyncDisposable {
   rootPassword?: string;
   readonly folder: TempFolder = tempFolder();
   readonly network: Network = new Network(() => this.#prepared);
-  readonly #subnet = claimSubnet();
+  readonly #subnet: Subnet;
   readonly #options: ClusterOptions;
   readonly #prepared: Member[] = [];
   #learners = new Set<Member>();
@@ -70,6 +72,7 @@ export class Cluster implements AsyncDisposable {
 
   constructor(readonly release: EtcdRelease, options: ClusterOptions) {
     this.#options = options;
+    this.#subnet = claimSubnet(options.subnet);
   }
 
   get endpoints(): string[] {

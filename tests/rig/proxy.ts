@@ -2,10 +2,10 @@
 import { freePort } from "./addresses.ts";
 import type { Cluster } from "./cluster.ts";
 import type { Child, Result, SpawnOptions } from "./process.ts";
-import { spawnQuorate } from "./quorate.ts";
+import { type Build, spawnQuorate } from "./quorate.ts";
 import { tempFolder } from "./temp.ts";
 
-export interface ProxyOptions extends SpawnOptions {
+export interface ProxyOptions extends SpawnOptions, Build {
   /** What to wait for after starting. Defaults to "readyz". */
   wait?: "readyz" | "healthz" | "none";
   /** The IP address to listen on. Defaults to one that the cluster's certificates cover. */

@@ -4,6 +4,11 @@ import { join, resolve } from "node:path";
 import { repositoryRoot } from "../../scripts/tools/store.ts";
 import { type Child, type Result, run, type RunOptions, spawn, type SpawnOptions } from "./process.ts";
 
+export interface Build {
+  /** Another build than the one under test. */
+  binary?: string;
+}
+
 export function quorateBinary(): string {
   const path = resolve(Deno.env.get("QUORATE_BINARY") ?? join(repositoryRoot, "dist/quorate"));
   if (!existsSync(path)) throw new Error(`${path} does not exist. Run \`deno task build\` first.`);
@@ -17,10 +22,10 @@ function sandboxed<T extends SpawnOptions>(options: T): T {
   return { ...options, env: { QUORATE_PRESET: "none", MALLOC_PERTURB_, ...options.env } };
 }
 
-export function quorate(args: string[], options: RunOptions = {}): Promise<Result> {
-  return run(quorateBinary(), args, sandboxed(options));
+export function quorate(args: string[], options: RunOptions & Build = {}): Promise<Result> {
+  return run(options.binary ?? quorateBinary(), args, sandboxed(options));
 }
 
-export function spawnQuorate(args: string[], options: SpawnOptions = {}): Child {
-  return spawn(quorateBinary(), args, sandboxed(options));
+export function spawnQuorate(args: string[], options: SpawnOptions & Build = {}): Child {
+  return spawn(options.binary ?? quorateBinary(), args, sandboxed(options));
 }

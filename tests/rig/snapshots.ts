@@ -47,9 +47,9 @@ export function flipByte(path: string, offset: number): void {
   Deno.writeFileSync(path, bytes);
 }
 
-/** The environment in which the cluster's own restore tool is the first on PATH. */
+/** The environment in which the cluster's own restore tool is the only one on PATH. */
 export function withRestoreTool(cluster: Cluster): { env: Record<string, string> } {
-  return { env: { PATH: `${dirname(cluster.release.etcdctl)}:/usr/bin:/bin` } };
+  return { env: { PATH: dirname(cluster.release.etcdctl) } };
 }
 
 const FAULT_AFTER_BYTES = 3_000_000;

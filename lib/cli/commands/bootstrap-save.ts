@@ -11,8 +11,7 @@ export const command = defineCommand({
   examples: ["quorate bootstrap save --dir /var/lib/rancher/k3s/server"],
   timeoutMs: TIMEOUTS.change,
   async run(context, { flags: { dir, dryRun } }) {
-    const cluster = () => context.clusterToChange("quorate's conditional write of the bootstrap data");
-    const result = await saveBootstrap({ ...await bootstrapJob(context, dir), cluster }, dryRun);
+    const result = await saveBootstrap(await bootstrapJob(context, dir), dryRun);
     const verb = !result.changed ? "already saved" : dryRun ? "would save" : "saved";
     context.out.result(result, `${verb} ${plural(result.files.length, "file")} as ${result.key}`);
   },

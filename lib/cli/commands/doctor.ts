@@ -2,7 +2,7 @@ import { clusterIdOf } from "../../cluster/view.ts";
 import { parseEndpoint } from "../../core/endpoint.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { plural, printable, quote } from "../../core/text.ts";
-import { diagnose } from "../../inspect/doctor.ts";
+import { diagnose, tokenWarnings } from "../../inspect/doctor.ts";
 import { examine } from "../../inspect/examine.ts";
 import { CHECKS } from "../../inspect/finding.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
@@ -40,17 +40,22 @@ export const command = defineCommand({
       );
     }
     const checks = CHECKS.filter((check) => !flags.skip.includes(check));
-    const findings = await diagnose(view, {
+    const options = {
       checks,
       access: cluster.access,
       env: context.host.env,
       expiresWithinMs: flags.expiresWithin,
       quotaBytes: flags.quota,
       proxyHosts: flags.proxyHost,
-    }, deadline);
+    };
+    const [findings, warnings] = await Promise.all([
+      diagnose(view, options, deadline),
+      tokenWarnings(view, options, deadline),
+    ]);
+    for (const warning of warnings) context.log.warn(warning);
     const passed = checks.filter((check) => !findings.some((finding) => finding.check === check));
     const skipped = CHECKS.filter((check) => !checks.includes(check));
-    out.result({ clusterId: clusterIdOf(view) ?? null, findings, passed, skipped }, [
+    out.result({ clusterId: clusterIdOf(view) ?? null, findings, warnings, passed, skipped }, [
       ...findings.flatMap(({ check, message, remedy }) => [
         `${out.paint("yellow", check)}: ${printable(message)}`,
         `  what to do: ${printable(remedy)}`,

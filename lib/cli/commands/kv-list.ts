@@ -55,7 +55,7 @@ export const command = defineCommand({
       const total = await countPrefix(member, prefix);
       return context.out.result(total, String(total.count));
     }
-    const pages = scanPrefix(member, prefix, { limit, keysOnly });
+    const pages = scanPrefix(member, prefix, { limit, keysOnly, leases: context.out.json });
     if (flags.encryptionReport) return await printReport(context, pages, new EncryptionReport(keyring));
     await (context.out.json ? printJson : printLines)(context.out, pages, {
       name: (kv) => keyspace.name(kv.key),

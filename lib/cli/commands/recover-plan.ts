@@ -1,6 +1,9 @@
 import { ELECTION_MS, observe } from "../../cluster/observe.ts";
 import { requireList } from "../../cluster/view.ts";
 import { printable } from "../../core/text.ts";
+import { type Access, isRancher } from "../../discovery/access.ts";
+import { stackedDataDir } from "../../discovery/kubeadm.ts";
+import { type NodeKind } from "../../maintenance/rebuild-steps.ts";
 import { planRecovery, type RecoveryPlan, votersMissing } from "../../maintenance/recover-plan.ts";
 import { sleep } from "../../sys/time.ts";
 import { defineCommand } from "../command.ts";
@@ -26,10 +29,16 @@ export const command = defineCommand({
       await sleep(250, signal);
       view = await look();
     }
-    const plan = planRecovery(view, cluster.access.preset?.name);
+    const plan = planRecovery(view, await nodeKind(cluster.access.preset));
     context.out.result({ clusterId: view.clusterId, ...plan }, describe(view.clusterId, plan));
   },
 });
+
+async function nodeKind(preset: Access["preset"]): Promise<NodeKind> {
+  if (!preset || isRancher(preset)) return preset;
+  const dataDir = await stackedDataDir(preset.dir);
+  return dataDir === undefined ? undefined : { name: "kubeadm", dir: preset.dir, dataDir };
+}
 
 function describe(clusterId: string, plan: RecoveryPlan): string[] {
   const role = (member: { learner: boolean }): string => member.learner ? "learner" : "voter";

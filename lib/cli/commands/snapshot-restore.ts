@@ -1,8 +1,12 @@
 import { resolve } from "node:path";
 import { QuorateError } from "../../core/errors.ts";
-import { findPresets, onlyPreset, type Preset } from "../../discovery/preset.ts";
+import { commandLine } from "../../core/steps.ts";
+import { isRancher } from "../../discovery/access.ts";
+import { type RancherNode } from "../../discovery/k3s-steps.ts";
+import { advertisedHost } from "../../discovery/k3s.ts";
+import { findPresets, onlyPreset } from "../../discovery/preset.ts";
 import { parseInitialCluster, parsePeerUrls } from "../../snapshot/restore-plan.ts";
-import { clusterResetSteps, commandLine, formatSteps, stepsAfterRestore } from "../../snapshot/restore-steps.ts";
+import { clusterResetSteps, formatSteps, stepsAfterRestore } from "../../snapshot/restore-steps.ts";
 import { restore } from "../../snapshot/restore.ts";
 import { verifySnapshot } from "../../snapshot/verify.ts";
 import { defineCommand, TIMEOUTS } from "../command.ts";
@@ -56,7 +60,8 @@ export const command = defineCommand({
 
     if (preset) {
       const snapshot = await verifySnapshot(store, name, reporting);
-      const steps = clusterResetSteps(preset, snapshot, store);
+      const host = await advertisedHost(preset.dir) ?? Deno.hostname();
+      const steps = clusterResetSteps(preset, host, snapshot, store);
       if (flags.dataDir) context.log.warn("--data-dir is not used; to restore a plain etcd here, give --preset none");
       return context.out.result({
         changed: false,
@@ -102,9 +107,9 @@ export const command = defineCommand({
 });
 
 /** A restore reads no certificates and asks no server: on that day they may all be gone. */
-async function rancherPreset({ globals, host, log }: Context): Promise<Preset | undefined> {
+async function rancherPreset({ globals, host, log }: Context): Promise<RancherNode | undefined> {
   const preset = onlyPreset(await findPresets(globals, host.env));
-  if (!preset || preset.name === "kubeadm") return undefined;
+  if (!isRancher(preset)) return undefined;
   if (!preset.named) log.info(`using the ${preset.name} preset, detected in ${preset.dir}`);
   return preset;
 }

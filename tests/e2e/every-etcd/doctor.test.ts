@@ -1,14 +1,20 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
+import { knownFaults } from "../../../lib/core/etcd-version.ts";
 import { fill } from "../../rig/client.ts";
 import { type Cluster, startCluster } from "../../rig/cluster.ts";
 import { quorate } from "../../rig/quorate.ts";
+import { withRestoreTool } from "../../rig/snapshots.ts";
 import { until } from "../../rig/wait.ts";
 
 async function doctor(cluster: Cluster, code: number, ...args: string[]) {
-  const env = { PATH: `${dirname(cluster.release.etcdutl ?? cluster.release.etcdctl)}:/usr/bin:/bin` };
-  const result = await quorate(["doctor", "--json", ...cluster.quorateFlags, ...args], { env });
+  // A release's known faults would be one more finding in every step.
+  const skip = knownFaults(cluster.release.version) ? ["--skip", "versions"] : [];
+  const result = await quorate(
+    ["doctor", "--json", ...cluster.quorateFlags, ...skip, ...args],
+    withRestoreTool(cluster),
+  );
   assert.equal(result.code, code, result.stdout + result.stderr);
   const { findings } = result.json();
   for (const finding of findings) assert.ok(finding.remedy, "every finding says what to do");
@@ -22,7 +28,8 @@ Deno.test("doctor on a TLS cluster", async (t) => {
 
   await t.step("a sound cluster has no findings, even compacted to its latest revision", async () => {
     const { header } = (await cluster.etcdctl(["put", "/precious", "as-it-was-written", "-w", "json"])).json();
-    assert.equal((await doctor(cluster, 0)).passed.length, 9);
+    const { passed, skipped } = await doctor(cluster, 0);
+    assert.equal(passed.length + skipped.length, 9);
     await cluster.etcdctl(["compact", "--physical", String(header.revision)]);
     await doctor(cluster, 0);
   });
@@ -40,9 +47,12 @@ Deno.test("doctor on a TLS cluster", async (t) => {
 
   await t.step("a member that is down is never a pass", async () => {
     await odd.stop();
-    const { findings, passed } = await doctor(cluster, 3);
+    const { findings, passed, skipped } = await doctor(cluster, 3);
     const unchecked = findings.filter((finding) => finding.unchecked).map((finding) => finding.check);
-    assert.deepEqual(unchecked, ["certificates", "sans", "versions", "quota", "data"]);
+    assert.deepEqual(
+      unchecked,
+      ["certificates", "sans", "versions", "quota", "data"].filter((check) => !skipped.includes(check)),
+    );
     assert.deepEqual(passed, ["voters", "learners", "restore-tool"]);
     assert.ok(findings.every((finding) => finding.memberId === odd.id));
   });
@@ -59,7 +69,7 @@ Deno.test("doctor on a TLS cluster", async (t) => {
     assert.deepEqual([checks, findings.map((finding) => finding.memberId)], [["sans", "data"], [odd.id, odd.id]]);
     assert.match(findings[0].message, /no SAN for 127\.0\.0\.1/);
     const named = await doctor(cluster, 3, "--skip", "data", "--proxy-host", "[::1]:23790,lb.etcd.test");
-    assert.deepEqual([named.checks, named.skipped], [["sans", "sans"], ["data"]]);
+    assert.deepEqual([named.checks, named.skipped.includes("data")], [["sans", "sans"], true]);
     assert.ok(named.findings.every((finding) => finding.memberId !== odd.id));
   });
 

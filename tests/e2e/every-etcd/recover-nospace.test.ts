@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
+import { isAtLeast } from "../../../lib/core/etcd-version.ts";
+import { defaultEtcd } from "../../../scripts/tools/etcd.ts";
 import { type Cluster, startCluster } from "../../rig/cluster.ts";
 import { EtcdClient } from "../../rig/client.ts";
 import { quorate } from "../../rig/quorate.ts";
@@ -59,8 +61,10 @@ Deno.test("one command cures a cluster that is full of history, with a member do
   assert.equal((await run(0, "recover", "nospace")).changed, false);
 });
 
-for (const grpcOnly of [false, true]) {
-  Deno.test(`live data is reported, and cured once deleted${grpcOnly ? ", with the quota unknown" : ""}`, async () => {
+// Debian's 3.4 has no gRPC-only port, and from 3.6 the quota is in the status.
+const { version } = await defaultEtcd();
+for (const grpcOnly of isAtLeast(version, "3.5") ? [false, true] : [false]) {
+  Deno.test(`live data is reported, and cured once deleted${grpcOnly ? ", on a gRPC-only port" : ""}`, async () => {
     await using cluster = await startCluster({ size: 1, quotaBytes: QUOTA_BYTES, noFsync: true, grpcOnly });
     const run = operator(cluster);
     await fillUp(cluster, (index) => `/registry/${index % 10 ? "events" : "pods"}/default/${index}`);
@@ -72,7 +76,7 @@ for (const grpcOnly of [false, true]) {
     const { error } = await run(9, "recover", "nospace");
     const [events, pods] = error.largestPrefixes;
     assert.deepEqual([events.prefix, pods.prefix], ["/registry/events/", "/registry/pods/"]);
-    assert.equal(error.quota, grpcOnly ? undefined : QUOTA_BYTES / 2);
+    assert.equal(error.quota, grpcOnly && !isAtLeast(version, "3.6") ? undefined : QUOTA_BYTES / 2);
     assert.match(error.message, /"\/registry\/events\/"/);
     assert.match(await alarms(cluster), /NOSPACE/);
 

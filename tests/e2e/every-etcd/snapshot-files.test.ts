@@ -4,6 +4,7 @@ import { basename, join } from "node:path";
 import { unzipSync, zipSync } from "fflate";
 import { fill } from "../../rig/client.ts";
 import { startCluster } from "../../rig/cluster.ts";
+import { mustRun } from "../../rig/process.ts";
 import { quorate } from "../../rig/quorate.ts";
 import { fingerprint, flipByte, recordPath, snapshot, withRestoreTool } from "../../rig/snapshots.ts";
 import { tempFolder } from "../../rig/temp.ts";
@@ -18,7 +19,10 @@ Deno.test("snapshot files, ours and other tools'", async (t) => {
   const restore = (file: string, dataDir: string, code: number, ...flags: string[]) =>
     snapshot(["restore", file, "--data-dir", dataDir, ...flags], code, withRestoreTool(cluster));
   const status = async (file: string) =>
-    JSON.parse((await cluster.etcdctl(["snapshot", "status", file, "-w=json"])).stdout);
+    JSON.parse(
+      (await mustRun(cluster.release.etcdutl ?? cluster.release.etcdctl, ["snapshot", "status", file, "-w=json"]))
+        .stdout,
+    );
 
   await t.step("a dry run makes nothing", async () => {
     assert.equal((await save("--dry-run", "--keep", "1")).json().dryRun, true);
@@ -113,23 +117,7 @@ Deno.test("snapshot files, ours and other tools'", async (t) => {
     assert.match(result.stderr, /install etcdutl/);
   });
 
-  await t.step("under k3s and RKE2 it prints their steps, and needs none of their files", async () => {
-    for (const preset of ["k3s", "rke2"]) {
-      const { stdout, code } = await quorate([
-        "snapshot",
-        "restore",
-        saved.place,
-        "--preset",
-        preset,
-        "--preset-dir",
-        folder.file(preset),
-      ]);
-      assert.equal(code, 0);
-      assert.ok(
-        stdout.includes(`${preset} server --cluster-reset --cluster-reset-restore-path=${saved.place} `),
-        stdout,
-      );
-    }
+  await t.step("under k3s no steps are printed for a damaged file", async () => {
     await snapshot(["restore", folder.file("flipped"), "--preset", "k3s", "--preset-dir", folder.file("k3s")], 2);
   });
 

@@ -12,7 +12,7 @@ import { until } from "../../rig/wait.ts";
 
 /** Runs a printed command in a shell, as an operator would. */
 function paste(cluster: Cluster, line: string, variables: Record<string, string> = {}) {
-  const PATH = `${dirname(quorateBinary())}:${withRestoreTool(cluster).env.PATH}`;
+  const PATH = `${dirname(quorateBinary())}:${withRestoreTool(cluster).env.PATH}:/usr/bin:/bin`;
   return mustRun("sh", ["-c", line], { env: { PATH, QUORATE_PRESET: "none", ...variables } });
 }
 

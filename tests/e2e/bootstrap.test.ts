@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { PATHS } from "../../../lib/bootstrap/payload.ts";
-import { BOOTSTRAP_SAMPLE as sample } from "../../rig/bootstrap-sample.ts";
-import { startCluster } from "../../rig/cluster.ts";
-import { quorate } from "../../rig/quorate.ts";
-import { tempFolder } from "../../rig/temp.ts";
+import { PATHS } from "../../lib/bootstrap/payload.ts";
+import { BOOTSTRAP_SAMPLE as sample } from "../rig/bootstrap-sample.ts";
+import { startCluster } from "../rig/cluster.ts";
+import { quorate } from "../rig/quorate.ts";
+import { tempFolder } from "../rig/temp.ts";
 
 const PAST = new Date("2024-05-06T07:08:09.250Z");
 const FILES = Object.values(PATHS).filter((path) => !path.includes("encryption"));
