@@ -37,7 +37,7 @@ const FAULTS: Fault[] = [
   { effect: "can keep learners after --force-new-cluster", fixedIn: ["3.5.25", "3.6.6"], during: "force-new-cluster" },
   { effect: "does not save a learner's promotion in its database", fixedIn: ["3.5.20"] },
   { effect: "can pass an unsaved promotion on to other members", fixedIn: ["3.5.24"] },
-  { effect: "can bring removed members back in an upgrade to 3.6", fixedIn: ["3.5.26"] },
+  { effect: "can bring removed members back", fixedIn: ["3.5.26"] },
   { effect: "promotes a learner whose peer URLs are changed", fixedIn: ["3.5.31", "3.6.12"] },
 ];
 
