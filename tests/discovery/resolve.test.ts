@@ -71,6 +71,8 @@ Deno.test("presets and the order of precedence", async (t) => {
       await new Promise((closed) => server.close(closed));
     }
     folder.write("rke2/server/kine.sock", "");
+    assert.deepEqual((await resolve(rke2)).urls, [`unix://${path}`], "a server on SQL that is stopped");
+    folder.write("rke2/server/etc/rke2-etcd-server-load-balancer.json", "{}");
     assert.deepEqual((await resolve(rke2)).urls, ["https://127.0.0.1:2379"]);
   });
 
