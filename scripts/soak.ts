@@ -2,7 +2,7 @@
 import { parseArgs } from "node:util";
 import { messageOf } from "../lib/core/errors.ts";
 import { parseCount } from "../lib/core/units.ts";
-import type { ProxyStatus } from "../lib/proxy/status.ts";
+import type { ProxyStatus } from "../lib/proxy/admin/status.ts";
 import { after, rest, sleep } from "../lib/sys/time.ts";
 import { startGrpcWriter } from "../tests/rig/client.ts";
 import type { RunningProxy } from "../tests/rig/proxy.ts";

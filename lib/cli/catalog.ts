@@ -4,89 +4,89 @@ const SECTIONS: Section[] = [
   {
     title: "The local address",
     commands: {
-      "proxy": () => import("./commands/proxy.ts"),
-      "adopt": () => import("./commands/adopt.ts"),
+      "proxy": () => import("./commands/proxy/proxy.ts"),
+      "adopt": () => import("./commands/proxy/adopt.ts"),
     },
   },
   {
     title: "Looking",
     groups: { member: "list, add, promote, remove and replace members" },
     commands: {
-      "health": () => import("./commands/health.ts"),
-      "status": () => import("./commands/status.ts"),
-      "wait": () => import("./commands/wait.ts"),
-      "endpoints": () => import("./commands/endpoints.ts"),
-      "doctor": () => import("./commands/doctor.ts"),
-      "member list": () => import("./commands/member-list.ts"),
-      "member id": () => import("./commands/member-id.ts"),
+      "health": () => import("./commands/inspect/health.ts"),
+      "status": () => import("./commands/inspect/status.ts"),
+      "wait": () => import("./commands/inspect/wait.ts"),
+      "endpoints": () => import("./commands/inspect/endpoints.ts"),
+      "doctor": () => import("./commands/inspect/doctor.ts"),
+      "member list": () => import("./commands/member/list.ts"),
+      "member id": () => import("./commands/member/id.ts"),
     },
   },
   {
     title: "Changing members",
     commands: {
-      "member add": () => import("./commands/member-add.ts"),
-      "member promote": () => import("./commands/member-promote.ts"),
-      "member join": () => import("./commands/member-join.ts"),
-      "member remove": () => import("./commands/member-remove.ts"),
-      "member replace": () => import("./commands/member-replace.ts"),
+      "member add": () => import("./commands/member/add.ts"),
+      "member promote": () => import("./commands/member/promote.ts"),
+      "member join": () => import("./commands/member/join.ts"),
+      "member remove": () => import("./commands/member/remove.ts"),
+      "member replace": () => import("./commands/member/replace.ts"),
     },
   },
   {
     title: "Maintenance",
     groups: { maintenance: "the right to stop one member: begin, end, run, list" },
     commands: {
-      "maintenance begin": () => import("./commands/maintenance-begin.ts"),
-      "maintenance end": () => import("./commands/maintenance-end.ts"),
-      "maintenance run": () => import("./commands/maintenance-run.ts"),
-      "maintenance list": () => import("./commands/maintenance-list.ts"),
-      "leader": () => import("./commands/leader.ts"),
-      "defrag": () => import("./commands/defrag.ts"),
+      "maintenance begin": () => import("./commands/maintenance/begin.ts"),
+      "maintenance end": () => import("./commands/maintenance/end.ts"),
+      "maintenance run": () => import("./commands/maintenance/run.ts"),
+      "maintenance list": () => import("./commands/maintenance/list.ts"),
+      "leader": () => import("./commands/maintenance/leader.ts"),
+      "defrag": () => import("./commands/maintenance/defrag.ts"),
     },
   },
   {
     title: "Compaction and recovery",
     groups: { recover: "cure a full cluster, or plan for lost quorum" },
     commands: {
-      "compact": () => import("./commands/compact.ts"),
-      "recover nospace": () => import("./commands/recover-nospace.ts"),
-      "recover plan": () => import("./commands/recover-plan.ts"),
+      "compact": () => import("./commands/maintenance/compact.ts"),
+      "recover nospace": () => import("./commands/recover/nospace.ts"),
+      "recover plan": () => import("./commands/recover/plan.ts"),
     },
   },
   {
     title: "Backups",
     groups: { snapshot: "save, list, prune, verify and restore snapshots" },
     commands: {
-      "snapshot save": () => import("./commands/snapshot-save.ts"),
-      "snapshot list": () => import("./commands/snapshot-list.ts"),
-      "snapshot prune": () => import("./commands/snapshot-prune.ts"),
-      "snapshot reconcile": () => import("./commands/snapshot-reconcile.ts"),
-      "snapshot verify": () => import("./commands/snapshot-verify.ts"),
-      "snapshot restore": () => import("./commands/snapshot-restore.ts"),
+      "snapshot save": () => import("./commands/snapshot/save.ts"),
+      "snapshot list": () => import("./commands/snapshot/list.ts"),
+      "snapshot prune": () => import("./commands/snapshot/prune.ts"),
+      "snapshot reconcile": () => import("./commands/snapshot/reconcile.ts"),
+      "snapshot verify": () => import("./commands/snapshot/verify.ts"),
+      "snapshot restore": () => import("./commands/snapshot/restore.ts"),
     },
   },
   {
     title: "k3s and RKE2",
     groups: { bootstrap: "save, restore and check the encrypted bootstrap data" },
     commands: {
-      "bootstrap save": () => import("./commands/bootstrap-save.ts"),
-      "bootstrap restore": () => import("./commands/bootstrap-restore.ts"),
-      "bootstrap check": () => import("./commands/bootstrap-check.ts"),
+      "bootstrap save": () => import("./commands/bootstrap/save.ts"),
+      "bootstrap restore": () => import("./commands/bootstrap/restore.ts"),
+      "bootstrap check": () => import("./commands/bootstrap/check.ts"),
     },
   },
   {
     title: "Keys and values",
     groups: { kv: "read and write keys as kube-apiserver stores them" },
     commands: {
-      "kv get": () => import("./commands/kv-get.ts"),
-      "kv list": () => import("./commands/kv-list.ts"),
-      "kv put": () => import("./commands/kv-put.ts"),
-      "kv delete": () => import("./commands/kv-delete.ts"),
+      "kv get": () => import("./commands/kv/get.ts"),
+      "kv list": () => import("./commands/kv/list.ts"),
+      "kv put": () => import("./commands/kv/put.ts"),
+      "kv delete": () => import("./commands/kv/delete.ts"),
     },
   },
   {
     title: "Shells",
     commands: {
-      "completions": () => import("./commands/completions.ts"),
+      "completions": () => import("./commands/completions/completions.ts"),
     },
   },
 ];
@@ -111,7 +111,7 @@ export function loadCommands(names: string[] = commandNames()): Promise<LoadedCo
   return Promise.all(
     SECTIONS.flatMap((section) =>
       Object.entries(section.commands).filter(([name]) => names.includes(name))
-        .map(async ([name, load]) => ({ name, section, command: (await load()).command }))
+        .map(async ([name, load]) => ({ name, section, command: (await load()).default }))
     ),
   );
 }

@@ -51,5 +51,5 @@ export interface Section {
   title: string;
   /** Summaries for the first word of two-word commands. */
   groups?: Record<string, string>;
-  commands: Record<string, () => Promise<{ command: Command }>>;
+  commands: Record<string, () => Promise<{ default: Command }>>;
 }

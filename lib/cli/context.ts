@@ -1,14 +1,17 @@
 import { Cluster } from "../cluster/cluster.ts";
-import { findQuorum } from "../cluster/observe.ts";
-import { refuseKine } from "../cluster/view.ts";
+import { limitsWithin } from "../cluster/look.ts";
+import { type ListedView, membersUp, refuseKine } from "../cluster/view.ts";
 import { type Access, describeCluster } from "../discovery/access.ts";
 import { resolveAccess, type ResolveOptions } from "../discovery/resolve.ts";
-import type { Deadline } from "../sys/deadline.ts";
 import { runOperatorCommand } from "../sys/child.ts";
+import type { Deadline } from "../sys/deadline.ts";
 import type { Logger } from "../sys/log.ts";
+import type { Reporting } from "../sys/progress.ts";
 import type { GlobalValues } from "./global-flags.ts";
 import type { Host } from "./host.ts";
 import type { Output } from "./output.ts";
+
+export const LOCAL_VIEW = "the cluster has no quorum, so this is a local view and may be out of date";
 
 /** What a command gets to work with. */
 export class Context implements Disposable {
@@ -28,6 +31,10 @@ export class Context implements Disposable {
     return this.deadline.signal;
   }
 
+  get reporting(): Reporting {
+    return { signal: this.signal, log: this.log, progress: this.out };
+  }
+
   /** Reads the TLS files and finds the first endpoints. It does not talk to etcd. */
   access(proxy?: ResolveOptions["proxy"]): Promise<Access> {
     return resolveAccess(this.globals, { env: this.host.env, log: this.log, signal: this.signal, proxy });
@@ -35,16 +42,32 @@ export class Context implements Disposable {
 
   /** The same one on each call. It is closed when the command ends. */
   async cluster(): Promise<Cluster> {
-    return this.#cluster ??= new Cluster(await this.access());
+    return this.#cluster ??= new Cluster(await this.access(), { signal: this.signal, log: this.log });
   }
 
-  /** For commands that change something: finds quorum, stays with that cluster, and logs which it is. */
+  /** For commands that any member can serve: a silent one is hardly waited for. */
+  async clusterToRead(): Promise<Cluster> {
+    const cluster = await this.cluster();
+    await cluster.open({ listOnly: true, enough: (view) => membersUp(view).length > 0 });
+    return cluster;
+  }
+
+  /** For commands that change something: hears every member, and logs which cluster it is. */
   async clusterToChange(what: string): Promise<Cluster> {
     const cluster = await this.cluster();
-    const view = await findQuorum(cluster, this.signal);
+    const view = await cluster.open();
     refuseKine(view, `support for ${what}`);
     this.log.info(describeCluster(view.clusterId, cluster.access));
     return cluster;
+  }
+
+  /** For commands that print from the member list, which they can do without quorum too. */
+  async listedMembers(lacking: string = 'members; "quorate status" works with it'): Promise<ListedView> {
+    const limits = limitsWithin(this.deadline.remainingMs);
+    const view = await (await this.cluster()).openList({ ...limits, listOnly: true, enough: ({ quorum }) => quorum });
+    refuseKine(view, lacking);
+    if (!view.quorum) this.log.warn(LOCAL_VIEW);
+    return view;
   }
 
   /** Runs CMD with these variables added. Its time does not count against a default deadline. */
@@ -55,7 +78,7 @@ export class Context implements Disposable {
   }
 
   [Symbol.dispose](): void {
-    this.#cluster?.close();
+    this.#cluster?.[Symbol.dispose]();
     this.deadline[Symbol.dispose]();
   }
 }

@@ -52,6 +52,11 @@ export class Output implements Progress {
     this.#toStderr(text);
   }
 
+  /** A pipe gets each row on one line, for grep and awk. */
+  table(header: string[], rows: (string | number)[][]): string[] {
+    return layOutTable(header, rows, this.isTerminal ? 80 : Infinity);
+  }
+
   paint(colour: keyof typeof COLOURS, text: string): string {
     const { NO_COLOR, TERM } = this.host.env;
     return this.isTerminal && !NO_COLOR && TERM !== "dumb" ? `\x1b[${COLOURS[colour]}m${text}\x1b[0m` : text;
@@ -78,11 +83,26 @@ export class Output implements Progress {
   }
 }
 
-/** Lines with aligned columns. Cells are made printable here. */
-export function table(header: string[], rows: (string | number)[][]): string[] {
-  const cells = [header, ...rows].map((row) => row.map((cell) => printable(String(cell))));
-  const widths = header.map((_, column) => cells.reduce((width, row) => Math.max(width, row[column].length), 0));
-  return cells.map((row) => row.map((cell, column) => cell.padEnd(widths[column])).join("  ").trimEnd());
+/**
+ * Lines with aligned columns, sorted by NAME unless they are ranked. Cells are made printable here. Columns that do not
+ * fit `width` go under their row, each on a line with its heading.
+ */
+export function layOutTable(header: string[], rows: (string | number)[][], width: number): string[] {
+  const cells = rows.map((row) => row.map((cell) => printable(String(cell))));
+  const name = header.includes("RANK") ? -1 : header.indexOf("NAME");
+  // Padded numbers put m2 before m10.
+  const sortKey = (row: string[]): string => row[name].replace(/\d+/g, (digits) => digits.padStart(20, "0"));
+  if (name >= 0) cells.sort((a, b) => +(sortKey(a) > sortKey(b)) - +(sortKey(a) < sortKey(b)));
+  const widths = header.map((title, column) =>
+    cells.reduce((most, row) => Math.max(most, row[column].length), title.length)
+  );
+  const line = (row: string[]): string => widths.map((size, column) => row[column].padEnd(size)).join("  ");
+  while (widths.length > 1 && line(header).length > width) widths.pop();
+  const below = (row: string[]): string[] =>
+    row.flatMap((cell, column) =>
+      column < widths.length || /^-?$/.test(cell) ? [] : `  ${header[column].toLowerCase()}: ${cell}`
+    );
+  return [line(header), ...cells.flatMap((row) => [line(row), ...below(row)])].map((text) => text.trimEnd());
 }
 
 export function sizeCell(bytes: number | null | undefined): string {

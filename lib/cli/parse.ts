@@ -2,10 +2,13 @@ import { Argument, Command as Parser, CommanderError, Option } from "commander";
 import manifest from "../../deno.json" with { type: "json" };
 import { QuorateError } from "../core/errors.ts";
 import { commandNames, groupSummary, loadCommands, type LoadedCommand } from "./catalog.ts";
+import { etcdctlHint } from "./etcdctl-hints.ts";
 import { flagName, type Flags } from "./flags.ts";
 import { accessFlags, generalFlags, globalFlags } from "./global-flags.ts";
 
 export const DESCRIPTION = "One etcd address that survives its members, and the tools to look after them.";
+
+const GLOBAL_FLAGS_NOTE = '"quorate --help" lists the flags of every command, such as --endpoints.';
 
 export interface Parsed extends LoadedCommand {
   args: string[];
@@ -17,6 +20,8 @@ export interface Parsed extends LoadedCommand {
 /** Returns the command to run, or the text of a help page or the version. */
 export async function parseCommandLine(argv: string[]): Promise<Parsed | string> {
   const name = nameIn(argv);
+  const hint = name === undefined && etcdctlHint(leadingWords(argv));
+  if (hint) throw new QuorateError("usage", hint);
   const commands = await loadCommands(name === undefined ? undefined : [name]);
   const dashes = name !== undefined && commands[0].command.operatorCommand ? argv.indexOf("--") : -1;
   const operatorCommand = dashes < 0 ? [] : argv.slice(dashes + 1);
@@ -29,9 +34,7 @@ export async function parseCommandLine(argv: string[]): Promise<Parsed | string>
     "-V, --version",
     "print the version",
   )
-    .helpOption("-h, --help", "print this page").helpCommand(false).exitOverride().configureHelp({
-      showGlobalOptions: true,
-    })
+    .helpOption("-h, --help", "print this page").helpCommand(false).exitOverride()
     .configureOutput({ writeOut: (text) => printed += text, writeErr: () => {}, getOutHasColors: () => false })
     .addHelpText(
       "after",
@@ -83,7 +86,7 @@ function addCommand(root: Parser, { name, section, command }: LoadedCommand): Pa
         "\n\n",
       ),
     )
-    .addHelpText("after", examples(command.examples));
+    .addHelpText("after", `${examples(command.examples)}\n\n${GLOBAL_FLAGS_NOTE}`);
   if (parent === root) parser.helpGroup(`${section.title}:`);
   for (const { name, help, optional, variadic, choices } of command.args ?? []) {
     const spelled = `${name}${variadic ? "..." : ""}`;

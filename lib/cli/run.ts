@@ -1,14 +1,12 @@
+import manifest from "../../deno.json" with { type: "json" };
 import { Interrupted, messageOf, QuorateError } from "../core/errors.ts";
 import { Deadline } from "../sys/deadline.ts";
-import { LogQueue } from "../sys/log-queue.ts";
-import { createLogger, type Logger } from "../sys/log.ts";
-import { Context } from "./context.ts";
+import { createLogger, type Logger, LogQueue } from "../sys/log.ts";
 import { EXIT_CODES, SIGNAL_EXIT_CODES } from "./exit-codes.ts";
 import { readFlags } from "./flags.ts";
 import { generalFlags, globalFlags, type GlobalValues } from "./global-flags.ts";
 import type { Host } from "./host.ts";
 import { Output, PipeClosed } from "./output.ts";
-import { parseCommandLine } from "./parse.ts";
 
 const LAST_LINES_MS = 2000;
 
@@ -18,7 +16,10 @@ type OutputSettings = Pick<GlobalValues, "json" | "quiet" | "logLevel" | "logFor
 export async function run(host: Host): Promise<number> {
   let { out, log, queue } = openStreams(host, guessSettings(host), false);
   try {
-    const parsed = await parseCommandLine(host.args);
+    // Loading the parser takes longer than all else that --version does.
+    const parsed = host.args.join(" ") === "--version"
+      ? `quorate ${manifest.version}\n`
+      : await (await import("./parse.ts")).parseCommandLine(host.args);
     if (typeof parsed === "string") {
       out.write(parsed);
       return 0;
@@ -30,6 +31,7 @@ export async function run(host: Host): Promise<number> {
     ({ out, log, queue } = openStreams(host, globals, longRunning ?? false));
     const defaultMs = typeof command.timeoutMs === "function" ? command.timeoutMs(flags) : command.timeoutMs;
     const deadline = new Deadline(host.stop, globals.timeout ?? defaultMs, globals.timeout !== undefined);
+    const { Context } = await import("./context.ts");
     using context = new Context(host, globals, out, log, deadline);
     const kind = await command.run(context, { args, flags, operatorCommand });
     return kind ? EXIT_CODES[kind] : 0;

@@ -2,10 +2,10 @@ import { Buffer } from "node:buffer";
 import { QuorateError } from "../core/errors.ts";
 import { isAtLeast } from "../core/etcd-version.ts";
 import { type KeyValue, prefixRange, type RangeRequest } from "../etcd/kv.ts";
-import { pagesOf, type PagingOptions } from "../etcd/paging.ts";
-import { type RangePage, rangePage } from "../etcd/range-page.ts";
+import { pagesOf, type PagingOptions } from "../etcd/paging/pages.ts";
+import { type RangePage, rangePage } from "../etcd/paging/range-page.ts";
 import { getStatus } from "../etcd/status.ts";
-import type { AnyMember } from "./any-member.ts";
+import { Cluster } from "./cluster.ts";
 
 const PAGE_MS = 30_000;
 // kine cannot page through an open-ended range, and PostgreSQL takes only text.
@@ -16,25 +16,25 @@ export interface ScanOptions extends Pick<PagingOptions, "limit" | "keysOnly"> {
   leases?: boolean;
 }
 
-function fetchPage(member: AnyMember, request: RangeRequest): Promise<RangePage> {
-  const call = { signal: member.signal, timeoutMs: PAGE_MS, requireLeader: true };
-  return member.repeatable((client) => rangePage(client, request, call));
+function fetchPage(cluster: Cluster, request: RangeRequest): Promise<RangePage> {
+  const call = { signal: cluster.signal, timeoutMs: PAGE_MS, requireLeader: true };
+  return cluster.call((client) => rangePage(client, request, call));
 }
 
 /** Every key with this prefix, at one revision, which another member can go on from. It yields at least once. */
 export async function* scanPrefix(
-  member: AnyMember,
+  cluster: Cluster,
   prefix: Buffer,
   options: ScanOptions = {},
 ): AsyncGenerator<{ revision: number; kvs: KeyValue[] }> {
-  const fetch = (request: RangeRequest): Promise<RangePage> => fetchPage(member, request);
-  if (!member.kine) {
-    const keysOnly = options.keysOnly && !(options.leases && await omitsLeases(member));
+  const fetch = (request: RangeRequest): Promise<RangePage> => fetchPage(cluster, request);
+  if (!cluster.view.kine) {
+    const keysOnly = options.keysOnly && !(options.leases && await omitsLeases(cluster));
     return yield* pagesOf(fetch, { ...prefixRange(prefix), limit: options.limit, keysOnly });
   }
   // Older releases of kine refuse to leave the values out.
   let wanted = options.limit ?? Infinity;
-  for await (const page of pagesOf(fetch, { ...await kineRange(member, prefix), fixedEnd: true })) {
+  for await (const page of pagesOf(fetch, { ...await kineRange(cluster, prefix), fixedEnd: true })) {
     const kvs = page.kvs.filter(({ key }) => key.subarray(0, prefix.length).equals(prefix)).slice(0, wanted);
     yield { revision: page.revision, kvs };
     if ((wanted -= kvs.length) === 0) return;
@@ -42,17 +42,17 @@ export async function* scanPrefix(
 }
 
 /** From 3.7, etcd leaves the leases out along with the values. */
-async function omitsLeases({ client, signal }: AnyMember): Promise<boolean> {
-  const status = await getStatus(client, { signal }).catch(() => undefined);
+async function omitsLeases(cluster: Cluster): Promise<boolean> {
+  const status = await getStatus(cluster.anyClient(), { signal: cluster.signal }).catch(() => undefined);
   return !status || isAtLeast(status.version, "3.7");
 }
 
 /** A range that holds the prefix. Older releases of kine list only whole folders, and give nothing for any other. */
-async function kineRange(member: AnyMember, prefix: Buffer): Promise<{ key: Buffer; end: Buffer }> {
+async function kineRange(cluster: Cluster, prefix: Buffer): Promise<{ key: Buffer; end: Buffer }> {
   const folder = prefix.subarray(0, prefix.lastIndexOf("/") + 1);
   if (folder.length > 0) return prefixRange(folder);
   // kine always has a key of its own.
-  if ((await fetchPage(member, { ...ALL_TEXT, countOnly: true })).count > 0) {
+  if ((await fetchPage(cluster, { ...ALL_TEXT, countOnly: true })).count > 0) {
     return prefix.length > 0 ? prefixRange(prefix) : ALL_TEXT;
   }
   if (prefix.length === 0) return prefixRange("/");
@@ -60,15 +60,15 @@ async function kineRange(member: AnyMember, prefix: Buffer): Promise<{ key: Buff
 }
 
 export async function countPrefix(
-  member: AnyMember,
+  cluster: Cluster,
   prefix: Buffer,
 ): Promise<{ revision: number; count: number }> {
-  if (!member.kine || prefix.at(-1) === "/".charCodeAt(0)) {
-    const page = await fetchPage(member, { ...prefixRange(prefix), countOnly: true });
+  if (!cluster.view.kine || prefix.at(-1) === "/".charCodeAt(0)) {
+    const page = await fetchPage(cluster, { ...prefixRange(prefix), countOnly: true });
     return { revision: page.revision, count: page.count };
   }
   const total = { revision: 0, count: 0 };
-  for await (const page of scanPrefix(member, prefix)) {
+  for await (const page of scanPrefix(cluster, prefix)) {
     total.revision = page.revision;
     total.count += page.kvs.length;
   }

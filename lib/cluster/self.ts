@@ -1,15 +1,9 @@
-import { isLoopback, tryParseEndpoint } from "../core/endpoint.ts";
+import { tryParseEndpoint } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
 import { printable } from "../core/text.ts";
 import { type Access, isRancher } from "../discovery/access.ts";
-
-export function nodeAddresses(): string[] {
-  return Deno.networkInterfaces().flatMap(({ address }) => {
-    const parsed = tryParseEndpoint(address)?.address;
-    return parsed?.transport === "tcp" && !isLoopback(parsed.hostname) ? [parsed.hostname] : [];
-  });
-}
+import { nodeAddresses } from "../net/own-address.ts";
 
 /** The member whose peer URL is on one of this node's addresses. Under k3s and RKE2 it must match the name file too. */
 export async function findSelf<M extends Member>(

@@ -3,9 +3,10 @@ import { QuorateError } from "../core/errors.ts";
 import { clientEndpoints, isKineList, type Member, memberLabel } from "../core/member.ts";
 import type { EtcdClient } from "../etcd/client.ts";
 import { EtcdError, etcdSaid } from "../etcd/errors.ts";
-import type { Header } from "../etcd/header.ts";
 import type { MemberList } from "../etcd/membership.ts";
 import type { Alarm, Status } from "../etcd/status.ts";
+import type { Header } from "../etcd/wire/header.ts";
+import { contradicts } from "./identity.ts";
 
 /** What one address has said so far. */
 export interface Sighting {
@@ -17,6 +18,8 @@ export interface Sighting {
   /** It answered a linearizable read, and `list` was asked for after that. */
   up: boolean;
   readMs?: number;
+  /** It claims the same member as that address, and has been shown to have another raft log. */
+  apartFrom?: Sighting;
   header?: Header;
   /** It has named itself without a login, which a learner does not. */
   identified?: boolean;
@@ -67,6 +70,9 @@ export interface ClusterView {
   /** Why the first endpoints gave no list. */
   failures: QuorateError[];
 }
+
+/** A view with a member list, even if it is only a local one. */
+export type ListedView = ClusterView & { clusterId: string };
 
 export interface LockedOut {
   clusterId: string;
@@ -134,9 +140,7 @@ function findLockedOut(sightings: Sighting[], expectedId: string | undefined): L
 }
 
 function areRivals(a: Sighting, b: Sighting): boolean {
-  const omits = (one: Sighting, other: Sighting): boolean =>
-    !one.list!.members.some((member) => member.id === other.header!.memberId);
-  return a.up && b.up && a.header!.memberId !== b.header!.memberId && (omits(a, b) || omits(b, a));
+  return a.up && b.up && (a.apartFrom === b || b.apartFrom === a || contradicts(a.list!, b.list!));
 }
 
 function memberView(member: Member, own: Sighting[], all: Sighting[]): MemberView {
@@ -183,8 +187,7 @@ export function clusterIdOf(view: ClusterView): string | undefined {
   return view.clusterId ?? view.lockedOut?.clusterId;
 }
 
-/** A view with a list, even if it is only a local one. */
-export function requireList(view: ClusterView, expectedId?: string): ClusterView & { clusterId: string } {
+export function requireList(view: ClusterView, expectedId?: string): ListedView {
   if (view.clusterId !== undefined) return { ...view, clusterId: view.clusterId };
   const [stranger] = view.strangers;
   if (stranger && !view.lockedOut) {
@@ -199,6 +202,20 @@ export function requireList(view: ClusterView, expectedId?: string): ClusterView
   if (view.lockedOut) throw new QuorateError("unavailable", describeLockout(view.lockedOut));
   const cause = view.failures.find(isSilence) ?? view.failures[0];
   throw new QuorateError("unavailable", whyUnreachable(view), { cause });
+}
+
+/** The checks of every command that acts on a cluster, or answers from its data. */
+export function requireOneCluster(seen: ClusterView, expectedId: string | undefined): ListedView {
+  const view = requireList(seen, expectedId);
+  const stranger = view.strangers.find(({ first }) => first);
+  if (expectedId === undefined && stranger) {
+    throw new QuorateError(
+      "refused",
+      `the endpoints belong to two clusters, ${view.clusterId} and ${stranger.clusterId} (${stranger.endpoint.url}); choose one with --cluster-id`,
+    );
+  }
+  if (view.rivals) throw new QuorateError("refused", describeSplit(view.rivals));
+  return view;
 }
 
 export function isSilence(error: unknown): boolean {
@@ -226,7 +243,7 @@ export function describeSplit(rivals: Endpoint[]): string {
 }
 
 /** A view to act on: its list comes from a member that is up. */
-export function requireQuorum(view: ClusterView, expectedId?: string): ClusterView & { clusterId: string } {
+export function requireQuorum(view: ClusterView, expectedId?: string): ListedView {
   const listed = requireList(view, expectedId);
   if (view.quorum) return listed;
   const denied = view.members.find((member) => member.client && member.error?.kind === "denied");

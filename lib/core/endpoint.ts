@@ -115,3 +115,20 @@ export function isLoopback(hostname: string): boolean {
 export function isUnspecified(hostname: string): boolean {
   return hostname === "0.0.0.0" || hostname === "::";
 }
+
+/** As they were written, since etcd derives IDs from the spelling. */
+export function parsePeerUrls(text: string, limit: number = 64): string[] {
+  const urls = splitList(text).map((url) => url.replace(/\/$/, ""));
+  if (urls.length === 0) throw new QuorateError("usage", "the list of peer URLs is empty");
+  if (urls.length > limit) throw new QuorateError("usage", `${urls.length} peer URLs are over the limit of ${limit}`);
+  for (const url of urls) {
+    parseEndpoint(url);
+    // A guessed scheme or port would make a member that can never start.
+    if (/^(https?|unixs?):\/\/(\[.+\]|[^/:]+):\d+$/i.test(url)) continue;
+    throw new QuorateError(
+      "usage",
+      `${quote(url)} is not a peer URL: it needs a scheme and a port, like https://10.0.0.4:2380`,
+    );
+  }
+  return urls;
+}

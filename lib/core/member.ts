@@ -78,3 +78,15 @@ export function requireMember<M extends Member>(members: M[], reference: string)
 export function plainMember({ id, name, peerUrls, clientUrls, learner, started }: Member): Member {
   return { id, name, peerUrls, clientUrls, learner, started };
 }
+
+/**
+ * The ID, if a MEMBER that is not in the list can only have been one. "db1" and "cafe" are hex too, but far more
+ * likely to be mistyped names.
+ */
+export function unmistakableId(reference: string | undefined): string | undefined {
+  return /^(0x[\da-f]+|[\da-f]{8,})$/i.test(reference?.trim() ?? "") ? tryParseId(reference!) : undefined;
+}
+
+export function removedMeanwhile(member: Pick<Member, "id" | "name">): QuorateError {
+  return new QuorateError("not-found", `${memberLabel(member)} has been removed from the cluster`);
+}

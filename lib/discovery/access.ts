@@ -1,7 +1,7 @@
 import type { Endpoint } from "../core/endpoint.ts";
-import type { Credentials } from "../etcd/transport.ts";
-import type { Route } from "../sys/route.ts";
-import type { TlsFiles } from "../sys/tls-files.ts";
+import type { Credentials } from "../etcd/wire/transport.ts";
+import type { Route } from "../net/route.ts";
+import type { TlsFiles } from "../net/tls-files.ts";
 
 export const PRESETS = ["kubeadm", "k3s", "rke2", "none"] as const;
 export type PresetName = typeof PRESETS[number];

@@ -1,6 +1,6 @@
 // Which setting wins: a flag, QUORATE_*, a preset that was named, the other tool's variable, a preset that was detected.
 import { QuorateError } from "../core/errors.ts";
-import type { TlsPaths } from "../sys/tls-files.ts";
+import type { TlsPaths } from "../net/tls-files.ts";
 import type { AccessSettings } from "./access.ts";
 
 export type Environment = Record<string, string>;
@@ -48,12 +48,12 @@ const SOURCES = {
   discoverySrv: ["ETCDCTL_DISCOVERY_SRV"],
   server: ["K3S_URL", "RKE2_URL"],
 } as const;
-export type Source = Given & { kind: keyof typeof SOURCES };
+export type EndpointSource = Given & { kind: keyof typeof SOURCES };
 
 /** Every source of first endpoints that is set and outranks the preset, the winner first. */
-export function rankSources(settings: AccessSettings, env: Environment, presetNamed: boolean): Source[] {
-  const from = (find: (kind: Source["kind"]) => Given | undefined): Source[] =>
-    (Object.keys(SOURCES) as Source["kind"][]).flatMap((kind) => {
+export function rankSources(settings: AccessSettings, env: Environment, presetNamed: boolean): EndpointSource[] {
+  const from = (find: (kind: EndpointSource["kind"]) => Given | undefined): EndpointSource[] =>
+    (Object.keys(SOURCES) as EndpointSource["kind"][]).flatMap((kind) => {
       const given = find(kind);
       return given ? [{ ...given, kind }] : [];
     });

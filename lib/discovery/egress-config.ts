@@ -2,7 +2,7 @@
 import { QuorateError } from "../core/errors.ts";
 import { listAt, textAt, valueAt } from "../core/json.ts";
 import { quote } from "../core/text.ts";
-import type { TlsPaths } from "../sys/tls-files.ts";
+import type { TlsPaths } from "../net/tls-files.ts";
 
 export interface Egress {
   /** As `--egress-proxy` takes it. */

@@ -1,8 +1,8 @@
 import { type Address, isLoopback, type TcpAddress } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
-import { directRoute, type Route } from "../sys/route.ts";
-import { loadTlsFiles, type TlsPaths } from "../sys/tls-files.ts";
+import { directRoute, type Route } from "../net/route.ts";
+import { loadTlsFiles, type TlsPaths } from "../net/tls-files.ts";
 import type { AccessSettings } from "./access.ts";
 import {
   completeTlsPaths,
@@ -23,8 +23,8 @@ export async function chooseRoute(settings: AccessSettings, env: Environment): P
   const fromEnv = chosen?.value.trim() === "env";
   const given = fromEnv ? foreign(env, "HTTPS_PROXY", "https_proxy") : chosen;
   if (!given) return directRoute;
-  const { parseEgressUrl, tunnelRoute } = await import("../sys/tunnel.ts");
-  const { parseNoProxy } = await import("../sys/no-proxy.ts");
+  const { parseEgressUrl, tunnelRoute } = await import("../net/tunnel.ts");
+  const { parseNoProxy } = await import("../net/no-proxy.ts");
   const proxy = parseGiven(given, parseEgressUrl);
   if (proxy.authorization && isFlag(given)) {
     throw new QuorateError(

@@ -1,5 +1,5 @@
 import { QuorateError } from "../core/errors.ts";
-import type { Credentials } from "../etcd/transport.ts";
+import type { Credentials } from "../etcd/wire/transport.ts";
 import { readSecret } from "../sys/files.ts";
 import type { AccessSettings } from "./access.ts";
 import { type Environment, foreign } from "./choose.ts";

@@ -1,15 +1,15 @@
 import { type Address, type Endpoint, MAX_ENDPOINTS, parseEndpoints, uniqueEndpoints } from "../core/endpoint.ts";
 import { isKind, messageOf, QuorateError } from "../core/errors.ts";
+import { reachesListener } from "../net/own-address.ts";
+import { TlsFiles, type TlsPaths } from "../net/tls-files.ts";
 import type { Logger } from "../sys/log.ts";
-import { TlsFiles, type TlsPaths } from "../sys/tls-files.ts";
 import type { Access, AccessSettings } from "./access.ts";
-import { completeTlsPaths, givenTlsPaths, hasTlsFile, parseGiven, rankSources, type Source } from "./choose.ts";
+import { completeTlsPaths, type EndpointSource, givenTlsPaths, hasTlsFile, parseGiven, rankSources } from "./choose.ts";
 import { chooseRoute } from "./egress.ts";
-import { localSupervisor, readNodeMemberName } from "./k3s.ts";
 import { findCredentials } from "./login.ts";
-import { askSource, type Found, type Inquiry } from "./lookup.ts";
-import { reachesListener } from "./own-listener.ts";
-import { findPresets, onlyPreset, type Preset, readLayout } from "./preset.ts";
+import { localSupervisor, readNodeMemberName } from "./presets/k3s.ts";
+import { findPresets, onlyPreset, type Preset, readLayout } from "./presets/preset.ts";
+import { askSource, type Discovered, type Inquiry } from "./sources/lookup.ts";
 
 export interface ResolveOptions {
   env: Record<string, string>;
@@ -46,7 +46,7 @@ export async function resolveAccess(settings: AccessSettings, options: ResolveOp
 
   const preset = presets.length === 1 ? presets[0] : undefined;
   const inquiry: Inquiry = { ...options, settings, presets, route, tls: hasTlsFile(tls.paths) };
-  const found: Found = source
+  const found: Discovered = source
     ? await askSource(source, inquiry)
     : { endpoints: layout?.endpoints ?? parseEndpoints(DEFAULT_ENDPOINT, { tls: inquiry.tls }) };
   const origin = source?.origin ?? (supplier ? `the ${supplier.name} preset` : "the default");
@@ -66,7 +66,7 @@ export async function resolveAccess(settings: AccessSettings, options: ResolveOp
   };
 }
 
-function isPlaintext(source: Source | undefined): boolean {
+function isPlaintext(source: EndpointSource | undefined): boolean {
   return source?.kind === "endpoints" &&
     parseGiven(source, (text) => parseEndpoints(text, { tls: true })).every((endpoint) => !endpoint.tls);
 }
@@ -106,7 +106,7 @@ async function describePreset({ name, dir }: Preset, log: Logger): Promise<Acces
 
 /** `--probe ping` needs the supervisor's CA even when the endpoints came from elsewhere. */
 async function supervisorForPing(
-  outranked: Source[],
+  outranked: EndpointSource[],
   preset: Preset | undefined,
   inquiry: Inquiry,
 ): Promise<Access["supervisor"]> {

@@ -3,10 +3,10 @@ import type { PeerCertificate } from "node:tls";
 import { AuthClient, ClusterClient, type ICallable, KVClient, LeaseClient, MaintenanceClient } from "etcd3/lib/rpc.js";
 import type { Endpoint } from "../core/endpoint.ts";
 import { abortable, sleep } from "../sys/time.ts";
-import { Channel } from "./channel.ts";
-import { type MethodCodec, methodCodec } from "./codec.ts";
 import { EtcdError, etcdSaid } from "./errors.ts";
-import type { Transport } from "./transport.ts";
+import { Channel } from "./wire/channel.ts";
+import { type MethodCodec, methodCodec } from "./wire/codec.ts";
+import type { Transport } from "./wire/transport.ts";
 
 export const SHORT_CALL_MS = 2000;
 /** Longer than the 7 s after which etcd itself gives a request up. */

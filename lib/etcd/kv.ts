@@ -1,7 +1,8 @@
 import { Buffer } from "node:buffer";
-import type { ICompare, IKeyValue, IRangeRequest, IRangeResponse, IRequestOp } from "etcd3/lib/rpc.js";
+import type { ICompare, IKeyValue, IRangeRequest, IRangeResponse, IRequestOp, IWatchResponse } from "etcd3/lib/rpc.js";
 import type { CallOptions, EtcdClient } from "./client.ts";
-import { type Header, toHeader } from "./header.ts";
+import { EtcdError } from "./errors.ts";
+import { type Header, toHeader } from "./wire/header.ts";
 
 export type Bytes = string | Uint8Array;
 
@@ -44,7 +45,7 @@ export interface Condition extends KeyRange {
   value: number;
 }
 
-export type Operation =
+export type TxnOperation =
   | { get: RangeRequest }
   | { put: { key: Bytes; value: Bytes; lease?: string } }
   | { delete: KeyRange };
@@ -106,7 +107,7 @@ function wireCondition(condition: Condition): ICompare {
   return { ...common, target: "Create", create_revision: condition.value };
 }
 
-function wireOperation(operation: Operation): IRequestOp {
+function wireOperation(operation: TxnOperation): IRequestOp {
   if ("get" in operation) return { request_range: wireRangeRequest(operation.get) };
   if ("delete" in operation) return { request_delete_range: wireRange(operation.delete) };
   const { key, value, lease } = operation.put;
@@ -119,7 +120,7 @@ export async function range(client: EtcdClient, request: RangeRequest, options: 
 
 export async function txn(
   client: EtcdClient,
-  request: { when?: Condition[]; then: Operation[]; otherwise?: Operation[] },
+  request: { when?: Condition[]; then: TxnOperation[]; otherwise?: TxnOperation[] },
   options: CallOptions,
 ): Promise<TxnResult> {
   const reply = await client.rpc(options).kv.txn({
@@ -132,4 +133,30 @@ export async function txn(
     deleted: removed ? Number(removed.deleted) : undefined,
   }));
   return { header: toHeader(reply.header), succeeded: reply.succeeded, results };
+}
+
+/**
+ * Yields all the keys in a small range: as they are now, and again after each change.
+ * It ends only by throwing; call it again, on any member, to go on. Keys must be text.
+ */
+export async function* followKeys(client: EtcdClient, keys: KeyRange, signal: AbortSignal): AsyncGenerator<KeyValue[]> {
+  const call = { signal, requireLeader: true };
+  const { header, kvs } = await range(client, keys, call);
+  const current = new Map(kvs.map((kv) => [kv.key.toString(), kv]));
+  yield kvs;
+  const request = { create_request: { ...wireRange(keys), start_revision: header.revision + 1 } };
+  let why = "the member ended it";
+  for await (const reply of client.stream<IWatchResponse>("Watch", "Watch", request, call)) {
+    if (reply.canceled) {
+      why = reply.cancel_reason || "its revision was compacted";
+      break;
+    }
+    for (const event of reply.events) {
+      const kv = toKeyValue(event.kv);
+      if (event.type === "Delete") current.delete(kv.key.toString());
+      else current.set(kv.key.toString(), kv);
+    }
+    if (reply.events.length > 0) yield [...current.values()];
+  }
+  throw new EtcdError("unavailable", client.endpoint, "lost", `a watch stopped: ${why}`);
 }

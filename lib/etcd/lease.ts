@@ -1,27 +1,48 @@
-import { type CallOptions, type EtcdClient, SHORT_CALL_MS } from "./client.ts";
+import { sleep, tidyUp } from "../sys/time.ts";
+import { type EtcdClient, SHORT_CALL_MS } from "./client.ts";
 import { EtcdError, etcdSaid } from "./errors.ts";
 
-/** Gives the lease's decimal ID. */
-export async function grantLease(client: EtcdClient, ttlSeconds: number, options: CallOptions): Promise<string> {
-  return (await client.rpc(options).lease.leaseGrant({ TTL: ttlSeconds })).ID;
-}
+/** Runs a call on whichever member its owner has at hand. */
+export type OnMember = <T>(call: (client: EtcdClient) => Promise<T>, signal: AbortSignal) => Promise<T>;
 
-/** Renews the lease once. False means that it has expired, and its keys are gone. */
-export async function renewLease(client: EtcdClient, id: string, options: CallOptions): Promise<boolean> {
-  let alive: boolean | undefined;
-  const call = { timeoutMs: SHORT_CALL_MS, ...options };
-  for await (const reply of client.stream<{ TTL: string }>("Lease", "LeaseKeepAlive", { ID: id }, call)) {
-    alive = Number(reply.TTL) > 0;
+/** A lease of ours, from its grant to its end. */
+export class Lease {
+  /** Decimal. Absent before the grant, and once the lease is known to be gone. */
+  id?: string;
+
+  constructor(readonly seconds: number, readonly onMember: OnMember) {}
+
+  async grant(client: EtcdClient, signal: AbortSignal): Promise<string> {
+    return this.id = (await client.rpc({ signal }).lease.leaseGrant({ TTL: this.seconds })).ID;
   }
-  if (alive === undefined) throw new EtcdError("unavailable", client.endpoint, "lost", "the reply was empty");
-  return alive;
-}
 
-/** Deletes the lease's keys too. A lease that is already gone is no error. */
-export async function revokeLease(client: EtcdClient, id: string, options: CallOptions): Promise<void> {
-  try {
-    await client.rpc(options).lease.leaseRevoke({ ID: id });
-  } catch (error) {
-    if (!etcdSaid(error, "lease not found")) throw error;
+  /** Renews it now and at intervals. Returns when it has expired, and its keys are gone. */
+  async keep(everyMs: number, signal: AbortSignal): Promise<void> {
+    while (await this.onMember((client) => this.#renew(client, signal), signal)) await sleep(everyMs, signal);
+    this.id = undefined;
+  }
+
+  /** Deletes its keys too. False if that could not be done in time, and the lease is left to run out. */
+  async revoke(limitMs?: number): Promise<boolean> {
+    const { id } = this;
+    this.id = undefined;
+    return id === undefined ||
+      await tidyUp(
+        (signal) =>
+          this.onMember((client) => client.rpc({ signal }).lease.leaseRevoke({ ID: id }), signal).catch((error) => {
+            if (!etcdSaid(error, "lease not found")) throw error;
+          }),
+        limitMs,
+      );
+  }
+
+  async #renew(client: EtcdClient, signal: AbortSignal): Promise<boolean> {
+    let alive: boolean | undefined;
+    const call = { signal, timeoutMs: SHORT_CALL_MS, requireLeader: true };
+    for await (const reply of client.stream<{ TTL: string }>("Lease", "LeaseKeepAlive", { ID: this.id }, call)) {
+      alive = Number(reply.TTL) > 0;
+    }
+    if (alive === undefined) throw new EtcdError("unavailable", client.endpoint, "lost", "the reply was empty");
+    return alive;
   }
 }

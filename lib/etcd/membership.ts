@@ -1,7 +1,7 @@
 import type { IMember } from "etcd3/lib/rpc.js";
 import { decimalId, hexId, type Member } from "../core/member.ts";
 import type { CallOptions, EtcdClient } from "./client.ts";
-import { type Header, toHeader } from "./header.ts";
+import { type Header, toHeader } from "./wire/header.ts";
 
 export interface MemberList {
   header: Header;
@@ -25,7 +25,7 @@ export async function listMembers(client: EtcdClient, options: CallOptions): Pro
   return { header: toHeader(reply.header), members: reply.members.map(toMember) };
 }
 
-export async function addMember(
+export async function requestAddition(
   client: EtcdClient,
   request: { peerUrls: string[]; learner: boolean },
   options: CallOptions,
@@ -34,10 +34,15 @@ export async function addMember(
   return { added: toMember(reply.member), members: reply.members.map(toMember) };
 }
 
-export async function promoteMember(client: EtcdClient, id: string, options: CallOptions): Promise<void> {
+export async function requestPromotion(client: EtcdClient, id: string, options: CallOptions): Promise<void> {
   await client.rpc(options).cluster.memberPromote({ ID: decimalId(id) });
 }
 
-export async function removeMember(client: EtcdClient, id: string, options: CallOptions): Promise<void> {
+export async function requestRemoval(client: EtcdClient, id: string, options: CallOptions): Promise<void> {
   await client.rpc(options).cluster.memberRemove({ ID: decimalId(id) });
+}
+
+/** `client` must reach the leader. Any other member refuses with "not leader". */
+export async function moveLeader(client: EtcdClient, targetId: string, options: CallOptions): Promise<void> {
+  await client.rpc(options).maintenance.moveLeader({ targetID: decimalId(targetId) });
 }

@@ -1,4 +1,4 @@
-import { httpGet } from "../sys/http-get.ts";
+import { httpGet } from "../net/http-get.ts";
 import { scope } from "../sys/time.ts";
 import { type EtcdClient, SHORT_CALL_MS } from "./client.ts";
 

@@ -1,8 +1,8 @@
-import { destroySoon } from "../sys/http2-session.ts";
+import { frame } from "../net/grpc-framing.ts";
+import { destroySoon } from "../net/http2-session.ts";
 import { scope, sleep } from "../sys/time.ts";
 import type { EtcdClient } from "./client.ts";
-import { frame } from "../sys/grpc-framing.ts";
-import { type Connection, openConnection } from "./handshake.ts";
+import { type Connection, openConnection } from "./wire/handshake.ts";
 
 const CONNECT_MS = 3000;
 const POKE_EVERY_MS = 1000;

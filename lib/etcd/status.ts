@@ -1,9 +1,10 @@
+import { Buffer } from "node:buffer";
+import type { IWatchResponse } from "etcd3/lib/rpc.js";
 import { isAtLeast } from "../core/etcd-version.ts";
 import { hexId } from "../core/member.ts";
-import type { CallOptions, EtcdClient } from "./client.ts";
+import { type CallOptions, type EtcdClient, SHORT_CALL_MS } from "./client.ts";
 import { wantsCredentials } from "./errors.ts";
-import { type Header, toHeader } from "./header.ts";
-import { Buffer } from "node:buffer";
+import { type Header, toHeader } from "./wire/header.ts";
 
 export const DEFAULT_QUOTA_BYTES = 2 * 1024 ** 3;
 
@@ -69,4 +70,13 @@ export type Sizes = Pick<Status, "dbSizeBytes" | "dbSizeInUseBytes">;
 /** What a defragmentation would give back. */
 export function wastedBytes({ dbSizeBytes, dbSizeInUseBytes }: Sizes): number {
   return Math.max(0, dbSizeBytes - dbSizeInUseBytes);
+}
+
+/** Who answers at this address. It needs neither quorum nor credentials: even a refused watch gets a header. */
+export async function askIdentity(client: EtcdClient, options: CallOptions): Promise<Header | undefined> {
+  const request = { create_request: { key: Buffer.from(HEALTH_KEY) } };
+  const call = { timeoutMs: SHORT_CALL_MS, lazyLogin: true, ...options };
+  for await (const reply of client.stream<IWatchResponse>("Watch", "Watch", request, call)) {
+    return toHeader(reply.header);
+  }
 }

@@ -1,7 +1,7 @@
 import type { X509Certificate } from "node:crypto";
 import { type Member, memberLabel } from "../core/member.ts";
-import { covers } from "../core/subject-names.ts";
 import { formatDuration, formatTime } from "../core/units.ts";
+import { covers } from "../net/pem.ts";
 import { type Finding, found } from "./finding.ts";
 
 export type Certificate = Pick<X509Certificate, "subject" | "issuer" | "validTo" | "subjectAltName">;

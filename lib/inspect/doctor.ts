@@ -1,21 +1,21 @@
 import { X509Certificate } from "node:crypto";
 import { join } from "node:path";
 import { type ClusterView, membersUp, type MemberView } from "../cluster/view.ts";
-import { clientEndpoints } from "../core/member.ts";
 import { isUnspecified, tryParseEndpoint } from "../core/endpoint.ts";
 import { messageOf } from "../core/errors.ts";
+import { clientEndpoints } from "../core/member.ts";
 import { type Access, isRancher } from "../discovery/access.ts";
 import { readQuotaMetric } from "../etcd/quota.ts";
-import { DEFAULT_QUOTA_BYTES } from "../etcd/status.ts";
-import { readInputText } from "../sys/files.ts";
-import { parseCertificates } from "../sys/pem.ts";
 import {
   canRestore,
   describeUnfit,
   findRestoreTools,
   INSTALL_RESTORE_TOOL,
   type RestoreTool,
-} from "../sys/restore-tool.ts";
+} from "../etcd/restore-tool.ts";
+import { DEFAULT_QUOTA_BYTES } from "../etcd/status.ts";
+import { parseCertificates } from "../net/pem.ts";
+import { readInputText } from "../sys/files.ts";
 import { scope } from "../sys/time.ts";
 import { checkExpiry, checkSans, type Served } from "./certificate-checks.ts";
 import { checkLearners, checkMembers, checkQuota, checkVersions, checkVoters, silent } from "./cluster-checks.ts";

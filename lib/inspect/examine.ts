@@ -1,17 +1,9 @@
 import type { Cluster } from "../cluster/cluster.ts";
-import { limitsWithin, observe, type ObserveOptions } from "../cluster/observe.ts";
-import {
-  clusterIdOf,
-  type ClusterView,
-  membersUp,
-  type MemberView,
-  refuseKine,
-  requireList,
-  requireQuorum,
-} from "../cluster/view.ts";
+import { limitsWithin } from "../cluster/look.ts";
+import { clusterIdOf, type ClusterView, membersUp, type MemberView, requireQuorum } from "../cluster/view.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
 import { spareVoters } from "../core/quorum.ts";
-import { listAlarms } from "../etcd/alarm.ts";
+import { listAlarms } from "../etcd/maintenance.ts";
 import type { Deadline } from "../sys/deadline.ts";
 import { sleep } from "../sys/time.ts";
 import { hasDisagreement } from "./health.ts";
@@ -25,7 +17,7 @@ export type TimeLeft = Pick<Deadline, "signal" | "remainingMs">;
 /** A view to judge health by, in time for the deadline. An unreachable cluster is a view too; a refusal is thrown. */
 export async function examine(cluster: Cluster, time: TimeLeft): Promise<ClusterView> {
   const electionEndsAt = performance.now() + Math.min(ELECTION_MS, 0.7 * time.remainingMs);
-  let view = await observe(cluster, { signal: time.signal, ...limitsWithin(time.remainingMs) });
+  let view = await cluster.look({ signal: time.signal, ...limitsWithin(time.remainingMs) });
   while (mayBeElecting(view) && performance.now() < electionEndsAt) view = await lookAgain(cluster, view, time);
   // Members are not asked at the same instant, so only a disagreement that lasts is one.
   if (hasDisagreement(view)) view = await lookAgain(cluster, view, time);
@@ -46,10 +38,10 @@ async function lookAgain(cluster: Cluster, before: ClusterView, time: TimeLeft):
     silent.has(member.id) || member.error !== undefined ||
     (member.problem === undefined && (member.status ?? member.statusError) !== undefined);
   await sleep(PAUSE_MS, time.signal);
-  const view = await observe(cluster, {
+  const view = await cluster.look({
     signal: time.signal,
     ...limitsWithin(time.remainingMs),
-    until: ({ members, strangers }) =>
+    enough: ({ members, strangers }) =>
       members.length > 0 && members.every(answered) && strangers.length >= before.strangers.length,
   });
   if (clusterIdOf(view) !== clusterIdOf(before)) return before;
@@ -59,7 +51,7 @@ async function lookAgain(cluster: Cluster, before: ClusterView, time: TimeLeft):
 /** Throws what no waiting cures, and what says nothing about the cluster's health: our credentials, another cluster. */
 export function throwRefusal(view: ClusterView, cluster: Cluster): void {
   try {
-    requireQuorum(view, cluster.pinnedId);
+    requireQuorum(view, cluster.id);
   } catch (error) {
     if (!isKind(error, "unavailable")) throw error;
   }
@@ -77,15 +69,4 @@ async function withAlarms(view: ClusterView, time: TimeLeft): Promise<ClusterVie
       cause,
     });
   }
-}
-
-/** The member list as soon as it is known to be current; without quorum, one member's own. */
-export async function findMembers(
-  cluster: Cluster,
-  time: TimeLeft,
-): Promise<ClusterView & { clusterId: string }> {
-  const options: ObserveOptions = { signal: time.signal, listOnly: true, until: (view) => view.quorum };
-  const view = await observe(cluster, { ...options, ...limitsWithin(time.remainingMs) });
-  refuseKine(view, 'members; "quorate status" works with it');
-  return requireList(view, cluster.pinnedId);
 }

@@ -1,7 +1,7 @@
-import type { Reservation } from "../cluster/records.ts";
-import { listProxies, type RunningProxy } from "../cluster/registry.ts";
-import { readReservation } from "../cluster/reservation.ts";
 import { type ClusterView, membersUp } from "../cluster/view.ts";
+import type { Reservation } from "../coordination/records.ts";
+import { listProxies, type RegisteredProxy } from "../coordination/registry.ts";
+import { readReservation } from "../coordination/reservation.ts";
 import { messageOf } from "../core/errors.ts";
 import { SHORT_CALL_MS } from "../etcd/client.ts";
 import { wastedBytes } from "../etcd/status.ts";
@@ -35,7 +35,7 @@ export interface MemberStatus {
 /** What quorate itself keeps in etcd. */
 export interface OwnRecords {
   reservation?: Reservation;
-  proxies: RunningProxy[];
+  proxies: RegisteredProxy[];
   /** Why the two above may be incomplete. */
   unread?: string;
 }

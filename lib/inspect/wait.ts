@@ -1,6 +1,6 @@
 import type { Cluster } from "../cluster/cluster.ts";
-import { limitsWithin, observe } from "../cluster/observe.ts";
-import type { ClusterView, MemberView } from "../cluster/view.ts";
+import { limitsWithin } from "../cluster/look.ts";
+import { type ClusterView, describeSplit, type MemberView } from "../cluster/view.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
 import type { Progress } from "../sys/progress.ts";
@@ -31,7 +31,7 @@ export function waitFor(cluster: Cluster, goal: Goal, time: TimeLeft, progress: 
     first = false;
     const view = goal.condition === "healthy"
       ? await examine(cluster, patient)
-      : await observe(cluster, { signal: time.signal, ...limitsWithin(patient.remainingMs), until: decided });
+      : await cluster.look({ signal: time.signal, ...limitsWithin(patient.remainingMs), enough: decided });
     throwRefusal(view, cluster);
     if (view.kine && goal.member) {
       throw new QuorateError("refused", "the endpoint is kine, which has no members to wait for");
@@ -53,6 +53,7 @@ function whatIsMissing(view: ClusterView, goal: Goal, member: MemberView | undef
   const reasons = problems.join("; ");
   if (state === "unreachable" || view.lockedOut) return reasons;
   if (state === "no-quorum") return `the cluster has no quorum: ${reasons}`;
+  if (view.rivals) return describeSplit(view.rivals);
   if (goal.condition === "healthy" && state !== "healthy") return `the cluster is ${state}: ${reasons}`;
   if (!goal.member) return undefined;
   if (!member) return `no member is ${goal.member.shown}; the members are ${view.members.map(memberLabel).join(", ")}`;

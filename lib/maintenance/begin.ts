@@ -1,79 +1,40 @@
-import { anyClient, tidyUp } from "../cluster/any-member.ts";
-import type { Cluster } from "../cluster/cluster.ts";
-import { requireStatusRights } from "../cluster/leader.ts";
-import type { Reservation } from "../cluster/records.ts";
-import {
-  endCommand,
-  noSpaceForReservation,
-  readReservation,
-  ReleasedMeanwhile,
-  releaseReservation,
-  Reserved,
-  resumes,
-  takeReservation,
-} from "../cluster/reservation.ts";
-import type { ClusterView, MemberView } from "../cluster/view.ts";
-import { voterCount } from "../core/quorum.ts";
-import type { Reporting } from "../sys/progress.ts";
-import { observeSettled } from "./member-waits.ts";
-import { checkStop, memberIn, type StopPermissions } from "./stop-check.ts";
-import { lookAgain, vacate, type Vacated } from "./vacate.ts";
+import type { MemberView } from "../cluster/view.ts";
+import type { DrainResult } from "../coordination/drain.ts";
+import type { Operation } from "../coordination/operation.ts";
+import type { Reservation } from "../coordination/records.ts";
+import { TakeOut } from "../coordination/take-out.ts";
+import { type Member, removedMeanwhile } from "../core/member.ts";
 
-export interface BeginOptions extends Reporting, StopPermissions {
+export interface BeginOptions {
   holder: string;
   reason?: string;
-  dryRun: boolean;
+  allowOutage: boolean;
+  force: boolean;
 }
 
-export interface Begun extends Vacated {
+export interface Begun extends DrainResult {
   /** As last seen. */
   member: MemberView;
-  /** Absent in a dry run, and when forced under NOSPACE. */
+  /** Absent in a dry run, and when forced under an alarm. */
   reservation?: Reservation;
+  /** Set when leadership was moved. */
+  newLeader?: Member;
   changed: boolean;
 }
 
 /** Gets the right to stop a member. If it throws, a reservation that it took has been given back. */
-export async function beginMaintenance(
-  cluster: Cluster,
-  first: ClusterView,
-  member: MemberView,
-  options: BeginOptions,
-): Promise<Begun> {
-  const { signal, log, holder, reason, force } = options;
-  const claim = { member, operation: "maintenance", holder, reason };
-  // No turn would change this answer. Otherwise the member that is down may be the one whose turn it is.
-  if (voterCount(first.members) <= 2) checkStop(first, member, options);
-  if (voterCount(first.members) > 1) requireStatusRights(first);
-
-  if (options.dryRun) {
-    const standing = await readReservation(anyClient(first), first, { signal });
-    if (standing && !resumes(claim, standing)) throw new Reserved(standing);
-    if (!standing && !force && first.alarms.some(({ type }) => type === "NOSPACE")) throw noSpaceForReservation();
-    const risk = checkStop(first, member, options);
-    if (risk) log.warn(risk);
-    return { member, changed: !standing, acknowledged: [], silent: [] };
-  }
-
-  const { reservation, fresh } = await takeReservation(cluster, claim, options);
-  try {
-    const view = await observeSettled(cluster, options, { force, exceptId: member.id });
-    checkStop(view, memberIn(view, member), options);
-    const vacated = await vacate(cluster, { view, member, reservation }, options);
-    const last = await lookAgain(cluster, reservation, signal);
-    const risk = checkStop(last, memberIn(last, member), options);
-    if (risk) log.warn(risk);
-    const changed = (fresh && reservation !== undefined) || vacated.newLeader !== undefined;
-    return { ...vacated, member: memberIn(last, member), reservation, changed };
-  } catch (error) {
-    if (error instanceof ReleasedMeanwhile) throw error;
-    if (reservation && !(fresh && await tidyUp((signal) => releaseReservation(cluster, reservation, signal)))) {
-      warnStillReserved(reservation, options);
-    }
-    throw error;
-  }
-}
-
-export function warnStillReserved(reservation: Reservation, { log }: Pick<Reporting, "log">): void {
-  log.warn(`the reservation still stands; once the member is well, run: ${endCommand(reservation)}`);
+export async function beginMaintenance(operation: Operation, member: Member, options: BeginOptions): Promise<Begun> {
+  const { holder, reason, allowOutage, force } = options;
+  const claim = { member, operation: "maintenance", standing: true, holder, reason };
+  await using takeOut = new TakeOut(operation, claim, { act: "stop", id: member.id, allowOutage, force });
+  const { claimant } = takeOut;
+  const outcome = await operation.repeat((view) => takeOut.advance(view)).finally(() => {
+    if (operation.dryRun) claimant.leave();
+  });
+  if (outcome.state !== "ready") throw removedMeanwhile(member);
+  const { newLeader, drained = { acknowledged: [], silent: [] } } = takeOut;
+  const { reservation, resumed } = claimant;
+  claimant.leave();
+  const changed = operation.dryRun ? !resumed : (reservation !== undefined && !resumed) || newLeader !== undefined;
+  return { ...drained, member: outcome.member, reservation, newLeader, changed };
 }

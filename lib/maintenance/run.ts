@@ -1,12 +1,13 @@
 import type { Cluster } from "../cluster/cluster.ts";
-import { releaseReservation } from "../cluster/reservation.ts";
-import type { ClusterView, MemberView } from "../cluster/view.ts";
-import { DeadlinePassed, isKind, QuorateError } from "../core/errors.ts";
+import type { MemberView } from "../cluster/view.ts";
+import { Operation } from "../coordination/operation.ts";
+import { releaseReservation, warnStillReserved } from "../coordination/reservation.ts";
+import { DeadlinePassed, QuorateError } from "../core/errors.ts";
 import { clientEndpoints, memberLabel } from "../core/member.ts";
 import type { EtcdClient } from "../etcd/client.ts";
 import { RestartWitness } from "../etcd/restart-witness.ts";
-import { beginMaintenance, type BeginOptions, type Begun, warnStillReserved } from "./begin.ts";
-import { awaitCaughtUp } from "./member-waits.ts";
+import { beginMaintenance, type BeginOptions, type Begun } from "./begin.ts";
+import { awaitCaughtUp } from "./end.ts";
 
 export interface RunOptions extends BeginOptions {
   /** Whether the work restarts the member, so that the reservation must stand until that has been seen. */
@@ -15,16 +16,16 @@ export interface RunOptions extends BeginOptions {
 
 /** Does `work` with the right to stop a member. Once it has begun, any failure leaves the reservation standing. */
 export async function runMaintenance(
-  cluster: Cluster,
-  view: ClusterView,
+  operation: Operation,
   member: MemberView,
   options: RunOptions,
   work: () => Promise<void>,
 ): Promise<Begun> {
-  const { signal, log, restarts } = options;
+  const { cluster, signal, log } = operation;
+  const { restarts } = options;
   if (restarts) ownClient(cluster, member);
-  const begun = await beginMaintenance(cluster, view, member, options);
-  if (options.dryRun) return { ...begun, changed: true };
+  const begun = await beginMaintenance(operation, member, options);
+  if (operation.dryRun) return { ...begun, changed: true };
   const { reservation, member: before } = begun;
   try {
     using witness = restarts
@@ -32,14 +33,12 @@ export async function runMaintenance(
       : undefined;
     log.info(`${memberLabel(member)} may be stopped now; running the command`);
     await work();
-    if (witness) await awaitRestart(witness, member, cluster, options);
-    await awaitCaughtUp(cluster, member, options).catch((error) => {
-      if (!isKind(error, "not-found")) throw error;
-    });
+    if (witness) await awaitRestart(witness, member, operation);
+    await awaitCaughtUp(cluster, member, operation);
     if (reservation) await releaseReservation(cluster, reservation, signal);
     return { ...begun, changed: true };
   } catch (error) {
-    if (reservation) warnStillReserved(reservation, options);
+    if (reservation) warnStillReserved(reservation, log);
     throw error;
   }
 }
@@ -48,7 +47,7 @@ export async function runMaintenance(
 function ownClient(cluster: Cluster, member: MemberView): EtcdClient {
   if (member.client && member.direct) return member.client;
   const [endpoint] = clientEndpoints(member);
-  if (!member.client && endpoint) return cluster.client(endpoint);
+  if (!member.client && endpoint) return cluster.clientAt(endpoint);
   const why = `${memberLabel(member)} does not answer at a client URL of its own, so its restart could not be seen`;
   throw new QuorateError("refused", `${why}; use "maintenance begin" and "end", or --no-restart`);
 }
@@ -56,12 +55,11 @@ function ownClient(cluster: Cluster, member: MemberView): EtcdClient {
 async function awaitRestart(
   witness: RestartWitness,
   member: MemberView,
-  { access }: Cluster,
-  options: RunOptions,
+  { cluster: { access }, log, signal }: Operation,
 ): Promise<void> {
-  options.log.info(`waiting for ${memberLabel(member)} to restart and catch up`);
+  log.info(`waiting for ${memberLabel(member)} to restart and catch up`);
   try {
-    await witness.restarted(options.signal);
+    await witness.restarted(signal);
   } catch (error) {
     if (!(error instanceof DeadlinePassed)) throw error;
     const hint = access.preset?.name === "rke2" ? " (RKE2's etcd outlives a restart of rke2-server)" : "";

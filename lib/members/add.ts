@@ -1,19 +1,18 @@
-import type { Cluster } from "../cluster/cluster.ts";
-import { observe } from "../cluster/observe.ts";
-import { type Held, withReservation } from "../cluster/reservation.ts";
-import type { ClusterView } from "../cluster/view.ts";
-import { messageOf, QuorateError } from "../core/errors.ts";
+import { AGAIN, type Cluster } from "../cluster/cluster.ts";
+import type { ClusterView, ListedView } from "../cluster/view.ts";
+import { Claimant } from "../coordination/claimant.ts";
+import type { Operation } from "../coordination/operation.ts";
+import type { SeenMember, Turn } from "../coordination/situation.ts";
+import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
 import { voterCount } from "../core/quorum.ts";
 import { quote } from "../core/text.ts";
 import { etcdSaid } from "../etcd/errors.ts";
-import * as membership from "../etcd/membership.ts";
+import { requestAddition } from "../etcd/membership.ts";
 import { type Assignments, assignmentsFor } from "./assignments.ts";
 import { prepareEnvFile } from "./env-file.ts";
 import { isNewcomer, type Newcomer } from "./newcomer.ts";
-import type { AGAIN, Operation } from "./operation.ts";
 import { type AdditionRequest, planAdd } from "./plan-add.ts";
-import type { SeenMember, Turn } from "./situation.ts";
 
 export interface Addition {
   /** Absent in a dry run that would add it. */
@@ -28,22 +27,22 @@ const PASSING = ["Peer URLs already exists", "member ID already exist", "too man
 export async function addMember(operation: Operation, wanted: AdditionRequest): Promise<Addition> {
   // A dry run cannot put the question, so it goes by etcd's default.
   const request = { ...wanted, maxLearners: operation.dryRun ? 1 : Infinity };
-  const { cluster, signal, log } = operation;
+  const { cluster, log } = operation;
   const withoutQuorum = async (): Promise<Addition | undefined> =>
-    request.voter ? await findAwaitedVoter(cluster, request, signal) : undefined;
-  const pursue = (turn: "read" | Held | "had"): Promise<Addition | "reserve" | "release"> => {
-    const options = { signal: typeof turn === "string" ? signal : turn.signal, withoutQuorum };
-    return operation.repeat((view) => takeStep(operation, view, request, turn), options);
-  };
-  let outcome = await pursue("read");
-  if (outcome === "reserve") {
+    request.voter ? await findAwaitedVoter(cluster, request) : undefined;
+  const pursue = async (): Promise<Addition | "release"> => {
     const claim = { member: { name: request.name }, operation: "member add --voter" };
-    outcome = await withReservation(cluster, claim, { signal, log, force: request.force }, (held) => {
-      operation.steps.add("reserve");
-      return pursue(held);
-    });
+    await using claimant = new Claimant(cluster, claim, operation);
+    const options = { signal: claimant.signal, withoutQuorum };
+    return await operation.repeat(
+      (view) => takeStep(operation, view, request, request.voter ? claimant : undefined),
+      options,
+    );
+  };
+  let outcome = await pursue();
+  while (outcome === "release") {
+    outcome = await operation.repeat((view) => takeStep(operation, view, request), { withoutQuorum });
   }
-  while (typeof outcome === "string") outcome = await pursue("had");
   const { member } = outcome;
   if (member) {
     const role = `${member.learner ? "the learner" : "the voter"} ${memberLabel({ ...member, name: request.name })}`;
@@ -58,11 +57,11 @@ export async function addMember(operation: Operation, wanted: AdditionRequest): 
 
 async function takeStep(
   operation: Operation,
-  view: ClusterView,
+  view: ListedView,
   request: AdditionRequest,
-  held: "read" | Held | "had",
-): Promise<Addition | "reserve" | "release" | typeof AGAIN> {
-  const turn: Turn = request.voter && held === "read" ? await operation.readTurn(view) : { state: "ours" };
+  claimant?: Claimant,
+): Promise<Addition | "release" | typeof AGAIN> {
+  const turn: Turn = await claimant?.readTurn(view, claimant.signal) ?? { state: "ours", drained: false };
   const plan = planAdd(view, turn, request);
   if (plan.step === "refuse" || plan.step === "wait") operation.stopAt(plan);
   const assignments = assignmentsFor(request, view.members);
@@ -72,22 +71,27 @@ async function takeStep(
     operation.did("add", `would add ${request.name} as a ${request.voter ? "voter" : "learner"}`);
     return { assignments };
   }
-  if (plan.step === "reserve") return "reserve";
+  if (plan.step === "reserve") {
+    await claimant!.reserve(view, claimant!.signal);
+    operation.steps.add("reserve");
+    return AGAIN;
+  }
   // Without quorum the reservation could not be released afterwards.
-  if (plan.outage && typeof held !== "string") return "release";
-  for (const risk of plan.risks) operation.sayOnce("warn", risk);
-  return await operation.send(view, {
+  if (plan.outage && claimant?.reservation) return "release";
+  for (const risk of plan.risks) operation.once.warn(risk);
+  await operation.send(view, {
     step: "add",
     what: `the addition of ${request.name}`,
     passing: PASSING,
     call: (client, call) =>
-      membership.addMember(client, { peerUrls: request.peerUrls, learner: !request.voter }, call).catch((error) => {
+      requestAddition(client, { peerUrls: request.peerUrls, learner: !request.voter }, call).catch((error) => {
         if (etcdSaid(error, "too many learner")) {
           request.maxLearners = Math.max(1, view.members.length - voterCount(view.members));
         }
         throw error;
       }),
-  }, typeof held === "string" ? operation.signal : held.signal);
+  }, claimant?.signal);
+  return AGAIN;
 }
 
 /**
@@ -97,17 +101,17 @@ async function takeStep(
 export async function findAwaitedVoter(
   cluster: Cluster,
   newcomer: Newcomer,
-  signal: AbortSignal,
 ): Promise<Addition | undefined> {
   const awaited = ({ members }: ClusterView): SeenMember | undefined =>
     voterCount(members) === 2
       ? members.find((member) => !member.learner && !member.started && isNewcomer(member, newcomer))
       : undefined;
-  const until = (view: ClusterView): boolean => view.quorum || awaited(view) !== undefined;
-  const view = await observe(cluster, { signal, listOnly: true, until });
-  const member = awaited(view);
-  if (!member || view.members.some(({ name }) => name === newcomer.name)) return undefined;
-  cluster.pinnedId = view.clusterId;
+  const enough = (view: ClusterView): boolean => view.quorum || awaited(view) !== undefined;
+  const view = await cluster.openList({ listOnly: true, enough }).catch((error) => {
+    if (!isKind(error, "unavailable")) throw error;
+  });
+  const member = view ? awaited(view) : undefined;
+  if (!view || !member || view.members.some(({ name }) => name === newcomer.name)) return undefined;
   return { member, assignments: assignmentsFor(newcomer, view.members) };
 }
 

@@ -1,9 +1,9 @@
+import type { Operation } from "../coordination/operation.ts";
 import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
 import { type Addition, addMember, saveAssignments } from "./add.ts";
 import type { Assignments } from "./assignments.ts";
 import type { Newcomer } from "./newcomer.ts";
-import type { Operation } from "./operation.ts";
 import { promoteMember } from "./promote.ts";
 
 export interface JoinRequest extends Newcomer {

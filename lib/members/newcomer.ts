@@ -1,7 +1,14 @@
-import { formatAddress, isUnspecified, parseEndpoint, sameUrl, tryParseEndpoint } from "../core/endpoint.ts";
+import {
+  formatAddress,
+  isUnspecified,
+  parseEndpoint,
+  parsePeerUrls,
+  sameUrl,
+  tryParseEndpoint,
+} from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
 import { findMember, type Member, memberLabel } from "../core/member.ts";
-import { quote, splitList } from "../core/text.ts";
+import { quote } from "../core/text.ts";
 
 /** The member that is to be added. */
 export interface Newcomer {
@@ -26,25 +33,14 @@ export function parseName(text: string): string {
   );
 }
 
-export function parsePeerUrls(text: string): string[] {
-  const items = splitList(text);
-  if (items.length === 0) throw new QuorateError("usage", "the list of peer URLs is empty");
-  if (items.length > MAX_PEER_URLS) {
-    throw new QuorateError("usage", `${items.length} peer URLs are over the limit of ${MAX_PEER_URLS}`);
-  }
-  return [...new Set(items.map(parsePeerUrl))].sort();
-}
-
-function parsePeerUrl(text: string): string {
-  const { url, address } = parseEndpoint(text);
-  // A guessed scheme or port would add a member that can never start.
-  if (!/^https?:\/\/.*[^:]:\d+\/?$/i.test(text) || address.transport !== "tcp" || /\/\/[^[]*:.*:/.test(text)) {
-    throw new QuorateError("usage", `${quote(text)} needs a scheme and a port, like https://10.0.0.4:2380`);
-  }
-  if (isUnspecified(address.hostname)) {
-    throw new QuorateError("usage", `${quote(text)} is an address to listen on; give the one that peers dial`);
-  }
-  return url;
+/** In the one spelling that a rerun will recognise. */
+export function parseNewcomerUrls(text: string): string[] {
+  const urls = parsePeerUrls(text, MAX_PEER_URLS).map((written) => {
+    const { url, address } = parseEndpoint(written);
+    if (address.transport === "tcp" && !isUnspecified(address.hostname)) return url;
+    throw new QuorateError("usage", `${quote(written)} is an address to listen on; give the one that peers dial`);
+  });
+  return [...new Set(urls)].sort();
 }
 
 /** One port serves one scheme, so http:// and https:// on the same address collide. */

@@ -1,7 +1,3 @@
-import { isAtLeast, seriesOf } from "../core/etcd-version.ts";
-import { memberLabel } from "../core/member.ts";
-import { majority, voterCount } from "../core/quorum.ts";
-import { clashWith, isNewcomer, type Newcomer } from "./newcomer.ts";
 import {
   describeDown,
   type Obstacle,
@@ -11,7 +7,11 @@ import {
   type Situation,
   type Turn,
   votersDown,
-} from "./situation.ts";
+} from "../coordination/situation.ts";
+import { isAtLeast, seriesOf } from "../core/etcd-version.ts";
+import { memberLabel } from "../core/member.ts";
+import { majority, voterCount } from "../core/quorum.ts";
+import { clashWith, isNewcomer, type Newcomer } from "./newcomer.ts";
 
 export interface AdditionRequest extends Newcomer {
   voter: boolean;
@@ -59,6 +59,7 @@ export function planAdd(situation: Situation, turn: Turn, request: AdditionReque
     }
     risks.push(describeDown(down));
   }
+  if (learners.length > 0) risks.push("with two learners, every member that ever joins needs the same --max-learners");
   if (!request.voter) return { step: "add", outage: false, risks };
 
   if (!keepsQuorum) {
@@ -68,7 +69,7 @@ export function planAdd(situation: Situation, turn: Turn, request: AdditionReque
     }
     risks.push(risk);
   }
-  return planTurn(situation, turn, request.force) ?? { step: "add", outage: !keepsQuorum, risks };
+  return planTurn(turn, request.force) ?? { step: "add", outage: !keepsQuorum, risks };
 }
 
 /** The limit is 1 before etcd 3.6. */

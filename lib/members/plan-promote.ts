@@ -1,6 +1,6 @@
+import type { SeenMember } from "../coordination/situation.ts";
 import { memberLabel } from "../core/member.ts";
 import { plural } from "../core/text.ts";
-import type { SeenMember } from "./situation.ts";
 
 /** An entry that was committed a moment ago. A learner that has applied it has caught up, over a link that works. */
 export interface Mark {

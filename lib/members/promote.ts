@@ -1,13 +1,13 @@
-import { anyClient } from "../cluster/any-member.ts";
+import { AGAIN, NotYet } from "../cluster/cluster.ts";
 import type { ClusterView } from "../cluster/view.ts";
+import type { Operation } from "../coordination/operation.ts";
+import type { SeenMember } from "../coordination/situation.ts";
 import { QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
 import { EtcdError } from "../etcd/errors.ts";
-import { markLog } from "../etcd/log-mark.ts";
-import * as membership from "../etcd/membership.ts";
-import { AGAIN, NotYet, type Operation } from "./operation.ts";
+import { markLog } from "../etcd/maintenance.ts";
+import { requestPromotion } from "../etcd/membership.ts";
 import { planPromote } from "./plan-promote.ts";
-import type { SeenMember } from "./situation.ts";
 
 export interface PromotionOptions {
   /** Leave the judgement of its progress to etcd. */
@@ -41,23 +41,27 @@ export function promoteMember(operation: Operation, id: string, options: Promoti
       return member;
     }
     if (plan.step === "mark" || plan.step === "wait") {
-      operation.sayOnce("info", `waiting for the learner ${id} to start and catch up`);
+      operation.once.info(`waiting for the learner ${id} to start and catch up`);
       operation.progress.show(plan.why, plan.fraction);
       if (plan.step === "wait") throw new NotYet("unavailable", plan.why);
-      marked = { index: await markLog(anyClient(view), { signal: operation.signal }), at: performance.now() };
+      marked = {
+        index: await markLog(operation.cluster.anyClient(), { signal: operation.signal }),
+        at: performance.now(),
+      };
       return AGAIN;
     }
-    if (options.force) operation.sayOnce("warn", `forced: if ${label} is not running, the cluster may lose quorum`);
-    return await operation.send(view, {
+    if (options.force) operation.once.warn(`forced: if ${label} is not running, the cluster may lose quorum`);
+    await operation.send(view, {
       step: "promote",
       what: `the promotion of ${label}`,
       passing: ["can only promote a learner member", "member not found"],
-      call: (client, call) => membership.promoteMember(client, id, call),
+      call: (client, call) => requestPromotion(client, id, call),
     });
+    return AGAIN;
   };
   // Waiting out a silent third member would make every mark stale.
-  const until = ({ members, leaderId }: ClusterView): boolean =>
+  const enough = ({ members, leaderId }: ClusterView): boolean =>
     members.some((member) => member.id === leaderId && member.up) &&
     members.some((member) => member.id === id && (member.learner ? member.status !== undefined : member.up));
-  return operation.repeat(round, { until });
+  return operation.repeat(round, { enough });
 }

@@ -1,16 +1,15 @@
-import { anyClient, throughQuorum, tidyUp } from "../cluster/any-member.ts";
 import type { ClusterView } from "../cluster/view.ts";
+import type { Operation } from "../coordination/operation.ts";
 import { tryParseEndpoint } from "../core/endpoint.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
-import { type Member, memberLabel, tryParseId } from "../core/member.ts";
+import { type Member, memberLabel, tryParseId, unmistakableId } from "../core/member.ts";
 import { quote } from "../core/text.ts";
+import { tidyUp } from "../sys/time.ts";
 import type { Addition } from "./add.ts";
 import { assignmentsFor } from "./assignments.ts";
 import { afterChange, finishJoin, joinMember, type JoinRequest } from "./join.ts";
 import { clashWith, isNewcomer, type Newcomer } from "./newcomer.ts";
-import type { Operation } from "./operation.ts";
 import { planAdd } from "./plan-add.ts";
-import { unmistakableId } from "./reference.ts";
 import { forgetReservation, removeMember } from "./remove.ts";
 import { deleteNote, readNote, writeNote } from "./replacement-note.ts";
 
@@ -44,7 +43,9 @@ export async function replaceMember(
     throw afterChange(error, operation, note, { removedId: old.id });
   }
   if (!dryRun && !goneId) {
-    await tidyUp((signal) => throughQuorum(cluster, { signal }, (client) => deleteNote(client, request.name, signal)));
+    await tidyUp((signal) =>
+      cluster.call((client) => deleteNote(client, request.name, signal), { signal, patient: true })
+    );
   }
   return { ...joined, removed: old };
 }
@@ -64,7 +65,7 @@ async function findOld(operation: Operation, view: ClusterView, request: Replace
     );
   }
   const resumes = async (): Promise<boolean> => {
-    const note = await readNote(anyClient(view), name, operation.signal);
+    const note = await readNote(operation.cluster.anyClient(), name, operation.signal);
     return note?.reference === reference && note.clusterId === view.clusterId;
   };
   if (unmistakableId(reference) || view.members.some((member) => isNewcomer(member, request)) || await resumes()) {
@@ -106,10 +107,15 @@ function removeOld(operation: Operation, old: Member, request: ReplaceRequest): 
   const beforeSending = async (view: ClusterView): Promise<void> => {
     if (unmistakableId(reference)) return;
     try {
-      await writeNote(anyClient(view, old.id), name, { clusterId: view.clusterId!, reference }, operation.signal);
+      await writeNote(
+        operation.cluster.anyClient(old.id),
+        name,
+        { clusterId: view.clusterId!, reference },
+        operation.signal,
+      );
     } catch (error) {
       if (!isKind(error, "read-only")) throw error;
-      operation.sayOnce("warn", `etcd is read-only, so if this run is cut short, resume it with ${old.id} as MEMBER`);
+      operation.once.warn(`etcd is read-only, so if this run is cut short, resume it with ${old.id} as MEMBER`);
     }
   };
   const liveRemedy = 'join the new member first and then use "quorate member remove --live", or give --force';

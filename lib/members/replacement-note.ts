@@ -1,3 +1,4 @@
+import { field, RecordFormat } from "../core/record.ts";
 import type { EtcdClient } from "../etcd/client.ts";
 import { range, txn, wireRange } from "../etcd/kv.ts";
 
@@ -13,15 +14,11 @@ export interface ReplacementNote {
 
 const keyFor = (newName: string): string => `/quorate/v1/replacing/${newName}`;
 
-export function parseNote(value: Uint8Array): ReplacementNote | undefined {
-  try {
-    const { version, clusterId, reference } = JSON.parse(new TextDecoder().decode(value));
-    const valid = version === 1 && typeof clusterId === "string" && typeof reference === "string";
-    return valid ? { clusterId, reference } : undefined;
-  } catch {
-    return undefined;
-  }
-}
+export const NOTE_FORMAT = new RecordFormat<ReplacementNote>({
+  subject: "the note",
+  version: 1,
+  fields: { clusterId: field.text, reference: field.text },
+});
 
 export async function readNote(
   client: EtcdClient,
@@ -29,7 +26,7 @@ export async function readNote(
   signal: AbortSignal,
 ): Promise<ReplacementNote | undefined> {
   const { kvs: [kv] } = await range(client, { key: keyFor(newName) }, { signal });
-  return kv && parseNote(kv.value);
+  return kv && NOTE_FORMAT.tryDecode(kv.value);
 }
 
 export async function writeNote(
@@ -38,7 +35,7 @@ export async function writeNote(
   note: ReplacementNote,
   signal: AbortSignal,
 ): Promise<void> {
-  const value = JSON.stringify({ version: 1, ...note });
+  const value = NOTE_FORMAT.encode(note);
   await txn(client, { then: [{ put: { key: keyFor(newName), value } }] }, { signal });
 }
 

@@ -1,5 +1,8 @@
 import { type Address, formatAddress } from "../core/endpoint.ts";
 import { QuorateError, systemReason } from "../core/errors.ts";
+import type { Access } from "../discovery/access.ts";
+import { resolvesToOwnAddress } from "../net/own-address.ts";
+import type { Logger } from "../sys/log.ts";
 
 // A failover brings every client back at once.
 const BACKLOG = 4096;
@@ -46,4 +49,24 @@ export async function connectionCapacity(): Promise<number> {
   const limits = await Deno.readTextFile("/proc/self/limits").catch(() => "");
   const descriptors = Number(/^Max open files\s+(\d+)/m.exec(limits)?.[1] ?? 1024);
   return Math.max(1, Math.floor((descriptors - Math.min(RESERVED_DESCRIPTORS, descriptors / 2)) / 2));
+}
+
+export async function refuseOwnEndpoints({ endpoints }: Access, listens: Address[]): Promise<void> {
+  for (const { url, address } of endpoints) {
+    if (!await resolvesToOwnAddress(address, listens)) continue;
+    throw new QuorateError(
+      "usage",
+      `the endpoint ${url} is this proxy's own address; give a member's address, or another --listen`,
+    );
+  }
+}
+
+export async function connectionLimit(wanted: number | undefined, log: Logger): Promise<number> {
+  const capacity = await connectionCapacity();
+  if (wanted !== undefined && wanted > capacity) {
+    log.warn("the descriptor limit allows fewer clients than --max-connections; raise it (ulimit -n)", {
+      limit: capacity,
+    });
+  }
+  return Math.min(wanted ?? capacity, capacity);
 }

@@ -1,32 +1,30 @@
-import { Cluster } from "../cluster/cluster.ts";
+import { Cluster, transportFor } from "../cluster/cluster.ts";
 import { type Address, formatAddress } from "../core/endpoint.ts";
-import { messageOf, QuorateError } from "../core/errors.ts";
-import { shellWord } from "../core/text.ts";
+import { messageOf } from "../core/errors.ts";
 import type { Access } from "../discovery/access.ts";
-import { SUPERVISOR_PORTS } from "../discovery/k3s.ts";
+import { SUPERVISOR_PORTS } from "../discovery/presets/k3s.ts";
+import { type TlsFiles, TlsReloader } from "../net/tls-files.ts";
 import { type Logger, rateLimited } from "../sys/log.ts";
-import { rest } from "../sys/time.ts";
-import type { TlsFiles } from "../sys/tls-files.ts";
-import { TlsReloader } from "../sys/tls-reloader.ts";
-import { serveAdmin } from "./admin.ts";
-import type { DetectorSettings } from "./detector.ts";
-import { closeQuietly, Relay } from "./link.ts";
-import { boundAddress, connectionCapacity, listenOn } from "./listen.ts";
-import { Memory, startingState } from "./memory.ts";
-import { Monitor } from "./monitor.ts";
-import { resolvesToOwnAddress } from "./own-address.ts";
-import { Pool } from "./pool.ts";
-import { probeFor, type ProbeKind, speaksEtcd } from "./probes.ts";
-import { Roster } from "./roster.ts";
-import type { Balance } from "./routing.ts";
+import { rest, sleep, tidyUp } from "../sys/time.ts";
+import { type Admin, serveAdmin } from "./admin/admin.ts";
+import { ProxyMetrics } from "./admin/metrics.ts";
+import { addressStatuses, type ProxyStatus } from "./admin/status.ts";
+import { Drainer } from "./drain/drainer.ts";
+import type { DetectorSettings } from "./failover/detector.ts";
+import type { Balance } from "./failover/routing.ts";
+import { followCluster } from "./identity/follow-cluster.ts";
+import { Roster } from "./identity/roster.ts";
+import { StateFolder } from "./identity/state-folder.ts";
+import { adoptAdvice, startingState, StateKeeper } from "./identity/state-keeper.ts";
+import type { ProxyState } from "./identity/state.ts";
+import { boundAddress, connectionLimit, listenOn, refuseOwnEndpoints } from "./listen.ts";
+import { Monitor } from "./pool/monitor.ts";
+import { Pool } from "./pool/pool.ts";
+import { probeFor, type ProbeKind, speaksEtcd } from "./probe/probes.ts";
+import { closeQuietly, Relay } from "./relay/link.ts";
 import { Server } from "./server.ts";
-import { Serving } from "./serving.ts";
-import { StateFolder } from "./state-folder.ts";
-import type { ProxyState } from "./state.ts";
-import { memberStatuses, type ProxyStatus } from "./status.ts";
-import { followCluster } from "./sync.ts";
 
-const CHORES_EVERY_MS = 1000;
+const FILES_EVERY_MS = 1000;
 const REDISCOVER_EVERY_MS = 10_000;
 const LOG_BURST = 20;
 const LOG_EVERY_MS = 3000;
@@ -46,15 +44,14 @@ export interface ProxySettings extends DetectorSettings {
   rediscover?: () => Promise<Access>;
 }
 
-export interface RunningProxy {
-  serving: Serving;
-  /** Follows the cluster that the proxy serves, through removals and `adopt`. */
-  cluster: Cluster;
-  /** The same bounded log that the proxy writes to. */
-  log: Logger;
-  reloadTls(): Promise<void>;
-  /** Stops accepting, and lets connections end for up to `timeoutMs`. `tasks` are those that still need the members. */
-  stop(timeoutMs: number, tasks: Promise<unknown>): Promise<void>;
+/** What must be had from the operating system before the parts can be joined. */
+interface Resources {
+  listeners: Deno.Listener[];
+  listens: Address[];
+  folder?: StateFolder;
+  saved?: ProxyState;
+  maxConnections: number;
+  metrics?: ProxyMetrics;
 }
 
 /** Resolves once the proxy listens. etcd need not be up. */
@@ -70,131 +67,155 @@ export async function startProxy(access: Access, settings: ProxySettings, plainL
     : undefined;
   await folder?.claim();
   const maxConnections = await connectionLimit(settings.maxConnections, log);
-
-  const life = new AbortController();
-  const accepting = new AbortController();
-  const { signal } = life;
-  const cluster = new Cluster(access);
-  const { transport } = cluster;
-  const pool = new Pool({ ...settings, transport, log });
-  const state = startingState(await folder?.load(), access.clusterId, settings.static);
-  const onChange = (): void => monitor.tickSoon();
-  const follow = (next: ProxyState): void => {
-    cluster.pinnedId = next.clusterId;
-    cluster.remembered = pool.backends.map((backend) => backend.endpoint);
-    if (!accepting.signal.aborted) folder?.save(next);
-    onChange();
-  };
-
-  const adoptAdvice = (id: string): string =>
-    (access.clusterId ?? id) !== id || !folder
-      ? `if it is the restored cluster, restart with --cluster-id ${id}`
-      : `if it is the restored cluster, run: quorate adopt ${id} --state-dir ${shellWord(folder.path)}`;
-  const roster = new Roster({ pool, log, listens, first: access.endpoints, state, adoptAdvice, onChange: follow });
-  const memory = folder && new Memory(folder, roster, access.clusterId);
-  let { supervisor } = access;
-  const vetting = { pool, roster, log, signal, listens, static: settings.static, onChange };
-  const probe = probeFor(settings.probe, vetting, {
-    port: settings.supervisorPort ?? supervisor?.port ??
-      SUPERVISOR_PORTS[access.preset?.name === "rke2" ? "rke2" : "k3s"],
-    ca: () => settings.supervisorTls.current.ca ?? supervisor?.ca,
-  });
-  const monitor: Monitor = new Monitor(pool, probe, log, signal);
-  const relay = new Relay();
-  const server = new Server({ pool, monitor, relay, log, maxConnections, signal: accepting.signal });
-  const serving = new Serving({ pool, roster, relay, log, listens: listens.map(formatAddress), signal });
-  const status = (): ProxyStatus => ({
-    ready: !accepting.signal.aborted && pool.open && pool.answering().length > 0,
-    clusterId: roster.clusterId ?? null,
-    listens: serving.listens,
-    failoverAfterMs: Math.round(pool.detector.thresholdMs),
-    connections: server.connections,
-    members: memberStatuses(pool),
-  });
-
   const metrics = settings.adminListen &&
-    new (await import("./metrics.ts")).ProxyMetrics(settings.version, maxConnections);
-  const admin = metrics && await serveAdmin(settings.adminListen!, metrics, status);
-  pool.observer = metrics;
-  transport.observer = metrics?.calls;
-
-  const reloaders = [access.tls, settings.supervisorTls].map((files) => new TlsReloader(files, log));
-  const reloadTls = async (force: boolean): Promise<void> =>
-    void await Promise.all(reloaders.map((each) => each.check(force)));
-  const chores = async (): Promise<void> => {
-    await reloadTls(false);
-    // Once we stop, the folder may be the next proxy's.
-    if (!accepting.signal.aborted) await memory?.save(await memory.takeAdoption());
-  };
-  const rediscover = async (): Promise<void> => {
-    if (!settings.rediscover || pool.answering().length > 0) return;
-    const found = await settings.rediscover();
-    supervisor = found.supervisor ?? supervisor;
-    if (found.endpoints.length > 0) roster.setFirstEndpoints(found.endpoints);
-  };
-  follow(state);
-  await reloadTls(false);
-  const adopted = await memory?.takeAdoption();
-  log.info("listening", {
-    listen: serving.listens.join(),
-    admin: admin && formatAddress(admin.address),
-    endpoints: access.endpoints.map(({ url }) => url).join(),
-    from: access.source,
-    cluster: roster.clusterId,
-  });
-  const tasks = [
-    ...listeners.map((listener) => server.serve(listener)),
-    serving.run(),
-    // No client waits for this first write: a disk that stalls is a likely reason for the restart.
-    Promise.resolve(memory?.save(adopted)).then(() => repeat(chores, CHORES_EVERY_MS, log, signal)),
-    speaksEtcd(settings) && followCluster({ pool, roster, monitor, log, signal, static: settings.static }),
-  ];
-  // A look-up may be slow to end, and nothing depends on its result once we stop.
-  repeat(rediscover, REDISCOVER_EVERY_MS, log, signal);
-  const resources = opened.move();
-
-  const stop = async (timeoutMs: number, others: Promise<unknown>): Promise<void> => {
-    accepting.abort();
-    for (const listener of listeners) closeQuietly(listener);
-    await memory?.saveLast();
-    resources.dispose();
-    serving.release();
-    log.info("stopping", { connections: server.connections });
-    const endsAt = performance.now() + timeoutMs;
-    while (server.connections > 0 && performance.now() < endsAt) await rest(10, signal);
-    for (const backend of pool.backends) pool.cut(backend, "stopping");
-    await others;
-    life.abort();
-    await admin?.close();
-    cluster.close();
-    for (const backend of pool.backends) backend.client.close();
-    await Promise.all(tasks);
-  };
-  return { serving, cluster, log, reloadTls: () => reloadTls(true), stop };
+    new (await import("./admin/metrics.ts")).ProxyMetrics(settings.version, maxConnections);
+  const held = { listeners, listens, folder, saved: await folder?.load(), maxConnections, metrics };
+  const proxy = new RunningProxy(access, settings, held, log);
+  await proxy.start();
+  opened.move();
+  return proxy;
 }
 
-async function refuseOwnEndpoints({ endpoints }: Access, listens: Address[]): Promise<void> {
-  for (const { url, address } of endpoints) {
-    if (!await resolvesToOwnAddress(address, listens)) continue;
-    throw new QuorateError(
-      "usage",
-      `the endpoint ${url} is this proxy's own address; give a member's address, or another --listen`,
-    );
+export class RunningProxy {
+  readonly drainer: Drainer;
+  readonly #life = new AbortController();
+  readonly #accepting = new AbortController();
+  readonly #pool: Pool;
+  readonly #roster: Roster;
+  readonly #monitor: Monitor;
+  readonly #server: Server;
+  readonly #keeper?: StateKeeper;
+  readonly #reloaders: TlsReloader[];
+  #supervisor: Access["supervisor"];
+  #admin?: Admin;
+
+  /** `log` is bounded. */
+  constructor(
+    readonly access: Access,
+    readonly settings: ProxySettings,
+    readonly held: Resources,
+    readonly log: Logger,
+  ) {
+    const { signal } = this.#life;
+    const { listens, folder, metrics, maxConnections } = held;
+    const transport = { ...transportFor(access), observer: metrics?.calls };
+    const onWaiting = (now: number): void => this.#monitor.clientWaits(now);
+    const pool = this.#pool = new Pool({ ...settings, transport, log, observer: metrics, onWaiting });
+    const onChange = (): void => this.#monitor.tickSoon();
+    const roster = this.#roster = new Roster({
+      pool,
+      log,
+      listens,
+      first: access.endpoints,
+      state: startingState(held.saved, access.clusterId, settings.static),
+      adoptAdvice: (id) => adoptAdvice(id, access.clusterId, folder),
+      onChange: () => void (this.#keeper?.save(), onChange()),
+    });
+    this.#keeper = folder && new StateKeeper(folder, roster, access.clusterId);
+    this.#supervisor = access.supervisor;
+    const probe = probeFor(settings.probe, { pool, roster, log, signal, listens, static: settings.static, onChange }, {
+      port: settings.supervisorPort ?? access.supervisor?.port ??
+        SUPERVISOR_PORTS[access.preset?.name === "rke2" ? "rke2" : "k3s"],
+      ca: () => settings.supervisorTls.current.ca ?? this.#supervisor?.ca,
+    });
+    const monitor = this.#monitor = new Monitor(pool, probe, log, signal);
+    const relay = new Relay();
+    this.#server = new Server({ pool, monitor, relay, log, maxConnections, signal: this.#accepting.signal });
+    this.drainer = new Drainer({ pool, roster, relay, log, listens: listens.map(formatAddress), signal });
+    this.#reloaders = [access.tls, settings.supervisorTls].map((files) => new TlsReloader(files, log));
   }
-}
 
-async function connectionLimit(wanted: number | undefined, log: Logger): Promise<number> {
-  const capacity = await connectionCapacity();
-  if (wanted !== undefined && wanted > capacity) {
-    log.warn("the descriptor limit allows fewer clients than --max-connections; raise it (ulimit -n)", {
-      limit: capacity,
+  async start(): Promise<void> {
+    const { access, settings, held: { listeners, metrics }, log } = this;
+    const { signal } = this.#life;
+    this.#admin = metrics && await serveAdmin(settings.adminListen!, metrics, () => this.#status());
+    this.#monitor.tickSoon();
+    await this.reloadTls(false);
+    await this.#keeper?.takeAdoption();
+    log.info("listening", {
+      listen: this.drainer.listens.join(),
+      admin: this.#admin && formatAddress(this.#admin.address),
+      endpoints: access.endpoints.map(({ url }) => url).join(),
+      from: access.source,
+      cluster: this.#roster.clusterId,
+    });
+    // None of these rejects, and a stop waits for none: each may be stuck on a disk or a look-up.
+    for (const listener of listeners) this.#server.serve(listener);
+    this.drainer.run();
+    this.#keeper?.save();
+    this.#repeat(FILES_EVERY_MS, async () => {
+      await this.reloadTls(false);
+      await this.#keeper?.takeAdoption();
+      await this.#keeper?.save();
+    });
+    this.#repeat(REDISCOVER_EVERY_MS, () => this.#rediscover());
+    if (!speaksEtcd(settings)) return;
+    followCluster({
+      pool: this.#pool,
+      roster: this.#roster,
+      monitor: this.#monitor,
+      log,
+      signal,
+      static: settings.static,
     });
   }
-  return Math.min(wanted ?? capacity, capacity);
-}
 
-async function repeat(chore: () => Promise<void>, everyMs: number, log: Logger, signal: AbortSignal): Promise<void> {
-  while (await rest(everyMs, signal)) {
-    await chore().catch((error) => log.warn("a periodic task failed", { reason: messageOf(error) }));
+  /** A door to the cluster that the proxy serves now, through removals and `adopt`. The caller closes it. */
+  connect(signal: AbortSignal): Cluster {
+    const { backends, options: { transport } } = this.#pool;
+    const remembered = backends.map(({ endpoint }) => endpoint);
+    return new Cluster(this.access, {
+      signal,
+      log: this.log,
+      transport,
+      clusterId: this.#roster.clusterId,
+      remembered,
+    });
+  }
+
+  async reloadTls(force: boolean = true): Promise<void> {
+    await Promise.all(this.#reloaders.map((each) => each.check(force)));
+  }
+
+  /** Stops accepting, and lets connections end for up to `timeoutMs`. `tasks` are those that still need the members. */
+  async stop(timeoutMs: number, tasks: Promise<unknown>): Promise<void> {
+    const pool = this.#pool;
+    this.#accepting.abort();
+    for (const listener of this.held.listeners) closeQuietly(listener);
+    await this.#keeper?.close();
+    this.held.folder?.[Symbol.dispose]();
+    this.drainer.release();
+    this.log.info("stopping", { connections: this.#server.connections });
+    const endsAt = performance.now() + timeoutMs;
+    while (this.#server.connections > 0 && performance.now() < endsAt) await sleep(10);
+    for (const backend of pool.backends) pool.cut(backend, "stopping");
+    await tidyUp(() => Promise.all([tasks, this.#admin?.close()]));
+    this.#life.abort();
+    for (const backend of pool.backends) backend.client.close();
+  }
+
+  #status(): ProxyStatus {
+    const pool = this.#pool;
+    return {
+      ready: !this.#accepting.signal.aborted && pool.open && pool.answering().length > 0,
+      clusterId: this.#roster.clusterId ?? null,
+      listens: this.drainer.listens,
+      failoverAfterMs: Math.round(pool.detector.thresholdMs),
+      connections: this.#server.connections,
+      members: addressStatuses(pool),
+    };
+  }
+
+  async #rediscover(): Promise<void> {
+    if (!this.settings.rediscover || this.#pool.answering().length > 0) return;
+    const found = await this.settings.rediscover();
+    this.#supervisor = found.supervisor ?? this.#supervisor;
+    if (found.endpoints.length > 0) this.#roster.setFirstEndpoints(found.endpoints);
+  }
+
+  async #repeat(everyMs: number, chore: () => Promise<void>): Promise<void> {
+    while (await rest(everyMs, this.#life.signal)) {
+      await chore().catch((error) => this.log.warn("a periodic task failed", { reason: messageOf(error) }));
+    }
   }
 }

@@ -1,14 +1,14 @@
 import { systemReason } from "../core/errors.ts";
+import { type ByteStream, tuneConnection } from "../net/route.ts";
 import type { Logger } from "../sys/log.ts";
-import { type ByteStream, tuneConnection } from "../sys/route.ts";
 import { rest, scope } from "../sys/time.ts";
-import type { Backend } from "./backend.ts";
-import { mayHaveMoved, vettedAddress } from "./dial-address.ts";
-import { closeQuietly, Link, type Relay } from "./link.ts";
-import type { Monitor } from "./monitor.ts";
-import type { RefusalReason } from "./observer.ts";
-import { logFields, type Pool } from "./pool.ts";
-import { isRefusal } from "./simple-probes.ts";
+import type { Backend } from "./pool/backend.ts";
+import { mayHaveMoved, vettedAddress } from "./pool/dial-address.ts";
+import type { Monitor } from "./pool/monitor.ts";
+import type { RefusalReason } from "./pool/observer.ts";
+import { logFields, type Pool } from "./pool/pool.ts";
+import { isRefusal } from "./probe/simple-probes.ts";
+import { closeQuietly, Link, type Relay } from "./relay/link.ts";
 
 const RETRY_MS = 100;
 const DIAL_CHECK_MS = 50;
@@ -26,12 +26,14 @@ export interface ServerOptions {
 
 /** Accepts clients and joins each to a member. It owns a client's socket until a link does. */
 export class Server {
-  /** Clients that are relayed, or wait to be. */
-  connections = 0;
+  #joining = 0;
   #dialCheck?: ReturnType<typeof setTimeout>;
 
-  constructor(readonly options: ServerOptions) {
-    options.pool.onLinkClosed = () => this.connections--;
+  constructor(readonly options: ServerOptions) {}
+
+  /** Clients that are relayed, or wait to be. */
+  get connections(): number {
+    return this.options.pool.backends.reduce((sum, { links }) => sum + links.size, this.#joining);
   }
 
   /** Returns once the signal has aborted and the listener is closed. */
@@ -44,6 +46,8 @@ export class Server {
         else this.#join(client);
       } catch (error) {
         if (signal.aborted) return;
+        // The client left before it was accepted.
+        if (error instanceof Deno.errors.NotConnected || error instanceof Deno.errors.ConnectionAborted) continue;
         // Usually the descriptor limit. The client stays in the kernel's queue, and the old ones are served.
         log.warn("cannot accept a client", { reason: systemReason(error) });
         await rest(RETRY_MS, signal);
@@ -56,7 +60,7 @@ export class Server {
     const startedAt = performance.now();
     const giveUpAt = startedAt + pool.options.transport.dialTimeoutMs;
     const tried = new Set<Backend>();
-    this.connections++;
+    this.#joining++;
     while (!signal.aborted && performance.now() < giveUpAt) {
       const backend = pool.best(tried);
       if (!backend) {
@@ -67,7 +71,7 @@ export class Server {
         return pool.observer?.dialled(performance.now() - startedAt, true);
       } else tried.add(backend);
     }
-    this.connections--;
+    this.#joining--;
     pool.observer?.dialled(performance.now() - startedAt, false);
     if (signal.aborted) closeQuietly(client);
     else this.#refuse(client, "no-member");
@@ -114,6 +118,7 @@ export class Server {
       closeQuietly(member);
       return false;
     }
+    this.#joining--;
     backend.links.add(new Link(client, member, backend, relay));
     return true;
   }

@@ -34,6 +34,12 @@ export class Deadline implements Disposable {
     }
   }
 
+  /** Gives the whole time again. */
+  restart(): void {
+    this.#cancel();
+    if (this.timeoutMs > 0) this.#arm(this.timeoutMs);
+  }
+
   #arm(ms: number): void {
     this.#endsAt = performance.now() + ms;
     const message = `gave up after ${formatDuration(this.timeoutMs)} (--timeout)`;

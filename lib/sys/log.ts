@@ -1,9 +1,12 @@
 import { printable, printableJson } from "../core/text.ts";
+import { abortable, scope } from "./time.ts";
 
 export const LOG_LEVELS = ["debug", "info", "warn", "error"] as const;
 export type LogLevel = typeof LOG_LEVELS[number];
 export type LogFields = Record<string, string | number | boolean | undefined>;
 export type Logger = Record<LogLevel, (message: string, fields?: LogFields) => void>;
+
+export type OnceLogger = Logger & { forget(): void };
 
 export interface LogOptions {
   level: LogLevel;
@@ -36,12 +39,13 @@ export function loggerOf(emit: (level: LogLevel, message: string, fields: LogFie
 
 export const silentLogger: Logger = loggerOf(() => {});
 
+const MAX_MESSAGES = 256;
+
 /**
  * Bounds the log in an outage: each distinct message gets `burst` lines, then one per `everyMs`.
  * The next line that passes counts those that did not.
  */
 export function rateLimited(log: Logger, burst: number, everyMs: number, now: () => number = Date.now): Logger {
-  const MAX_MESSAGES = 256;
   const buckets = new Map<string, { tokens: number; at: number; suppressed: number }>();
   return loggerOf((level, message, fields) => {
     if (level === "debug") return log.debug(message, fields);
@@ -55,4 +59,49 @@ export function rateLimited(log: Logger, burst: number, everyMs: number, now: ()
     log[level](message, bucket.suppressed > 0 ? { ...fields, suppressed: bucket.suppressed } : fields);
     bucket.suppressed = 0;
   });
+}
+
+/** Drops a line that it has passed on before, until it is told to forget. */
+export function sayingOnce(log: Logger): OnceLogger {
+  const said = new Set<string>();
+  const once = loggerOf((level, message, fields) => {
+    const line = JSON.stringify([message, fields]);
+    if (!said.has(line)) log[level](message, fields);
+    if (said.size >= MAX_MESSAGES) said.clear();
+    said.add(line);
+  });
+  return { ...once, forget: () => said.clear() };
+}
+
+const MAX_WAITING_LINES = 2000;
+
+/** Writes log lines in the background, so that a reader that has stalled cannot stall us. Past a bound it drops them. */
+export class LogQueue {
+  #waiting: string[] = [];
+  #dropped = 0;
+  #writing?: Promise<void>;
+
+  constructor(readonly write: (bytes: Uint8Array) => Promise<void>, readonly onDropped: (lines: number) => void) {}
+
+  add(line: string): void {
+    if (this.#waiting.length >= MAX_WAITING_LINES) return void this.#dropped++;
+    this.#waiting.push(line);
+    this.#writing ??= this.#drain();
+  }
+
+  async flush(timeoutMs: number): Promise<void> {
+    using wait = scope(undefined, timeoutMs);
+    await abortable(this.#writing ?? Promise.resolve(), wait.signal).catch(() => {});
+  }
+
+  async #drain(): Promise<void> {
+    while (this.#waiting.length > 0) {
+      await this.write(new TextEncoder().encode(this.#waiting.splice(0).join(""))).catch(() => {});
+      const dropped = this.#dropped;
+      if (dropped === 0 || this.#waiting.length >= MAX_WAITING_LINES) continue;
+      this.#dropped = 0;
+      this.onDropped(dropped);
+    }
+    this.#writing = undefined;
+  }
 }

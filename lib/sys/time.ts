@@ -66,3 +66,12 @@ export function scope(parent: AbortSignal | undefined, timeoutMs?: number, timeo
   };
   return { signal: controller.signal, abort, [Symbol.dispose]: () => abort() };
 }
+
+/** For work that comes after a command's own signal has aborted. False if it failed, or took too long. */
+export async function tidyUp(
+  work: (signal: AbortSignal) => Promise<unknown>,
+  limitMs: number = 4000,
+): Promise<boolean> {
+  using limit = scope(undefined, limitMs);
+  return await abortable(work(limit.signal), limit.signal).then(() => true, () => false);
+}

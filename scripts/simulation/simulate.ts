@@ -1,7 +1,7 @@
 // Runs the proxy's real detector against the model, in virtual time.
-import { DEFAULT_SETTINGS, Detector, type Outcome, type Subject } from "../../lib/proxy/detector.ts";
-import { REDIAL_AFTER_MS } from "../../lib/proxy/etcd-probe.ts";
-import { Standing } from "../../lib/proxy/standing.ts";
+import { DEFAULT_SETTINGS, Detector, type Outcome, type Subject } from "../../lib/proxy/failover/detector.ts";
+import { REDIAL_AFTER_MS } from "../../lib/proxy/probe/etcd-probe.ts";
+import { Standing } from "../../lib/proxy/failover/standing.ts";
 import { type Fault, FAULTS, type Profile, World } from "./world.ts";
 
 interface SimulatedMember extends Subject {

@@ -1,5 +1,5 @@
 // A model of what probes get from an etcd cluster under one seeded fault.
-import type { Outcome } from "../../lib/proxy/detector.ts";
+import type { Outcome } from "../../lib/proxy/failover/detector.ts";
 import { seededRandom } from "../chaos/schedule.ts";
 
 export interface Profile {

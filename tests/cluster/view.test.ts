@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { limitsWithin } from "../../lib/cluster/observe.ts";
+import { limitsWithin } from "../../lib/cluster/look.ts";
 import { assembleView, membersUp, requireList, requireQuorum } from "../../lib/cluster/view.ts";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { answers, dead, viewOf } from "../rig/sightings.ts";

@@ -1,14 +1,14 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
-import { podFlags } from "../../lib/discovery/kubeadm.ts";
-import { readKubeconfig } from "../../lib/discovery/kubeconfig.ts";
-import { memberEndpoints } from "../../lib/discovery/layout.ts";
-import { parseDomain } from "../../lib/discovery/srv.ts";
-import { parseServerUrl, votersIn } from "../../lib/discovery/supervisor.ts";
-import { parseToken } from "../../lib/discovery/token.ts";
-import { parseNoProxy } from "../../lib/sys/no-proxy.ts";
-import { parseEgressUrl, readReply } from "../../lib/sys/tunnel.ts";
+import { podFlags } from "../../lib/discovery/presets/kubeadm.ts";
+import { readKubeconfig } from "../../lib/discovery/sources/kubeconfig.ts";
+import { memberEndpoints } from "../../lib/discovery/presets/layout.ts";
+import { parseDomain } from "../../lib/discovery/sources/srv.ts";
+import { parseServerUrl, votersIn } from "../../lib/discovery/sources/supervisor.ts";
+import { parseToken } from "../../lib/discovery/sources/token.ts";
+import { parseNoProxy } from "../../lib/net/no-proxy.ts";
+import { parseEgressUrl, readReply } from "../../lib/net/tunnel.ts";
 import { tempFolder } from "../rig/temp.ts";
 
 const HASH = "ab".repeat(32);

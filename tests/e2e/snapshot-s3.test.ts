@@ -83,7 +83,7 @@ Deno.test("snapshots in a real S3 server", async (t) => {
     const k3s = ["--preset", "k3s", "--preset-dir", folder.file("k3s"), "--s3-endpoint", s3.httpsUrl];
     const { snapshot: found, steps } = await run(["restore", "--latest", odd, ...k3s], 0, { AWS_CA_BUNDLE: s3.ca });
     assert.equal(found.place, place);
-    assert.ok(steps[1].commands[0].includes(` --etcd-s3-endpoint-ca=${s3.ca} `));
+    assert.ok(steps[2].commands[0].includes(` --etcd-s3-endpoint-ca=${s3.ca} `));
   });
 
   await t.step("wrong keys, no keys and no bucket are told apart", async () => {

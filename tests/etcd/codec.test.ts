@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import protobuf from "protobufjs";
-import { methodCodec } from "../../lib/etcd/codec.ts";
-import { schema } from "../../lib/etcd/schema.ts";
+import { methodCodec } from "../../lib/etcd/wire/codec.ts";
+import { schema } from "../../lib/etcd/wire/schema.ts";
 
 /** A message with every field set. Txn contains itself, hence the depth. */
 function filled(type, depth = 0) {

@@ -3,8 +3,8 @@ import { Buffer } from "node:buffer";
 import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { prefixRange, type RangeRequest } from "../../lib/etcd/kv.ts";
-import { pagesOf } from "../../lib/etcd/paging.ts";
-import { decodeRangePage } from "../../lib/etcd/range-page.ts";
+import { pagesOf } from "../../lib/etcd/paging/pages.ts";
+import { decodeRangePage } from "../../lib/etcd/paging/range-page.ts";
 
 /** Pages through sorted keys, one character a byte, and adds up what etcd would have had to count. */
 async function read(keys: string[], prefix: string, limit?: number) {

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { quotaInMetrics } from "../../lib/etcd/quota.ts";
-import { covers } from "../../lib/core/subject-names.ts";
+import { covers } from "../../lib/net/pem.ts";
 import { checkExpiry } from "../../lib/inspect/certificate-checks.ts";
 import { checkQuota, checkVersions } from "../../lib/inspect/cluster-checks.ts";
 import { compareHashes } from "../../lib/inspect/data-check.ts";

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { verdictLines } from "../../lib/cli/verdict.ts";
+import { verdictLines } from "../../lib/cli/commands/inspect/verdict.ts";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { judgeHealth } from "../../lib/inspect/health.ts";
 import { memberStatuses } from "../../lib/inspect/status.ts";

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { parseEndpoint } from "../../lib/core/endpoint.ts";
 import { EtcdClient } from "../../lib/etcd/client.ts";
-import { followKeys } from "../../lib/etcd/watch.ts";
-import { directRoute } from "../../lib/sys/route.ts";
-import { loadTlsFiles } from "../../lib/sys/tls-files.ts";
+import { followKeys } from "../../lib/etcd/kv.ts";
+import { directRoute } from "../../lib/net/route.ts";
+import { loadTlsFiles } from "../../lib/net/tls-files.ts";
 import { startCluster } from "../rig/cluster.ts";
 import { until } from "../rig/wait.ts";
 

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import type { ClusterView } from "../../lib/cluster/view.ts";
-import { markIsBehind } from "../../lib/maintenance/compact.ts";
-import { planRecovery } from "../../lib/maintenance/recover-plan.ts";
-import { prefixOf } from "../../lib/maintenance/recover-usage.ts";
+import { markIsBehind } from "../../lib/maintenance/compaction/compact.ts";
+import { planRecovery } from "../../lib/maintenance/recovery/lost-quorum.ts";
+import { prefixOf } from "../../lib/maintenance/recovery/usage.ts";
 
 function survivor(id: string, raftTerm: number, raftIndex: number, learner = false, alarms: object[] = []) {
   const status = {

@@ -1,32 +1,21 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { planLeaderMove } from "../../lib/cluster/leader.ts";
+import { planLeaderMove } from "../../lib/coordination/hand-over.ts";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { defragOrder, parsePercent } from "../../lib/maintenance/defrag-plan.ts";
-import { checkStop } from "../../lib/maintenance/stop-check.ts";
 
 /** Members "a", "b"…, led by "a". */
 function viewOf(...members) {
-  const complete = (member, index) => ({ id: "abcdefgh"[index], name: "", up: true, learner: false, ...member });
+  const complete = (member, index) => ({
+    id: "abcdefgh"[index],
+    name: "",
+    up: true,
+    learner: false,
+    client: {},
+    ...member,
+  });
   return { leaderId: "a", members: members.map(complete) };
 }
-
-Deno.test("a stop is granted exactly when a naive count leaves a majority, or the cost was accepted", async () => {
-  const seat = fc.constantFrom({}, {}, { up: false }, { up: false, learner: true });
-  await fc.assert(
-    fc.property(fc.array(seat, { maxLength: 7 }), fc.nat(), fc.boolean(), (seats, pick, allowOutage) => {
-      const view = viewOf({}, ...seats);
-      const member = view.members[pick % view.members.length];
-      const voters = view.members.filter(({ learner }) => !learner);
-      const harmless = member.learner || 2 * voters.filter((m) => m.up && m !== member).length > voters.length;
-      const check = (force) => checkStop(view, member, { allowOutage, force });
-      assert.equal(check(true) === undefined, harmless);
-      if (harmless || (allowOutage && voters.length <= 2)) check(false);
-      else assert.throws(() => check(false), { kind: "refused" });
-    }),
-    { seed: 1, numRuns: 1000 },
-  );
-});
 
 Deno.test("the successor is a voter that is up and not reserved", () => {
   const at = (raftAppliedIndex) => ({ status: { raftAppliedIndex } });

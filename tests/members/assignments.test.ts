@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { assignmentLines, assignmentsFor } from "../../lib/members/assignments.ts";
-import { parseName, parsePeerUrls } from "../../lib/members/newcomer.ts";
+import { parseName, parseNewcomerUrls } from "../../lib/members/newcomer.ts";
 import { mustRun } from "../rig/process.ts";
 
 const member = (id: string, name: string, ...peerUrls: string[]) => (
@@ -47,13 +47,13 @@ Deno.test("a shell reads every value back as text", async () => {
 });
 
 Deno.test("names and peer URLs", async () => {
-  assert.deepEqual(parsePeerUrls(" HTTPS://B:2380/ , http://[2001:DB8:0::1]:80,https://b:2380\r"), [
+  assert.deepEqual(parseNewcomerUrls(" HTTPS://B:2380/ , http://[2001:DB8:0::1]:80,https://b:2380\r"), [
     "http://[2001:db8::1]:80",
     "https://b:2380",
   ]);
   const tooMany = Array.from({ length: 17 }, (_, index) => `http://a:${index + 1}`).join();
   const bad = ["", "a:2380", "https://a", "http://[::1]", "http://fe80::1:2380", "http://0.0.0.0:1", "http://a:1/x"];
-  for (const text of [...bad, "unix://a:1", tooMany]) assert.throws(() => parsePeerUrls(text), QuorateError, text);
+  for (const text of [...bad, "unix://a:1", tooMany]) assert.throws(() => parseNewcomerUrls(text), QuorateError, text);
   for (const text of ["", "a b", "a=b", "a,b", "-a", "$(a)", "a".repeat(254)]) {
     assert.throws(() => parseName(text), QuorateError, text);
   }
@@ -62,8 +62,8 @@ Deno.test("names and peer URLs", async () => {
   await fc.assert(
     fc.property(fc.oneof(fc.string({ unit: pieces }), fc.string({ unit: "binary" })), (text) => {
       try {
-        const urls = parsePeerUrls(text);
-        assert.deepEqual(parsePeerUrls(urls.join()), urls);
+        const urls = parseNewcomerUrls(text);
+        assert.deepEqual(parseNewcomerUrls(urls.join()), urls);
       } catch (error) {
         if (!(error instanceof QuorateError)) throw error;
       }

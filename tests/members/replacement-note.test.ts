@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
-import { unmistakableId } from "../../lib/members/reference.ts";
-import { parseNote } from "../../lib/members/replacement-note.ts";
+import { unmistakableId } from "../../lib/core/member.ts";
+import { NOTE_FORMAT } from "../../lib/members/replacement-note.ts";
 
-const parse = (text: string) => parseNote(new TextEncoder().encode(text));
+const parse = (text: string) => NOTE_FORMAT.tryDecode(new TextEncoder().encode(text));
 
 Deno.test("a version-1 note is read, and anything else counts as none", () => {
   const sample = '{"version":1,"clusterId":"cdf818194e3a8c32","reference":"cp2"}';

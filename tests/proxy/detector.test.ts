@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { DEFAULT_SETTINGS, Detector } from "../../lib/proxy/detector.ts";
-import { Standing } from "../../lib/proxy/standing.ts";
+import { DEFAULT_SETTINGS, Detector } from "../../lib/proxy/failover/detector.ts";
+import { Standing } from "../../lib/proxy/failover/standing.ts";
 
 /** Three members, of which only `a` carries clients. Each answers in a millisecond unless it is in `mute`. */
 function scene() {

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { type Candidate, choose } from "../../lib/proxy/routing.ts";
+import { type Candidate, choose } from "../../lib/proxy/failover/routing.ts";
 
 const address = (member: string, lot: number, changes: Partial<Candidate> = {}): Candidate => (
   {

@@ -2,9 +2,9 @@
 import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
 
-/** Await it: a failure is a rejection. */
+/** Await it: a throw or a result of false is a rejection. */
 export function holds<T>(input: fc.Arbitrary<T>, property: (value: T) => unknown, numRuns = 1000): Promise<void> {
-  return fc.assert(fc.property(input, (value) => void property(value)), { seed: 20, numRuns });
+  return fc.assert(fc.property(input, (value) => property(value) !== false), { seed: 20, numRuns });
 }
 
 /** One of the samples, with up to three cuts and insertions. */

@@ -1,11 +1,11 @@
 // Questions that tests ask of a running proxy's /status.
-import type { MemberStatus, ProxyStatus } from "../../lib/proxy/status.ts";
+import type { AddressStatus, ProxyStatus } from "../../lib/proxy/admin/status.ts";
 import type { Cluster } from "./cluster.ts";
 import type { Member } from "./member.ts";
 import type { RunningProxy } from "./proxy.ts";
 import { until } from "./wait.ts";
 
-export async function entryFor(proxy: RunningProxy, url: string): Promise<MemberStatus | undefined> {
+export async function entryFor(proxy: RunningProxy, url: string): Promise<AddressStatus | undefined> {
   return (await proxy.status<ProxyStatus>()).members.find((entry) => entry.url === url);
 }
 

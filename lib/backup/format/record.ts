@@ -1,0 +1,64 @@
+import { type Member, tryParseId } from "../../core/member.ts";
+import { field, RecordFormat } from "../../core/record.ts";
+
+export const RECORD_VERSION = 1;
+export const MAX_RECORD_BYTES = 256_000;
+
+export type RecordedMember = Pick<Member, "id" | "name" | "peerUrls" | "clientUrls" | "learner">;
+
+/** What is known of one snapshot. It is stored beside the file, and copied to etcd. */
+export interface SnapshotRecord {
+  version: typeof RECORD_VERSION;
+  name: string;
+  base: string;
+  /** The node that saved it. */
+  node: string;
+  createdAt: string;
+  clusterId: string;
+  /** The member that it was read from. */
+  memberId: string;
+  etcdVersion: string;
+  members: RecordedMember[];
+  revision: number;
+  /** Of the file as it is stored. */
+  size: number;
+  /** etcd's own: of the database, without the 32 bytes that hold it, and before compression. */
+  sha256: string;
+  compressed: boolean;
+  /** An absolute path or `s3://bucket/key`. */
+  place: string;
+  s3Endpoint?: string;
+}
+
+const texts = field.listOf(field.text);
+const id = field.textThat((text) => tryParseId(text) === text);
+
+export const SNAPSHOT_FORMAT = new RecordFormat<SnapshotRecord>({
+  subject: "its record",
+  version: RECORD_VERSION,
+  keepsUnknown: true,
+  maxBytes: MAX_RECORD_BYTES,
+  fields: {
+    version: () => RECORD_VERSION,
+    name: field.text,
+    base: field.text,
+    node: field.text,
+    createdAt: field.textThat((text) => /^\d{4}-\d\d-\d\dT/.test(text) && !Number.isNaN(Date.parse(text))),
+    clusterId: id,
+    memberId: id,
+    etcdVersion: field.text,
+    members: field.listOf(
+      field.object({ id, name: field.text, peerUrls: texts, clientUrls: texts, learner: field.flag }),
+    ),
+    revision: field.count,
+    size: field.count,
+    sha256: field.textThat((text) => /^[\da-f]{64}$/.test(text)),
+    compressed: field.flag,
+    place: field.text,
+    s3Endpoint: field.optional(field.text),
+  },
+});
+
+export function formatRecord(record: SnapshotRecord): string {
+  return `${SNAPSHOT_FORMAT.encode(record)}\n`;
+}

@@ -1,0 +1,136 @@
+import { dirname, join } from "node:path";
+import { QuorateError } from "../../core/errors.ts";
+import { field, RecordFormat } from "../../core/record.ts";
+import { quote } from "../../core/text.ts";
+import { statIfExists, syncFolder, writeAtomic } from "../../sys/files.ts";
+import { cannotWrite } from "../store/writable.ts";
+
+const STAGING_PREFIX = ".quorate-restore-";
+const RECEIPT = "quorate-restore.json";
+
+export interface Owner {
+  uid: number | null;
+  gid: number | null;
+}
+
+/** `USER`, `USER:GROUP`, or their numbers. A user alone brings its own group. */
+export async function findOwner(text: string, env: Record<string, string>): Promise<Owner> {
+  const [, user, group] = /^([^:\s-][^:\s]*)(?::([^:\s-][^:\s]*))?$/.exec(text.trim()) ?? [];
+  const look = async (database: string, name: string, field: number): Promise<number | undefined> => {
+    const command = new Deno.Command("getent", { args: [database, name], env: { PATH: env.PATH ?? "" } });
+    const { stdout } = await Promise.try(() => command.output()).catch(() => ({ stdout: undefined }));
+    const id = new TextDecoder().decode(stdout).split(":")[field] ?? (/^\d{1,9}$/.test(name) ? name : undefined);
+    return id === undefined ? undefined : Number(id);
+  };
+  const uid = user ? await look("passwd", user, 2) : undefined;
+  const gid = group ? await look("group", group, 2) : user ? await look("passwd", user, 3) : undefined;
+  if (uid !== undefined && gid !== undefined) return { uid, gid };
+  throw new QuorateError("usage", `--owner: ${quote(text)} is not a user, or user:group, of this node`);
+}
+
+const RECEIPT_FORMAT = new RecordFormat<{ restoredFrom: string; database: string }>({
+  subject: "the receipt",
+  version: 1,
+  fields: { restoredFrom: field.text, database: field.text },
+});
+
+/** What was restored into the folder, if etcd has not touched it since. Any other content is refused. */
+export async function inspectDataFolder(path: string): Promise<{ restoredFrom?: string }> {
+  const info = await statIfExists(path);
+  if (!info) return {};
+  // A file system of its own has lost+found, and a restore that was killed leaves its staging folder.
+  const isContent = ({ name }: Deno.DirEntry): boolean => name !== "lost+found" && !name.startsWith(STAGING_PREFIX);
+  if (info.isDirectory && !(await Array.fromAsync(Deno.readDir(path))).some(isContent)) return {};
+  try {
+    const { restoredFrom, database } = RECEIPT_FORMAT.decode(await Deno.readTextFile(join(path, "member", RECEIPT)));
+    if (database === await databaseStamp(path)) return { restoredFrom };
+  } catch { /* not a restore of ours */ }
+  throw occupied(path);
+}
+
+export function occupied(path: string): QuorateError {
+  return new QuorateError(
+    "refused",
+    `${
+      quote(path)
+    } is not an empty folder, and a restore never overwrites; stop etcd and move it away, or give another --data-dir`,
+  );
+}
+
+async function databaseStamp(dataDir: string): Promise<string> {
+  const { size, mtime } = await Deno.stat(join(dataDir, "member/snap/db"));
+  return `${size} ${mtime?.toISOString()}`;
+}
+
+/** A restore in the making. It lies inside the data folder, which may be a mount, so that one rename finishes it. */
+export class Staging implements AsyncDisposable {
+  private constructor(
+    readonly dataDir: string,
+    readonly path: string,
+    readonly madeDataDir: boolean,
+    readonly lock: Disposable,
+  ) {}
+
+  static async create(dataDir: string): Promise<Staging> {
+    try {
+      const existed = await statIfExists(dataDir) !== undefined;
+      await Deno.mkdir(dirname(dataDir), { recursive: true });
+      if (!existed) await Deno.mkdir(dataDir, { mode: 0o700 });
+      using held = new DisposableStack();
+      // Only the lock tells a killed restore's staging folder from a running one's. Some file systems have none.
+      if (!await held.use(await Deno.open(dataDir)).tryLock(true).catch(() => true)) {
+        throw new QuorateError("refused", `another restore into ${quote(dataDir)} is running; wait for it to end`);
+      }
+      for (const { name } of await Array.fromAsync(Deno.readDir(dataDir))) {
+        if (name.startsWith(STAGING_PREFIX)) await Deno.remove(join(dataDir, name), { recursive: true });
+      }
+      const path = await Deno.makeTempDir({ dir: dataDir, prefix: STAGING_PREFIX });
+      return new Staging(dataDir, path, !existed, held.move());
+    } catch (error) {
+      throw cannotWrite(dataDir, error);
+    }
+  }
+
+  /** Where the tool is to write. */
+  get target(): string {
+    return join(this.path, "data");
+  }
+
+  /** Without an `owner`, the data goes to whoever owns the data folder. */
+  async commit(restoredFrom: string, owner: Owner | undefined): Promise<void> {
+    const member = join(this.target, "member");
+    try {
+      const receipt = { restoredFrom, database: await databaseStamp(this.target) };
+      await writeAtomic(join(member, RECEIPT), `${RECEIPT_FORMAT.encode(receipt)}\n`);
+      const folder = await Deno.stat(this.dataDir);
+      await settle(member, owner ?? (Deno.uid() === 0 ? folder : undefined));
+      if (owner) await Deno.chown(this.dataDir, owner.uid, owner.gid);
+      if (folder.uid === Deno.uid() || Deno.uid() === 0) await Deno.chmod(this.dataDir, 0o700);
+      // A rename fails on a folder with content, so an etcd that started meanwhile loses nothing.
+      await Deno.rename(member, join(this.dataDir, "member"));
+      await syncFolder(this.dataDir);
+      await syncFolder(dirname(this.dataDir));
+    } catch (error) {
+      throw await statIfExists(member) && await statIfExists(join(this.dataDir, "member"))
+        ? occupied(this.dataDir)
+        : cannotWrite(this.dataDir, error);
+    }
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await Deno.remove(this.path, { recursive: true }).catch(() => {});
+    // This removes only an empty folder.
+    if (this.madeDataDir) await Deno.remove(this.dataDir).catch(() => {});
+    this.lock[Symbol.dispose]();
+  }
+}
+
+/** Hands a tree over, and syncs it. */
+async function settle(path: string, owner: Owner | undefined): Promise<void> {
+  using file = await Deno.open(path);
+  if ((await file.stat()).isDirectory) {
+    for await (const { name } of Deno.readDir(path)) await settle(join(path, name), owner);
+  }
+  if (owner) await Deno.chown(path, owner.uid, owner.gid);
+  await file.sync();
+}

@@ -1,0 +1,136 @@
+import { findSelf } from "../../cluster/self.ts";
+import { QuorateError } from "../../core/errors.ts";
+import { seriesOf } from "../../core/etcd-version.ts";
+import { printable } from "../../core/text.ts";
+import {
+  canRestore,
+  describeUnfit,
+  INSTALL_RESTORE_TOOL,
+  requireRestoreTools,
+  type RestoreTool,
+  runRestoreTool,
+} from "../../etcd/restore-tool.ts";
+import type { Reporting } from "../../sys/progress.ts";
+import type { Peer } from "../format/contents.ts";
+import { isZip } from "../format/zip-read.ts";
+import { Scratch } from "../store/scratch.ts";
+import { placeOf, type Store } from "../store/store.ts";
+import { requireWritable } from "../store/writable.ts";
+import { type Verified, verifySnapshot } from "../verify.ts";
+import { findOwner, inspectDataFolder, occupied, Staging } from "./data-folder.ts";
+import { membersToRestore, planRestore, refuseDoubtfulLearners, type RestorePlan, type RestoreWishes } from "./plan.ts";
+
+// etcd's own advice: more than a busy cluster writes in a week.
+const USUAL_BUMP = 1_000_000_000;
+
+export interface RestoreOptions extends Reporting, RestoreWishes {
+  /** Absolute. */
+  dataDir: string;
+  etcdutl?: string;
+  owner?: string;
+  bumpRevision?: number;
+  skipHashCheck: boolean;
+  dryRun: boolean;
+  /** Where a run that must not touch the data folder unpacks. */
+  tempDir: string;
+  env: Record<string, string>;
+}
+
+export interface Restored {
+  snapshot: Verified;
+  plan: RestorePlan;
+  tool: RestoreTool;
+  bump: number;
+  changed: boolean;
+}
+
+/** Makes one member's data folder from a snapshot. The folder gets the whole of it, or stays as it was. */
+export async function restore(store: Store, name: string, options: RestoreOptions): Promise<Restored> {
+  const { dataDir, dryRun, log } = options;
+  const { restoredFrom } = await inspectDataFolder(dataDir);
+  const owner = options.owner === undefined ? undefined : await findOwner(options.owner, options.env);
+  const tools = await requireRestoreTools(options.etcdutl, options);
+  if (restoredFrom === undefined) await requireWritable(dataDir);
+
+  await using staging = dryRun || restoredFrom !== undefined ? undefined : await Staging.create(dataDir);
+  await using copy = await needsCopy(store, name)
+    ? await Scratch.create(staging?.path ?? options.tempDir, "restore", staging !== undefined)
+    : undefined;
+  const snapshot = await verifySnapshot(store, name, { ...options, allowBare: options.skipHashCheck, copyTo: copy });
+  if (snapshot.bare) log.warn(`${snapshot.place} has no checksum, and may lack the writes that were only in the WAL`);
+  if (!snapshot.record && !options.initialCluster) {
+    refuseDoubtfulLearners(snapshot.contents!.members);
+    const members = snapshot.contents!.members.map(({ name }) => name).join();
+    log.warn("there is no record, so the members are the snapshot's own, which may include removed ones", { members });
+  }
+  const tool = chooseTool(tools, snapshot, options);
+  const bump = chooseBump(tool, options);
+
+  const listed = membersToRestore(snapshot.record?.members ?? snapshot.contents!.members, options);
+  const plan = planRestore(listed, options, options.name ?? await localMember(listed), snapshot.sha256);
+  const identity = `${snapshot.sha256} ${plan.clusterId} ${plan.self.name} ${bump}`;
+  if (restoredFrom !== undefined && restoredFrom !== identity) throw occupied(dataDir);
+  if (staging) {
+    options.progress.show(`restoring into ${dataDir}`);
+    const { success, output } = await runRestoreTool(tool.path, [
+      "snapshot",
+      "restore",
+      copy?.path ?? snapshot.place,
+      `--data-dir=${staging.target}`,
+      `--name=${plan.self.name}`,
+      `--initial-advertise-peer-urls=${plan.self.peerUrls.join(",")}`,
+      `--initial-cluster=${plan.initialCluster}`,
+      `--initial-cluster-token=${plan.token}`,
+      ...(bump > 0 ? [`--bump-revision=${bump}`, "--mark-compacted"] : []),
+      ...(snapshot.bare ? ["--skip-hash-check"] : []),
+    ], options);
+    const lines = output.trim().split("\n");
+    for (const line of lines) log.debug(line);
+    if (!success) {
+      const said = lines.findLast((line) => /^(Error|panic):/.test(line)) ?? lines.at(-1)!;
+      throw new QuorateError("failed", `${tool.path} could not restore ${placeOf(store, name)}: ${printable(said)}`);
+    }
+    await staging.commit(identity, owner);
+  }
+  return { snapshot, plan, tool, bump, changed: restoredFrom === undefined };
+}
+
+async function needsCopy(store: Store, name: string): Promise<boolean> {
+  if (store.s3) return true;
+  using source = await store.open(name);
+  return source !== undefined && await isZip(source);
+}
+
+function chooseBump(tool: RestoreTool, { bumpRevision, log }: RestoreOptions): number {
+  if (tool.canBumpRevision) return bumpRevision ?? USUAL_BUMP;
+  if (bumpRevision) {
+    throw new QuorateError(
+      "refused",
+      `${tool.path} cannot bump the revision, and members that differ in it are corrupt; use the same tool on every node`,
+    );
+  }
+  log.warn(
+    `${tool.path} cannot bump the revision, so revisions will repeat; ` +
+      "restart every client that watches or caches: each kube-apiserver, controller and kubelet",
+  );
+  return 0;
+}
+
+function chooseTool(tools: RestoreTool[], { record, contents }: Verified, { log }: Reporting): RestoreTool {
+  const version = record?.etcdVersion ?? contents!.storageVersion;
+  const fit = tools.filter((each) => canRestore(each, version));
+  const tool = fit.find((each) => version && each.version && seriesOf(each.version) === seriesOf(version)) ?? fit[0];
+  if (!tool) throw new QuorateError("refused", `${describeUnfit(tools[0], version!)}; ${INSTALL_RESTORE_TOOL}`);
+  if (version && tool.version && seriesOf(version) !== seriesOf(tool.version)) {
+    log.warn(
+      `the snapshot is from etcd ${version}, but ${tool.path} is ${tool.version}; it should match the etcd that will run`,
+    );
+  }
+  return tool;
+}
+
+async function localMember(listed: Peer[]): Promise<string | undefined> {
+  const members = listed.map((peer) => ({ ...peer, id: peer.name, clientUrls: [], learner: false, started: true }));
+  const byAddress = await findSelf(members, undefined).catch(() => undefined);
+  return (byAddress ?? listed.find(({ name }) => name.toLowerCase() === Deno.hostname().toLowerCase()))?.name;
+}

@@ -1,0 +1,123 @@
+// The copies in etcd of the snapshots' records. The files are the truth; this only follows them.
+import { createHash } from "node:crypto";
+import type { Cluster } from "../../cluster/cluster.ts";
+import type { ClusterView } from "../../cluster/view.ts";
+import { sameUrl } from "../../core/endpoint.ts";
+import { QuorateError } from "../../core/errors.ts";
+import type { EtcdClient } from "../../etcd/client.ts";
+import { canPass } from "../../etcd/errors.ts";
+import { prefixRange, txn } from "../../etcd/kv.ts";
+import { pagesOf } from "../../etcd/paging/pages.ts";
+import { rangePage } from "../../etcd/paging/range-page.ts";
+import { retry } from "../../sys/retry.ts";
+import { formatRecord, SNAPSHOT_FORMAT, type SnapshotRecord } from "../format/record.ts";
+import { describeFiles } from "../inventory.ts";
+import { placeOf, type Store } from "../store/store.ts";
+import { PATIENCE_MS } from "./download.ts";
+
+export const CATALOG_PREFIX = "/quorate/v1/snapshots/";
+// etcd takes 128 operations and 1.5 MB in one transaction.
+const BATCH_KEYS = 50;
+const MAX_ROUNDS = 5;
+
+export interface CatalogEntry {
+  key: string;
+  modRevision: number;
+  /** Absent if this release cannot read it. */
+  record?: SnapshotRecord;
+}
+
+export interface Reconciled {
+  clusterId: string;
+  /** The places whose copies were written, and deleted. */
+  added: string[];
+  removed: string[];
+}
+
+export async function readCatalog(client: EtcdClient, prefix: string, signal: AbortSignal): Promise<CatalogEntry[]> {
+  const entries: CatalogEntry[] = [];
+  for await (const { kvs } of pagesOf((request) => rangePage(client, request, { signal }), prefixRange(prefix))) {
+    for (const { key, modRevision, value } of kvs) {
+      entries.push({ key: key.toString(), modRevision, record: tryParseRecord(value) });
+    }
+  }
+  return entries;
+}
+
+function tryParseRecord(bytes: Uint8Array): SnapshotRecord | undefined {
+  try {
+    return SNAPSHOT_FORMAT.decode(bytes);
+  } catch {
+    return undefined;
+  }
+}
+
+/** A folder is one node's, since the same path on another node is another folder. A bucket is everyone's. */
+export function locationPrefix({ location, s3 }: Pick<Store, "location" | "s3">, node: string): string {
+  const digest = createHash("sha256").update(s3 ? `${s3.endpoint} ${location}` : location).digest("hex").slice(0, 16);
+  return `${CATALOG_PREFIX}${s3 ? "s3" : `local/${node}`}/${digest}/`;
+}
+
+/** A restored cluster has a new ID, but its members' old backups are still its own. */
+function belongsTo(view: ClusterView, record: SnapshotRecord): boolean {
+  const peerUrls = view.members.flatMap((member) => member.peerUrls);
+  return record.clusterId === view.clusterId ||
+    record.members.some((member) => member.peerUrls.some((url) => peerUrls.some((own) => sameUrl(own, url))));
+}
+
+export interface ReconcileOptions {
+  node: string;
+  dryRun: boolean;
+  signal: AbortSignal;
+}
+
+/** Makes the copies for one location match it. It never changes a file, and changes nothing if the listing fails. */
+export async function reconcile(cluster: Cluster, store: Store, options: ReconcileOptions): Promise<Reconciled> {
+  const { node, dryRun, signal } = options;
+  const prefix = locationPrefix(store, node);
+  const added = new Set<string>();
+  const removed = new Set<string>();
+  const overtaken = new QuorateError("unavailable", "the catalog keeps changing under us; run this again");
+  let rounds = 0;
+
+  const round = async (): Promise<Reconciled> => {
+    const view = await cluster.open({ signal, patienceMs: PATIENCE_MS, listOnly: true, enough: (seen) => seen.quorum });
+    const client = cluster.anyClient();
+    // The catalog is read first, so a copy that a save adds meanwhile is not taken for one whose file is gone.
+    const entries = await readCatalog(client, prefix, signal);
+    const files = await store.list();
+    const sizes = new Map(files.map(({ name, size }) => [prefix + name, size]));
+    const stale = entries.filter(({ key, record }) => !sizes.has(key) || (record && record.size !== sizes.get(key)));
+    const current = new Set(entries.map(({ key }) => key)).difference(new Set(stale.map(({ key }) => key)));
+    const missing = (await describeFiles(store, files, ({ name }) => !current.has(prefix + name)))
+      .flatMap(({ name, place, record, problem }) =>
+        record && !problem && (store.s3 || record.node === node) && belongsTo(view, record)
+          ? [{ ...record, name, place, s3Endpoint: store.s3?.endpoint }]
+          : []
+      );
+    // Deletions go apart, and first: etcd still takes them under NOSPACE.
+    for (const batch of batches(stale)) {
+      const when = batch.map((
+        { key, modRevision },
+      ) => ({ key, field: "modRevision", is: "=", value: modRevision } as const));
+      const then = batch.map(({ key }) => ({ delete: { key } }));
+      if (!dryRun && !(await txn(client, { when, then }, { signal })).succeeded) throw overtaken;
+      for (const { key } of batch) removed.add(placeOf(store, key.slice(prefix.length)));
+    }
+    for (const batch of batches(missing)) {
+      const then = batch.map((record) => ({ put: { key: prefix + record.name, value: formatRecord(record) } }));
+      if (!dryRun) await txn(client, { then }, { signal });
+      for (const { place } of batch) added.add(place);
+    }
+    return { clusterId: view.clusterId, added: [...added], removed: [...removed] };
+  };
+  return await retry(round, {
+    signal,
+    when: (error) => (error === overtaken || canPass(error)) && ++rounds < MAX_ROUNDS,
+  });
+}
+
+function batches<T>(items: T[]): T[][] {
+  const length = Math.ceil(items.length / BATCH_KEYS);
+  return Array.from({ length }, (_, index) => items.slice(index * BATCH_KEYS, (index + 1) * BATCH_KEYS));
+}

@@ -1,0 +1,119 @@
+import type { Cluster } from "../../cluster/cluster.ts";
+import { QuorateError } from "../../core/errors.ts";
+import { memberLabel } from "../../core/member.ts";
+import { formatSize } from "../../core/units.ts";
+import { sleep } from "../../sys/time.ts";
+import { snapshotStem } from "../format/names.ts";
+import { formatRecord, RECORD_VERSION, type SnapshotRecord } from "../format/record.ts";
+import { chunksOf } from "../format/source.ts";
+import { writeZip } from "../format/zip-write.ts";
+import { Scratch, sweepScratch } from "../store/scratch.ts";
+import { holds, placeOf, type Store } from "../store/store.ts";
+import { cannotWrite, requireRoom, requireWritable } from "../store/writable.ts";
+import { checkSource } from "../verify.ts";
+import { type Choice, type Download, download, type DownloadOptions } from "./download.ts";
+import type { Recorded } from "./retention.ts";
+
+const MAX_NAME_TRIES = 30;
+
+export interface SaveOptions extends DownloadOptions {
+  base: string;
+  node: string;
+  compress: boolean;
+  /** Where a snapshot waits on its way to S3. */
+  tempDir: string;
+}
+
+/** When this returns, the snapshot has been verified and is durable. When it throws, there is none. */
+export async function saveSnapshot(
+  cluster: Cluster,
+  choice: Choice,
+  store: Store,
+  options: SaveOptions,
+): Promise<Recorded> {
+  const { base, node, compress, log } = options;
+  const inFolder = store.s3 === undefined;
+  const folder = inFolder ? store.location : options.tempDir;
+  const newScratch = (final: boolean): Promise<Scratch> => Scratch.create(folder, node, inFolder && final);
+  if (inFolder) await sweepScratch(store.location, node);
+  await checkDestination(choice, store, options);
+
+  const got = await download(cluster, choice, () => newScratch(!compress), options);
+  await using raw = got.scratch;
+  for (let tries = 0, timeMs = got.startedMs; tries < MAX_NAME_TRIES; tries++, timeMs = Date.now()) {
+    const stem = snapshotStem(base, node, timeMs);
+    if (!await holds(store, stem) && !await holds(store, `${stem}.zip`)) {
+      await using zip = compress ? await newScratch(true) : undefined;
+      if (zip) await pack(got, stem, zip, options);
+      const saved = describeSave(got, store, stem, options, { ...got, size: (zip ?? raw).size });
+      options.signal.throwIfAborted();
+      if (await store.publish(saved.name, zip ?? raw, formatRecord(saved.record))) {
+        log.info(`saved revision ${got.revision} from ${memberLabel(got.donor)}: ${formatSize(saved.size)}, verified`);
+        return saved;
+      }
+    }
+    // Names count in seconds.
+    await sleep(1000 - Date.now() % 1000, options.signal);
+  }
+  throw new QuorateError("failed", `every name that was tried in ${store.location} is taken; check this node's clock`);
+}
+
+/** What a save would make now, as far as that is known without reading it. */
+export async function foreseeSave(choice: Choice, store: Store, options: SaveOptions): Promise<Recorded> {
+  await checkDestination(choice, store, options);
+  const { header, dbSizeBytes } = choice.donor.status;
+  const startedMs = Date.now();
+  const facts = { startedMs, revision: header.revision, size: dbSizeBytes, sha256: "" };
+  return describeSave(choice, store, snapshotStem(options.base, options.node, startedMs), options, facts);
+}
+
+/** Wrong keys or a full disk should show before gigabytes have been read, and in a dry run. */
+async function checkDestination({ donor }: Choice, store: Store, { base, node, tempDir }: SaveOptions): Promise<void> {
+  if (store.s3) await store.readSmall(snapshotStem(`.${base}`, node, 0), 0);
+  const nearest = await requireWritable(store.s3 ? tempDir : store.location);
+  if (store.s3 && nearest !== tempDir) throw cannotWrite(tempDir, "it does not exist");
+  await requireRoom(nearest, donor.status.dbSizeBytes);
+}
+
+async function pack({ source, startedMs }: Download, name: string, zip: Scratch, options: SaveOptions): Promise<void> {
+  async function* chunks(): AsyncGenerator<Uint8Array> {
+    let done = 0;
+    for await (const chunk of chunksOf(source, options.signal)) {
+      options.progress.show(`compressing ${formatSize(done)} of ${formatSize(source.size)}`, done / source.size);
+      done += chunk.length;
+      yield chunk;
+    }
+  }
+  await writeZip(zip, { name, size: source.size, modified: new Date(startedMs), chunks: chunks() });
+  await checkSource(await zip.finish(), options);
+}
+
+function describeSave(
+  { view, donor }: Choice,
+  store: Store,
+  stem: string,
+  { base, node, compress }: SaveOptions,
+  { startedMs, revision, size, sha256 }: { startedMs: number; revision: number; size: number; sha256: string },
+): Recorded {
+  const name = compress ? `${stem}.zip` : stem;
+  const record: SnapshotRecord = {
+    version: RECORD_VERSION,
+    name,
+    base,
+    node,
+    createdAt: new Date(startedMs).toISOString(),
+    clusterId: view.clusterId,
+    memberId: donor.id,
+    etcdVersion: donor.status.version,
+    members: view.members.map(({ id, name, peerUrls, clientUrls, learner }) => (
+      { id, name, peerUrls, clientUrls, learner }
+    )),
+    revision,
+    size,
+    sha256,
+    compressed: compress,
+    place: placeOf(store, name),
+    s3Endpoint: store.s3?.endpoint,
+  };
+  return { name, place: record.place, size, createdMs: startedMs, record };
+}

@@ -1,0 +1,96 @@
+import { dirname, join, resolve } from "node:path";
+import { QuorateError, systemReason } from "../../core/errors.ts";
+import { quote } from "../../core/text.ts";
+import { statIfExists, syncFolder, writeAll } from "../../sys/files.ts";
+import { recordName } from "../format/names.ts";
+import { fileSource, readRange, type Source } from "../format/source.ts";
+import type { Scratch } from "./scratch.ts";
+import { MAX_LISTED_FILES, type Store, type StoredFile } from "./store.ts";
+import { cannotWrite } from "./writable.ts";
+
+function cannotRead(path: string, cause: unknown): QuorateError {
+  if (cause instanceof QuorateError) return cause;
+  if (cause instanceof Deno.errors.NotFound) {
+    return new QuorateError("not-found", `the folder ${quote(path)} does not exist; check the path and its mount`);
+  }
+  const kind = cause instanceof Deno.errors.NotADirectory ? "usage" : "failed";
+  return new QuorateError(kind, `cannot read ${quote(path)}: ${systemReason(cause)}`, { cause });
+}
+
+export class FolderStore implements Store {
+  private constructor(readonly location: string) {}
+
+  static async open(path: string, create: boolean): Promise<FolderStore> {
+    const folder = resolve(path);
+    const found = await statIfExists(folder).catch((error) => Promise.reject(cannotRead(folder, error)));
+    if (found && !found.isDirectory) {
+      throw new QuorateError("usage", `${quote(path)} is a file; a location is a folder or s3://bucket/prefix`);
+    }
+    if (!found && !create) return new FolderStore(folder);
+    if (!found) {
+      await Deno.mkdir(folder, { recursive: true, mode: 0o700 }).then(() => syncFolder(dirname(folder)))
+        .catch((error) => Promise.reject(cannotWrite(folder, error)));
+    }
+    return new FolderStore(await Deno.realPath(folder));
+  }
+
+  async list(): Promise<StoredFile[]> {
+    const files: StoredFile[] = [];
+    try {
+      for await (const { name } of Deno.readDir(this.location)) {
+        const info = await statIfExists(join(this.location, name));
+        if (info?.isFile) files.push({ name, size: info.size, modifiedMs: info.mtime?.getTime() ?? 0 });
+        if (files.length > MAX_LISTED_FILES) throw new Error(`it has over ${MAX_LISTED_FILES} files`);
+      }
+    } catch (error) {
+      throw cannotRead(this.location, error);
+    }
+    return files;
+  }
+
+  async open(name: string): Promise<(Source & Disposable) | undefined> {
+    const path = join(this.location, name);
+    try {
+      const info = await statIfExists(path);
+      if (!info) return undefined;
+      if (!info.isFile) {
+        const remedy = info.isDirectory ? "for the newest snapshot in a folder, give --latest" : "copy it to one first";
+        throw new QuorateError("usage", `${quote(path)} is not a regular file; ${remedy}`);
+      }
+      const file = await Deno.open(path);
+      return { ...await fileSource(file), [Symbol.dispose]: () => file.close() };
+    } catch (error) {
+      if (error instanceof Deno.errors.NotFound || /name too long/.test(systemReason(error))) return undefined;
+      throw cannotRead(path, error);
+    }
+  }
+
+  async readSmall(name: string, maxBytes: number): Promise<Uint8Array | undefined> {
+    using source = await this.open(name);
+    return source && await readRange(source, 0, Math.min(source.size, maxBytes));
+  }
+
+  async publish(name: string, snapshot: Scratch, record: string): Promise<boolean> {
+    const recordPath = join(this.location, recordName(name));
+    try {
+      using file = await Deno.open(recordPath, { write: true, createNew: true, mode: 0o600 });
+      await writeAll(file, new TextEncoder().encode(record));
+      await file.sync();
+      await Deno.rename(snapshot.path, join(this.location, name));
+    } catch (error) {
+      if (error instanceof Deno.errors.AlreadyExists) return false;
+      await Deno.remove(recordPath).catch(() => {});
+      throw cannotWrite(this.location, error);
+    }
+    await syncFolder(this.location).catch((error) => Promise.reject(cannotWrite(this.location, error)));
+    return true;
+  }
+
+  async remove(name: string): Promise<void> {
+    await Deno.remove(join(this.location, name)).catch((error) => {
+      if (!(error instanceof Deno.errors.NotFound)) throw cannotWrite(this.location, error);
+    });
+  }
+
+  [Symbol.dispose](): void {}
+}

@@ -1,0 +1,77 @@
+import { clusterIdOf } from "../../../cluster/view.ts";
+import { parseEndpoint } from "../../../core/endpoint.ts";
+import { QuorateError } from "../../../core/errors.ts";
+import { plural, printable, quote } from "../../../core/text.ts";
+import { diagnose, tokenWarnings } from "../../../inspect/doctor.ts";
+import { examine } from "../../../inspect/examine.ts";
+import { CHECKS } from "../../../inspect/finding.ts";
+import { defineCommand, TIMEOUTS } from "../../command.ts";
+import { choice, duration, parsed, repeated, size, withDefault } from "../../flags.ts";
+
+export default defineCommand({
+  summary: "find what will go wrong later: certificates, versions, voters, quota, diverged data",
+  description: "Any finding is exit 3, and so is a check that could not be made. Without quorum it checks what it " +
+    "can, and exits 4. The data check makes each voter read its whole database.",
+  flags: {
+    skip: {
+      ...repeated(choice(CHECKS, `leave out a check: ${CHECKS.join(", ")}`)),
+      placeholder: "CHECK",
+    },
+    expiresWithin: withDefault(duration("report certificates that expire this soon"), "30d"),
+    proxyHost: repeated(parsed(
+      "HOST",
+      "an address or name by which clients dial a proxy (default: where the running proxies listen, else 127.0.0.1)",
+      parseHost,
+    )),
+    quota: size("etcd's --quota-backend-bytes, for members that do not tell it"),
+  },
+  examples: ["quorate doctor", "quorate doctor --skip data --expires-within 90d --json"],
+  // Hashing a large database takes a while.
+  timeoutMs: 3 * TIMEOUTS.look,
+  async run(context, { flags }) {
+    const { out, deadline } = context;
+    if (flags.quota === 0) throw new QuorateError("usage", "--quota: 0 is no size; etcd reads it as 2GiB");
+    const cluster = await context.cluster();
+    const view = await examine(cluster, { signal: deadline.signal, remainingMs: deadline.remainingMs / 3 });
+    if (view.kine) {
+      throw new QuorateError(
+        "refused",
+        'the endpoint is kine, which doctor cannot check; "quorate health" works with it',
+      );
+    }
+    const checks = CHECKS.filter((check) => !flags.skip.includes(check));
+    const options = {
+      checks,
+      access: cluster.access,
+      env: context.host.env,
+      expiresWithinMs: flags.expiresWithin,
+      quotaBytes: flags.quota,
+      proxyHosts: flags.proxyHost,
+    };
+    const [findings, warnings] = await Promise.all([
+      diagnose(view, options, deadline),
+      tokenWarnings(view, options, deadline),
+    ]);
+    for (const warning of warnings) context.log.warn(warning);
+    const passed = checks.filter((check) => !findings.some((finding) => finding.check === check));
+    const skipped = CHECKS.filter((check) => !checks.includes(check));
+    out.result({ clusterId: clusterIdOf(view) ?? null, findings, warnings, passed, skipped }, [
+      ...findings.flatMap(({ check, message, remedy }) => [
+        `${out.paint("yellow", check)}: ${printable(message)}`,
+        `  what to do: ${printable(remedy)}`,
+      ]),
+      [
+        findings.length === 0 ? out.paint("green", "no findings") : plural(findings.length, "finding"),
+        ...(passed.length > 0 ? [`passed: ${passed.join(", ")}`] : []),
+        ...(skipped.length > 0 ? [`skipped: ${skipped.join(", ")}`] : []),
+      ].join("; "),
+    ]);
+    return !view.quorum ? "unavailable" : findings.length > 0 ? "degraded" : undefined;
+  },
+});
+
+function parseHost(text: string): string {
+  const { address } = parseEndpoint(text);
+  if (address.transport === "tcp") return address.hostname;
+  throw new QuorateError("usage", `${quote(text)} is a socket; give the host name that its clients verify`);
+}

@@ -1,0 +1,71 @@
+import { clusterIdOf } from "../../../cluster/view.ts";
+import type { RegisteredProxy } from "../../../coordination/registry.ts";
+import { describeReservation } from "../../../coordination/reservation.ts";
+import { examine } from "../../../inspect/examine.ts";
+import { judgeHealth, KIND_OF_STATE } from "../../../inspect/health.ts";
+import { type MemberStatus, memberStatuses, readOwnRecords } from "../../../inspect/status.ts";
+import { defineCommand, TIMEOUTS } from "../../command.ts";
+import { LOCAL_VIEW } from "../../context.ts";
+import { sizeCell } from "../../output.ts";
+import { verdictLines } from "./verdict.ts";
+
+export default defineCommand({
+  summary: "show each member's role, version, size, waste, lag, alarms and marks, and the running proxies",
+  description: 'It exits as "quorate health" does. Without quorum it still answers, with the members\' local views.',
+  flags: {},
+  examples: ["quorate status", "quorate status --json"],
+  timeoutMs: TIMEOUTS.look,
+  async run(context) {
+    const view = await examine(await context.cluster(), context.deadline);
+    const health = judgeHealth(view);
+    const { reservation, proxies, unread } = await readOwnRecords(view, context.deadline);
+    if (unread !== undefined) context.log.warn(`marks and proxies may be missing: ${unread}`);
+    const members = memberStatuses(view, reservation);
+    const localView = health.state === "no-quorum" && members.length > 0;
+    const document = {
+      state: health.state,
+      canLose: health.canLose,
+      problems: health.problems,
+      clusterId: clusterIdOf(view) ?? null,
+      kine: view.kine,
+      localView,
+      leaderId: view.quorum ? view.leaderId ?? null : null,
+      members,
+      reservations: (reservation ? [reservation] : []).map(({ memberId, operation, holder, reason, since }) => (
+        { memberId: memberId ?? null, operation, holder, reason, since }
+      )),
+      proxies: proxies.map(({ host, pid, listens, since }) => ({ host, pid, listens, since })),
+      unread: unread ?? null,
+    };
+    const paragraphs = [
+      [...verdictLines(health, view, context.out), ...(localView ? [LOCAL_VIEW] : [])],
+      memberTable(members),
+      reservation ? [describeReservation(reservation)] : [],
+      proxyTable(proxies),
+    ];
+    context.out.result(document, paragraphs.filter((lines) => lines.length > 0).map((l) => l.join("\n")).join("\n\n"));
+    return KIND_OF_STATE[health.state];
+  },
+});
+
+function memberTable(members: MemberStatus[]): string[] {
+  const rows = members.map((member) => [
+    member.role === "kine" ? member.clientUrls[0] : member.name || "-",
+    member.id,
+    member.role,
+    member.learner ? "-" : member.up ? "yes" : "no",
+    member.version ?? "-",
+    sizeCell(member.dbSizeBytes),
+    sizeCell(member.wastedBytes),
+    member.lag ?? "-",
+    member.alarms.join(",") || "-",
+    member.marks.join(",") || "-",
+  ]);
+  const header = ["NAME", "ID", "ROLE", "UP", "VERSION", "SIZE", "WASTE", "LAG", "ALARMS", "MARKS"];
+  return rows.length === 0 ? [] : context.out.table(header, rows);
+}
+
+function proxyTable(proxies: RegisteredProxy[]): string[] {
+  const rows = proxies.map(({ host, pid, listens, since }) => [host, pid, listens.join(","), since]);
+  return rows.length === 0 ? [] : context.out.table(["PROXY ON", "PID", "LISTENS", "SINCE"], rows);
+}

@@ -1,0 +1,133 @@
+import type { Buffer } from "node:buffer";
+import { countPrefix, scanPrefix } from "../../../cluster/scan.ts";
+import { messageOf, QuorateError } from "../../../core/errors.ts";
+import { plural, printableJson } from "../../../core/text.ts";
+import type { KeyValue } from "../../../etcd/kv.ts";
+import { EncryptionReport } from "../../../kv/encryption/report.ts";
+import { escapeInto, MAX_ESCAPE_GROWTH } from "../../../kv/escape.ts";
+import { Keyspace } from "../../../kv/keyspace.ts";
+import { plainValue } from "../../../kv/read.ts";
+import { defineCommand, TIMEOUTS } from "../../command.ts";
+import type { Context } from "../../context.ts";
+import { count, toggle } from "../../flags.ts";
+import { type Output, PipeClosed } from "../../output.ts";
+import { encryptionConfigFlag, entryJson, keyArgument, keyFlags, loadKeyring } from "./shared.ts";
+
+type Pages = AsyncIterable<{ revision: number; kvs: KeyValue[] }>;
+
+/** What is shown of a key. */
+interface Columns {
+  name(kv: KeyValue): Buffer;
+  value(kv: KeyValue): Buffer | undefined;
+}
+
+const CHUNK_BYTES = 128 * 1024;
+
+export default defineCommand({
+  summary: "list keys and values, all at one revision",
+  description: "Each line has a key, a tab and the value. Bytes that are not printable are written \\xNN.",
+  args: [{ name: "PREFIX", help: "what the keys start with (default: anything)", optional: true }],
+  flags: {
+    ...keyFlags,
+    keysOnly: toggle("leave the values out"),
+    count: toggle("print only how many keys there are"),
+    limit: count("stop after this many keys", 1),
+    encryptionConfig: encryptionConfigFlag,
+    encryptionReport: toggle("count values by provider and key, and those that --encryption-config cannot open"),
+  },
+  examples: [
+    "quorate kv list --key-prefix /registry pods/kube-system/ --keys-only",
+    "quorate kv list --key-prefix /registry --encryption-report --encryption-config enc.yaml",
+  ],
+  timeoutMs: TIMEOUTS.none,
+  async run(context, { args, flags }) {
+    const { keysOnly, limit } = flags;
+    if (flags.encryptionReport && (flags.count || keysOnly || limit !== undefined)) {
+      throw new QuorateError("usage", "--encryption-report reads every value; drop --count, --keys-only and --limit");
+    }
+    if (flags.count && limit !== undefined) throw new QuorateError("usage", "give --count or --limit, not both");
+    const keyspace = new Keyspace(flags.keyPrefix);
+    const prefix = keyspace.prefix(keyArgument(args[0] ?? "", flags));
+    const keyring = await loadKeyring(flags.encryptionConfig, keyspace);
+    const cluster = await context.clusterToRead();
+    if (flags.count) {
+      const total = await countPrefix(cluster, prefix);
+      return context.out.result(total, String(total.count));
+    }
+    const pages = scanPrefix(cluster, prefix, { limit, keysOnly, leases: context.out.json });
+    if (flags.encryptionReport) return await printReport(context, pages, new EncryptionReport(keyring));
+    await (context.out.json ? printJson : printLines)(context.out, pages, {
+      name: (kv) => keyspace.name(kv.key),
+      value: (kv) => keysOnly ? undefined : plainValue(kv, keyring, context.log),
+    });
+  },
+});
+
+async function printLines(out: Output, pages: Pages, columns: Columns): Promise<void> {
+  let chunk = new DataView(new ArrayBuffer(CHUNK_BYTES));
+  let at = 0;
+  const flush = (): void => {
+    out.write(new Uint8Array(chunk.buffer, 0, at));
+    at = 0;
+  };
+  for await (const { kvs } of pages) {
+    for (const kv of kvs) {
+      const name = columns.name(kv);
+      const value = columns.value(kv);
+      const most = MAX_ESCAPE_GROWTH * (name.length + (value?.length ?? 0)) + 2;
+      if (at + most > chunk.byteLength) flush();
+      if (most > chunk.byteLength) chunk = new DataView(new ArrayBuffer(2 * most));
+      at = escapeInto(chunk, at, name);
+      if (value) {
+        chunk.setUint8(at++, 0x09);
+        at = escapeInto(chunk, at, value);
+      }
+      chunk.setUint8(at++, 0x0a);
+    }
+    flush();
+  }
+}
+
+async function printJson(out: Output, pages: Pages, columns: Columns): Promise<void> {
+  let count = 0;
+  try {
+    for await (const { revision, kvs } of pages) {
+      const entries = kvs.map((kv) => entryJson(columns.name(kv), columns.value(kv), kv));
+      if (!out.started) out.write(`{"revision":${revision},"keys":[`);
+      if (entries.length > 0) out.write(`${count > 0 ? "," : ""}${printableJson(entries).slice(1, -1)}`);
+      count += entries.length;
+    }
+  } catch (error) {
+    if (!out.started || error instanceof PipeClosed) throw error;
+    // The document has begun, so the error goes inside it.
+    const known = error instanceof QuorateError ? error : undefined;
+    const kind = out.host.stop.aborted ? "interrupted" : known?.kind ?? "failed";
+    out.write(`],"error":${printableJson({ kind, message: messageOf(error), ...known?.details })}}\n`);
+    throw error;
+  }
+  out.write(`],"count":${count}}\n`);
+}
+
+async function printReport({ out, log }: Context, pages: Pages, report: EncryptionReport): Promise<void> {
+  let revision = 0;
+  let read = 0;
+  for await (const page of pages) {
+    revision = page.revision;
+    for (const { key, value } of page.kvs) report.add(key, value);
+    out.show(`read ${plural(read += page.kvs.length, "value")}`);
+  }
+  const summary = report.summary();
+  const rows = summary.providers.map((group) => [
+    group.provider,
+    group.keyName ?? "-",
+    group.count,
+    group.unreadable ?? "-",
+    group.example ? `${group.example.key}: ${group.example.problem}` : "",
+  ]);
+  out.result(
+    { revision, ...summary },
+    context.out.table(["PROVIDER", "KEY", "VALUES", "UNREADABLE", "FOR EXAMPLE"], rows),
+  );
+  if (summary.count === 0) log.warn("there are no keys under that prefix");
+  if (summary.unreadable) log.warn(`the file cannot open ${summary.unreadable} of ${plural(summary.count, "value")}`);
+}

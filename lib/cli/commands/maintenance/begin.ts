@@ -1,0 +1,32 @@
+import { memberLabel } from "../../../core/member.ts";
+import { beginMaintenance } from "../../../maintenance/begin.ts";
+import { defineCommand, TIMEOUTS } from "../../command.ts";
+import { chooseMember, memberArgument } from "../../member-argument.ts";
+import { beginFlags, begunDocument, startMaintenance } from "./shared.ts";
+
+export default defineCommand({
+  summary: "get the right to stop one member",
+  description: "Waits for the cluster's one reservation, checks quorum, and moves clients and leadership off the " +
+    'member. Exit 0 means that you may stop it now. The reservation stands, across reboots, until "maintenance end".',
+  args: [memberArgument],
+  flags: beginFlags,
+  examples: ['quorate maintenance begin --self --reason "new kernel" && systemctl reboot'],
+  timeoutMs: TIMEOUTS.change,
+  async run(context, { args, flags }) {
+    const { operation, member, clusterId } = await startMaintenance(
+      context,
+      chooseMember(args[0], flags.self),
+      flags.dryRun,
+    );
+    const begun = await beginMaintenance(operation, member, flags);
+    context.out.result(
+      {
+        clusterId,
+        ...begunDocument(begun),
+        reserved: begun.reservation !== undefined,
+        dryRun: flags.dryRun,
+      },
+      `${memberLabel(member)} ${flags.dryRun ? "could be reserved" : "may be stopped now"}`,
+    );
+  },
+});

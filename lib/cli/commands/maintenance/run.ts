@@ -1,0 +1,31 @@
+import { memberLabel } from "../../../core/member.ts";
+import { runMaintenance } from "../../../maintenance/run.ts";
+import { defineCommand, TIMEOUTS } from "../../command.ts";
+import { toggle } from "../../flags.ts";
+import { chooseMember, memberArgument } from "../../member-argument.ts";
+import { beginFlags, begunDocument, startMaintenance } from "./shared.ts";
+
+export default defineCommand({
+  summary: "run CMD with the right to stop one member",
+  description:
+    "Begins maintenance, runs CMD, and ends it once the member has restarted and caught up. CMD may return " +
+    "before the member has stopped. If CMD fails, a signal comes or the member stays away, the reservation stands.",
+  args: [memberArgument],
+  flags: { ...beginFlags, noRestart: toggle("CMD does not restart the member, so do not wait to see that") },
+  operatorCommand: "required",
+  examples: ["quorate maintenance run --self -- systemctl restart etcd"],
+  timeoutMs: TIMEOUTS.change,
+  async run(context, { args, flags, operatorCommand }) {
+    const { operation, member, clusterId } = await startMaintenance(
+      context,
+      chooseMember(args[0], flags.self),
+      flags.dryRun,
+    );
+    const options = { ...flags, restarts: !flags.noRestart };
+    const done = await runMaintenance(operation, member, options, () => context.runOperatorCommand(operatorCommand));
+    context.out.result(
+      { clusterId, ...begunDocument(done), dryRun: flags.dryRun },
+      flags.dryRun ? `${memberLabel(member)} could be reserved` : `the maintenance of ${memberLabel(member)} is done`,
+    );
+  },
+});

@@ -1,0 +1,44 @@
+import { printable } from "../../../core/text.ts";
+import { planRecovery, type RecoveryPlan } from "../../../maintenance/recovery/lost-quorum.ts";
+import { lookPastElection, nodeKind } from "../../../maintenance/recovery/survey.ts";
+import { defineCommand } from "../../command.ts";
+import { Context } from "../../context.ts";
+import { credentialWords } from "../../global-flags.ts";
+
+export default defineCommand({
+  summary: "after lost quorum: rank the survivors and print the steps",
+  description: "It only reads, and refuses while a quorum answers.",
+  flags: {},
+  examples: ["quorate recover plan --endpoints 10.0.0.1,10.0.0.2,10.0.0.3"],
+  timeoutMs: 30_000,
+  async run(context) {
+    const cluster = await context.cluster();
+    const view = await lookPastElection(cluster, context.deadline.remainingMs);
+    const plan = planRecovery(view, await nodeKind(cluster.access.preset), credentialWords(context.globals));
+    context.out.result({ clusterId: view.clusterId, ...plan }, describe(context, view.clusterId, plan));
+  },
+});
+
+function describe(context: Context, clusterId: string, plan: RecoveryPlan): string[] {
+  const role = (member: { learner: boolean }): string => member.learner ? "learner" : "voter";
+  const rows = [
+    ...plan.survivors.map((member, index) => {
+      const { name, id, raftTerm, raftIndex, revision } = member;
+      const note = id === plan.seedId ? "rebuild from this one" : "";
+      return [index + 1, name, id, role(member), raftTerm, raftIndex, revision, note];
+    }),
+    ...plan.silent.map((member) => ["-", member.name || "-", member.id, role(member), "-", "-", "-", member.problem]),
+  ];
+  return [
+    `Cluster ${clusterId} has no quorum. Nothing has been changed.`,
+    "",
+    ...context.out.table(["RANK", "NAME", "ID", "ROLE", "TERM", "INDEX", "REVISION", "NOTE"], rows),
+    "",
+    ...plan.warnings.map((warning) => `Note: ${printable(warning)}.`),
+    ...(plan.warnings.length > 0 ? [""] : []),
+    ...plan.steps.flatMap(({ text, commands }, index) => [
+      `${index + 1}. ${text}`,
+      ...commands.map((line) => `     ${line}`),
+    ]),
+  ];
+}

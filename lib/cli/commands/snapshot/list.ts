@@ -1,0 +1,61 @@
+import { parseNamePart } from "../../../backup/format/names.ts";
+import { describeFiles, type Found, newestFirst } from "../../../backup/inventory.ts";
+import { CATALOG_PREFIX, readCatalog } from "../../../backup/save/catalog.ts";
+import { parseLocation } from "../../../backup/store/location.ts";
+import type { S3Flags } from "../../../backup/store/s3-settings.ts";
+import { refuseKine } from "../../../cluster/view.ts";
+import { isKind, messageOf, QuorateError } from "../../../core/errors.ts";
+import { plural } from "../../../core/text.ts";
+import { formatSize, formatTime } from "../../../core/units.ts";
+import { defineCommand, TIMEOUTS } from "../../command.ts";
+import type { Context } from "../../context.ts";
+import { parsed } from "../../flags.ts";
+import { locationArgument, openLocation, s3Flags, snapshotJson } from "./shared.ts";
+
+export default defineCommand({
+  summary: "list the snapshots in a location, or the whole cluster's, newest first",
+  description:
+    "With LOCATION it reads the files' records, and needs no cluster. Without, it reads the catalog in etcd.",
+  args: [{ ...locationArgument, optional: true }],
+  flags: { name: parsed("BASE", "only those with this base name", parseNamePart), ...s3Flags },
+  examples: ["quorate snapshot list", "quorate snapshot list /var/backups/etcd --json"],
+  timeoutMs: TIMEOUTS.none,
+  async run(context, { args: [location], flags }) {
+    const all = location === undefined ? await fromCatalog(context) : await fromLocation(context, location, flags);
+    const found = all.filter(({ name, record }) =>
+      flags.name === undefined || (record ? record.base === flags.name : name.startsWith(`${flags.name}-`))
+    );
+    const rows = found.map(({ createdMs, record, size, place, problem }) => [
+      formatTime(createdMs),
+      record?.node ?? "-",
+      record?.clusterId ?? "-",
+      record?.revision ?? "-",
+      formatSize(size),
+      problem ? `${place} (${problem})` : place,
+    ]);
+    context.out.result(
+      { snapshots: found.map(snapshotJson) },
+      context.out.table(["CREATED", "NODE", "CLUSTER", "REVISION", "SIZE", "PLACE"], rows),
+    );
+  },
+});
+
+async function fromLocation(context: Context, location: string, flags: S3Flags): Promise<Found[]> {
+  using store = await openLocation(context, parseLocation(location), flags);
+  return await describeFiles(store, await store.list());
+}
+
+async function fromCatalog(context: Context): Promise<Found[]> {
+  const cluster = await context.clusterToRead().catch((cause) => {
+    if (!isKind(cause, "unavailable")) throw cause;
+    throw new QuorateError("unavailable", `${messageOf(cause)}; with a LOCATION, this needs no cluster`, { cause });
+  });
+  refuseKine(cluster.view, "snapshots");
+  const entries = await cluster.call((client) => readCatalog(client, CATALOG_PREFIX, context.signal));
+  const records = entries.flatMap(({ record }) => record ?? []);
+  const unread = entries.length - records.length;
+  if (unread > 0) context.log.warn(`left out ${plural(unread, "record")} that this release cannot read`);
+  return records.map((record) => (
+    { name: record.name, place: record.place, size: record.size, createdMs: Date.parse(record.createdAt), record }
+  )).sort(newestFirst);
+}

@@ -1,0 +1,37 @@
+import { tryToReconcile } from "../../../backup/save/backup.ts";
+import { prune } from "../../../backup/save/prune.ts";
+import { parseLocation } from "../../../backup/store/location.ts";
+import { isKind, messageOf, QuorateError } from "../../../core/errors.ts";
+import { printable } from "../../../core/text.ts";
+import { defineCommand, TIMEOUTS } from "../../command.ts";
+import type { Context } from "../../context.ts";
+import { dryRunFlag, required } from "../../flags.ts";
+import { baseFlag, keepFlag, locationArgument, nodeFlag, nodeName, openLocation, s3Flags } from "./shared.ts";
+
+export default defineCommand({
+  summary: "delete this node's older snapshots of this cluster, and print them",
+  description: "The last good one is never deleted. With --cluster-id the cluster need not be running.",
+  args: [locationArgument],
+  flags: { keep: required(keepFlag), name: baseFlag, dryRun: dryRunFlag, ...nodeFlag, ...s3Flags },
+  examples: ["quorate snapshot prune /var/backups/etcd --keep 14 --dry-run"],
+  timeoutMs: TIMEOUTS.none,
+  async run(context, { args, flags }) {
+    const { keep, dryRun } = flags;
+    using store = await openLocation(context, parseLocation(args[0]), flags);
+    const clusterId = context.globals.clusterId ?? await runningClusterId(context);
+    const options = { ...context.reporting, clusterId, node: nodeName(flags), base: flags.name, keep, dryRun };
+    const { pruned, heldBack = null } = await prune(store, options);
+    const changed = pruned.length > 0;
+    if (changed && !dryRun) await tryToReconcile(() => context.cluster(), store, options);
+    context.out.result({ changed, dryRun, clusterId, pruned, heldBack }, pruned.map(printable));
+  },
+});
+
+async function runningClusterId(context: Context): Promise<string> {
+  try {
+    return (await context.clusterToChange("snapshots")).view.clusterId;
+  } catch (cause) {
+    if (!isKind(cause, "unavailable")) throw cause;
+    throw new QuorateError("unavailable", `${messageOf(cause)}; with --cluster-id, this needs no cluster`, { cause });
+  }
+}

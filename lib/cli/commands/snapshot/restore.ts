@@ -1,0 +1,118 @@
+import { resolve } from "node:path";
+import { parseInitialCluster } from "../../../backup/restore/plan.ts";
+import { restore } from "../../../backup/restore/restore.ts";
+import { clusterResetSteps, formatSteps, stepsAfterRestore } from "../../../backup/restore/steps.ts";
+import { verifySnapshot } from "../../../backup/verify.ts";
+import { parsePeerUrls } from "../../../core/endpoint.ts";
+import { QuorateError } from "../../../core/errors.ts";
+import { commandLine } from "../../../core/steps.ts";
+import { isRancher } from "../../../discovery/access.ts";
+import type { RancherNode } from "../../../discovery/presets/k3s-steps.ts";
+import { advertisedHost } from "../../../discovery/presets/k3s.ts";
+import { findPresets, onlyPreset } from "../../../discovery/presets/preset.ts";
+import { defineCommand, TIMEOUTS } from "../../command.ts";
+import type { Context } from "../../context.ts";
+import { count, dryRunFlag, parsed, text, toggle } from "../../flags.ts";
+import {
+  chooseSnapshot,
+  latestFlag,
+  s3Flags,
+  s3Words,
+  snapshotArgument,
+  snapshotJson,
+  tempDir,
+  tempDirFlag,
+} from "./shared.ts";
+
+export default defineCommand({
+  summary: "make a member's data folder from a snapshot, and print the remaining steps",
+  description: "It verifies first, runs etcd's own etcdutl, and never overwrites. " +
+    "Under the k3s and RKE2 presets it verifies, and prints their own steps.",
+  args: [snapshotArgument],
+  flags: {
+    latest: latestFlag,
+    dataDir: text("DIR", "etcd's data folder, which must be missing or empty (required, except under k3s and RKE2)"),
+    name: text("NAME", "the member that this node is (default: found by its address or host name)"),
+    peerUrls: parsed("URLS", "its peer URLs (default: those that it had)", parsePeerUrls),
+    initialCluster: parsed("NAME=URL,…", "all members (default: the snapshot's voters)", parseInitialCluster),
+    initialClusterToken: text("TOKEN", "what the new IDs derive from (default: the snapshot's checksum)"),
+    bumpRevision: count("add this to the revision; 0 is none (default: 1000000000 where the tool can)", 0, 1e15),
+    etcdutl: text("PATH", "the tool to run (default: etcdutl on PATH, else etcdctl)"),
+    owner: text("USER", "who gets the data: USER or USER:GROUP (default: the folder's owner)"),
+    skipHashCheck: toggle("take a copy of member/snap/db, which has no checksum and may be torn or behind"),
+    dryRun: dryRunFlag,
+    ...tempDirFlag,
+    ...s3Flags,
+  },
+  examples: [
+    "quorate snapshot restore --latest /var/backups/etcd --data-dir /var/lib/etcd",
+    "quorate snapshot restore etcd.db --data-dir /var/lib/etcd --name m1 --initial-cluster m1=https://10.0.0.1:2380",
+  ],
+  timeoutMs: TIMEOUTS.none,
+  async run(context, { args, flags }) {
+    const { dryRun } = flags;
+    const preset = await rancherPreset(context);
+    if (!preset && flags.dataDir === undefined) throw new QuorateError("usage", "--data-dir DIR is required");
+    using chosen = await chooseSnapshot(context, args[0], flags);
+    const { store, name, doubt } = chosen;
+    if (doubt) throw new QuorateError("refused", `--latest will not guess: ${doubt}`);
+    const reporting = { ...context.reporting, clusterId: context.globals.clusterId };
+
+    if (preset) {
+      const snapshot = await verifySnapshot(store, name, reporting);
+      const host = await advertisedHost(preset.dir);
+      if (!host) {
+        context.log.warn("the steps name this server by its host name, which the others must be able to resolve");
+      }
+      const steps = clusterResetSteps(preset, host ?? Deno.hostname(), snapshot, store);
+      if (flags.dataDir) context.log.warn("--data-dir is not used; to restore a plain etcd here, give --preset none");
+      return context.out.result({
+        changed: false,
+        dryRun,
+        preset: preset.name,
+        snapshot: snapshotJson(snapshot),
+        steps,
+      }, [
+        `# ${commandLine(snapshot.place)} is good. Nothing was changed: ${preset.name} restores it by itself.`,
+        ...formatSteps(steps),
+      ]);
+    }
+
+    const dataDir = resolve(flags.dataDir!);
+    const options = { ...flags, ...reporting, dataDir, tempDir: tempDir(context, flags), env: context.host.env };
+    const restored = await restore(store, name, options);
+    const { snapshot, plan, bump } = restored;
+    // Where k3s is installed, a command without the preset would restore nothing, and still exit 0.
+    const presetWords = context.globals.preset === undefined ? [] : ["--preset", context.globals.preset];
+    const next = stepsAfterRestore(restored, options, [...s3Words(store, flags), ...presetWords]);
+    const done = !restored.changed ? "Already restored" : dryRun ? "Would restore" : "Restored";
+    context.out.result({
+      changed: restored.changed,
+      dryRun,
+      clusterId: plan.clusterId,
+      dataDir,
+      name: plan.self.name,
+      peerUrls: plan.self.peerUrls,
+      initialCluster: plan.initialCluster,
+      initialClusterToken: plan.token,
+      bumpRevision: bump,
+      tool: restored.tool.path,
+      alarms: snapshot.contents!.alarms,
+      snapshot: snapshotJson(snapshot),
+      ...next,
+    }, [
+      `# ${done} revision ${snapshot.contents!.revision} into ${commandLine(dataDir)}, ` +
+      `for the member ${commandLine(plan.self.name)}.`,
+      `# The new cluster ID is ${plan.clusterId}. Every node must print the same.`,
+      ...formatSteps(next.steps),
+    ]);
+  },
+});
+
+/** A restore reads no certificates and asks no server: on that day they may all be gone. */
+async function rancherPreset({ globals, host, log }: Context): Promise<RancherNode | undefined> {
+  const preset = onlyPreset(await findPresets(globals, host.env));
+  if (!isRancher(preset)) return undefined;
+  if (!preset.named) log.info(`using the ${preset.name} preset, detected in ${preset.dir}`);
+  return preset;
+}

@@ -1,0 +1,94 @@
+import { delimiter, join } from "node:path";
+import { QuorateError, systemReason } from "../core/errors.ts";
+import { isAtLeast, seriesOf } from "../core/etcd-version.ts";
+import { quote } from "../core/text.ts";
+import { scope } from "../sys/time.ts";
+
+const HELP_PATIENCE_MS = 20_000;
+
+export const INSTALL_RESTORE_TOOL = "install etcdutl of the same version as etcd (etcdctl for etcd 3.4): " +
+  "it is in etcd's release archive, and in Debian's and Ubuntu's etcd-client package";
+
+/** etcd's own program for turning a snapshot into a data folder. */
+export interface RestoreTool {
+  path: string;
+  /** Such as "3.5.30"; absent if it would not say. */
+  version?: string;
+  /** It has `--bump-revision` and `--mark-compacted`. */
+  canBumpRevision: boolean;
+}
+
+export interface RestoreToolOptions {
+  /** The operator's environment, for `PATH`. */
+  env: Record<string, string>;
+  signal: AbortSignal;
+}
+
+/** Each `etcdutl` on `PATH` that can restore, then each such `etcdctl`, which cannot from etcd 3.6. */
+export async function findRestoreTools(options: RestoreToolOptions): Promise<RestoreTool[]> {
+  // A relative entry would let the current folder choose what root runs.
+  const folders = (options.env.PATH ?? "").split(delimiter).filter((folder) => folder.startsWith("/"));
+  const paths = ["etcdutl", "etcdctl"].flatMap((name) => folders.map((folder) => join(folder, name)));
+  const tools = await Promise.all(
+    paths.map((path) => describe(path, options).catch(() => options.signal.throwIfAborted())),
+  );
+  return tools.flatMap((tool) => tool ?? []);
+}
+
+/** The tool at `path`, or without one those on `PATH`. The error says what to install. */
+export async function requireRestoreTools(
+  path: string | undefined,
+  options: RestoreToolOptions,
+): Promise<RestoreTool[]> {
+  if (path === undefined) {
+    const tools = await findRestoreTools(options);
+    if (tools.length > 0) return tools;
+    throw new QuorateError("failed", `no restore tool is on PATH; ${INSTALL_RESTORE_TOOL}; or give --etcdutl`);
+  }
+  const tool = await describe(path, options).catch((cause) => {
+    options.signal.throwIfAborted();
+    const reason = cause instanceof Deno.errors.NotFound ? "it was not found" : systemReason(cause);
+    throw new QuorateError("usage", `cannot run --etcdutl ${quote(path)}: ${reason}; ${INSTALL_RESTORE_TOOL}`);
+  });
+  if (tool) return [tool];
+  throw new QuorateError("usage", `--etcdutl ${quote(path)} has no "snapshot restore"; ${INSTALL_RESTORE_TOOL}`);
+}
+
+/** etcdctl 3.4 leaves the old members in the database, where etcd 3.6 and later read them, and still exits 0. */
+export function canRestore({ version }: RestoreTool, etcdVersion: string | undefined): boolean {
+  return !isAtLeast(etcdVersion ?? "0", "3.6") || isAtLeast(version ?? "0", "3.5");
+}
+
+export function describeUnfit({ path, version }: RestoreTool, etcdVersion: string): string {
+  return `${path} (${version ?? "of unknown version"}) would make a broken cluster of a snapshot from etcd ${
+    seriesOf(etcdVersion)
+  }`;
+}
+
+/** Runs the tool without the operator's `ETCDCTL_*` variables, which it would refuse next to the same flags. */
+export async function runRestoreTool(
+  path: string,
+  args: string[],
+  { env, signal }: RestoreToolOptions,
+): Promise<{ success: boolean; output: string }> {
+  signal.throwIfAborted();
+  const { success, stdout, stderr } = await new Deno.Command(path, {
+    args,
+    clearEnv: true,
+    env: { PATH: env.PATH ?? "", ETCDCTL_API: "3" },
+    stdin: "null",
+    signal,
+  }).output();
+  signal.throwIfAborted();
+  return { success, output: new TextDecoder().decode(stdout) + new TextDecoder().decode(stderr) };
+}
+
+async function describe(path: string, { env, signal }: RestoreToolOptions): Promise<RestoreTool | undefined> {
+  using wait = scope(signal, HELP_PATIENCE_MS, () => new Error("it did not answer"));
+  const ask = async (...args: string[]): Promise<string> =>
+    (await runRestoreTool(path, args, { env, signal: wait.signal })).output;
+  const help = await ask("snapshot", "restore", "--help");
+  if (!help.includes("--initial-cluster")) return undefined;
+  const version = /version: (\d\S*)/i.exec(await ask("version"))?.[1];
+  return { path, version, canBumpRevision: help.includes("--bump-revision") && help.includes("--mark-compacted") };
+}

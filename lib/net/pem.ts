@@ -1,0 +1,68 @@
+import { createPrivateKey, type KeyObject, X509Certificate } from "node:crypto";
+import { isIp, tryParseEndpoint } from "../core/endpoint.ts";
+import { QuorateError } from "../core/errors.ts";
+
+interface PemBlock {
+  label: string;
+  /** Rewritten in the strict form that every TLS library reads. */
+  text: string;
+  encrypted: boolean;
+}
+
+/** Finds the blocks among comments, indentation and lines wrapped at any width. */
+function pemBlocks(text: string, what: string): PemBlock[] {
+  return text.split("-----BEGIN ").slice(1).map((part) => {
+    const label = /^([A-Z0-9 ]{1,40})-----/.exec(part)?.[1];
+    const end = part.indexOf(`-----END ${label}-----`);
+    if (label === undefined || end < 0) throw new QuorateError("usage", `${what} is cut short: a PEM block has no end`);
+    const body = part.slice(label.length + 5, end);
+    const lines = body.replace(/\s+/g, "").match(/.{1,64}/g) ?? [];
+    return {
+      label,
+      text: `-----BEGIN ${label}-----\n${lines.join("\n")}\n-----END ${label}-----\n`,
+      encrypted: label.startsWith("ENCRYPTED") || body.includes("Proc-Type:"),
+    };
+  });
+}
+
+export interface Certificates {
+  pem: string;
+  /** Never empty; a chain has its leaf first. */
+  parsed: X509Certificate[];
+}
+
+/** `what` names the source in errors: `the CA file "ca.crt"`. */
+export function parseCertificates(text: string, what: string): Certificates {
+  const blocks = pemBlocks(text, what).filter((block) => block.label === "CERTIFICATE");
+  if (blocks.length === 0) {
+    throw new QuorateError("usage", `${what} holds no PEM certificate (no "BEGIN CERTIFICATE" line)`);
+  }
+  try {
+    return { pem: blocks.map((b) => b.text).join(""), parsed: blocks.map((b) => new X509Certificate(b.text)) };
+  } catch (cause) {
+    throw new QuorateError("usage", `${what} holds a damaged certificate`, { cause });
+  }
+}
+
+export function parsePrivateKey(text: string, what: string): { pem: string; parsed: KeyObject } {
+  const block = pemBlocks(text, what).find((candidate) => candidate.label.endsWith("PRIVATE KEY"));
+  if (!block) throw new QuorateError("usage", `${what} holds no PEM private key`);
+  if (block.encrypted) {
+    throw new QuorateError("usage", `${what} is protected by a passphrase; decrypt it with "openssl pkey"`);
+  }
+  try {
+    return { pem: block.text, parsed: createPrivateKey(block.text) };
+  } catch {
+    // No cause: a parser's message may quote the key.
+    throw new QuorateError("usage", `${what} holds a damaged private key`);
+  }
+}
+
+/** As Go's TLS client decides: by the SANs alone, never the common name. */
+export function covers({ subjectAltName }: { subjectAltName?: string }, host: string): boolean {
+  return (subjectAltName ?? "").toLowerCase().split(", ").some((entry) => {
+    if (!isIp(host)) return entry === `dns:${host}` || entry === `dns:${host.replace(/^[^.]+(?=\.)/, "*")}`;
+    const address = entry.startsWith("ip address:") ? tryParseEndpoint(entry.slice(11))?.address : undefined;
+    return address?.transport === "tcp" && address.hostname === host;
+  });
+}

@@ -1,0 +1,86 @@
+// TLS over a route's socket: to a member, an API server, a supervisor or an egress proxy.
+import type { Socket } from "node:net";
+import tls from "node:tls";
+import { type Endpoint, isIp } from "../core/endpoint.ts";
+import { messageOf, QuorateError, systemReason } from "../core/errors.ts";
+import { abortable } from "../sys/time.ts";
+import type { Route } from "./route.ts";
+import type { TlsMaterial } from "./tls-files.ts";
+
+export interface Trust extends TlsMaterial {
+  /** The name to ask for and verify, in place of the endpoint's host. */
+  serverName?: string;
+  /** Accept any certificate, on this connection only. */
+  unverified?: boolean;
+}
+
+export function startTls(socket: Socket, { address }: Endpoint, trust: Trust, ALPNProtocols?: string[]): tls.TLSSocket {
+  const { ca, cert, key, serverName, unverified } = trust;
+  const host = serverName ?? (address.transport === "tcp" ? address.hostname : "localhost");
+  // An IP address may not be sent as the server name; `host` is what the certificate is checked against.
+  const servername = isIp(host) ? undefined : host;
+  return tls.connect({ socket, host, servername, ca, cert, key, ALPNProtocols, rejectUnauthorized: !unverified });
+}
+
+/** Connects, with TLS if the endpoint says so. Destroying the result closes everything. */
+export async function openSocket(endpoint: Endpoint, route: Route, trust: Trust, signal: AbortSignal): Promise<Socket> {
+  const plain = await route.socket(endpoint.address, signal);
+  if (!endpoint.tls) return plain;
+  let secure: Socket | undefined;
+  try {
+    const socket = secure = startTls(plain, endpoint, trust);
+    socket.once("close", () => plain.destroy());
+    await abortable(
+      new Promise((resolve, reject) => {
+        socket.once("secureConnect", resolve).on("error", reject);
+        // The error that explains a close may follow it.
+        socket.once("close", () => setTimeout(() => reject(new Error("it closed the connection"))));
+      }),
+      signal,
+    );
+    return socket;
+  } catch (error) {
+    secure?.destroy();
+    plain.destroy();
+    throw error;
+  }
+}
+
+/** `who` names the server, with its address. A certificate that either side refused is `denied`. */
+export function connectionFailure(who: string, cause: unknown, tlsRemedy?: string): QuorateError {
+  if (cause instanceof QuorateError) return cause;
+  const code = (cause as { code?: unknown } | undefined)?.code;
+  const fault = explainTls(cause);
+  if (fault) {
+    return new QuorateError("denied", `TLS with ${who} failed: ${fault.reason}${tlsRemedy ? `; ${tlsRemedy}` : ""}`, {
+      cause,
+    });
+  }
+  const reason = code === "ECONNREFUSED" ? "connection refused" : systemReason(cause);
+  return new QuorateError("unavailable", `cannot reach ${who}: ${reason}`, { cause });
+}
+
+/** Which certificate was refused, if one was. The remedy is in terms of the flags for etcd. */
+export function explainTls(error: unknown, ours?: TlsMaterial): { reason: string; remedy: string } | undefined {
+  const text = `${(error as { code?: unknown } | undefined)?.code} ${messageOf(error)}`;
+  const fault = (reason: string, remedy: string) => ({ reason, remedy });
+  if (/KEY_VALUES/.test(text)) return fault("our key does not match our certificate", "check --cert and --key");
+  if (/alert/i.test(text) && /certificate|unknown.?ca|handshake.?failure|decrypt/i.test(text)) {
+    if (ours ? !ours.cert : /required/i.test(text)) {
+      return fault("it requires a client certificate", "give --cert and --key");
+    }
+    if (/expired/i.test(text)) return fault("it says that our client certificate has expired", "renew --cert");
+    return fault("it rejected our client certificate", "--cert must be valid, and signed by the CA that etcd trusts");
+  }
+  if (/ALTNAME/.test(text)) {
+    const names = text.replace(/^.*?altnames: /s, "");
+    return fault(`its certificate does not cover this address (${names})`, "use one that it covers");
+  }
+  if (/EXPIRED|NOT_YET_VALID/.test(text)) {
+    return fault("its certificate has expired or is not yet valid", "check it and the clock");
+  }
+  if (!/UNABLE_TO|SELF_SIGNED|CERT_|INVALID_CA|INVALID_PURPOSE|peer certificate/.test(text)) return undefined;
+  return ours?.ca === undefined
+    ? fault("its certificate is signed by an unknown CA", "give etcd's CA with --cacert")
+    : fault("its certificate is not signed by the given CA", "check --cacert");
+}

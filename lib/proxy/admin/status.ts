@@ -1,0 +1,44 @@
+import type { State } from "../failover/standing.ts";
+import type { Backend } from "../pool/backend.ts";
+import type { Pool } from "../pool/pool.ts";
+
+export interface AddressStatus {
+  id: string | null;
+  name: string;
+  url: string;
+  state: State;
+  reason: string;
+  drained: boolean;
+  /** The next client would go here. */
+  inUse: boolean;
+  connections: number;
+}
+
+/** The admin port's `/status`. `members` has an entry for each address. */
+export interface ProxyStatus {
+  ready: boolean;
+  clusterId: string | null;
+  listens: string[];
+  /** `--failover-after`, as stretched by recent delays. */
+  failoverAfterMs: number;
+  connections: number;
+  members: AddressStatus[];
+}
+
+export function addressStatuses(pool: Pool): AddressStatus[] {
+  const best = pool.best();
+  const answering = pool.answering();
+  return pool.backends.map((backend: Backend) => {
+    const unwitnessed = backend.standing.state === "healthy" && !answering.includes(backend);
+    return {
+      id: backend.memberId ?? null,
+      name: backend.name,
+      url: backend.endpoint.url,
+      state: unwitnessed ? "silent" : backend.standing.state,
+      reason: unwitnessed ? "no answer, and no witness against it yet" : backend.standing.reason,
+      drained: backend.drained,
+      inUse: backend === best,
+      connections: backend.links.size,
+    };
+  });
+}

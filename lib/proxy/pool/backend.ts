@@ -1,0 +1,79 @@
+import type { Endpoint } from "../../core/endpoint.ts";
+import type { EtcdClient } from "../../etcd/client.ts";
+import type { Subject } from "../failover/detector.ts";
+import { Standing } from "../failover/standing.ts";
+import {
+  type AddressEvent,
+  type AddressTrust,
+  nextAddressState,
+  type OurCluster,
+  type Refusal,
+  UNKNOWN_ADDRESS,
+} from "../identity/address.ts";
+import type { Link, LinkOwner } from "../relay/link.ts";
+
+/** One address, and the clients that went to it. */
+export class Backend implements Subject, LinkOwner {
+  readonly standing = new Standing();
+  readonly links = new Set<Link>();
+  /** Dials in progress. Each is aborted when the backend is cut. */
+  readonly dials = new Map<AbortController, { startedAt: number; giveUpAt: number }>();
+  /** The first member that was seen to advertise it. */
+  advertiserId?: string;
+  name = "";
+  advertised = false;
+  drained = false;
+  leads = false;
+  /** A dial has just hung, although the probe's old connection may work. New clients try the others first. */
+  shunnedUntil = 0;
+  waitingSince: number | undefined;
+  heardAt = -Infinity;
+  #known = UNKNOWN_ADDRESS;
+
+  constructor(
+    readonly endpoint: Endpoint,
+    /** Dials only when used, so a proxy that never speaks etcd never connects with it. */
+    readonly client: EtcdClient,
+    readonly onWaiting: (now: number) => void,
+  ) {}
+
+  get busy(): boolean {
+    return this.links.size > 0 || this.dials.size > 0;
+  }
+
+  get routable(): boolean {
+    return (this.trust === "named" || this.trust === "vetted") && !this.standing.excluded;
+  }
+
+  get trust(): AddressTrust {
+    return this.#known.trust;
+  }
+
+  /** The member that answers there; before it has, the one that advertises it. */
+  get memberId(): string | undefined {
+    return this.#known.memberId ?? this.advertiserId;
+  }
+
+  /** The only way in which what we know of the address changes. */
+  tell(event: AddressEvent, ours: OurCluster = { members: [] }): Refusal | undefined {
+    const { state, refusal } = nextAddressState(this.#known, event, ours);
+    this.#known = state;
+    return refusal;
+  }
+
+  asked(now: number): void {
+    // A wait that has already brought a probe forward must not hide the next one.
+    if (this.waitingSince !== undefined && this.waitingSince > this.standing.probeSentAt) return;
+    this.waitingSince = now;
+    this.onWaiting(now);
+  }
+
+  answered(now: number): void {
+    this.heardAt = now;
+    this.waitingSince = undefined;
+  }
+
+  closed(link: Link): void {
+    this.links.delete(link);
+  }
+}

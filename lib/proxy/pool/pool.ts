@@ -1,0 +1,129 @@
+import type { Endpoint } from "../../core/endpoint.ts";
+import { EtcdClient } from "../../etcd/client.ts";
+import type { Transport } from "../../etcd/wire/transport.ts";
+import type { LogFields, Logger } from "../../sys/log.ts";
+import { abortable } from "../../sys/time.ts";
+import { Detector, type DetectorSettings } from "../failover/detector.ts";
+import { type Balance, type Candidate, choose, tier } from "../failover/routing.ts";
+import type { Link } from "../relay/link.ts";
+import { Backend } from "./backend.ts";
+import type { CutReason, ProxyObserver } from "./observer.ts";
+
+const CLOSED_AT_ONCE = 100;
+
+export interface PoolOptions extends DetectorSettings {
+  balance: Balance;
+  transport: Transport;
+  log: Logger;
+  observer?: ProxyObserver;
+  /** A client has begun to wait for an answer. */
+  onWaiting(now: number): void;
+}
+
+/** The addresses that the proxy knows, and the choice among them. */
+export class Pool {
+  readonly detector: Detector<Backend>;
+  backends: Backend[] = [];
+  /** Where the last client went. */
+  inUse?: Backend;
+  /** Until the first answers are in, clients wait: else a whole fleet would settle on the same first endpoint. */
+  open = false;
+  readonly observer?: ProxyObserver;
+  readonly #lots = new Map<string, number>();
+  readonly #waiters = new Set<() => void>();
+
+  constructor(readonly options: PoolOptions) {
+    this.detector = new Detector(options);
+    this.observer = options.observer;
+  }
+
+  add(endpoint: Endpoint): Backend {
+    const backend = new Backend(endpoint, new EtcdClient(endpoint, this.options.transport), this.options.onWaiting);
+    this.backends = [...this.backends, backend];
+    return backend;
+  }
+
+  remove(backend: Backend): void {
+    this.backends = this.backends.filter((other) => other !== backend);
+    this.#lots.delete(memberKey(backend));
+    backend.tell({ type: "gone" });
+    this.cut(backend, "removed");
+    backend.client.close();
+    this.observer?.forgot(backend);
+  }
+
+  links(): Link[] {
+    return this.backends.flatMap((backend) => [...backend.links]);
+  }
+
+  /** Closes its clients' connections, and gives up its dials. Returns how many it closed. */
+  cut(backend: Backend, reason: CutReason): number {
+    for (const dial of backend.dials.keys()) dial.abort();
+    return this.close([...backend.links], reason);
+  }
+
+  close(links: Link[], reason: CutReason): number {
+    // Those that were busy last have somebody waiting.
+    const open = links.filter((link) => !link.closed).sort((a, b) => b.activeAt - a.activeAt);
+    open.forEach((link, index) => link.close(index < CLOSED_AT_ONCE));
+    if (open.length > 0) this.observer?.cut(reason, open.length);
+    return open.length;
+  }
+
+  /** Where a client would go now. */
+  best(except?: Set<Backend>): Backend | undefined {
+    if (!this.open) return undefined;
+    const now = performance.now();
+    const candidates = this.backends.filter((b) => b.routable && !except?.has(b)).map((b) => this.#candidate(b, now));
+    return choose(candidates, this.options.balance, candidates.find(({ backend }) => backend === this.inUse))?.backend;
+  }
+
+  /** Whether the clients of this backend have a member to go to that answers, and is not drained. */
+  hasBetterThan(backend: Backend): boolean {
+    const now = performance.now();
+    const own = tier(this.#candidate(backend, now));
+    return this.answering().some((other) => !other.drained && tier(this.#candidate(other, now)) < own);
+  }
+
+  answering(): Backend[] {
+    const now = performance.now();
+    return this.backends.filter((backend) => backend.routable && this.detector.answers(backend, now));
+  }
+
+  /** Resolves the next time that a client might be routed differently. */
+  async changed(signal: AbortSignal): Promise<void> {
+    // One promise for all would keep every client that gave up, for as long as an outage lasts.
+    const { promise, resolve } = Promise.withResolvers<void>();
+    this.#waiters.add(resolve);
+    await abortable(promise, signal).finally(() => this.#waiters.delete(resolve));
+  }
+
+  announce(): void {
+    for (const wake of this.#waiters) wake();
+  }
+
+  #candidate(backend: Backend, now: number): Candidate & { backend: Backend } {
+    const member = memberKey(backend);
+    if (!this.#lots.has(member)) this.#lots.set(member, Math.random());
+    return {
+      backend,
+      member,
+      healthy: backend.standing.state === "healthy",
+      answers: now >= backend.shunnedUntil && this.detector.answers(backend, now),
+      drained: backend.drained,
+      advertised: backend.advertised,
+      connections: backend.links.size + backend.dials.size,
+      provenAt: backend.standing.provenAt,
+      lot: this.#lots.get(member)!,
+    };
+  }
+}
+
+/** kine's endpoints all claim ID 0, and a plain TCP service has none. */
+function memberKey({ memberId, endpoint }: Backend): string {
+  return memberId === undefined || memberId === "0" ? endpoint.url : memberId;
+}
+
+export function logFields(backend: Backend): LogFields {
+  return { member: backend.name || backend.memberId, url: backend.endpoint.url };
+}

@@ -1,0 +1,40 @@
+import type { Backend } from "../pool/backend.ts";
+import type { Probe } from "../pool/monitor.ts";
+import { EtcdProbe, type EtcdProbeOptions } from "./etcd-probe.ts";
+import { type PingOptions, pingProbe, tcpProbe } from "./simple-probes.ts";
+
+export const PROBES = ["quorum", "ping", "tcp"] as const;
+export type ProbeKind = typeof PROBES[number];
+
+/** With a fixed list and a probe that is not etcd's, the proxy fronts any TCP service. */
+export function speaksEtcd(settings: { static: boolean; probe: ProbeKind }): boolean {
+  return !settings.static || settings.probe === "quorum";
+}
+
+export function probeFor(
+  kind: ProbeKind,
+  options: EtcdProbeOptions,
+  supervisor: Pick<PingOptions, "port" | "ca">,
+): Probe {
+  const { signal, pool } = options;
+  const { route } = pool.options.transport;
+  const steady = kind === "quorum"
+    ? undefined
+    : kind === "tcp"
+    ? tcpProbe(route, signal)
+    : pingProbe({ ...supervisor, route, signal });
+  if (steady && !speaksEtcd({ static: options.static, probe: kind })) {
+    return async (backend) => {
+      const outcome = await steady(backend);
+      // There is no cluster to name, so any address that is not known to be down may get a client.
+      if (outcome.kind !== "excluded") backend.tell({ type: "reached" });
+      return outcome;
+    };
+  }
+  const probes = new WeakMap<Backend, EtcdProbe>();
+  return (backend) => {
+    const probe = probes.get(backend) ?? new EtcdProbe(backend, { ...options, steady });
+    probes.set(backend, probe);
+    return probe.run();
+  };
+}
