@@ -1,4 +1,4 @@
-import { join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { schema } from "#etcd-schema";
 import manifest from "../../deno.json" with { type: "json" };
@@ -15,7 +15,15 @@ export async function runDeno(args: string[], env: Record<string, string> = {}):
   if (!success) throw new Error(`deno ${args[0]} failed:\n${new TextDecoder().decode(stderr).trim()}`);
 }
 
-/** Makes the one self-contained script that both kinds of binary run, in `folder`. */
+/**
+ * A short command reads only its own pieces of the program, which halves its start. One that may run for long gets the
+ * whole at once, since an upgrade may remove the files under it.
+ */
+const ENTRY = `const long = Deno.args.some((word) => /^(proxy|--|--(cron|every)(=.*)?)$/.test(word));
+await (long ? import("./whole.js") : import("./main.js"));
+`;
+
+/** Makes the scripts that both kinds of binary run, in `folder`/program. Gives the entry's path. */
 export async function bundle(folder: string): Promise<string> {
   await Deno.mkdir(folder, { recursive: true });
   const schemaModule = join(folder, "schema.js");
@@ -28,13 +36,29 @@ export async function bundle(folder: string): Promise<string> {
   await Deno.writeTextFile(config, JSON.stringify({ imports, nodeModulesDir: "none" }));
   // A copy, so that the build uses the pinned versions and can never change them.
   await Deno.copyFile(join(ROOT, "deno.lock"), join(folder, "deno.lock"));
-  const output = join(folder, "quorate.js");
+  const program = join(folder, "program");
+  await Deno.remove(program, { recursive: true }).catch(() => {});
   // The source map is not shipped. It tells the packages whose licences to carry.
   // Never --minify: it inlines a `using` variable that is read once, and the resource is then not released.
-  const options = ["--quiet", "--sourcemap=external"];
-  await runDeno(["bundle", ...options, "--config", config, "--output", output, "main.ts"]);
-  await Deno.writeTextFile(output, withoutOutsidePaths(await Deno.readTextFile(output)));
-  return output;
+  const common = ["bundle", "--quiet", "--config", config];
+  await runDeno([...common, "--code-splitting", "--outdir", program, "main.ts"]);
+  await runDeno([...common, "--sourcemap=external", "--output", join(program, "whole.js"), "main.ts"]);
+  const entry = join(program, "quorate.js");
+  for (const [name, code] of await programFiles(entry)) {
+    await Deno.writeTextFile(join(program, name), withoutOutsidePaths(code));
+  }
+  await Deno.writeTextFile(entry, ENTRY);
+  return entry;
+}
+
+/** The names and texts of the scripts beside the entry, and then the entry itself. */
+export async function programFiles(entry: string): Promise<[string, string][]> {
+  const folder = dirname(entry);
+  const names = (await Array.fromAsync(Deno.readDir(folder), ({ name }) => name)).filter((name) => name.endsWith(".js"))
+    .sort().sort((a, b) => +(a === basename(entry)) - +(b === basename(entry)));
+  return await Promise.all(
+    names.map(async (name) => [name, await Deno.readTextFile(join(folder, name))] as [string, string]),
+  );
 }
 
 /** The bundler labels each module with its path, which outside the project differs from one build to the next. */

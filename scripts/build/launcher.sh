@@ -64,7 +64,10 @@
       "$work" --version >/dev/null || exit 3
       mv -f "$work" "$home/@RUNTIME_ID@/quorate" && work=$(mktemp "$home/unpack.XXXXXX") || exit 1
     fi
-    extract @PROGRAM_START@ @PROGRAM_BYTES@ @PROGRAM_ID@ && mv -f "$work" "$home/@PROGRAM_ID@/quorate.js"
+    extract @PROGRAM_START@ @PROGRAM_BYTES@ @PROGRAM_ID@ || exit
+    env -i DENO_DIR="$home/@PROGRAM_ID@/cache" DENO_NO_UPDATE_CHECK=1 DENO_NO_PACKAGE_JSON=1 \
+      "$home/@RUNTIME_ID@/quorate" run --no-config --no-lock --no-code-cache --allow-read --allow-write --ext=js \
+      "$work" "$home/@PROGRAM_ID@" >/dev/null || exit 1
   )
 
   try() {

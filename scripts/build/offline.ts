@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { statIfExists, writeAtomic } from "../../lib/sys/files.ts";
 import { type Architecture, ARCHITECTURES } from "./architecture.ts";
-import { DIST } from "./bundle.ts";
+import { DIST, programFiles } from "./bundle.ts";
 import { RUNTIME_FLAGS } from "./runtime-flags.ts";
 
 // Numbers in the launcher are padded to one width, so its length is known before they are.
@@ -24,6 +24,17 @@ async function compressedRuntime(runtime: Uint8Array, id: string): Promise<Uint8
   return compressed;
 }
 
+/** A script that writes the program's files into the folder that it is given. The entry comes last, and marks it whole. */
+async function unpacker(bundlePath: string): Promise<Uint8Array> {
+  return new TextEncoder().encode(`for (const [name, code] of ${JSON.stringify(await programFiles(bundlePath))}) {
+  const path = Deno.args[0] + "/" + name, work = path + "." + crypto.randomUUID();
+  Deno.writeTextFileSync(work, code);
+  Deno.openSync(work).syncSync();
+  Deno.renameSync(work, path);
+}
+`);
+}
+
 /** Writes one file: the launcher, the bundle, and the official `deno` at `runtimePath`. */
 export async function buildOffline(
   bundlePath: string,
@@ -31,7 +42,7 @@ export async function buildOffline(
   architecture: Architecture,
   output: string,
 ): Promise<void> {
-  const [program, runtime] = await Promise.all([Deno.readFile(bundlePath), Deno.readFile(runtimePath)]);
+  const [program, runtime] = await Promise.all([unpacker(bundlePath), Deno.readFile(runtimePath)]);
   const runtimeId = contentId(runtime);
   const packedProgram = gzipSync(program);
   const packedRuntime = await compressedRuntime(runtime, runtimeId);

@@ -5,7 +5,7 @@ import { examine } from "../../../inspect/examine.ts";
 import { judgeHealth, KIND_OF_STATE } from "../../../inspect/health.ts";
 import { type MemberStatus, memberStatuses, readOwnRecords } from "../../../inspect/status.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
-import { LOCAL_VIEW } from "../../context.ts";
+import { Context, LOCAL_VIEW } from "../../context.ts";
 import { sizeCell } from "../../output.ts";
 import { verdictLines } from "./verdict.ts";
 
@@ -39,16 +39,16 @@ export default defineCommand({
     };
     const paragraphs = [
       [...verdictLines(health, view, context.out), ...(localView ? [LOCAL_VIEW] : [])],
-      memberTable(members),
+      memberTable(context, members),
       reservation ? [describeReservation(reservation)] : [],
-      proxyTable(proxies),
+      proxyTable(context, proxies),
     ];
     context.out.result(document, paragraphs.filter((lines) => lines.length > 0).map((l) => l.join("\n")).join("\n\n"));
     return KIND_OF_STATE[health.state];
   },
 });
 
-function memberTable(members: MemberStatus[]): string[] {
+function memberTable(context: Context, members: MemberStatus[]): string[] {
   const rows = members.map((member) => [
     member.role === "kine" ? member.clientUrls[0] : member.name || "-",
     member.id,
@@ -65,7 +65,7 @@ function memberTable(members: MemberStatus[]): string[] {
   return rows.length === 0 ? [] : context.out.table(header, rows);
 }
 
-function proxyTable(proxies: RegisteredProxy[]): string[] {
+function proxyTable(context: Context, proxies: RegisteredProxy[]): string[] {
   const rows = proxies.map(({ host, pid, listens, since }) => [host, pid, listens.join(","), since]);
   return rows.length === 0 ? [] : context.out.table(["PROXY ON", "PID", "LISTENS", "SINCE"], rows);
 }
