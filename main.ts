@@ -3,7 +3,6 @@ import type { OutputStream } from "./lib/cli/host.ts";
 import { run } from "./lib/cli/run.ts";
 import { Interrupted } from "./lib/core/errors.ts";
 import { operatorEnvironment } from "./lib/sys/environment.ts";
-import { writeAll } from "./lib/sys/files.ts";
 
 function outputStream(stream: typeof Deno.stdout): OutputStream {
   return {
@@ -29,7 +28,10 @@ Deno.exit(
     env: operatorEnvironment(),
     stdin: Deno.stdin,
     stdout: outputStream(Deno.stdout),
-    stderr: { ...outputStream(Deno.stderr), writeInBackground: (bytes) => writeAll(Deno.stderr, bytes) },
+    stderr: {
+      ...outputStream(Deno.stderr),
+      writeInBackground: async (bytes) => (await import("./lib/sys/files.ts")).writeAll(Deno.stderr, bytes),
+    },
     stop: stop.signal,
     onHangup(action: () => void): () => void {
       Deno.addSignalListener("SIGHUP", action);

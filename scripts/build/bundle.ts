@@ -5,6 +5,8 @@ import manifest from "../../deno.json" with { type: "json" };
 
 export const ROOT: string = resolve(fileURLToPath(import.meta.url), "../../..");
 export const DIST: string = join(ROOT, "dist");
+/** The program as one script, beside the entry. */
+export const WHOLE = "whole.js";
 
 export async function runDeno(args: string[], env: Record<string, string> = {}): Promise<void> {
   const { success, stderr } = await new Deno.Command(Deno.execPath(), {
@@ -20,7 +22,7 @@ export async function runDeno(args: string[], env: Record<string, string> = {}):
  * whole at once, since an upgrade may remove the files under it.
  */
 const ENTRY = `const long = Deno.args.some((word) => /^(proxy|--|--(cron|every)(=.*)?)$/.test(word));
-await (long ? import("./whole.js") : import("./main.js"));
+await (long ? import("./${WHOLE}") : import("./main.js"));
 `;
 
 /** Makes the scripts that both kinds of binary run, in `folder`/program. Gives the entry's path. */
@@ -42,10 +44,10 @@ export async function bundle(folder: string): Promise<string> {
   // Never --minify: it inlines a `using` variable that is read once, and the resource is then not released.
   const common = ["bundle", "--quiet", "--config", config];
   await runDeno([...common, "--code-splitting", "--outdir", program, "main.ts"]);
-  await runDeno([...common, "--sourcemap=external", "--output", join(program, "whole.js"), "main.ts"]);
+  await runDeno([...common, "--sourcemap=external", "--output", join(program, WHOLE), "main.ts"]);
   const entry = join(program, "quorate.js");
   for (const [name, code] of await programFiles(entry)) {
-    await Deno.writeTextFile(join(program, name), withoutOutsidePaths(code));
+    await Deno.writeTextFile(join(program, name), withLazyRequire(withoutOutsidePaths(code)));
   }
   await Deno.writeTextFile(entry, ENTRY);
   return entry;
@@ -59,6 +61,12 @@ export async function programFiles(entry: string): Promise<[string, string][]> {
   return await Promise.all(
     names.map(async (name) => [name, await Deno.readTextFile(join(folder, name))] as [string, string]),
   );
+}
+
+/** Any import of a `node:` module costs 70 ms, and the bundler puts one in the piece that every command reads. */
+function withLazyRequire(code: string): string {
+  const shim = /^import \{ createRequire as (\w+) \} from "node:module";\nvar __require = \1\(import\.meta\.url\);$/m;
+  return code.replace(shim, "var __require = (name) => process.getBuiltinModule(name);");
 }
 
 /** The bundler labels each module with its path, which outside the project differs from one build to the next. */

@@ -81,6 +81,8 @@ export interface History {
   faults: Fault[];
   commands: Command[];
   reductions: Reduction[];
+  /** From each granted `maintenance begin` until its end is asked for. */
+  promises: (Span & { target: string })[];
   /** What went wrong outside the four properties: a crash, a hang, a cluster that did not recover. */
   mishaps: string[];
 }
@@ -97,6 +99,7 @@ export function emptyHistory(clusterId: string): History {
     faults: [],
     commands: [],
     reductions: [],
+    promises: [],
     mishaps: [],
   };
 }

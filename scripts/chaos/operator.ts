@@ -105,10 +105,14 @@ export class Operator {
     const command = await this.run("maintenance begin", [member.id], timeoutMs);
     const granted = command.code === 0 || this.stage.planted.includes("ignored-refusal");
     if (granted) this.#reduced("stop", member, command);
+    if (command.code === 0) this.stage.history.promises.push({ target: member.id, start: command.end, end: Infinity });
     return granted;
   }
 
   endMaintenance(member: Member): Promise<void> {
+    for (const promise of this.stage.history.promises) {
+      if (promise.target === member.id) promise.end = Math.min(promise.end, this.stage.now());
+    }
     return this.#insist(`end the maintenance of ${member.name}`, async () => {
       const { code } = await this.run("maintenance end", [member.id]);
       return code === 0 || !this.stage.monitor.isListed(member);

@@ -1,12 +1,15 @@
 // The licences of the code that quorate's file holds besides its own.
 import { existsSync, readdirSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
+import { WHOLE } from "../build/bundle.ts";
 
 const RULE = "=".repeat(80);
 
 /** The folders of the npm packages that the bundle has code from, by its source map. */
 function bundledPackages(bundlePath: string): string[] {
-  const { sources }: { sources: string[] } = JSON.parse(Deno.readTextFileSync(`${bundlePath}.map`));
+  const { sources }: { sources: string[] } = JSON.parse(
+    Deno.readTextFileSync(join(dirname(bundlePath), `${WHOLE}.map`)),
+  );
   // Deno's cache is npm/REGISTRY/NAME/VERSION, where a registry may have a path, and a name a scope.
   const packageOf = (source: string): string[] =>
     resolve(dirname(bundlePath), source).match(/^.*\/npm\/.+?\/\d+\.\d+\.[^/]+/) ?? [];
@@ -23,7 +26,7 @@ function noticeOf(folder: string): string {
 
 export function thirdPartyNotices(bundlePath: string): string {
   const packages = bundledPackages(bundlePath);
-  if (packages.length === 0) throw new Error(`${bundlePath}.map names no npm package, so no notices can be made`);
+  if (packages.length === 0) throw new Error(`the source map names no npm package, so no notices can be made`);
   return [
     "quorate's file holds the software below, each under its own licence.",
     `${RULE}\nDeno ${Deno.version.deno} (MIT)\n${RULE}`,

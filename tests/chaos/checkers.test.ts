@@ -56,6 +56,11 @@ const cases = {
     ["stopping one of five with one down", { faults: down(["b"]), reductions: step("stop") }],
     ["stopping one of five with two down", { faults: down(["b", "c"]), reductions: step("stop") }, /stop a, one of 5/],
     ["removing one of five with two down", { faults: down(["b", "c"]), reductions: step("remove") }, /remove a/],
+    ["removing one of five with one down and one promised", {
+      faults: down(["b"]),
+      promises: down(["c"]),
+      reductions: step("remove"),
+    }, /remove a/],
     ["removing one of the two that are down", { faults: down(["a", "b"]), reductions: step("remove") }],
     ["a fault that began after the check", { faults: down(["b", "c"], 1500), reductions: step("stop") }],
     ["a fault that ended before the check", { faults: down(["b", "c"], 0, 1500), reductions: step("stop") }],

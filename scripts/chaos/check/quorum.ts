@@ -8,7 +8,8 @@ import { overlaps } from "./fair-time.ts";
 
 export function checkQuorum(history: History): string[] {
   const lists = possibleLists(history.sightings);
-  const outages = history.faults.filter(({ effect }) => effect === "down");
+  // A member that has been promised to maintenance may stop at any moment.
+  const outages = [...history.faults.filter(({ effect }) => effect === "down"), ...history.promises];
   const wasSafe = (step: Reduction, list: Sighting): boolean => {
     const span = { start: Math.max(step.start, list.start), end: Math.min(step.end, list.end) };
     const others = list.voters.filter((id) => id !== step.memberId);

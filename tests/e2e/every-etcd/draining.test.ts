@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { startCluster } from "../../rig/cluster.ts";
 import { EtcdClient, startGrpcWriter } from "../../rig/client.ts";
+import { run as runProgram } from "../../rig/process.ts";
 import { memberInUse, waitAllHealthy } from "../../rig/proxy-view.ts";
 import { startProxy } from "../../rig/proxy.ts";
 import { quietWatch } from "../../rig/quiet.ts";
@@ -50,6 +51,17 @@ Deno.test("maintenance drains every proxy", async (t) => {
     assert.deepEqual(await writer.lostKeys(etcd), []);
     await run(`maintenance end ${member.name}`);
     await proxy.child.waitForLog("no longer drained");
+  });
+
+  await t.step("a connection is closed at a quiet moment, and not at the deadline", async () => {
+    const member = await memberInUse(proxy, cluster);
+    const cuts = () =>
+      Promise.all(["drained", "drain-deadline"].map((reason) => proxy.metric("quorate_proxy_cuts_total", { reason })));
+    const [quiet, late] = await cuts();
+    using _watch = await quietWatch(proxy.url, cluster.tls);
+    await run(`maintenance begin ${member.name}`);
+    assert.deepEqual(await cuts(), [quiet + 1, late]);
+    await run(`maintenance end ${member.name}`);
   });
 
   await t.step("a proxy that does not register still follows the mark", async () => {
@@ -109,9 +121,12 @@ Deno.test("users who are not root", async (t) => {
 
   await t.step("a status that etcd keeps for root is not taken for a lost leader", async () => {
     const { code, stdout, stderr } = await quorate(["leader", ...login, ...cluster.quorateFlags]);
-    assert.ok(stdout === "m1\n" || (code === 7 && /root role/.test(stderr)), stderr);
+    const asReader = ["--user", "reader:secret", "endpoint", "status"];
+    const keptForRoot =
+      (await runProgram(cluster.release.etcdctl, ["--endpoints", member.clientUrl, ...asReader])).code !== 0;
+    assert.deepEqual([code, stdout, /root role/.test(stderr)], keptForRoot ? [7, "", true] : [0, "m1\n", false]);
     const defrag = await quorate(["defrag", "--dry-run", ...login, ...cluster.quorateFlags]);
-    assert.equal(defrag.code, code === 7 ? 7 : 5, defrag.stderr);
+    assert.equal(defrag.code, keptForRoot ? 7 : 5, defrag.stderr);
   });
 
   await t.step("a proxy that may no longer read the mark drops it", async () => {

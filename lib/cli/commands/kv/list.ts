@@ -126,7 +126,7 @@ async function printReport({ out, log }: Context, pages: Pages, report: Encrypti
   ]);
   out.result(
     { revision, ...summary },
-    context.out.table(["PROVIDER", "KEY", "VALUES", "UNREADABLE", "FOR EXAMPLE"], rows),
+    out.table(["PROVIDER", "KEY", "VALUES", "UNREADABLE", "FOR EXAMPLE"], rows),
   );
   if (summary.count === 0) log.warn("there are no keys under that prefix");
   if (summary.unreadable) log.warn(`the file cannot open ${summary.unreadable} of ${plural(summary.count, "value")}`);
