@@ -43,12 +43,25 @@ export async function bundle(folder: string): Promise<string> {
   // The source map is not shipped. It tells the packages whose licences to carry.
   // Never --minify: it inlines a `using` variable that is read once, and the resource is then not released.
   const common = ["bundle", "--quiet", "--config", config];
-  await runDeno([...common, "--code-splitting", "--outdir", program, "main.ts"]);
+  const pieces = join(folder, "pieces");
+  await runDeno([...common, "--code-splitting", "--outdir", pieces, "main.ts"]);
   await runDeno([...common, "--sourcemap=external", "--output", join(program, WHOLE), "main.ts"]);
-  const entry = join(program, "quorate.js");
-  for (const [name, code] of await programFiles(entry)) {
-    await Deno.writeTextFile(join(program, name), withLazyRequire(withoutOutsidePaths(code)));
+  const write = (name: string, code: string) =>
+    Deno.writeTextFile(join(program, name), withLazyRequire(withoutOutsidePaths(code)));
+  await write(WHOLE, await Deno.readTextFile(join(program, WHOLE)));
+  // The bundler's names are hashes that take in this machine's paths, so the pieces are numbered as they are reached.
+  const names = new Map([["main.js", "main.js"]]);
+  for (const [given, name] of names) {
+    const code = (await Deno.readTextFile(join(pieces, given))).replace(
+      /"\.\/([\w-]+-[A-Z\d]{8}\.js)"/g,
+      (_, piece) => {
+        if (!names.has(piece)) names.set(piece, `${names.size}.js`);
+        return `"./${names.get(piece)}"`;
+      },
+    );
+    await write(name, code);
   }
+  const entry = join(program, "quorate.js");
   await Deno.writeTextFile(entry, ENTRY);
   return entry;
 }
