@@ -5,7 +5,8 @@ import { readInputText } from "../sys/files.ts";
 /** The first document that is not empty. Errors give the line but not its text, which may be a secret. */
 export async function readDocument(path: string, what: string): Promise<unknown> {
   const text = await readInputText(path, what);
-  const { parseAllDocuments } = await import("yaml");
+  // In the bundle's pieces, a CommonJS package has only its default export.
+  const { parseAllDocuments } = (await import("yaml")).default;
   let line: number | undefined;
   try {
     for (const document of parseAllDocuments(text, { merge: true, uniqueKeys: false, logLevel: "silent" })) {

@@ -66,7 +66,7 @@
     fi
     extract @PROGRAM_START@ @PROGRAM_BYTES@ @PROGRAM_ID@ || exit
     env -i DENO_DIR="$home/@PROGRAM_ID@/cache" DENO_NO_UPDATE_CHECK=1 DENO_NO_PACKAGE_JSON=1 \
-      "$home/@RUNTIME_ID@/quorate" run --no-config --no-lock --no-code-cache --allow-read --allow-write --ext=js \
+      "$home/@RUNTIME_ID@/quorate" run --no-config --no-lock --no-code-cache --allow-all --ext=js \
       "$work" "$home/@PROGRAM_ID@" >/dev/null || exit 1
   )
 

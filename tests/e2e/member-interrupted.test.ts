@@ -69,7 +69,7 @@ Deno.test("a command that is killed after any step, or loses a reply, reaches th
       "--",
       ...m4.startCommand(),
     ]);
-    assert.deepEqual(killedAfter, ["Txn", "MemberRemove", "MemberAdd", "MemberPromote", "DeleteRange"]);
+    assert.deepEqual(killedAfter, ["Txn", "Txn", "MemberRemove", "MemberAdd", "MemberPromote", "DeleteRange"]);
     assert.deepEqual([await voters(), await ownKeys()], ["m1,m2,m4", ""]);
   });
 

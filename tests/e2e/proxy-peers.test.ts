@@ -57,10 +57,10 @@ Deno.test("a state folder that cannot be used is only a warning", async (t) => {
     [
       "a damaged file is replaced",
       '{"version":1,"clu',
-      /ignoring the state file.*damaged/,
+      /ignoring the state file.*is not JSON/,
       (text) => text.includes(cluster.id),
     ],
-    ["a newer release's file is kept", newer, /from a newer quorate/, (text) => text === newer],
+    ["a newer release's file is kept", newer, /needs a newer quorate/, (text) => text === newer],
   ];
   for (const [name, content, warning, afterwards] of cases) {
     await t.step(name, async () => {
