@@ -34,6 +34,10 @@ const CONVENTIONS = `
 - A command that changes something is safe to run again: "already so" is exit 0. Its JSON has \`changed\` and \`dryRun\`,
   and \`--dry-run\` exits as the real run would.
 - A flag wins over its variable, and an empty variable counts as unset. Secrets never come from the command line.
+- Tables are sorted by name, unless their rows are ranked or have none. On a terminal they fit 80 columns, by moving the
+  last columns under each row. In a pipe, each row is one line.
+- A CMD after \`--\` inherits extra copies of quorate's stderr. So a daemon that it leaves running keeps a pipe such as
+  \`quorate … 2>&1 | tail\` open, even if the daemon's own output is redirected. Send quorate's output to a file instead.
 - Colour and progress appear only on a terminal, and \`NO_COLOR\` is honoured. A closed pipe (\`| head\`) is not an error.
 - The first SIGINT or SIGTERM asks for an orderly end. The second ends the process at once.`.trim();
 
@@ -111,7 +115,8 @@ export async function renderReference(): Promise<string> {
   ];
   const blocks = [
     "# Command reference",
-    "`scripts/reference.ts` writes this page from the command definitions. `quorate COMMAND --help` prints the same.",
+    "`scripts/reference.ts` writes this page from the command definitions. `quorate COMMAND --help` prints a command's\n" +
+    "own flags, and `quorate --help` prints those that every command takes.",
     ...table(
       ["command", "does"],
       commands.map(({ name, command }) => [`[\`${name}\`](#${name.replace(" ", "-")})`, plain(command.summary)]),

@@ -21,7 +21,9 @@ export async function commonFiles(bundlePath: string, date: Date): Promise<Tree>
     outputOf(Deno.execPath(), ["run", "-A", "--no-config", bundlePath, "completions", shell]);
   const documents = [
     ...readdirSync(repositoryRoot).filter((name) => name === "README.md"),
-    ...readdirSync(join(repositoryRoot, "docs")).map((name) => `docs/${name}`),
+    ...(readdirSync(join(repositoryRoot, "docs"), { recursive: true }) as string[]).filter((name) =>
+      /\.\w+$/.test(name)
+    ).sort().map((name) => `docs/${name}`),
   ];
   return {
     "lib/sysusers.d/quorate.conf": packagedFile("quorate.sysusers"),

@@ -14,7 +14,9 @@ const blocks = [...manualPages()].filter(([page]) => page !== "docs/commands.md"
 
 /** A key is a page's name, and how the block's first call of quorate begins, or its first line if it has none. */
 function blocksFor(key: string) {
-  return blocks.filter(({ page, title }) => `${page.replace(/^docs\/|\.md$/g, "")}: ${title}`.startsWith(key));
+  return blocks.filter(({ page, title }) =>
+    `${page.replace(/^docs\/(guides\/)?|\.md$/g, "")}: ${title}`.startsWith(key)
+  );
 }
 
 const EXAMPLE = "sh -e /mnt/example.sh";
@@ -42,68 +44,79 @@ const membersAre = (names: string) =>
 /** In order, on one node: the script that sets the scene, runs the block and checks what it did. */
 const RUN: Record<string, string> = {
   "install: install -m 755": `cp /mnt/bin/quorate dist; ${EXAMPLE}; /usr/local/bin/quorate --version`,
-  "README: quorate proxy": `new-cluster node-1 node-2 node-3; ${PROXIES}`,
-  "README: quorate health": `${EXAMPLE}; ls /var/backups/etcd/quorate-cp1-*`,
-  "install: QUORATE_ENDPOINTS=": `${EXAMPLE}; cp /mnt/example.sh /etc/default/quorate`,
-  "install: quorate health": `QUORATE_PRESET=none ${EXAMPLE}`,
-  "proxy: quorate proxy": PROXIES,
-  "proxy: quorate adopt": `${EXAMPLE}; grep -r cdf818194e3a8c32 /var/lib/quorate`,
-  "connecting: quorate member list": EXAMPLE,
-  "health: quorate health": EXAMPLE,
-  "health: quorate status": EXAMPLE,
-  "health: quorate member list": EXAMPLE,
-  "storage: quorate kv list --key-prefix /registry pods": `echo '${ENCRYPTION}' > enc.yaml
+  "README: quorate health": `new-cluster node-1 node-2 node-3; ${EXAMPLE}`,
+  "getting-started: cat >> /etc/default/quorate": EXAMPLE,
+  "getting-started: quorate status": `QUORATE_PRESET=none ${EXAMPLE}`,
+  // The proxy runs as the service would, on the settings file alone.
+  "getting-started: etcdctl": `(set -a; . /etc/default/quorate; exec quorate proxy --preset none) & pid=$!
+    until ${EXAMPLE}; do kill -0 $pid; sleep 0.1; done
+    kill $pid; wait $pid`,
+  "getting-started: quorate snapshot save": `${EXAMPLE}; ls /var/backups/etcd/quorate-cp1-*`,
+  "run-the-proxy: quorate proxy": PROXIES,
+  "restore: quorate adopt": `${EXAMPLE}; grep -r c6c4c07dce23e76e /var/lib/quorate`,
+  "connect: quorate member list": EXAMPLE,
+  "check-health: quorate health": EXAMPLE,
+  "check-health: quorate status": EXAMPLE,
+  // Exit 3 is a finding, such as a known fault of this etcd release.
+  "check-health: quorate doctor": `${EXAMPLE} || test $? = 3`,
+  "check-health: quorate member list": EXAMPLE,
+  "keys: quorate kv list": EXAMPLE,
+  "keys: quorate kv delete": EXAMPLE,
+  "keys: quorate kv get": `echo '${ENCRYPTION}' > enc.yaml
     echo secret | quorate kv put /registry/secrets/default/db --encryption-config enc.yaml
     ${EXAMPLE}; grep -x secret db.bin`,
-  "recovery: quorate compact": runUntil("grep -q 'compacting every' /run/log"),
-  "recovery: quorate recover nospace": EXAMPLE,
-  "recovery: quorate kv list": `echo event | quorate kv put /registry/events/default/a
+  "defragment: quorate defrag": EXAMPLE,
+  "defragment: quorate compact": runUntil("grep -q 'compacting every' /run/log"),
+  "nospace: quorate recover nospace": EXAMPLE,
+  "nospace: quorate kv list": `echo event | quorate kv put /registry/events/default/a
     ${EXAMPLE}; test "$(quorate kv list /registry/events/ --count)" = 0`,
   // Its first command is meant to fail, so this one runs without -e.
-  "k3s: quorate bootstrap check": `export QUORATE_PRESET=kubeadm K3S_TOKEN=secret
+  "k3s-bootstrap: quorate bootstrap check": `export QUORATE_PRESET=kubeadm K3S_TOKEN=secret
     mkdir -p ${K3S}/tls/etcd ${K3S}/cred
     for file in ${Object.values(PATHS).join(" ")}; do echo stored > ${K3S}/$file; done
     quorate bootstrap save --dir ${K3S}; echo newer > ${K3S}/tls/server-ca.crt
     sh /mnt/example.sh
     grep stored ${K3S}/tls/server-ca.crt; grep newer /root/k3s-before-restore/tls/server-ca.crt; rm -r /var/lib/rancher`,
-  "maintenance: quorate maintenance begin": `${EXAMPLE}; quorate wait; quorate maintenance list | grep 'new kernel'`,
-  "maintenance: quorate maintenance end":
-    `${EXAMPLE}; quorate maintenance list --json | grep '"reservations": *\\[\\]'`,
-  "maintenance: quorate maintenance run": `${EXAMPLE}; quorate health`,
-  "backup: quorate snapshot verify": EXAMPLE,
-  "backup: quorate snapshot list": EXAMPLE,
-  "recovery: quorate recover plan": `stop-member 2 3; ${EXAMPLE}`,
-  "backup: mv /var/lib/etcd": `stop-member 1; mv /var/lib/etcd-1 /var/lib/etcd; ${EXAMPLE}`,
-  "backup: quorate snapshot restore /var": `cp /var/backups/etcd/quorate-cp1-* etcd.db; cp etcd.db ${SNAPSHOT}
+  "reboot: quorate maintenance begin": `${EXAMPLE}; quorate wait; quorate maintenance list | grep 'new kernel'`,
+  "reboot: quorate maintenance end": `${EXAMPLE}; quorate maintenance list --json | grep '"reservations": *\\[\\]'`,
+  "reboot: quorate maintenance run": `${EXAMPLE}; quorate health`,
+  "back-up: quorate snapshot verify": EXAMPLE,
+  "restore: quorate snapshot list": EXAMPLE,
+  "lost-quorum: quorate recover plan": `stop-member 2 3; ${EXAMPLE}`,
+  "restore: mv /var/lib/etcd": `stop-member 1; mv /var/lib/etcd-1 /var/lib/etcd; ${EXAMPLE}`,
+  "restore: quorate snapshot restore /var": `cp /var/backups/etcd/quorate-cp1-* etcd.db; cp etcd.db ${SNAPSHOT}
     ${EXAMPLE}; rm -r /var/lib/etcd/member`,
-  "backup: quorate snapshot restore etcd.db": `${EXAMPLE}
+  "restore: quorate snapshot restore etcd.db": `${EXAMPLE}
     mv /var/lib/etcd /var/lib/etcd-1; start-member 1; quorate wait; quorate kv get through`,
-  "connecting: quorate status --user": `mkdir /etc/quorate; echo secret > /etc/quorate/password
+  "connect: quorate status --user": `mkdir /etc/quorate; echo secret > /etc/quorate/password
     for words in "user add root:secret" "user grant-role root root" "auth enable"; do
       ${ETCDCTL} https://10.0.0.1:2379 $words
     done
     ${EXAMPLE}`,
-  "members: quorate member add cp4": `new-cluster cp1; ${EXAMPLE}; ${membersAre("cp1 cp4")}`,
-  "members: quorate member join cp4": `new-cluster cp1 cp2; ${EXAMPLE}; ${membersAre("cp1 cp2 cp4")}`,
-  "members: quorate member replace cp2": `new-cluster cp1 cp2 cp3; stop-member 2
+  "add-member: quorate member add cp4": `new-cluster cp1; ${EXAMPLE}; ${membersAre("cp1 cp4")}`,
+  "add-member: quorate member join cp4": `new-cluster cp1 cp2; ${EXAMPLE}; ${membersAre("cp1 cp2 cp4")}`,
+  "replace-member: quorate member replace cp2": `new-cluster cp1 cp2 cp3; stop-member 2
     ${EXAMPLE}; ${membersAre("cp1 cp3 cp4")}`,
   // No member has the example's ID, so this is the rerun that finds the old member gone.
-  "members: quorate member replace 8e9e": `rm -r /var/lib/etcd-2; ${EXAMPLE}; ${membersAre("cp1 cp2 cp3 cp4")}`,
-  "members: quorate member remove cp2": `${EXAMPLE}; ${membersAre("cp1 cp3 cp4")}`,
+  "replace-member: quorate member replace 8e9e": `rm -r /var/lib/etcd-2; ${EXAMPLE}; ${membersAre("cp1 cp2 cp3 cp4")}`,
+  "remove-member: quorate member remove cp3": `${EXAMPLE}; ${membersAre("cp1 cp2 cp4")}`,
 };
 
 /** Why not, or which test does the same. */
 const NOT_RUN: Record<string, string> = {
-  "README: npx": "it starts these tests; demo.test.ts runs the demo, and package.test.ts the build",
+  "README: npx": "it starts these tests; package.test.ts runs the build",
+  "getting-started: npx": "package.test.ts makes the packages",
+  "getting-started: sha256sum": "package.test.ts installs the .deb under a private root",
   "install: sha256sum --check --ignore-missing SHA256SUMS": "package.test.ts installs both under a private root",
-  "install: systemctl enable": "it needs a running systemd",
-  "backup: quorate snapshot save": "it needs S3: snapshot-s3.test.ts. The README's block saves to a folder",
-  "connecting: quorate health --kubeconfig": "it needs an API server: kubeconfig.test.ts",
-  "connecting: quorate health --discovery-srv": "it needs a name server: presets.test.ts",
-  "connecting: quorate health --endpoints 10.0.0.1 --egress-proxy": "it needs three proxies: egress.test.ts",
-  "k3s: quorate proxy --server": "it needs a supervisor: supervisor.test.ts",
-  "members: quorate member join m2": "member-lifecycle.test.ts runs this very block",
-  "storage: quorate kv list --key-prefix /registry --encryption-report": "it needs an API server: kv-apiserver.test.ts",
+  "getting-started: systemctl enable": "it needs a running systemd",
+  "back-up: quorate snapshot save": "it needs S3: snapshot-s3.test.ts. Getting started saves to a folder",
+  "connect: quorate health --kubeconfig": "it needs an API server: kubeconfig.test.ts",
+  "connect: quorate health --discovery-srv": "it needs a name server: presets.test.ts",
+  "connect: quorate health --endpoints 10.0.0.1 --egress-proxy": "it needs three proxies: egress.test.ts",
+  "connect: quorate proxy --server": "it needs a supervisor: supervisor.test.ts",
+  "script-members: quorate member join m2": "member-lifecycle.test.ts runs this very block",
+  "retire-encryption-key: quorate kv list --key-prefix /registry --encryption-report":
+    "it needs an API server: kv-apiserver.test.ts",
   "patroni: etcdctl role add": "patroni.test.ts runs this very block",
   "testing: deno task test": "it starts these tests",
   "testing: deno task chaos": "it takes minutes; chaos.test.ts runs a short seed",

@@ -14,7 +14,7 @@ import { quorate, spawnQuorate } from "../rig/quorate.ts";
 import { tempFolder } from "../rig/temp.ts";
 import { until } from "../rig/wait.ts";
 
-const blocks = [...manualPages().get("docs/patroni.md").matchAll(FENCED)].map((match) => match[3]);
+const blocks = [...manualPages().get("docs/guides/patroni.md").matchAll(FENCED)].map((match) => match[3]);
 const block = (start) => blocks.find((text) => text.startsWith(start));
 
 for (const authenticated of [false, true]) {

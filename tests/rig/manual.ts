@@ -16,7 +16,9 @@ export const FENCED = /^( *)```(\w*)\n([^]*?)^\1```$/gm;
 
 /** The text of each page, by its path in the repository. */
 export function manualPages(): Map<string, string> {
-  const docs = readdirSync(join(repositoryRoot, "docs")).filter((name) => name.endsWith(".md")).sort();
+  const docs = (readdirSync(join(repositoryRoot, "docs"), { recursive: true }) as string[]).filter((name) =>
+    name.endsWith(".md")
+  ).sort();
   const paths = ["README.md", ...docs.map((name) => `docs/${name}`)];
   return new Map(paths.map((path) => [path, Deno.readTextFileSync(join(repositoryRoot, path))]));
 }

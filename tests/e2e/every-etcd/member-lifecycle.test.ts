@@ -8,7 +8,7 @@ import { quorateBinary } from "../../rig/quorate.ts";
 import { tempFolder } from "../../rig/temp.ts";
 
 Deno.test("the documented script grows a cluster to five, replaces a dead member and shrinks it to one", async () => {
-  const page = Deno.readTextFileSync(new URL("../../../docs/members.md", import.meta.url));
+  const page = Deno.readTextFileSync(new URL("../../../docs/guides/script-members.md", import.meta.url));
   const script = /```sh\n(#!\/bin\/sh\n# grow-and-shrink.*?)```/s.exec(page)![1];
 
   await using cluster = await startCluster({ size: 1, tls: true });
