@@ -51,8 +51,9 @@ const RUN: Record<string, string> = {
   "getting-started: etcdctl": `(set -a; . /etc/default/quorate; exec quorate proxy --preset none) & pid=$!
     until ${EXAMPLE}; do kill -0 $pid; sleep 0.1; done
     kill $pid; wait $pid`,
-  "getting-started: quorate snapshot save": `${EXAMPLE}; ls /var/backups/etcd/quorate-cp1-*`,
   "run-the-proxy: quorate proxy": PROXIES,
+  // After the proxy's write, which the restore must bring back.
+  "getting-started: quorate snapshot save": `${EXAMPLE}; ls /var/backups/etcd/quorate-cp1-*`,
   "restore: quorate adopt": `${EXAMPLE}; grep -r c6c4c07dce23e76e /var/lib/quorate`,
   "connect: quorate member list": EXAMPLE,
   "check-health: quorate health": EXAMPLE,
