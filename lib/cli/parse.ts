@@ -86,7 +86,7 @@ function addCommand(root: Parser, { name, section, command }: LoadedCommand): Pa
         "\n\n",
       ),
     )
-    .addHelpText("after", `${examples(command.examples)}\n\n${GLOBAL_FLAGS_NOTE}`);
+    .addHelpText("after", `\n${GLOBAL_FLAGS_NOTE}\n${examples(command.examples)}`);
   if (parent === root) parser.helpGroup(`${section.title}:`);
   for (const { name, help, optional, variadic, choices } of command.args ?? []) {
     const spelled = `${name}${variadic ? "..." : ""}`;

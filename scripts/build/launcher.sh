@@ -45,7 +45,7 @@
   # Exits 1 if the folder will not do, 2 if our file is damaged, and 3 if the runtime does not run on this machine.
   unpack() (
     PATH=/usr/bin:/bin:$PATH
-    unset GZIP DENO_V8_FLAGS NODE_OPTIONS
+    unset GZIP
     umask 077
     mkdir -p "$1" && home=$(trusted "$1") || exit 1
     # The lock only saves first runs from repeating each other's work: every step is atomic without it.
@@ -65,7 +65,7 @@
       mv -f "$work" "$home/@RUNTIME_ID@/quorate" && work=$(mktemp "$home/unpack.XXXXXX") || exit 1
     fi
     extract @PROGRAM_START@ @PROGRAM_BYTES@ @PROGRAM_ID@ || exit
-    env -i DENO_DIR="$home/@PROGRAM_ID@/cache" DENO_NO_UPDATE_CHECK=1 DENO_NO_PACKAGE_JSON=1 \
+    DENO_DIR="$home/@PROGRAM_ID@/cache" DENO_NO_UPDATE_CHECK=1 DENO_NO_PACKAGE_JSON=1 \
       "$home/@RUNTIME_ID@/quorate" run --no-config --no-lock --no-code-cache --allow-all --ext=js \
       "$work" "$home/@PROGRAM_ID@" >/dev/null || exit 1
   )
@@ -83,6 +83,16 @@
     esac
   }
 
+  # Settings meant for other Deno or Node.js programs must not steer this one. CMD gets them back.
+  case $(export -p) in *" DENO_"* | *" NODE_"* | *" OTEL_DENO"*)
+    for quorate_name in $(export -p | PATH=/usr/bin:/bin:$PATH \
+      sed -nE 's/^(export|declare -x) ((DENO_|NODE_|OTEL_DENO)[A-Za-z0-9_]*)=.*/\2/p'); do
+      eval "[ -z \"\${$quorate_name+set}\" ] || export QUORATE_SET_ASIDE_$quorate_name=\"\$$quorate_name\""
+      unset "$quorate_name"
+    done
+    ;;
+  esac
+
   quorate_file=$0
   quorate_needs="an absolute path with 150 MB free, not mounted noexec, that no other user can change or rename"
   if [ -n "${QUORATE_CACHE_DIR-}" ]; then
@@ -96,15 +106,6 @@
       fail "found no folder that is both writable and executable; set QUORATE_CACHE_DIR to $quorate_needs"
   fi
 
-  # Settings meant for other Deno or Node.js programs must not steer this one. CMD gets them back.
-  case $(export -p) in *" DENO_"* | *" NODE_"* | *" OTEL_DENO"*)
-    for quorate_name in $(export -p | PATH=/usr/bin:/bin:$PATH \
-      sed -nE 's/^(export|declare -x) ((DENO_|NODE_|OTEL_DENO)[A-Za-z0-9_]*)=.*/\2/p'); do
-      eval "[ -z \"\${$quorate_name+set}\" ] || export QUORATE_SET_ASIDE_$quorate_name=\"\$$quorate_name\""
-      unset "$quorate_name"
-    done
-    ;;
-  esac
   export QUORATE_LAUNCHED=1 DENO_DIR="$quorate_home/@PROGRAM_ID@/cache" DENO_NO_UPDATE_CHECK=1 DENO_NO_PACKAGE_JSON=1
   exec "$quorate_home/@RUNTIME_ID@/quorate" run --no-config --no-lock --no-remote --no-npm --no-prompt --quiet \
     @RUNTIME_FLAGS@ "$quorate_home/@PROGRAM_ID@/quorate.js" "$@"
