@@ -31,7 +31,7 @@ export async function removeMember(operation: Operation, member: Member, options
     log.warn(
       `a removed ${preset.name} server that restarts may rejoin, or found a second cluster; on ${
         memberLabel(member)
-      }, ${when}: ${stop}`,
+      }, ${when}: ${stop}${options.command === "member replace" ? "; enable the unit again for the replacement" : ""}`,
     );
   }
   const { id } = member;

@@ -18,14 +18,14 @@ export async function runDeno(args: string[], env: Record<string, string> = {}):
 }
 
 /**
- * A short command reads only its own pieces of the program, which halves its start. One that may run for long gets the
+ * A short command reads only its own pieces of the program, which starts sooner. One that may run for long gets the
  * whole at once, since an upgrade may remove the files under it.
  */
 const ENTRY = `const long = Deno.args.some((word) => /^(proxy|--|--(cron|every)(=.*)?)$/.test(word));
-await (long ? import("./${WHOLE}") : import("./main.js"));
+await import(long ? "./${WHOLE}" : "./main.js");
 `;
 
-/** Makes the scripts that both kinds of binary run, in `folder`/program. Gives the entry's path. */
+/** Makes the scripts that the binaries run, in `folder`/program. Gives the entry's path. */
 export async function bundle(folder: string): Promise<string> {
   await Deno.mkdir(folder, { recursive: true });
   const schemaModule = join(folder, "schema.js");
@@ -59,7 +59,8 @@ export async function bundle(folder: string): Promise<string> {
         return `"./${names.get(piece)}"`;
       },
     );
-    await write(name, code);
+    // Deno reads every file that a literal import() names before it starts.
+    await write(name, code.replace(/\bimport\(("[^"]+")\)/g, "import(String($1))"));
   }
   const entry = join(program, "quorate.js");
   await Deno.writeTextFile(entry, ENTRY);

@@ -1,6 +1,7 @@
+import { dirname, join } from "node:path";
 import { messageOf } from "../../lib/core/errors.ts";
 import { type Architecture, ARCHITECTURES } from "./architecture.ts";
-import { runDeno } from "./bundle.ts";
+import { runDeno, WHOLE } from "./bundle.ts";
 import { RUNTIME_FLAGS } from "./runtime-flags.ts";
 
 /** The real `deno compile`. It downloads the `denort` runtime for the target, once. */
@@ -10,7 +11,9 @@ export async function compileNative(bundlePath: string, architecture: Architectu
   const isolated = ["--no-config", "--no-lock", "--no-check", "--no-prompt"];
   // deno compile will not replace a file that it did not make, such as the offline build.
   const temporary = `${output}.new`;
-  await runDeno(["compile", ...isolated, ...RUNTIME_FLAGS, "--target", target, "--output", temporary, bundlePath], {
+  // It could not find the pieces, whose imports are hidden from it.
+  const whole = join(dirname(bundlePath), WHOLE);
+  await runDeno(["compile", ...isolated, ...RUNTIME_FLAGS, "--target", target, "--output", temporary, whole], {
     DENO_NO_PACKAGE_JSON: "1",
   });
   await Deno.rename(temporary, output);
