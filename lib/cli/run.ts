@@ -31,6 +31,10 @@ export async function run(host: Host): Promise<number> {
     ({ out, log, queue } = openStreams(host, globals, longRunning ?? false));
     const defaultMs = typeof command.timeoutMs === "function" ? command.timeoutMs(flags) : command.timeoutMs;
     const deadline = new Deadline(host.stop, globals.timeout ?? defaultMs, globals.timeout !== undefined);
+    // A first TLS handshake spends 60 ms seeding the random generator. This does that on another thread, while we load.
+    if (globals.cacert || !globals.endpoints) {
+      crypto.subtle.generateKey({ name: "ECDH", namedCurve: "P-256" }, false, ["deriveBits"]);
+    }
     const { Context } = await import("./context.ts");
     using context = new Context(host, globals, out, log, deadline);
     const kind = await command.run(context, { args, flags, operatorCommand });
