@@ -16,6 +16,7 @@ const PATIENCE_MS = 1500;
 // within these bounds: a dead one must cost little, but a live one may belong to another cluster.
 const STRAGGLER_MS = { min: 100, max: 400 };
 const PROOF_MS = 1000;
+const PROOF_ROUNDS = 3;
 
 export interface LookOptions {
   signal: AbortSignal;
@@ -80,13 +81,18 @@ export class Lookout {
 
 /** Whether two addresses that claim one member have different raft logs. There is no verdict if either fails. */
 export async function proveApart(a: EtcdClient, b: EtcdClient, signal: AbortSignal): Promise<boolean | undefined> {
-  using limit = scope(signal, PROOF_MS);
-  const mark = (client: EtcdClient): Promise<number> => markLog(client, { signal: limit.signal });
-  try {
-    return logsDiffer(await mark(a), await mark(b), await mark(a));
-  } catch {
-    return undefined;
+  // Behind a balancer of calls, one mark may be read from a member that lags, so a difference must show each time.
+  for (let round = 0; round < PROOF_ROUNDS; round++) {
+    using limit = scope(signal, PROOF_MS);
+    const mark = (client: EtcdClient): Promise<number> => markLog(client, { signal: limit.signal });
+    try {
+      const differ = logsDiffer(await mark(a), await mark(b), await mark(a));
+      if (!differ) return differ;
+    } catch {
+      return undefined;
+    }
   }
+  return true;
 }
 
 async function askAll(
