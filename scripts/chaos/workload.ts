@@ -71,7 +71,8 @@ export async function visit(stage: Stage, proxy: StagedProxy, signal: AbortSigna
 export async function watchAll(stage: Stage, proxy: StagedProxy, signal: AbortSignal): Promise<void> {
   const received: Watcher["received"] = [];
   stage.history.watchers.push({ proxy: proxy.name, received });
-  using client = new EtcdClient(proxy.process.url, stage.cluster.tls);
+  // After a proxy's restart, gRPC's own pause of several seconds would be counted against the proxy.
+  using client = new EtcdClient(proxy.process.url, stage.cluster.tls, { redialEveryMs: 250 });
   const forgets = stage.planted.includes("forgetful-watch");
   do {
     const last = received.at(-1)?.revision ?? 0;

@@ -45,6 +45,8 @@ export interface ClientOptions {
   password?: string;
   /** kube-apiserver pings every 30 s. By default there are none, so only the other side can end a dead connection. */
   pingEveryMs?: number;
+  /** Default: gRPC's own pause, which grows with each failed dial. */
+  redialEveryMs?: number;
 }
 
 interface Reply {

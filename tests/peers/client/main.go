@@ -17,6 +17,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 )
 
 type settings struct {
@@ -25,6 +26,8 @@ type settings struct {
 	User, Password string
 	// 0 sends no pings, so that only the other side can end a dead connection.
 	PingEveryMs int
+	// Zero leaves gRPC's own pause between dials, which grows with each failure.
+	RedialEveryMs int
 }
 
 type reply struct {
@@ -80,6 +83,11 @@ func connect(s settings) (*clientv3.Client, error) {
 		DialKeepAliveTimeout: 10 * time.Second,
 		DialOptions:          []grpc.DialOption{grpc.WithChainStreamInterceptor(reportBreaks)},
 		Logger:               zap.NewNop(),
+	}
+	if pause := time.Duration(s.RedialEveryMs) * time.Millisecond; pause > 0 {
+		steady := backoff.Config{BaseDelay: pause, Multiplier: 1, MaxDelay: pause}
+		params := grpc.ConnectParams{Backoff: steady, MinConnectTimeout: 20 * time.Second}
+		config.DialOptions = append(config.DialOptions, grpc.WithConnectParams(params))
 	}
 	if s.TLS != nil {
 		var err error
