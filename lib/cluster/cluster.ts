@@ -4,7 +4,7 @@ import { clientEndpoints } from "../core/member.ts";
 import type { Access } from "../discovery/access.ts";
 import { EtcdClient } from "../etcd/client.ts";
 import { canPass } from "../etcd/errors.ts";
-import type { Transport } from "../etcd/wire/transport.ts";
+import { type Transport, withOwnLogin } from "../etcd/wire/transport.ts";
 import type { Logger } from "../sys/log.ts";
 import { retry } from "../sys/retry.ts";
 import { type LookOptions, Lookout } from "./look.ts";
@@ -61,7 +61,7 @@ export class Cluster implements Disposable {
   readonly signal: AbortSignal;
   readonly transport: Transport;
   readonly #clients = new Map<string, EtcdClient>();
-  readonly #lookout = new Lookout((endpoint) => this.clientAt(endpoint));
+  readonly #lookout = new Lookout((endpoint) => this.clientAt(endpoint), (client) => this.#logInApart(client));
   #id?: string;
   #remembered: Endpoint[];
   #view?: ListedView;
@@ -180,6 +180,15 @@ export class Cluster implements Disposable {
     const client = this.#clients.get(endpoint.url) ?? new EtcdClient(endpoint, this.transport);
     this.#clients.set(endpoint.url, client);
     return client;
+  }
+
+  /** False if it has no token to share. */
+  #logInApart(client: EtcdClient): boolean {
+    const { endpoint, transport } = client;
+    if (!transport.login || transport !== this.transport) return false;
+    client.close();
+    this.#clients.set(endpoint.url, new EtcdClient(endpoint, withOwnLogin(transport)));
+    return true;
   }
 
   async #lookForQuorum(options: Partial<LookOptions>): Promise<ListedView> {

@@ -46,9 +46,12 @@ interface Where {
 export class Lookout {
   /** Until it has once seen a quorum, it does not stop at the first member up: the next might be a rival. */
   #thorough = true;
-  readonly #proofs = new Map<string, boolean | undefined>();
+  readonly #provenSame = new Set<string>();
 
-  constructor(readonly clientAt: (endpoint: Endpoint) => EtcdClient) {}
+  constructor(
+    readonly clientAt: (endpoint: Endpoint) => EtcdClient,
+    readonly logInApart: (client: EtcdClient) => boolean,
+  ) {}
 
   async look(where: Where, options: LookOptions): Promise<ClusterView> {
     let view = await this.#lookOnce(where, options);
@@ -62,21 +65,27 @@ export class Lookout {
 
   async #lookOnce(where: Where, options: LookOptions): Promise<ClusterView> {
     const sightings = await askAll(this.clientAt, where, { ...options, thorough: this.#thorough });
-    const up = sightings.filter(({ up, list }) => up && !isKineList(list!.members));
-    const claim = ({ header }: Sighting): string => `${header!.clusterId} ${header!.memberId}`;
-    for (const [first, ...others] of Map.groupBy(up, claim).values()) {
+    const doubles = sharingAMember(sightings);
+    if (doubles.flat().filter(({ client }) => this.logInApart(client)).length > 0) {
+      return await this.#lookOnce(where, options);
+    }
+    for (const [first, ...others] of doubles.map((group) => group.filter(({ up }) => up))) {
       for (const other of others) {
         const pair = [first, other].map(({ client }) => client.endpoint.url).sort().join();
-        if (!this.#proofs.has(pair)) {
-          this.#proofs.set(pair, await proveApart(first.client, other.client, options.signal));
-        }
-        if (!this.#proofs.get(pair)) continue;
-        other.apartFrom = first;
-        this.#proofs.delete(pair);
+        const apart = !this.#provenSame.has(pair) && await proveApart(first.client, other.client, options.signal);
+        if (apart) other.apartFrom = first;
+        else if (apart === false) this.#provenSame.add(pair);
       }
     }
     return assembleView(sightings, where.expectedId);
   }
+}
+
+/** The groups of addresses that claim one member, which is up at one of them at least. */
+function sharingAMember(sightings: Sighting[]): Sighting[][] {
+  const named = sightings.filter(({ header }) => header && header.clusterId !== "0");
+  const groups = Map.groupBy(named, ({ header }) => `${header!.clusterId} ${header!.memberId}`).values();
+  return [...groups].filter((group) => group.length > 1 && group.some(({ up }) => up));
 }
 
 /** Whether two addresses that claim one member have different raft logs. There is no verdict if either fails. */
@@ -128,7 +137,8 @@ async function askAll(
     if ([...sightings.values()].every((sighting) => sighting.settled)) return finish();
     cancelStraggler?.();
     const membersSettled = view.quorum && advertised.every((endpoint) => sightings.get(endpoint.url)?.settled);
-    cancelStraggler = membersSettled || enough
+    const suspect = options.thorough && sharingAMember([...sightings.values()]).flat().some(({ settled }) => !settled);
+    cancelStraggler = (membersSettled || enough) && !suspect
       ? after(Math.min(STRAGGLER_MS.max, Math.max(STRAGGLER_MS.min, performance.now() - startedAt)), finish)
       : undefined;
   };

@@ -60,6 +60,25 @@ for (const [lists, env] of [["differ", {}], ["are the same", ALIKE]]) {
   });
 }
 
+Deno.test("a split is seen behind a login too", async () => {
+  await using cluster = await startCluster({ size: 2, noFsync: true });
+  await restoreApart(cluster, ALIKE);
+  // One side's tokens then name an index that the other has not reached.
+  for (let puts = 0; puts < 15; puts++) await cluster.etcdctl(["put", "more", "x"], { member: cluster.members[0] });
+  for (const member of cluster.members) {
+    for (const words of ["user add root:secret", "user grant-role root root", "auth enable"]) {
+      await cluster.etcdctl(words.split(" "), { member });
+    }
+  }
+  const login = ["--user", "root", "--password-file", cluster.folder.write("pw", "secret")];
+  for (const endpoints of [cluster.endpoints, cluster.endpoints.toReversed()]) {
+    const { code, stderr } = await quorate(["kv", "get", "owner", ...login, "--endpoints", endpoints.join()]);
+    assert.deepEqual([code, /has split in two/.test(stderr)], [5, true], stderr);
+  }
+  await using proxy = await startProxy(cluster, login);
+  await proxy.child.waitForLog("but has other data");
+});
+
 Deno.test("one cluster", async (t) => {
   await using cluster = await startCluster({ size: 4, noFsync: true });
   const run = (words, endpoints = cluster.endpoints) => quorate([...words.split(" "), "--endpoints", endpoints.join()]);

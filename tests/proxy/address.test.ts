@@ -20,12 +20,16 @@ function eventOf([verb, ...words]: string[]): AddressEvent {
 }
 
 /** Each line is "event -> trust", and then a part of the refusal, if there is one. Our cluster is c1, of a, b and c. */
-function transcript(name: string, script: string): void {
+function transcript(name: string, script: string, doubted = false): void {
   Deno.test(name, () => {
     let state = UNKNOWN_ADDRESS;
     for (const line of script.trim().split("\n")) {
       const [, event, trust, why] = /^\s*(.*?) +-> (\w+)(?:: (.*))?$/.exec(line)!;
-      const next = nextAddressState(state, eventOf(event.split(" ")), { clusterId: "c1", members: listOf("abc") });
+      const next = nextAddressState(state, eventOf(event.split(" ")), {
+        clusterId: "c1",
+        members: listOf("abc"),
+        doubted,
+      });
       state = next.state;
       assert.equal(state.trust, trust, line);
       assert.ok(why ? next.refusal?.why.includes(why) : !next.refusal, `${line}: ${next.refusal?.why}`);
@@ -91,4 +95,15 @@ transcript(
   introduced c1 b abc         -> stranger
   passed                      -> vetted
 `,
+);
+
+transcript(
+  "once a twin has been seen, a restart does not let older data in",
+  `
+  introduced c1 a abc -> unknown
+  listed abc older    -> stranger: our cluster's ID, but older data
+  listed abc          -> stranger
+  passed              -> vetted
+`,
+  true,
 );

@@ -21,7 +21,13 @@ export interface Transport {
   route: Route;
   /** Covers the connect and the TLS handshake. */
   dialTimeoutMs: number;
-  /** A token is valid on every member, so one login serves all. Learners cannot log in by themselves. */
+  /** A token is valid on every member, so one login can serve all. Learners cannot log in by themselves. */
   login?: Credentials & { token?: string; refusal?: { error: unknown; until: number } };
   observer?: CallObserver;
+}
+
+/** With a token of its own. A cluster that has our ID but other data leaves a call with our token hanging. */
+export function withOwnLogin(transport: Transport): Transport {
+  const { login } = transport;
+  return { ...transport, login: login && { user: login.user, password: login.password } };
 }

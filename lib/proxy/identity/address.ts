@@ -21,6 +21,8 @@ export interface AddressState {
 export interface OurCluster {
   clusterId?: string;
   members: Pick<Member, "id">[];
+  /** Another cluster with this ID has been turned away. That is remembered across a restart. */
+  doubted?: boolean;
 }
 
 export type AddressEvent =
@@ -71,7 +73,7 @@ export function nextAddressState(
         return refuse(`it belongs to cluster ${clusterId}, not ${ours.clusterId}`, clusterId);
       }
       if (state.twinOf && memberId === state.memberId) return twin(state.twinOf);
-      const unsurprising = isListed(memberId) && !claimed && !(list && dropsMembers(list));
+      const unsurprising = isListed(memberId) && !claimed && !ours.doubted && !(list && dropsMembers(list));
       const trust = state.trust === "stranger"
         ? "stranger"
         : unsurprising || state.trust === "named"
@@ -84,6 +86,9 @@ export function nextAddressState(
         return refuse(`it has our cluster's ID, but ${event.objector} has quorum and another member list`);
       }
       // A wiped founder starts a new cluster with the old one's ID.
+      if (event.olderData && ours.doubted && !dropsMembers(event.list)) {
+        return refuse("it has our cluster's ID, but older data", ours.clusterId);
+      }
       return event.olderData && dropsMembers(event.list)
         ? refuse("it has our cluster's ID, but other members and older data", ours.clusterId)
         : { state };

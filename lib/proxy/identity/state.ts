@@ -12,7 +12,7 @@ export interface ProxyState {
   otherUrls: string[];
   /** A revision that the cluster has reached. */
   revision: number;
-  /** A cluster with our ID, fewer members and older data was turned away. */
+  /** Another cluster with our ID was turned away. */
   doubted: boolean;
 }
 

@@ -1,6 +1,6 @@
 import type { Endpoint } from "../../core/endpoint.ts";
 import { EtcdClient } from "../../etcd/client.ts";
-import type { Transport } from "../../etcd/wire/transport.ts";
+import { type Transport, withOwnLogin } from "../../etcd/wire/transport.ts";
 import type { LogFields, Logger } from "../../sys/log.ts";
 import { abortable } from "../../sys/time.ts";
 import { Detector, type DetectorSettings } from "../failover/detector.ts";
@@ -38,7 +38,11 @@ export class Pool {
   }
 
   add(endpoint: Endpoint): Backend {
-    const backend = new Backend(endpoint, new EtcdClient(endpoint, this.options.transport), this.options.onWaiting);
+    const backend = new Backend(
+      endpoint,
+      new EtcdClient(endpoint, withOwnLogin(this.options.transport)),
+      this.options.onWaiting,
+    );
     this.backends = [...this.backends, backend];
     return backend;
   }
