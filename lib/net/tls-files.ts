@@ -1,7 +1,7 @@
 import { createPublicKey, type KeyObject } from "node:crypto";
 import { messageOf, QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
-import { readInputText } from "../sys/files.ts";
+import { MAX_INPUT_BYTES, readInputText } from "../sys/files.ts";
 import { type Logger, type OnceLogger, sayingOnce } from "../sys/log.ts";
 import { parseCertificates, parsePrivateKey } from "./pem.ts";
 
@@ -62,7 +62,7 @@ export class TlsFiles {
 
 /** Reads TLS files again when they have changed on disk, or when told to. */
 export class TlsReloader {
-  #stamp?: string;
+  #content?: string;
   readonly #once: OnceLogger;
 
   constructor(readonly files: TlsFiles, readonly log: Logger) {
@@ -75,9 +75,12 @@ export class TlsReloader {
     const stats = await Promise.all(paths.map((path) => Deno.stat(path).catch(() => undefined)));
     // A pipe, as from <(…), can be read only once.
     if (paths.length === 0 || stats.some((stat) => stat && !stat.isFile)) return false;
-    const stamp = stats.map((stat) => `${stat?.ino} ${stat?.size} ${stat?.ctime?.getTime()}`).join();
-    if (stamp === this.#stamp && !force) return false;
-    this.#stamp = stamp;
+    // A file's times miss a second write within one tick of their clock, so the content is compared.
+    const read = (path: string, index: number): Promise<string> | undefined =>
+      stats[index] && stats[index].size <= MAX_INPUT_BYTES ? Deno.readTextFile(path).catch(messageOf) : undefined;
+    const content = (await Promise.all(paths.map(read))).join();
+    if (content === this.#content && !force) return false;
+    this.#content = content;
     try {
       const changed = await this.files.reload();
       this.#once.forget();

@@ -3,7 +3,7 @@ import { QuorateError, systemReason } from "../core/errors.ts";
 import { decodeText, quote } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
 
-const MAX_INPUT_BYTES = 1_000_000;
+export const MAX_INPUT_BYTES = 1_000_000;
 
 /** Reads a file that the operator named; pipes work too. `what` names it in errors: "the CA file". */
 export async function readInput(path: string, what: string, maxBytes: number = MAX_INPUT_BYTES): Promise<Uint8Array> {
