@@ -32,14 +32,15 @@ export async function describeFile(store: Store, file: StoredFile, hasRecord: bo
 }
 
 /** Newest first. `wanted` spares the reading of records that the caller has no use for. */
-export async function describeFiles(
+export async function findSnapshots(
   store: Store,
-  files: StoredFile[],
-  wanted: (file: StoredFile) => boolean = () => true,
+  wanted: (name: string) => boolean = () => true,
+  listing?: StoredFile[],
 ): Promise<Found[]> {
+  const files = listing ?? await store.list();
   const names = new Set(files.map(({ name }) => name));
   const hasRecord = ({ name }: StoredFile): boolean => names.has(recordName(name));
-  const snapshots = files.filter((file) => (looksLikeSnapshot(file.name) || hasRecord(file)) && wanted(file));
+  const snapshots = files.filter((file) => (looksLikeSnapshot(file.name) || hasRecord(file)) && wanted(file.name));
   const found: Found[] = [];
   for (let next = 0; next < snapshots.length; next += READS_AT_ONCE) {
     const batch = snapshots.slice(next, next + READS_AT_ONCE);

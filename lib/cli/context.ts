@@ -1,6 +1,7 @@
 import { Cluster } from "../cluster/cluster.ts";
 import { limitsWithin } from "../cluster/look.ts";
 import { type ListedView, membersUp, refuseKine } from "../cluster/view.ts";
+import { Operation } from "../coordination/operation.ts";
 import { type Access, describeCluster } from "../discovery/access.ts";
 import { resolveAccess, type ResolveOptions } from "../discovery/resolve.ts";
 import { runOperatorCommand } from "../sys/child.ts";
@@ -59,6 +60,11 @@ export class Context implements Disposable {
     refuseKine(view, `support for ${what}`);
     this.log.info(describeCluster(view.clusterId, cluster.access));
     return cluster;
+  }
+
+  /** Opens the cluster to change it, for work that loops through look, decide and act. */
+  async startOperation(what: string, dryRun: boolean): Promise<Operation> {
+    return new Operation(await this.clusterToChange(what), this.reporting, dryRun);
   }
 
   /** For commands that print from the member list, which they can do without quorum too. */

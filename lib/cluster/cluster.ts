@@ -2,7 +2,7 @@ import type { Endpoint } from "../core/endpoint.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
 import { clientEndpoints } from "../core/member.ts";
 import type { Access } from "../discovery/access.ts";
-import { EtcdClient } from "../etcd/client.ts";
+import { type CallOptions, EtcdClient, LONG_CALL_MS } from "../etcd/client.ts";
 import { canPass } from "../etcd/errors.ts";
 import { type Transport, withOwnLogin } from "../etcd/wire/transport.ts";
 import type { Logger } from "../sys/log.ts";
@@ -82,6 +82,11 @@ export class Cluster implements Disposable {
     return this.#remembered;
   }
 
+  /** For a call that etcd itself should be the first to give up. */
+  get longCall(): CallOptions {
+    return { signal: this.signal, timeoutMs: LONG_CALL_MS };
+  }
+
   /** The last view that passed the checks. */
   get view(): ListedView {
     if (!this.#view) throw new Error("the cluster has not been opened");
@@ -99,12 +104,7 @@ export class Cluster implements Disposable {
 
   /** A view with quorum. It sits out an election or a stall, and reports a cluster that stays away for longer. */
   open(options: Partial<LookOptions> = {}): Promise<ListedView> {
-    const giveUpAt = performance.now() + ELECTION_MS;
-    return retry(() => this.#lookForQuorum({ aloneMs: this.transport.dialTimeoutMs, ...options }), {
-      signal: options.signal ?? this.signal,
-      when: (error) => mayBeElection(error) && performance.now() < giveUpAt,
-      capMs: PAUSE_MS,
-    });
+    return this.#sitOutElection({ aloneMs: this.transport.dialTimeoutMs, ...options });
   }
 
   /** Like `open`, but one look, and without quorum it gives one member's own list. */
@@ -140,25 +140,17 @@ export class Cluster implements Disposable {
 
   /** Runs `work` on a member that is up, and on another if that one fails. It must do no harm when it arrives twice. */
   call<T>(work: (client: EtcdClient) => Promise<T>, options: AnyMemberOptions = {}): Promise<T> {
-    const { signal = this.signal, avoidId, patient } = options;
+    const { signal = this.signal, avoidId, patient = false } = options;
     const enough = (view: ClusterView): boolean =>
       membersUp(view).some(({ id, direct }) => avoidId === undefined || (direct && id !== avoidId));
     let failedCalls = 0;
-    let giveUpAt = performance.now() + ELECTION_MS;
-    let looking = false;
     const attempt = async (): Promise<T> => {
-      looking = failedCalls > 0 || !this.#view || !enough(this.#view);
-      if (looking) await this.#lookForQuorum({ signal, listOnly: true, enough });
-      looking = false;
+      const stale = failedCalls > 0 || !this.#view || !enough(this.#view);
+      if (stale) await this.#sitOutElection({ signal, listOnly: true, enough });
       return await work(this.anyClient(avoidId));
     };
-    const when = (error: unknown): boolean => {
-      if (!looking) [failedCalls, giveUpAt] = [failedCalls + 1, performance.now() + ELECTION_MS];
-      if (patient) return isKind(error, "unavailable");
-      return looking
-        ? mayBeElection(error) && performance.now() < giveUpAt
-        : canPass(error) && failedCalls < MAX_FAILED_CALLS;
-    };
+    const when = (error: unknown): boolean =>
+      (++failedCalls < MAX_FAILED_CALLS && canPass(error)) || (patient && isKind(error, "unavailable"));
     return retry(attempt, { signal, when, capMs: PAUSE_MS });
   }
 
@@ -189,6 +181,12 @@ export class Cluster implements Disposable {
     client.close();
     this.#clients.set(endpoint.url, new EtcdClient(endpoint, withOwnLogin(transport)));
     return true;
+  }
+
+  #sitOutElection(options: Partial<LookOptions>): Promise<ListedView> {
+    const giveUpAt = performance.now() + ELECTION_MS;
+    const when = (error: unknown): boolean => mayBeElection(error) && performance.now() < giveUpAt;
+    return retry(() => this.#lookForQuorum(options), { signal: options.signal ?? this.signal, when, capMs: PAUSE_MS });
   }
 
   async #lookForQuorum(options: Partial<LookOptions>): Promise<ListedView> {

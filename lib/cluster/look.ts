@@ -66,9 +66,9 @@ export class Lookout {
   async #lookOnce(where: Where, options: LookOptions): Promise<ClusterView> {
     const sightings = await askAll(this.clientAt, where, { ...options, thorough: this.#thorough });
     const doubles = sharingAMember(sightings);
-    if (doubles.flat().filter(({ client }) => this.logInApart(client)).length > 0) {
-      return await this.#lookOnce(where, options);
-    }
+    let loggedInAnew = false;
+    for (const { client } of doubles.flat()) loggedInAnew = this.logInApart(client) || loggedInAnew;
+    if (loggedInAnew) return await this.#lookOnce(where, options);
     for (const [first, ...others] of doubles.map((group) => group.filter(({ up }) => up))) {
       for (const other of others) {
         const pair = [first, other].map(({ client }) => client.endpoint.url).sort().join();

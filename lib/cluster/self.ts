@@ -1,4 +1,4 @@
-import { tryParseEndpoint } from "../core/endpoint.ts";
+import { hostIn } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
 import { printable } from "../core/text.ts";
@@ -31,13 +31,13 @@ export async function findSelf<M extends Member>(
 
 /** A name that does not exist is nobody's. One that could not be looked up may be ours. */
 async function addressesOf(url: string): Promise<{ hosts: string[]; failed: boolean }> {
-  const address = tryParseEndpoint(url)?.address;
-  if (address?.transport !== "tcp") return { hosts: [], failed: false };
+  const host = hostIn(url);
+  if (host === undefined) return { hosts: [], failed: false };
   const { lookup } = await import("node:dns/promises");
   try {
-    const found = await lookup(address.hostname, { all: true });
-    return { hosts: [address.hostname, ...found.map((entry) => entry.address)], failed: false };
+    const found = await lookup(host, { all: true });
+    return { hosts: [host, ...found.map((entry) => entry.address)], failed: false };
   } catch (error) {
-    return { hosts: [address.hostname], failed: (error as { code?: string }).code !== "ENOTFOUND" };
+    return { hosts: [host], failed: (error as { code?: string }).code !== "ENOTFOUND" };
   }
 }

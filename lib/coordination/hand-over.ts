@@ -1,4 +1,4 @@
-import { AGAIN, type Cluster, NotYet } from "../cluster/cluster.ts";
+import { AGAIN, NotYet } from "../cluster/cluster.ts";
 import type { ClusterView, ListedView, MemberView } from "../cluster/view.ts";
 import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
@@ -8,8 +8,8 @@ import { txn } from "../etcd/kv.ts";
 import { Lease } from "../etcd/lease.ts";
 import { moveLeader } from "../etcd/membership.ts";
 import { getStatus } from "../etcd/status.ts";
-import type { Logger } from "../sys/log.ts";
 import { rest, scope } from "../sys/time.ts";
+import type { Operation } from "./operation.ts";
 import { HOLD_FORMAT, HOLD_KEY, type Reservation } from "./records.ts";
 import { awaitProxies, listProxies, proxyLabel, type RegisteredProxy } from "./registry.ts";
 import { describeReservation, readReservation } from "./reservation.ts";
@@ -62,18 +62,10 @@ export function planLeaderMove(view: ClusterView, goal: LeaderGoal, reservation?
   throw new QuorateError("refused", `cannot move leadership off ${memberLabel(from)}: ${why}`);
 }
 
-export interface MoveLeadershipOptions {
-  signal: AbortSignal;
-  log: Logger;
-  /** Only say what would be done. Default: false. */
-  dryRun?: boolean;
-}
-
 /** Moves leadership until the goal holds. `refused` if no member can take over. */
 export async function moveLeadership(
-  cluster: Cluster,
+  { cluster, signal, log, dryRun }: Operation,
   goal: LeaderGoal,
-  { signal, log, dryRun }: MoveLeadershipOptions,
 ): Promise<LeaderMove & { changed: boolean }> {
   let first: MemberView | undefined;
   let moves = 0;
@@ -86,11 +78,12 @@ export async function moveLeadership(
     return AGAIN;
   }, { signal, from: cluster.view, enough: (view) => reached(view, goal) });
   const changed = from.id !== to.id;
-  if (changed && !dryRun) log.info(`moved leadership from ${memberLabel(from)} to ${memberLabel(to)}`);
+  const verb = dryRun ? "would move" : "moved";
+  if (changed) log.info(`${verb} leadership from ${memberLabel(from)} to ${memberLabel(to)}`);
   return { from, to, changed };
 }
 
-interface HandOverOptions extends MoveLeadershipOptions {
+interface HandOverOptions extends Pick<Operation, "signal" | "log"> {
   reservation: Reservation | undefined;
   earlierMoves: number;
 }

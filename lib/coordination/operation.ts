@@ -15,10 +15,6 @@ const UNHEALTHY_MS = 8000;
 
 export type StepName = "reserve" | "drain" | "hand-over" | "remove" | "add" | "env-file" | "start" | "promote";
 
-export interface OperationOptions extends Reporting {
-  dryRun: boolean;
-}
-
 export interface Change {
   step: "add" | "promote" | "remove";
   /** "the removal of m1" */
@@ -37,7 +33,6 @@ export class Operation {
   readonly signal: AbortSignal;
   readonly log: Logger;
   readonly progress: Progress;
-  readonly dryRun: boolean;
   readonly once: Logger;
   #opening?: ListedView;
   #doubts = new Map<string, number>();
@@ -45,12 +40,11 @@ export class Operation {
   #unsettled?: string;
 
   /** The first round is judged on the view that has just opened the cluster. */
-  constructor(readonly cluster: Cluster, options: OperationOptions) {
-    this.signal = options.signal;
-    this.log = options.log;
-    this.progress = options.progress;
-    this.dryRun = options.dryRun;
-    this.once = sayingOnce(options.log);
+  constructor(readonly cluster: Cluster, { signal, log, progress }: Reporting, readonly dryRun: boolean) {
+    this.signal = signal;
+    this.log = log;
+    this.progress = progress;
+    this.once = sayingOnce(log);
     this.#opening = cluster.view;
   }
 

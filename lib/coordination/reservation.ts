@@ -4,7 +4,7 @@ import { QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
 import { printable, quote, shellWord } from "../core/text.ts";
 import type { EtcdClient } from "../etcd/client.ts";
-import { range, txn, wireRange } from "../etcd/kv.ts";
+import { lastChangedAt, range, txn, wireRange } from "../etcd/kv.ts";
 import { isNospace } from "../etcd/maintenance.ts";
 import type { Logger } from "../sys/log.ts";
 import { parseReservation, type Reservation, RESERVATION_KEY } from "./records.ts";
@@ -102,8 +102,8 @@ function deleteReservationIf(
 export async function deleteReservationAt(client: EtcdClient, revision: number, signal: AbortSignal): Promise<boolean> {
   const key = RESERVATION_KEY;
   try {
-    const when = [{ key, field: "modRevision", is: "=", value: revision } as const];
-    return (await txn(client, { when, then: [{ delete: { key } }] }, { signal })).succeeded;
+    return (await txn(client, { when: [lastChangedAt(key, revision)], then: [{ delete: { key } }] }, { signal }))
+      .succeeded;
   } catch (error) {
     if (!isNospace(error)) throw error;
     // A full etcd 3.4 refuses every transaction. But then nobody can write the key either, so a look is enough.

@@ -70,6 +70,12 @@ export function tryParseEndpoint(text: string, defaults: EndpointDefaults = {}):
   }
 }
 
+/** Nothing for a socket, or for what is no URL. */
+export function hostIn(url: string): string | undefined {
+  const address = tryParseEndpoint(url)?.address;
+  return address?.transport === "tcp" ? address.hostname : undefined;
+}
+
 export function parseEndpoints(text: string, defaults: EndpointDefaults = {}): Endpoint[] {
   const items = splitList(text);
   if (items.length === 0) throw new QuorateError("usage", "the list of endpoints is empty");

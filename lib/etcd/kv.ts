@@ -70,6 +70,11 @@ export function prefixRange(prefix: Bytes): { key: Buffer; end: Buffer } {
   return { key: key.length === 0 ? Buffer.of(0) : key, end };
 }
 
+/** Revision 0 says that the key is absent. */
+export function lastChangedAt(key: Bytes, revision: number): Condition {
+  return { key, field: "modRevision", is: "=", value: revision };
+}
+
 export function toKeyValue(kv: IKeyValue): KeyValue {
   return {
     key: Buffer.isBuffer(kv.key) ? kv.key : Buffer.from(kv.key),

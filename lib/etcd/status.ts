@@ -13,6 +13,10 @@ export interface Alarm {
   type: string;
 }
 
+export function alarmedIds(alarms: Alarm[], type: "NOSPACE" | "CORRUPT"): string[] {
+  return alarms.filter((alarm) => alarm.type === type).map(({ memberId }) => memberId);
+}
+
 /** A member's own view of itself. It proves nothing about quorum. */
 export interface Status {
   header: Header;

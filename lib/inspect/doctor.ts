@@ -1,7 +1,7 @@
 import { X509Certificate } from "node:crypto";
 import { join } from "node:path";
 import { type ClusterView, membersUp, type MemberView } from "../cluster/view.ts";
-import { isUnspecified, tryParseEndpoint } from "../core/endpoint.ts";
+import { hostIn, isUnspecified } from "../core/endpoint.ts";
 import { messageOf } from "../core/errors.ts";
 import { clientEndpoints } from "../core/member.ts";
 import { type Access, isRancher } from "../discovery/access.ts";
@@ -126,11 +126,8 @@ function unseen(view: ClusterView, what: string): Finding[] {
 
 async function proxyHosts(view: ClusterView, time: TimeLeft): Promise<string[]> {
   const { proxies } = await readOwnRecords(view, time);
-  const hosts = proxies.flatMap(({ listens }) => listens).flatMap((listen) => {
-    const address = tryParseEndpoint(listen)?.address;
-    if (address?.transport !== "tcp") return [];
-    return isUnspecified(address.hostname) ? DEFAULT_PROXY_HOST : address.hostname;
-  });
+  const hosts = proxies.flatMap(({ listens }) => listens).flatMap((listen) => hostIn(listen) ?? [])
+    .map((host) => isUnspecified(host) ? DEFAULT_PROXY_HOST : host);
   return hosts.length > 0 ? [...new Set(hosts)] : [DEFAULT_PROXY_HOST];
 }
 

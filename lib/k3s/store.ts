@@ -3,9 +3,8 @@ import { Cluster } from "../cluster/cluster.ts";
 import { QuorateError } from "../core/errors.ts";
 import { plural, quote } from "../core/text.ts";
 import type { Token } from "../discovery/sources/token.ts";
-import { LONG_CALL_MS } from "../etcd/client.ts";
 import { outcomeUnknown } from "../etcd/errors.ts";
-import { type Condition, type KeyValue, prefixRange, range, txn } from "../etcd/kv.ts";
+import { type Condition, type KeyValue, lastChangedAt, prefixRange, range, txn } from "../etcd/kv.ts";
 import type { Logger } from "../sys/log.ts";
 import { BOOTSTRAP_PREFIX, bootstrapKey, unseal } from "./cipher.ts";
 import { decodePayload, type Payload } from "./payload.ts";
@@ -19,8 +18,7 @@ export interface Stored {
 
 export async function listStored(cluster: Cluster): Promise<KeyValue[]> {
   const request = { ...prefixRange(BOOTSTRAP_PREFIX), limit: MAX_KEYS };
-  const call = { signal: cluster.signal, timeoutMs: LONG_CALL_MS };
-  const { kvs, more } = await cluster.call((client) => range(client, request, call));
+  const { kvs, more } = await cluster.call((client) => range(client, request, cluster.longCall));
   if (more) throw new QuorateError("refused", `over ${MAX_KEYS} keys are under ${BOOTSTRAP_PREFIX}; k3s keeps one`);
   return kvs;
 }
@@ -31,14 +29,14 @@ export async function listStored(cluster: Cluster): Promise<KeyValue[]> {
  */
 export async function createIfNone(cluster: Cluster, key: string, value: string): Promise<KeyValue[]> {
   const absent: Condition = cluster.view.kine
-    ? { key, field: "modRevision", is: "=", value: 0 }
+    ? lastChangedAt(key, 0)
     : { ...prefixRange(BOOTSTRAP_PREFIX), field: "createRevision", is: "=", value: 0 };
   const request = { when: [absent], then: [{ put: { key, value } }] };
   let mayBeApplied = false;
   try {
     await cluster.call(async (client) => {
       try {
-        const { succeeded } = await txn(client, request, { signal: cluster.signal, timeoutMs: LONG_CALL_MS });
+        const { succeeded } = await txn(client, request, cluster.longCall);
         mayBeApplied ||= succeeded;
       } catch (error) {
         mayBeApplied ||= outcomeUnknown(error) || cluster.signal.aborted;

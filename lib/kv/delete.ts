@@ -4,7 +4,7 @@ import { countPrefix } from "../cluster/scan.ts";
 import { QuorateError } from "../core/errors.ts";
 import { plural } from "../core/text.ts";
 import { COMPACT_KEY } from "../etcd/compact.ts";
-import { type Condition, prefixRange, txn, wireRange } from "../etcd/kv.ts";
+import { type Condition, lastChangedAt, prefixRange, txn, wireRange } from "../etcd/kv.ts";
 import { isNospace } from "../etcd/maintenance.ts";
 import { requireRevision, sendChange, untilUnraced } from "./change.ts";
 import { quoteKey } from "./escape.ts";
@@ -32,7 +32,7 @@ export function deleteKey(
     if (options.dryRun) return 1;
     const guard: Condition = options.ifRevision === undefined
       ? { key, field: "version", is: ">", value: 0 }
-      : { key, field: "modRevision", is: "=", value: kv.modRevision };
+      : lastChangedAt(key, kv.modRevision);
     return await sendChange(
       key,
       () => deleteIf(cluster, guard, revision),

@@ -2,9 +2,8 @@ import type { Buffer } from "node:buffer";
 import { Cluster } from "../cluster/cluster.ts";
 import { QuorateError } from "../core/errors.ts";
 import { formatSize } from "../core/units.ts";
-import { LONG_CALL_MS } from "../etcd/client.ts";
 import { etcdSaid } from "../etcd/errors.ts";
-import { type KeyValue, prefixRange, range, txn } from "../etcd/kv.ts";
+import { type KeyValue, lastChangedAt, prefixRange, range, txn } from "../etcd/kv.ts";
 import { requireRevision, sendChange, untilUnraced } from "./change.ts";
 import { describeEnvelope, type Envelope, envelopeOf, isEncrypted } from "./encryption/envelope.ts";
 import type { Keyring } from "./encryption/keyring.ts";
@@ -69,12 +68,10 @@ export function putValue(cluster: Cluster, request: PutRequest): Promise<PutResu
     if (!changed || request.dryRun) return result(changed, old?.modRevision);
     return await sendChange(key, async () => {
       const { succeeded, header } = await txn(cluster.anyClient(), {
-        when: [{ key, field: "modRevision", is: "=", value: old?.modRevision ?? 0 }],
+        when: [lastChangedAt(key, old?.modRevision ?? 0)],
         // Without its lease, an Event would never expire.
         then: [{ put: { key, value: stored, lease: old?.lease } }],
-      }, { signal: cluster.signal, timeoutMs: LONG_CALL_MS }).catch((error) =>
-        Promise.reject(explainSize(error, stored))
-      );
+      }, cluster.longCall).catch((error) => Promise.reject(explainSize(error, stored)));
       return succeeded ? result(true, header.revision) : undefined;
     }, async () => {
       const { kv } = await readKey(cluster, key);
@@ -93,10 +90,9 @@ export async function plaintextHazard(
   if (keyring) return keyring.uncovered(key);
   const folder = resourceFolder(key.toString(), keyspace.root.toString());
   if (folder === undefined) return undefined;
-  const call = { signal: cluster.signal, timeoutMs: LONG_CALL_MS };
   // Only advice: a user who may write one key need not be allowed to read its neighbours.
-  const found = await range(cluster.anyClient(), { ...prefixRange(folder), limit: NEIGHBOURS }, call).catch(() =>
-    undefined
+  const found = await range(cluster.anyClient(), { ...prefixRange(folder), limit: NEIGHBOURS }, cluster.longCall).catch(
+    () => undefined,
   );
   const neighbour = found?.kvs.find(({ value }) => isEncrypted(value));
   return neighbour && `${quoteKey(neighbour.key)} is encrypted; --encryption-config encrypts this one too`;

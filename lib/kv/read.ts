@@ -1,13 +1,12 @@
 import type { Buffer } from "node:buffer";
 import { Cluster } from "../cluster/cluster.ts";
-import { LONG_CALL_MS } from "../etcd/client.ts";
 import { type KeyValue, range } from "../etcd/kv.ts";
 import type { Logger } from "../sys/log.ts";
 import type { Keyring } from "./encryption/keyring.ts";
 import { quoteKey } from "./escape.ts";
 
 export async function readKey(cluster: Cluster, key: Buffer): Promise<{ revision: number; kv?: KeyValue }> {
-  const call = { signal: cluster.signal, timeoutMs: LONG_CALL_MS, requireLeader: true };
+  const call = { ...cluster.longCall, requireLeader: true };
   const { header, kvs } = await cluster.call((client) => range(client, { key }, call));
   return { revision: header.revision, kv: kvs[0] };
 }

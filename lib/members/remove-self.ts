@@ -27,7 +27,7 @@ export async function removeSelf(connect: () => Cluster, options: { signal: Abor
       using attempt = scope(signal, ATTEMPT_MS, () => new DeadlinePassed("this attempt took too long"));
       using cluster = connect();
       await cluster.open({ signal: attempt.signal });
-      const operation = new Operation(cluster, { signal: attempt.signal, log, progress: noProgress, dryRun: false });
+      const operation = new Operation(cluster, { signal: attempt.signal, log, progress: noProgress }, false);
       return await removeOwnMember(operation);
     } catch (error) {
       if (signal.aborted) return;

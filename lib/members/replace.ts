@@ -1,6 +1,6 @@
 import type { ClusterView } from "../cluster/view.ts";
 import type { Operation } from "../coordination/operation.ts";
-import { tryParseEndpoint } from "../core/endpoint.ts";
+import { hostIn } from "../core/endpoint.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel, tryParseId, unmistakableId } from "../core/member.ts";
 import { quote } from "../core/text.ts";
@@ -79,11 +79,7 @@ async function findOld(operation: Operation, view: ClusterView, request: Replace
 
 /** The replacement as a rerun would see it. On the old member's host, it is likely to take over its client URL. */
 function successorOf(old: Member, { name, peerUrls }: Newcomer): Member {
-  const hostOf = (url: string): string | undefined => {
-    const address = tryParseEndpoint(url)?.address;
-    return address?.transport === "tcp" ? address.hostname : undefined;
-  };
-  const clientUrls = old.clientUrls.filter((url) => peerUrls.map(hostOf).includes(hostOf(url)));
+  const clientUrls = old.clientUrls.filter((url) => peerUrls.map(hostIn).includes(hostIn(url)));
   return { id: "", name, peerUrls, clientUrls, learner: false, started: true };
 }
 

@@ -7,27 +7,27 @@ export const MAX_INPUT_BYTES = 1_000_000;
 
 /** Reads a file that the operator named; pipes work too. `what` names it in errors: "the CA file". */
 export async function readInput(path: string, what: string, maxBytes: number = MAX_INPUT_BYTES): Promise<Uint8Array> {
-  const chunks: Uint8Array[] = [];
-  let size = 0;
   try {
     using file = await Deno.open(path);
-    while (size <= maxBytes) {
-      const chunk = new Uint8Array(64 * 1024);
-      const count = await file.read(chunk);
-      if (count === null) break;
-      chunks.push(chunk.subarray(0, count));
-      size += count;
-    }
+    const bytes = await readWithin(file, maxBytes);
+    if (bytes) return bytes;
   } catch (cause) {
     const remedy = cause instanceof Deno.errors.PermissionDenied ? "run as a user who may read it" : "check the path";
     throw new QuorateError("usage", `cannot read ${what} ${quote(path)}: ${systemReason(cause)}; ${remedy}`, { cause });
   }
-  if (size > maxBytes) {
-    throw new QuorateError("usage", `${what} ${quote(path)} is over the limit of ${formatSize(maxBytes)}`);
+  throw new QuorateError("usage", `${what} ${quote(path)} is over the limit of ${formatSize(maxBytes)}`);
+}
+
+/** All that there is to read, or nothing if that is over the limit. */
+export async function readWithin(source: Pick<Deno.FsFile, "read">, maxBytes: number): Promise<Uint8Array | undefined> {
+  const buffer = new Uint8Array(64 * 1024);
+  const chunks: BlobPart[] = [];
+  for (let size = 0; size <= maxBytes;) {
+    const count = await source.read(buffer);
+    if (count === null) return await new Blob(chunks).bytes();
+    chunks.push(buffer.slice(0, count));
+    size += count;
   }
-  const bytes = new Uint8Array(size);
-  chunks.reduce((offset, chunk) => (bytes.set(chunk, offset), offset + chunk.length), 0);
-  return bytes;
 }
 
 export async function readInputText(path: string, what: string, maxBytes?: number): Promise<string> {

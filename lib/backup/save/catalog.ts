@@ -6,12 +6,12 @@ import { sameUrl } from "../../core/endpoint.ts";
 import { QuorateError } from "../../core/errors.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
 import { canPass } from "../../etcd/errors.ts";
-import { prefixRange, txn } from "../../etcd/kv.ts";
+import { lastChangedAt, prefixRange, txn } from "../../etcd/kv.ts";
 import { pagesOf } from "../../etcd/paging/pages.ts";
 import { rangePage } from "../../etcd/paging/range-page.ts";
 import { retry } from "../../sys/retry.ts";
 import { formatRecord, SNAPSHOT_FORMAT, type SnapshotRecord } from "../format/record.ts";
-import { describeFiles } from "../inventory.ts";
+import { findSnapshots } from "../inventory.ts";
 import { placeOf, type Store } from "../store/store.ts";
 import { PATIENCE_MS } from "./download.ts";
 
@@ -38,18 +38,10 @@ export async function readCatalog(client: EtcdClient, prefix: string, signal: Ab
   const entries: CatalogEntry[] = [];
   for await (const { kvs } of pagesOf((request) => rangePage(client, request, { signal }), prefixRange(prefix))) {
     for (const { key, modRevision, value } of kvs) {
-      entries.push({ key: key.toString(), modRevision, record: tryParseRecord(value) });
+      entries.push({ key: key.toString(), modRevision, record: SNAPSHOT_FORMAT.tryDecode(value) });
     }
   }
   return entries;
-}
-
-function tryParseRecord(bytes: Uint8Array): SnapshotRecord | undefined {
-  try {
-    return SNAPSHOT_FORMAT.decode(bytes);
-  } catch {
-    return undefined;
-  }
 }
 
 /** A folder is one node's, since the same path on another node is another folder. A bucket is everyone's. */
@@ -89,7 +81,7 @@ export async function reconcile(cluster: Cluster, store: Store, options: Reconci
     const sizes = new Map(files.map(({ name, size }) => [prefix + name, size]));
     const stale = entries.filter(({ key, record }) => !sizes.has(key) || (record && record.size !== sizes.get(key)));
     const current = new Set(entries.map(({ key }) => key)).difference(new Set(stale.map(({ key }) => key)));
-    const missing = (await describeFiles(store, files, ({ name }) => !current.has(prefix + name)))
+    const missing = (await findSnapshots(store, (name) => !current.has(prefix + name), files))
       .flatMap(({ name, place, record, problem }) =>
         record && !problem && (store.s3 || record.node === node) && belongsTo(view, record)
           ? [{ ...record, name, place, s3Endpoint: store.s3?.endpoint }]
@@ -97,9 +89,7 @@ export async function reconcile(cluster: Cluster, store: Store, options: Reconci
       );
     // Deletions go apart, and first: etcd still takes them under NOSPACE.
     for (const batch of batches(stale)) {
-      const when = batch.map((
-        { key, modRevision },
-      ) => ({ key, field: "modRevision", is: "=", value: modRevision } as const));
+      const when = batch.map(({ key, modRevision }) => lastChangedAt(key, modRevision));
       const then = batch.map(({ key }) => ({ delete: { key } }));
       if (!dryRun && !(await txn(client, { when, then }, { signal })).succeeded) throw overtaken;
       for (const { key } of batch) removed.add(placeOf(store, key.slice(prefix.length)));

@@ -6,7 +6,7 @@ import { formatDuration, formatSize } from "../../core/units.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
 import { EtcdError } from "../../etcd/errors.ts";
 import { streamSnapshot } from "../../etcd/maintenance.ts";
-import type { Status } from "../../etcd/status.ts";
+import { alarmedIds, type Status } from "../../etcd/status.ts";
 import type { Reporting } from "../../sys/progress.ts";
 import { scope } from "../../sys/time.ts";
 import { SnapshotCheck } from "../format/checksum.ts";
@@ -47,7 +47,7 @@ export interface Download extends Choice {
  * every write waits for, and a member that has failed us comes last.
  */
 export function chooseDonor(view: ClusterView, failedIds: string[]): Donor | undefined {
-  const corrupt = view.alarms.filter(({ type }) => type === "CORRUPT").map(({ memberId }) => memberId);
+  const corrupt = alarmedIds(view.alarms, "CORRUPT");
   const rank = (member: Donor): number[] => [
     failedIds.filter((id) => id === member.id).length,
     view.quorum ? 0 : -member.status.raftAppliedIndex,
@@ -71,7 +71,7 @@ export async function findDonor(cluster: Cluster, options: DownloadOptions, fail
       throw new QuorateError("unavailable", `${messageOf(error)}, or give --allow-stale to save what a survivor has`);
     });
   refuseKine(view, "snapshots; back up its database");
-  if (view.alarms.some(({ type, memberId }) => type === "CORRUPT" && memberId === "0")) {
+  if (alarmedIds(view.alarms, "CORRUPT").includes("0")) {
     options.log.warn("the members' data differs, and etcd cannot tell whose is damaged; keep the older snapshots too");
   }
   const donor = chooseDonor(view, failedIds);

@@ -1,7 +1,7 @@
 import type { Reporting } from "../../sys/progress.ts";
 import { Damage } from "../format/damage.ts";
 import { recordName } from "../format/names.ts";
-import { describeFiles } from "../inventory.ts";
+import { findSnapshots } from "../inventory.ts";
 import type { Store } from "../store/store.ts";
 import { verifySnapshot } from "../verify.ts";
 import { inSeries, type Recorded, type Series, signOfWipe, surplus } from "./retention.ts";
@@ -22,11 +22,7 @@ export interface Pruned {
 
 export async function prune(store: Store, options: PruneOptions): Promise<Pruned> {
   const { base, node, keep, saved, log } = options;
-  const found = await describeFiles(
-    store,
-    await store.list(),
-    ({ name }) => name.startsWith(`${base}-${node}-`) && name !== saved?.name,
-  );
+  const found = await findSnapshots(store, (name) => name.startsWith(`${base}-${node}-`) && name !== saved?.name);
   for (const { place, problem } of found) if (problem) log.warn(`${place} is neither counted nor pruned: ${problem}`);
   const series = inSeries(saved ? [saved, ...found] : found, options);
   const holdBack = (heldBack: string, remedy: string): Pruned => {

@@ -1,8 +1,7 @@
 import { Cluster } from "../../cluster/cluster.ts";
 import { QuorateError } from "../../core/errors.ts";
-import { LONG_CALL_MS } from "../../etcd/client.ts";
 import { compact, COMPACT_KEY, oldestRevision } from "../../etcd/compact.ts";
-import { type KeyValue, range, txn } from "../../etcd/kv.ts";
+import { type KeyValue, lastChangedAt, range, txn } from "../../etcd/kv.ts";
 import { isNospace } from "../../etcd/maintenance.ts";
 import type { Logger } from "../../sys/log.ts";
 
@@ -38,24 +37,26 @@ export function markIsBehind({ current, mark }: History, revision: number): bool
 
 export function readHistory(cluster: Cluster): Promise<History> {
   return cluster.call(async (client) => {
-    const call = { signal: cluster.signal, timeoutMs: LONG_CALL_MS };
-    const { header, kvs } = await range(client, { key: COMPACT_KEY }, call);
-    return { current: header.revision, oldest: await oldestRevision(client, header.revision, call), mark: kvs[0] };
+    const { header, kvs } = await range(client, { key: COMPACT_KEY }, cluster.longCall);
+    return {
+      current: header.revision,
+      oldest: await oldestRevision(client, header.revision, cluster.longCall),
+      mark: kvs[0],
+    };
   });
 }
 
 /** Raises `compact_rev_key` to `revision`. It never creates the key. */
 export async function announceCompaction(cluster: Cluster, revision: number): Promise<Compaction["compactKey"]> {
-  const call = { signal: cluster.signal, timeoutMs: LONG_CALL_MS };
   for (let races = 0; races < MAX_RACES; races++) {
     const outcome = await cluster.call(async (client) => {
-      const { header, kvs: [mark] } = await range(client, { key: COMPACT_KEY }, call);
+      const { header, kvs: [mark] } = await range(client, { key: COMPACT_KEY }, cluster.longCall);
       if (!mark) return "absent";
       if (!markIsBehind({ current: header.revision, oldest: revision, mark }, revision)) return "current";
       const { succeeded } = await txn(client, {
-        when: [{ key: COMPACT_KEY, field: "modRevision", is: "=", value: mark.modRevision }],
+        when: [lastChangedAt(COMPACT_KEY, mark.modRevision)],
         then: [{ put: { key: COMPACT_KEY, value: String(revision) } }],
-      }, call);
+      }, cluster.longCall);
       return succeeded ? "updated" : undefined;
     });
     if (outcome) return outcome;
@@ -69,11 +70,8 @@ export async function compactOnce(
 ): Promise<Compaction> {
   const history = await readHistory(cluster);
   const revision = compactionTarget(history, options.keep);
-  let compactKey: Compaction["compactKey"] = !history.mark
-    ? "absent"
-    : markIsBehind(history, revision)
-    ? "updated"
-    : "current";
+  let compactKey: Compaction["compactKey"] = history.mark ? "current" : "absent";
+  if (markIsBehind(history, revision)) compactKey = "updated";
   if (!options.dryRun) {
     try {
       // As in the apiserver's protocol, the key is written first.

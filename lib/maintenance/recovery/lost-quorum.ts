@@ -1,20 +1,14 @@
 import { type ClusterView, type MemberView, refuseKine } from "../../cluster/view.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { knownFaults } from "../../core/etcd-version.ts";
-import { memberLabel } from "../../core/member.ts";
+import { type Member, memberLabel } from "../../core/member.ts";
 import { majority } from "../../core/quorum.ts";
 import { plural } from "../../core/text.ts";
+import { alarmedIds, type Status } from "../../etcd/status.ts";
 import { type NodeKind, rebuildSteps } from "./rebuild-steps.ts";
 
-export interface Survivor {
-  id: string;
-  name: string;
-  learner: boolean;
-  raftTerm: number;
-  raftIndex: number;
-  raftAppliedIndex: number;
-  revision: number;
-}
+type Named = Pick<Member, "id" | "name" | "learner">;
+type Survivor = Named & Pick<Status, "raftTerm" | "raftIndex" | "raftAppliedIndex"> & { revision: number };
 
 export interface RecoveryStep {
   text: string;
@@ -24,7 +18,7 @@ export interface RecoveryStep {
 export interface RecoveryPlan {
   /** The most complete first. */
   survivors: Survivor[];
-  silent: { id: string; name: string; learner: boolean; problem: string }[];
+  silent: (Named & { problem: string })[];
   /** The voter to rebuild from. Absent when none gave its status. */
   seedId?: string;
   warnings: string[];
@@ -57,9 +51,7 @@ export function planRecovery(view: ClusterView, node: NodeKind, credentials: str
     );
   }
   const survivors = rankSurvivors(view.members);
-  const corrupt = new Set(
-    view.members.flatMap((m) => m.status?.alarms ?? []).filter((a) => a.type === "CORRUPT").map((a) => a.memberId),
-  );
+  const corrupt = new Set(alarmedIds(view.members.flatMap(({ status }) => status?.alarms ?? []), "CORRUPT"));
   const seed = survivors.find(({ id, learner }) => !learner && !corrupt.has(id));
   const silent = view.members.filter((member) => !member.status)
     .map(({ id, name, learner, problem }) => ({ id, name, learner, problem: problem ?? "it gave no status" }));

@@ -7,15 +7,14 @@ import { QuorateError } from "../../core/errors.ts";
 import { memberLabel } from "../../core/member.ts";
 import { plural, quote } from "../../core/text.ts";
 import { formatSize } from "../../core/units.ts";
-import { LONG_CALL_MS } from "../../etcd/client.ts";
 import { compact } from "../../etcd/compact.ts";
 import { txn } from "../../etcd/kv.ts";
 import { disarmNospace, hasRoomFor, isNospace, listAlarms } from "../../etcd/maintenance.ts";
 import { readQuotaMetric } from "../../etcd/quota.ts";
-import type { Alarm } from "../../etcd/status.ts";
+import { alarmedIds } from "../../etcd/status.ts";
 import { announceCompaction, type Compaction, compactionTarget, readHistory } from "../compaction/compact.ts";
 import { defragMembers, type DefragOutcome } from "../defrag.ts";
-import { measureLiveData, type PrefixUsage } from "./usage.ts";
+import { type LiveData, measureLiveData } from "./usage.ts";
 
 /** Written and deleted at once. */
 const PROOF_KEY = "/quorate/v1/write-check";
@@ -34,22 +33,20 @@ export interface NospaceOptions {
   patient: boolean;
 }
 
-export interface NospaceCure {
+/** The live data is measured only when it leaves little room. */
+export interface NospaceCure extends Partial<LiveData> {
   changed: boolean;
   compactedRevision?: number;
   compactKey?: Compaction["compactKey"];
   members: DefragOutcome[];
   /** The IDs of the members whose alarms were disarmed. */
   disarmed: string[];
-  /** Present when live data leaves little room. */
-  liveSize?: number;
-  largestPrefixes?: PrefixUsage[];
 }
 
 /** Compacts, defragments, disarms and proves a write. Until it disarms, it needs no write itself. */
 export async function recoverNospace(operation: Operation, options: NospaceOptions): Promise<NospaceCure> {
   const { cluster, signal, log, dryRun } = operation;
-  if (!dryRun) await raiseOverdueAlarms(cluster.view, signal);
+  if (!dryRun) await raiseOverdueAlarms(cluster);
   const alarmed = await nospaceAlarms(cluster);
   if (alarmed.length === 0) {
     // A run that was stopped just after disarming has left this undone.
@@ -75,9 +72,7 @@ export async function recoverNospace(operation: Operation, options: NospaceOptio
   if (dryRun) return { changed: true, compactedRevision, members, disarmed: alarmed };
 
   const disarmed = await nospaceAlarms(cluster);
-  for (const id of disarmed) {
-    await cluster.call((client) => disarmNospace(client, id, { signal, timeoutMs: LONG_CALL_MS }));
-  }
+  for (const id of disarmed) await cluster.call((client) => disarmNospace(client, id, cluster.longCall));
   await proveWrite(cluster);
   const compactKey = await announceCompaction(cluster, compactedRevision);
   for (const member of view.members) {
@@ -87,33 +82,23 @@ export async function recoverNospace(operation: Operation, options: NospaceOptio
   }
   // Writes are back by now, so a failure of this long read must not look like a failed cure.
   const usage = crowded ? await measureLiveData(cluster, operation.progress).catch(() => undefined) : undefined;
-  if (usage) {
-    log.warn(`most of the database is live data; the largest prefixes are ${describeUsage(usage.largestPrefixes)}`);
-  }
+  if (usage) log.warn(`most of the database is live data; the largest prefixes are ${describeUsage(usage)}`);
   return { changed: true, compactedRevision, compactKey, members, disarmed, ...usage };
 }
 
 /** After an alarm is disarmed by hand, a member may be over its quota with none raised until the next write. */
-async function raiseOverdueAlarms(view: ClusterView, signal: AbortSignal): Promise<void> {
-  if (view.alarms.length > 0) return;
-  await Promise.all(membersUp(view).map(({ client }) => hasRoomFor(client, 0, { signal, timeoutMs: LONG_CALL_MS })));
+async function raiseOverdueAlarms(cluster: Cluster): Promise<void> {
+  if (cluster.view.alarms.length > 0) return;
+  await Promise.all(membersUp(cluster.view).map(({ client }) => hasRoomFor(client, 0, cluster.longCall)));
 }
 
-function idsToDisarm(alarms: Alarm[]): string[] {
-  const corrupt = alarms.filter(({ type }) => type === "CORRUPT").map(({ memberId }) => memberId);
-  if (corrupt.length === 0) return alarms.filter(({ type }) => type === "NOSPACE").map(({ memberId }) => memberId);
-  throw new QuorateError(
-    "read-only",
-    `${
-      corrupt.includes("0") ? "the cluster" : `member ${corrupt.join(", ")}`
-    } has a CORRUPT alarm, which this command never disarms; run "quorate doctor"`,
-  );
-}
-
+/** The IDs of the members whose alarms are to be disarmed. */
 async function nospaceAlarms(cluster: Cluster): Promise<string[]> {
-  return idsToDisarm(
-    await cluster.call((client) => listAlarms(client, { signal: cluster.signal, timeoutMs: LONG_CALL_MS })),
-  );
+  const alarms = await cluster.call((client) => listAlarms(client, cluster.longCall));
+  const corrupt = alarmedIds(alarms, "CORRUPT");
+  if (corrupt.length === 0) return alarmedIds(alarms, "NOSPACE");
+  const message = `${corrupt.includes("0") ? "the cluster" : `member ${corrupt.join(", ")}`} has a CORRUPT alarm`;
+  throw new QuorateError("read-only", `${message}, which this command never disarms; run "quorate doctor"`);
 }
 
 /** Waits until nobody holds the reservation and no member is being defragmented. */
@@ -144,35 +129,32 @@ async function requireRoom(operation: Operation, outcomes: DefragOutcome[], forc
     const quota = told !== undefined && told < 0 ? Infinity : told;
     const probeBytes = force || quota !== undefined ? 0 : Math.min(MAX_PROBE_BYTES, Math.floor(size / 10));
     const full = (quota !== undefined && size > quota * (force ? 1 : FULL_SHARE)) ||
-      (!dryRun && !await hasRoomFor(client, probeBytes, { signal, timeoutMs: LONG_CALL_MS }));
+      (!dryRun && !await hasRoomFor(client, probeBytes, cluster.longCall));
     crowded ||= size > CROWDED_SHARE * (quota ?? outcome.sizeBefore!);
     if (!full) continue;
     const usage = estimate ?? await measureLiveData(cluster, progress);
-    const held = `${memberLabel(member)} needs ${formatSize(size)} of its quota${
-      quota ? ` of ${formatSize(quota)}` : ""
-    }`;
+    const limit = quota ? `its quota of ${formatSize(quota)}` : "its quota";
     throw new QuorateError(
       "read-only",
-      `live data fills the database (${held}), so the alarm stays. The largest prefixes are ${
-        describeUsage(usage.largestPrefixes)
-      }. Delete some with "quorate kv delete", or raise etcd's --quota-backend-bytes, and run this again`,
+      `live data fills the database (${memberLabel(member)} needs ${formatSize(size)} of ${limit}), so the alarm ` +
+        `stays. The largest prefixes are ${describeUsage(usage)}. Delete some with "quorate kv delete", ` +
+        "or raise etcd's --quota-backend-bytes, and run this again",
       { details: { ...usage, quota, members: outcomes } },
     );
   }
   return crowded;
 }
 
-function describeUsage(largest: PrefixUsage[]): string {
-  return largest.slice(0, 5).map(({ prefix, keys, size }) =>
+function describeUsage({ largestPrefixes }: LiveData): string {
+  return largestPrefixes.slice(0, 5).map(({ prefix, keys, size }) =>
     `${quote(prefix)} (${formatSize(size)} in ${plural(keys, "key")})`
   ).join(", ");
 }
 
 async function proveWrite(cluster: Cluster): Promise<void> {
-  const call = { signal: cluster.signal, timeoutMs: LONG_CALL_MS };
   try {
-    await cluster.call((client) => txn(client, { then: [{ put: { key: PROOF_KEY, value: "" } }] }, call));
-    await cluster.call((client) => txn(client, { then: [{ delete: { key: PROOF_KEY } }] }, call));
+    await cluster.call((client) => txn(client, { then: [{ put: { key: PROOF_KEY, value: "" } }] }, cluster.longCall));
+    await cluster.call((client) => txn(client, { then: [{ delete: { key: PROOF_KEY } }] }, cluster.longCall));
   } catch (error) {
     if (!isNospace(error)) throw error;
   }

@@ -1,6 +1,6 @@
 // How to rebuild a cluster that has lost its quorum from one member's data, on each kind of node.
 import { join } from "node:path";
-import { tryParseEndpoint } from "../../core/endpoint.ts";
+import { hostIn } from "../../core/endpoint.ts";
 import { clientEndpoints, type Member, memberLabel } from "../../core/member.ts";
 import { commandLine, type Step, withDate } from "../../core/steps.ts";
 import { type RancherNode, rejoinSteps, resetSteps, stopCommands } from "../../discovery/presets/k3s-steps.ts";
@@ -43,18 +43,9 @@ function checkStep(seed: Seed): Step {
   };
 }
 
-function joinCommand(member: Member, seed: Seed, ...rest: string[]): string {
-  const { id, name, peerUrls } = member;
-  return commandLine(
-    "quorate",
-    "member",
-    "join",
-    name || id,
-    "--peer-urls",
-    peerUrls.join(","),
-    ...seed.through,
-    ...rest,
-  );
+function joinCommand({ id, name, peerUrls }: Member, seed: Seed, ...rest: string[]): string {
+  const flags = ["--peer-urls", peerUrls.join(","), ...seed.through];
+  return commandLine("quorate", "member", "join", name || id, ...flags, ...rest);
 }
 
 function plainSteps(seed: Seed, others: Member[]): Step[] {
@@ -97,9 +88,7 @@ function plainSteps(seed: Seed, others: Member[]): Step[] {
 function kubeadmSteps(seed: Seed, others: Member[], { dir, dataDir }: KubeadmNode): Step[] {
   const label = memberLabel(seed);
   const [running, stopped] = [join(dir, "manifests"), join(dir, "stopped")];
-  const [manifest, edited] = [join(stopped, "etcd.yaml"), join(stopped, "edited.yaml")].map((path) =>
-    commandLine(path)
-  );
+  const [manifest, edited] = ["etcd.yaml", "edited.yaml"].map((name) => commandLine(join(stopped, name)));
   const start = (name: string): string => commandLine("mv", join(stopped, name), running);
   // The kubelet must never see a half-written manifest, nor one that the edit has missed.
   const startEdited = (script: string, proof: string): string =>
@@ -129,9 +118,8 @@ function kubeadmSteps(seed: Seed, others: Member[], { dir, dataDir }: KubeadmNod
       commands: [start("etcd.yaml"), start("kube-apiserver.yaml")],
     },
     ...others.map((member) => ({
-      what: `On ${
-        memberLabel(member)
-      }, join afresh. If that machine is gone, "kubeadm join" can add another by now. ${RESUME}`,
+      what: `On ${memberLabel(member)}, join afresh. ` +
+        `If that machine is gone, "kubeadm join" can add another by now. ${RESUME}`,
       commands: [
         [
           withDate("mv", join(dataDir, "member"), ".old-"),
@@ -145,7 +133,6 @@ function kubeadmSteps(seed: Seed, others: Member[], { dir, dataDir }: KubeadmNod
 
 function rancherSteps(seed: Seed, node: RancherNode): Step[] {
   const label = memberLabel(seed);
-  const address = tryParseEndpoint(seed.peerUrls[0])?.address;
   return [
     { what: STOP, commands: stopCommands(node, "stop") },
     {
@@ -154,6 +141,6 @@ function rancherSteps(seed: Seed, node: RancherNode): Step[] {
     },
     ...resetSteps(node, label),
     checkStep(seed),
-    ...rejoinSteps(node, address?.transport === "tcp" ? address.hostname : seed.name),
+    ...rejoinSteps(node, hostIn(seed.peerUrls[0]) ?? seed.name),
   ];
 }

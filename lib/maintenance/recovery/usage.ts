@@ -15,6 +15,8 @@ export interface PrefixUsage {
   size: number;
 }
 
+export type LiveData = { liveSize: number; largestPrefixes: PrefixUsage[] };
+
 /** Two folders deep, which is a resource in Kubernetes, or three for a custom one. */
 export function prefixOf(key: string): string {
   const start = key.slice(0, MAX_PREFIX_LENGTH);
@@ -27,7 +29,7 @@ export function prefixOf(key: string): string {
 export async function measureLiveData(
   cluster: Cluster,
   progress: Progress,
-): Promise<{ liveSize: number; largestPrefixes: PrefixUsage[] }> {
+): Promise<LiveData> {
   const usages = new Map<string, PrefixUsage>();
   let liveSize = 0;
   for await (const { kvs } of scanPrefix(cluster, Buffer.alloc(0))) {

@@ -5,7 +5,7 @@ import { describeEnvelope } from "../../../kv/encryption/envelope.ts";
 import { quoteKey } from "../../../kv/escape.ts";
 import { Keyspace } from "../../../kv/keyspace.ts";
 import { plaintextHazard, putValue } from "../../../kv/put.ts";
-import { readInput } from "../../../sys/files.ts";
+import { readInput, readWithin } from "../../../sys/files.ts";
 import { abortable } from "../../../sys/time.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { text, toggle } from "../../flags.ts";
@@ -59,13 +59,9 @@ export default defineCommand({
 
 async function readStdin(stdin: Host["stdin"]): Promise<Uint8Array> {
   if (stdin.isTerminal()) throw new QuorateError("usage", "pipe the value in, or give --file");
-  const buffer = Buffer.allocUnsafe(MAX_VALUE_BYTES + 1);
-  for (let size = 0; size <= MAX_VALUE_BYTES;) {
-    const count = await stdin.read(buffer.subarray(size, size + 64 * 1024)).catch((cause) => {
-      throw new QuorateError("usage", `cannot read the value from stdin: ${systemReason(cause)}`, { cause });
-    });
-    if (count === null) return buffer.subarray(0, size);
-    size += count;
-  }
+  const value = await readWithin(stdin, MAX_VALUE_BYTES).catch((cause) => {
+    throw new QuorateError("usage", `cannot read the value from stdin: ${systemReason(cause)}`, { cause });
+  });
+  if (value) return value;
   throw new QuorateError("usage", `the value is over the limit of ${formatSize(MAX_VALUE_BYTES)}`);
 }

@@ -2,7 +2,7 @@ import { memberLabel } from "../../../core/member.ts";
 import { beginMaintenance } from "../../../maintenance/begin.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { chooseMember, memberArgument } from "../../member-argument.ts";
-import { beginFlags, begunDocument, startMaintenance } from "./shared.ts";
+import { beginFlags, begunDocument } from "./shared.ts";
 
 export default defineCommand({
   summary: "get the right to stop one member",
@@ -13,19 +13,12 @@ export default defineCommand({
   examples: ['quorate maintenance begin --self --reason "new kernel" && systemctl reboot'],
   timeoutMs: TIMEOUTS.change,
   async run(context, { args, flags }) {
-    const { operation, member, clusterId } = await startMaintenance(
-      context,
-      chooseMember(args[0], flags.self),
-      flags.dryRun,
-    );
+    const choice = chooseMember(args[0], flags.self);
+    const operation = await context.startOperation("maintenance", flags.dryRun);
+    const member = await choice.require(operation.cluster.view.members, operation.cluster.access);
     const begun = await beginMaintenance(operation, member, flags);
     context.out.result(
-      {
-        clusterId,
-        ...begunDocument(begun),
-        reserved: begun.reservation !== undefined,
-        dryRun: flags.dryRun,
-      },
+      { ...begunDocument(operation, begun), reserved: begun.reservation !== undefined, dryRun: flags.dryRun },
       `${memberLabel(member)} ${flags.dryRun ? "could be reserved" : "may be stopped now"}`,
     );
   },

@@ -1,4 +1,3 @@
-import { Operation } from "../../../coordination/operation.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { memberLabel, requireMember } from "../../../core/member.ts";
 import { formatSize } from "../../../core/units.ts";
@@ -26,17 +25,14 @@ export default defineCommand({
   async run(context, { args, flags: { self, ifWasted = 0, minWasted = 0, force, dryRun } }) {
     const { log, out } = context;
     const own = self ? chooseMember(args[0], self) : undefined;
-    const cluster = await context.clusterToChange("defragmentation");
-    const { view } = cluster;
-    const named = own
-      ? [await own.require(view.members, cluster.access)]
-      : args.map((arg) => requireMember(view.members, arg));
+    const operation = await context.startOperation("defragmentation", dryRun);
+    const { view, access } = operation.cluster;
+    const named = own ? [await own.require(view.members, access)] : args.map((arg) => requireMember(view.members, arg));
     const learner = named.find((member) => member.learner);
     if (learner) {
       throw new QuorateError("refused", `etcd cannot defragment ${memberLabel(learner)}, which is a learner`);
     }
 
-    const operation = new Operation(cluster, { ...context.reporting, dryRun });
     const members = await defragMembers(operation, named.length > 0 ? named : view.members.filter((m) => !m.learner), {
       thresholds: { percent: ifWasted, bytes: minWasted },
       force,
@@ -46,10 +42,8 @@ export default defineCommand({
       log.warn('the NOSPACE alarm stays until it is disarmed; run "quorate recover nospace"');
     }
     const changed = members.some(({ result }) => result === "defragmented");
-    const freed = members.reduce(
-      (sum, { sizeBefore = 0, sizeAfter = 0 }) => sum + Math.max(0, sizeBefore - sizeAfter),
-      0,
-    );
+    const gains = members.map(({ sizeBefore = 0, sizeAfter = 0 }) => Math.max(0, sizeBefore - sizeAfter));
+    const freed = gains.reduce((sum, gain) => sum + gain, 0);
     out.result({ clusterId: view.clusterId, members, freed, changed, dryRun }, [
       ...context.out.table(["ID", "NAME", "BEFORE", "AFTER", "RESULT"], members.map((member) => row(member, dryRun))),
       `${dryRun ? "would free about" : "freed"} ${formatSize(freed)}`,

@@ -1,7 +1,7 @@
 import { type ClusterView, refuseKine } from "../../../cluster/view.ts";
 import { moveLeadership, requireStatusRights } from "../../../coordination/hand-over.ts";
 import { QuorateError } from "../../../core/errors.ts";
-import { type Member, memberLabel } from "../../../core/member.ts";
+import type { Member } from "../../../core/member.ts";
 import { printable } from "../../../core/text.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
@@ -22,20 +22,14 @@ export default defineCommand({
   examples: ["quorate leader", "quorate leader --move-off node-1"],
   timeoutMs: ({ moveTo, moveOff, moveOffSelf }) => moveTo || moveOff || moveOffSelf ? MOVE_TIMEOUT_MS : TIMEOUTS.look,
   async run(context, { flags: { moveTo, moveOff, moveOffSelf, dryRun } }) {
-    const { signal, log } = context;
     const goals = [moveTo, moveOff, moveOffSelf].filter(Boolean).length;
     if (goals > 1) throw new QuorateError("usage", "give only one of --move-to, --move-off and --move-off-self");
     if (goals === 0) return await show(context);
     const choice = chooseMember(moveTo ?? moveOff, moveOffSelf);
-    const cluster = await context.clusterToChange("moving the leader");
-    const { view } = cluster;
-    const { id } = await choice.require(view.members, cluster.access);
-    const { from, to, changed } = await moveLeadership(cluster, moveTo ? { to: id } : { off: id }, {
-      signal,
-      log,
-      dryRun,
-    });
-    if (changed && dryRun) log.info(`would move leadership from ${memberLabel(from)} to ${memberLabel(to)}`);
+    const operation = await context.startOperation("moving the leader", dryRun);
+    const { view, access } = operation.cluster;
+    const { id } = await choice.require(view.members, access);
+    const { from, to, changed } = await moveLeadership(operation, moveTo ? { to: id } : { off: id });
     context.out.result(
       { clusterId: view.clusterId, leader: identity(to), previous: identity(from), changed, dryRun },
       printable(to.name || to.id),

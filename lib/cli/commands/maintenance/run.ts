@@ -3,7 +3,7 @@ import { runMaintenance } from "../../../maintenance/run.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { toggle } from "../../flags.ts";
 import { chooseMember, memberArgument } from "../../member-argument.ts";
-import { beginFlags, begunDocument, startMaintenance } from "./shared.ts";
+import { beginFlags, begunDocument } from "./shared.ts";
 
 export default defineCommand({
   summary: "run CMD with the right to stop one member",
@@ -16,15 +16,13 @@ export default defineCommand({
   examples: ["quorate maintenance run --self -- systemctl restart etcd"],
   timeoutMs: TIMEOUTS.change,
   async run(context, { args, flags, operatorCommand }) {
-    const { operation, member, clusterId } = await startMaintenance(
-      context,
-      chooseMember(args[0], flags.self),
-      flags.dryRun,
-    );
+    const choice = chooseMember(args[0], flags.self);
+    const operation = await context.startOperation("maintenance", flags.dryRun);
+    const member = await choice.require(operation.cluster.view.members, operation.cluster.access);
     const options = { ...flags, restarts: !flags.noRestart };
     const done = await runMaintenance(operation, member, options, () => context.runOperatorCommand(operatorCommand));
     context.out.result(
-      { clusterId, ...begunDocument(done), dryRun: flags.dryRun },
+      { ...begunDocument(operation, done), dryRun: flags.dryRun },
       flags.dryRun ? `${memberLabel(member)} could be reserved` : `the maintenance of ${memberLabel(member)} is done`,
     );
   },

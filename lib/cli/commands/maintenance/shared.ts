@@ -1,14 +1,11 @@
 import { hostname } from "node:os";
-import type { MemberView } from "../../../cluster/view.ts";
 import { Operation } from "../../../coordination/operation.ts";
-import type { Reservation } from "../../../coordination/records.ts";
 import { proxyLabel } from "../../../coordination/registry.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { printable } from "../../../core/text.ts";
 import type { Begun } from "../../../maintenance/begin.ts";
-import { Context } from "../../context.ts";
 import { type Flag, parsed, toggle } from "../../flags.ts";
-import { type MemberChoice, selfFlag } from "../../member-argument.ts";
+import { selfFlag } from "../../member-argument.ts";
 
 function oneLine(placeholder: string, help: string, maxLength: number): Flag<string | undefined> {
   return parsed(placeholder, help, (written) => {
@@ -33,33 +30,10 @@ export const beginFlags = {
   dryRun: toggle("say whether it would be granted now, and change nothing"),
 };
 
-export async function startMaintenance(
-  context: Context,
-  choice: MemberChoice,
-  dryRun: boolean,
-): Promise<{ operation: Operation; member: MemberView; clusterId: string }> {
-  const cluster = await context.clusterToChange("maintenance");
-  const { members, clusterId } = cluster.view;
-  const operation = new Operation(cluster, { ...context.reporting, dryRun });
-  return { operation, member: await choice.require(members, cluster.access), clusterId };
-}
-
-export function reservationDocument(reservation: Reservation): Record<string, unknown> {
-  const { memberId, memberName, operation, holder, reason, since, drain, lease } = reservation;
+export function begunDocument({ cluster }: Operation, begun: Begun): Record<string, unknown> {
+  const { member, changed, newLeader, acknowledged, silent } = begun;
   return {
-    memberId: memberId ?? null,
-    memberName,
-    operation,
-    holder,
-    reason,
-    since,
-    drain,
-    leased: lease !== undefined,
-  };
-}
-
-export function begunDocument({ member, changed, newLeader, acknowledged, silent }: Begun): Record<string, unknown> {
-  return {
+    clusterId: cluster.id,
     member: { id: member.id, name: member.name },
     changed,
     leaderMovedTo: newLeader ? { id: newLeader.id, name: newLeader.name } : null,

@@ -1,9 +1,10 @@
+import { Operation } from "../../../coordination/operation.ts";
 import { addMember, findAwaitedVoter, saveAssignments } from "../../../members/add.ts";
 import { assignmentLines } from "../../../members/assignments.ts";
 import { leftBehind } from "../../../members/join.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { toggle } from "../../flags.ts";
-import { additionFields, newcomerFlags, operationOn, printChange, readNewcomer, startOperation } from "./shared.ts";
+import { additionFields, newcomerFlags, printChange, readNewcomer } from "./shared.ts";
 
 export default defineCommand({
   summary: "add a learner, and print the variables that start it",
@@ -24,8 +25,8 @@ export default defineCommand({
     const awaited = flags.voter ? await findAwaitedVoter(cluster, newcomer) : undefined;
     if (awaited) context.log.warn(`cluster ${cluster.id} has no quorum until ${newcomer.name} starts`);
     const operation = awaited
-      ? operationOn(context, cluster, flags.dryRun)
-      : await startOperation(context, flags.dryRun);
+      ? new Operation(cluster, context.reporting, flags.dryRun)
+      : await context.startOperation("changing members", flags.dryRun);
     const addition = awaited ?? await addMember(operation, { ...flags, ...newcomer });
     await saveAssignments(operation, flags.envFile, addition.assignments).catch((error) => {
       throw addition.member ? leftBehind(error, operation, { ...addition.member, name: newcomer.name }) : error;

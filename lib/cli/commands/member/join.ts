@@ -1,7 +1,7 @@
 import { joinMember } from "../../../members/join.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { toggle } from "../../flags.ts";
-import { additionFields, newcomerFlags, printChange, readNewcomer, startHooks, startOperation } from "./shared.ts";
+import { additionFields, newcomerFlags, printChange, readNewcomer, startHooks } from "./shared.ts";
 
 export default defineCommand({
   summary: "add a learner, have CMD start it, and promote it",
@@ -16,7 +16,7 @@ export default defineCommand({
   timeoutMs: TIMEOUTS.change,
   async run(context, { args: [name], flags, operatorCommand }) {
     const newcomer = await readNewcomer(name, flags);
-    const operation = await startOperation(context, flags.dryRun);
+    const operation = await context.startOperation("changing members", flags.dryRun);
     const addition = await joinMember(operation, { ...flags, ...newcomer, ...startHooks(context, operatorCommand) });
     printChange(context, operation, additionFields(addition, newcomer.name));
   },

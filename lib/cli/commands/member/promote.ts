@@ -5,7 +5,7 @@ import { promoteMember } from "../../../members/promote.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, toggle } from "../../flags.ts";
 import { chooseMember, memberArgument, selfFlag } from "../../member-argument.ts";
-import { memberFields, printChange, startOperation } from "./shared.ts";
+import { memberFields, printChange } from "./shared.ts";
 
 export default defineCommand({
   summary: "wait for a learner to start and catch up, then make it a voter",
@@ -19,7 +19,7 @@ export default defineCommand({
   timeoutMs: TIMEOUTS.change,
   async run(context, { args: [reference], flags }) {
     const choice = chooseMember(reference, flags.self);
-    const operation = await startOperation(context, flags.dryRun);
+    const operation = await context.startOperation("changing members", flags.dryRun);
     const { id } = await operation.lookUp(async ({ members }) => {
       try {
         return await choice.require(members, operation.cluster.access);

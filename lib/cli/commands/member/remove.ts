@@ -6,7 +6,7 @@ import type { Logger } from "../../../sys/log.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, toggle } from "../../flags.ts";
 import { chooseMember, memberArgument, selfFlag } from "../../member-argument.ts";
-import { harmlessOutageFlag, memberFields, printChange, startOperation } from "./shared.ts";
+import { harmlessOutageFlag, memberFields, printChange } from "./shared.ts";
 
 export default defineCommand({
   summary: "remove a member, if quorum survives it",
@@ -25,7 +25,7 @@ export default defineCommand({
   timeoutMs: TIMEOUTS.change,
   async run(context, { args: [reference], flags }) {
     const choice = chooseMember(reference, flags.self);
-    const operation = await startOperation(context, flags.dryRun);
+    const operation = await context.startOperation("changing members", flags.dryRun);
     const id = unmistakableId(reference);
     const { access } = operation.cluster;
     const { member, members } = await operation.lookUp(async ({ members }) => ({

@@ -10,7 +10,6 @@ import {
   printChange,
   readNewcomer,
   startHooks,
-  startOperation,
 } from "./shared.ts";
 
 export default defineCommand({
@@ -33,7 +32,7 @@ export default defineCommand({
   async run(context, { args: [reference], flags, operatorCommand }) {
     const choice = chooseMember(reference, flags.self);
     const newcomer = await readNewcomer(flags.name, flags);
-    const operation = await startOperation(context, flags.dryRun);
+    const operation = await context.startOperation("changing members", flags.dryRun);
     const outcome = await replaceMember(operation, {
       ...flags,
       ...newcomer,

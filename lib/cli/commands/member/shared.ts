@@ -1,4 +1,3 @@
-import type { Cluster } from "../../../cluster/cluster.ts";
 import { Operation } from "../../../coordination/operation.ts";
 import { type Member, plainMember } from "../../../core/member.ts";
 import type { Addition } from "../../../members/add.ts";
@@ -31,14 +30,6 @@ export async function readNewcomer(name: string, flags: Values<typeof newcomerFl
   const newcomer = { name: parseName(name), peerUrls: flags.peerUrls };
   if (flags.envFile !== undefined) await prepareEnvFile(flags.envFile, assignmentsFor(newcomer, []));
   return newcomer;
-}
-
-export function operationOn(context: Context, cluster: Cluster, dryRun: boolean): Operation {
-  return new Operation(cluster, { ...context.reporting, dryRun });
-}
-
-export async function startOperation(context: Context, dryRun: boolean): Promise<Operation> {
-  return operationOn(context, await context.clusterToChange("changing members"), dryRun);
 }
 
 /** Without CMD somebody else starts etcd, and needs the assignments while we wait. */

@@ -1,4 +1,3 @@
-import { Operation } from "../../../coordination/operation.ts";
 import { plural } from "../../../core/text.ts";
 import { recoverNospace } from "../../../maintenance/recovery/nospace.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
@@ -20,10 +19,9 @@ export default defineCommand({
   async run(context, { flags }) {
     const { out, deadline } = context;
     const { dryRun } = flags;
-    const cluster = await context.clusterToChange("alarms");
-    const patient = deadline.chosen && !dryRun;
-    const cure = await recoverNospace(new Operation(cluster, { ...context.reporting, dryRun }), { ...flags, patient });
-    const document = { clusterId: cluster.id, ...cure, dryRun };
+    const operation = await context.startOperation("alarms", dryRun);
+    const cure = await recoverNospace(operation, { ...flags, patient: deadline.chosen && !dryRun });
+    const document = { clusterId: operation.cluster.id, ...cure, dryRun };
     if (cure.compactedRevision === undefined) return out.result(document, "no NOSPACE alarm is raised");
     const rows = cure.members.map((
       { name, id, sizeBefore, sizeAfter, problem },

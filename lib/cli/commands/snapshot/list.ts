@@ -1,5 +1,5 @@
 import { parseNamePart } from "../../../backup/format/names.ts";
-import { describeFiles, type Found, newestFirst } from "../../../backup/inventory.ts";
+import { findSnapshots, type Found, newestFirst } from "../../../backup/inventory.ts";
 import { CATALOG_PREFIX, readCatalog } from "../../../backup/save/catalog.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
 import type { S3Flags } from "../../../backup/store/s3-settings.ts";
@@ -42,7 +42,7 @@ export default defineCommand({
 
 async function fromLocation(context: Context, location: string, flags: S3Flags): Promise<Found[]> {
   using store = await openLocation(context, parseLocation(location), flags);
-  return await describeFiles(store, await store.list());
+  return await findSnapshots(store);
 }
 
 async function fromCatalog(context: Context): Promise<Found[]> {

@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import { parseNamePart } from "../../../backup/format/names.ts";
-import { describeFiles, type Found } from "../../../backup/inventory.ts";
+import { findSnapshots, type Found } from "../../../backup/inventory.ts";
 import { chooseLatest, type Latest } from "../../../backup/restore/latest.ts";
 import { type Location, openStore, parseLocation, parsePlace } from "../../../backup/store/location.ts";
 import type { S3Flags } from "../../../backup/store/s3-settings.ts";
@@ -65,7 +65,7 @@ export async function chooseSnapshot(
   const store = opened.use(await openLocation(context, location, flags));
   const chosen = name !== undefined
     ? { name }
-    : chooseLatest(await describeFiles(store, await store.list()), store.location, context.globals.clusterId);
+    : chooseLatest(await findSnapshots(store), store.location, context.globals.clusterId);
   const kept = opened.move();
   return { ...chosen, store, [Symbol.dispose]: () => kept.dispose() };
 }
