@@ -2,8 +2,8 @@ import { Cluster } from "../cluster/cluster.ts";
 import { limitsWithin } from "../cluster/look.ts";
 import { type ListedView, membersUp, refuseKine } from "../cluster/view.ts";
 import { Operation } from "../coordination/operation.ts";
-import { type Access, describeCluster } from "../discovery/access.ts";
-import { resolveAccess, type ResolveOptions } from "../discovery/resolve.ts";
+import type { Access, ResolveOptions } from "../discovery/access.ts";
+import { resolveAccess } from "../discovery/resolve.ts";
 import { runOperatorCommand } from "../sys/child.ts";
 import type { Deadline } from "../sys/deadline.ts";
 import type { Logger } from "../sys/log.ts";
@@ -56,9 +56,8 @@ export class Context implements Disposable {
   /** For commands that change something: hears every member, and logs which cluster it is. */
   async clusterToChange(what: string): Promise<Cluster> {
     const cluster = await this.cluster();
-    const view = await cluster.open();
-    refuseKine(view, `support for ${what}`);
-    this.log.info(describeCluster(view.clusterId, cluster.access));
+    refuseKine(await cluster.open(), `support for ${what}`);
+    this.log.info(cluster.describe());
     return cluster;
   }
 
@@ -80,7 +79,7 @@ export class Context implements Disposable {
   runOperatorCommand(argv: string[], variables: Record<string, string> = {}): Promise<void> {
     this.out.clear();
     const env = { ...this.host.env, ...variables };
-    return this.deadline.excluding(() => runOperatorCommand(argv, { env, signal: this.signal }));
+    return this.deadline.excluding(() => runOperatorCommand(argv, env, this.signal));
   }
 
   [Symbol.dispose](): void {

@@ -1,4 +1,4 @@
-import { QuorateError } from "../core/errors.ts";
+import { blaming, QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { parseCount, parseDurationMs, parseSizeBytes } from "../core/units.ts";
 
@@ -93,6 +93,11 @@ export function repeated<T>(flag: Flag<T | undefined>): Flag<T[]> {
   return { ...flag, repeatable: true, read };
 }
 
+/** Every use counts, as with etcdctl's --endpoints. */
+export function joined(flag: Flag<string | undefined>): Flag<string | undefined> {
+  return { ...flag, read: (texts) => texts.map((value) => flag.read([value])).join(",") || undefined };
+}
+
 /** Lets each of these flags be set as a variable too. */
 export function alsoFromEnv<F extends Flags>(flags: F): F {
   return Object.fromEntries(Object.entries(flags).map(([key, flag]) => [key, { ...flag, fromEnv: true }])) as F;
@@ -111,12 +116,7 @@ export function readFlags<F extends Flags>(
     if (flag.required && texts.length === 0) {
       throw new QuorateError("usage", `${flagName(key)} ${flag.placeholder} is required`);
     }
-    try {
-      return [key, flag.read(texts)];
-    } catch (error) {
-      if (!(error instanceof QuorateError)) throw error;
-      throw new QuorateError("usage", `${variable ? variableName(key) : flagName(key)}: ${error.message}`);
-    }
+    return [key, blaming(variable ? variableName(key) : flagName(key), () => flag.read(texts))];
   });
   return Object.fromEntries(entries);
 }

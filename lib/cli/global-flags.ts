@@ -1,26 +1,7 @@
 import { parseId } from "../core/member.ts";
 import { PRESETS } from "../discovery/access.ts";
 import { LOG_LEVELS } from "../sys/log.ts";
-import {
-  alsoFromEnv,
-  choice,
-  duration,
-  type Flag,
-  flagName,
-  parsed,
-  text,
-  toggle,
-  type Values,
-  withDefault,
-} from "./flags.ts";
-
-/** Every use counts, as with etcdctl. */
-function joined(flag: Flag<string | undefined>): Flag<string | undefined> {
-  return {
-    ...flag,
-    read: (texts) => texts.length === 0 ? undefined : texts.map((value) => flag.read([value])).join(","),
-  };
-}
+import { alsoFromEnv, choice, duration, joined, parsed, text, toggle, type Values, withDefault } from "./flags.ts";
 
 export const accessFlags = alsoFromEnv({
   endpoints: joined(
@@ -57,9 +38,3 @@ export const generalFlags = alsoFromEnv({
 
 export const globalFlags = { ...accessFlags, ...generalFlags };
 export type GlobalValues = Values<typeof globalFlags>;
-
-/** The flags that a printed command needs to be let in as this one was. None of them holds a secret. */
-export function credentialWords(globals: GlobalValues): string[] {
-  const keys = ["preset", "presetDir", "cacert", "cert", "key", "user", "passwordFile", "egressConfig"] as const;
-  return keys.flatMap((key) => globals[key] === undefined ? [] : [flagName(key), globals[key]]);
-}

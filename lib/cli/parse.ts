@@ -8,6 +8,7 @@ import { accessFlags, generalFlags, globalFlags } from "./global-flags.ts";
 
 export const DESCRIPTION = "One etcd address that survives its members, and the tools to look after them.";
 
+const FIRST_EXAMPLES = ["quorate proxy --endpoints 10.0.0.1", "quorate health", "quorate member remove --help"];
 const GLOBAL_FLAGS_NOTE = '"quorate --help" lists the flags of every command, such as --endpoints.';
 
 export interface Parsed extends LoadedCommand {
@@ -29,17 +30,11 @@ export async function parseCommandLine(argv: string[]): Promise<Parsed | string>
   let printed = "";
   let parsed: Parsed | undefined;
 
-  const root = new Parser("quorate").description(DESCRIPTION).version(
-    `quorate ${manifest.version}`,
-    "-V, --version",
-    "print the version",
-  )
+  const root = new Parser("quorate").description(DESCRIPTION)
+    .version(`quorate ${manifest.version}`, "-V, --version", "print the version")
     .helpOption("-h, --help", "print this page").helpCommand(false).exitOverride()
     .configureOutput({ writeOut: (text) => printed += text, writeErr: () => {}, getOutHasColors: () => false })
-    .addHelpText(
-      "after",
-      examples(["quorate proxy --endpoints 10.0.0.1", "quorate health", "quorate member remove --help"]),
-    );
+    .addHelpText("after", examples(FIRST_EXAMPLES));
   addFlags(root.optionsGroup("Reaching the cluster (each also as QUORATE_<FLAG>):"), accessFlags, texts);
   addFlags(root.optionsGroup("General:"), generalFlags, texts);
   for (const loaded of commands) {
@@ -80,12 +75,9 @@ function addCommand(root: Parser, { name, section, command }: LoadedCommand): Pa
   const parent = second === undefined ? root : root.commands.find((group) => group.name() === first) ??
     root.command(first).description(groupSummary(first)).helpGroup(`${section.title}:`).helpCommand(false)
       .addHelpText("after", examples(command.examples.slice(0, 1)));
+  const sentence = `${command.summary[0].toUpperCase()}${command.summary.slice(1)}.`;
   const parser = parent.command(second ?? first).summary(command.summary)
-    .description(
-      [`${command.summary[0].toUpperCase()}${command.summary.slice(1)}.`, command.description ?? []].flat().join(
-        "\n\n",
-      ),
-    )
+    .description(command.description ? `${sentence}\n\n${command.description}` : sentence)
     .addHelpText("after", `\n${GLOBAL_FLAGS_NOTE}\n${examples(command.examples)}`);
   if (parent === root) parser.helpGroup(`${section.title}:`);
   for (const { name, help, optional, variadic, choices } of command.args ?? []) {
@@ -131,9 +123,7 @@ function usageError(error: CommanderError, name: string | undefined, argv: strin
   const page = ["quorate", name ?? (inGroup.length > 0 ? first : []), "--help"].flat().join(" ");
   const missing = inGroup.length > 0 ? `"${first}" needs one of ${inGroup.join(", ")}` : "no command was given";
   // A mistyped flag may carry a secret: --password=hunter2.
-  const said = error.message.replace(/^error: /, "").replace(/^(unknown option '[^=']*)=.*'/, "$1'").replace(
-    /\.?\n/g,
-    " ",
-  ).replace(/\.$/, "");
+  const said = error.message.replace(/^error: /, "").replace(/^(unknown option '[^=']*)=.*'/, "$1'")
+    .replace(/\.?\n/g, " ").replace(/\.$/, "");
   return new QuorateError("usage", `${error.code === "commander.help" ? missing : said}; see "${page}"`);
 }

@@ -1,5 +1,5 @@
 import manifest from "../../deno.json" with { type: "json" };
-import { Interrupted, messageOf, QuorateError } from "../core/errors.ts";
+import { Interrupted, messageOf, orUndefined, QuorateError } from "../core/errors.ts";
 import { Deadline } from "../sys/deadline.ts";
 import { createLogger, type Logger, LogQueue } from "../sys/log.ts";
 import { EXIT_CODES, SIGNAL_EXIT_CODES } from "./exit-codes.ts";
@@ -68,10 +68,9 @@ function openStreams(
 /** A command line that cannot be parsed still gets its error in the form that it asked for. */
 function guessSettings({ args, env }: Host): OutputSettings {
   const own = args.includes("--") ? args.slice(0, args.indexOf("--")) : args;
-  let json = own.includes("--json");
-  try {
-    json ||= readFlags({ json: generalFlags.json }, () => [], env).json;
-  } catch { /* reported when the flags are read in full */ }
+  // A bad variable is reported when the flags are read in full.
+  const json = own.includes("--json") ||
+    !!orUndefined(() => readFlags({ json: generalFlags.json }, () => [], env).json);
   const logsJson = /(^| )--log-format[ =]json( |$)/.test(own.join(" ")) || env.QUORATE_LOG_FORMAT === "json";
   return { json, quiet: false, logLevel: undefined, logFormat: logsJson ? "json" : "text" };
 }

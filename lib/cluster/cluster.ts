@@ -93,6 +93,11 @@ export class Cluster implements Disposable {
     return this.#view;
   }
 
+  /** The log line by which a command says what it is about to change. */
+  describe(): string {
+    return `cluster ${this.#id}, with endpoints from ${this.access.source}`;
+  }
+
   /** What is there, unchecked, for commands that report on it. It fails only when the signal aborts. */
   async look(options: Partial<LookOptions> = {}): Promise<ClusterView> {
     this.options.log.debug("looking at the cluster");

@@ -1,4 +1,4 @@
-import { QuorateError } from "./errors.ts";
+import { orUndefined, QuorateError } from "./errors.ts";
 import { quote, splitList } from "./text.ts";
 
 export interface TcpAddress {
@@ -63,11 +63,7 @@ export function parseEndpoint(text: string, defaults: EndpointDefaults = {}): En
 
 /** For URLs that etcd or a file supplies, where one bad entry must not spoil the rest. */
 export function tryParseEndpoint(text: string, defaults: EndpointDefaults = {}): Endpoint | undefined {
-  try {
-    return parseEndpoint(text, defaults);
-  } catch {
-    return undefined;
-  }
+  return orUndefined(() => parseEndpoint(text, defaults));
 }
 
 /** Nothing for a socket, or for what is no URL. */
@@ -106,6 +102,10 @@ export function sameUrl(a: string, b: string): boolean {
   return (tryParseEndpoint(a)?.url ?? a) === (tryParseEndpoint(b)?.url ?? b);
 }
 
+export function shareUrl(some: string[], others: string[]): boolean {
+  return some.some((url) => others.some((other) => sameUrl(url, other)));
+}
+
 function isIpv4(hostname: string): boolean {
   return /^\d+\.\d+\.\d+\.\d+$/.test(hostname);
 }
@@ -120,6 +120,10 @@ export function isLoopback(hostname: string): boolean {
 
 export function isUnspecified(hostname: string): boolean {
   return hostname === "0.0.0.0" || hostname === "::";
+}
+
+export function canBeDialled({ address }: Endpoint): boolean {
+  return address.transport === "unix" || !isUnspecified(address.hostname);
 }
 
 /** As they were written, since etcd derives IDs from the spelling. */

@@ -10,17 +10,14 @@ export type ErrorKind =
   | "read-only"
   | "command";
 
-export interface QuorateErrorOptions {
-  cause?: unknown;
-  /** Extra fields for the `--json` error object. */
-  details?: Record<string, unknown>;
-}
+type Details = Record<string, unknown>;
 
 /** A failure that an operator can act on. The message says what failed, why, and what to do. */
 export class QuorateError extends Error {
-  readonly details: Record<string, unknown>;
+  /** Extra fields for the `--json` error object. */
+  readonly details: Details;
 
-  constructor(readonly kind: ErrorKind, message: string, options: QuorateErrorOptions = {}) {
+  constructor(readonly kind: ErrorKind, message: string, options: { cause?: unknown; details?: Details } = {}) {
     super(message, { cause: options.cause });
     this.details = options.details ?? {};
   }
@@ -46,6 +43,24 @@ export function isKind(error: unknown, ...kinds: ErrorKind[]): boolean {
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
+}
+
+/** For work whose failure says only that there is no result. */
+export function orUndefined<T>(work: () => T): T | undefined {
+  try {
+    return work();
+  } catch {
+    return undefined;
+  }
+}
+
+/** Runs a parser, and has its complaint start with where the text came from. */
+export function blaming<T>(origin: string, parse: () => T): T {
+  try {
+    return parse();
+  } catch (error) {
+    throw error instanceof QuorateError ? new QuorateError(error.kind, `${origin}: ${error.message}`) : error;
+  }
 }
 
 /** An operating system error without the call's name and number: "connection refused". */

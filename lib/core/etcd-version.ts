@@ -46,14 +46,9 @@ export function knownFaults(
   version: string,
   during?: Fault["during"],
 ): { message: string; fixedIn: string } | undefined {
-  const found = FAULTS.filter((fault) => during === undefined || fault.during === during).flatMap((
-    { effect, fixedIn },
-  ) =>
-    fixedIn.filter((fix) => seriesOf(fix) === seriesOf(version) && !isAtLeast(version, fix)).map((fix) => ({
-      effect,
-      fix,
-    }))
-  );
+  const isAhead = (fix: string): boolean => seriesOf(fix) === seriesOf(version) && !isAtLeast(version, fix);
+  const found = FAULTS.filter((fault) => during === undefined || fault.during === during)
+    .flatMap(({ effect, fixedIn }) => fixedIn.filter(isAhead).map((fix) => ({ effect, fix })));
   if (found.length === 0) return undefined;
   const fixedIn = found.map(({ fix }) => fix).reduce((latest, fix) => isAtLeast(fix, latest) ? fix : latest);
   return { message: `etcd ${version} ${found.map(({ effect }) => effect).join("; it ")}`, fixedIn };

@@ -1,5 +1,7 @@
 // Looking into parsed JSON or YAML, whose shape is never taken on trust.
 
+import { orUndefined } from "./errors.ts";
+
 export function valueAt(value: unknown, ...path: string[]): unknown {
   return path.reduce<unknown>(
     (parent, key) =>
@@ -22,9 +24,5 @@ export function listAt(value: unknown, ...path: string[]): unknown[] {
 }
 
 export function tryParseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
+  return orUndefined(() => JSON.parse(text));
 }

@@ -1,4 +1,4 @@
-import { type Endpoint, isUnspecified, sameUrl, tryParseEndpoint, uniqueEndpoints } from "./endpoint.ts";
+import { canBeDialled, type Endpoint, shareUrl, tryParseEndpoint, uniqueEndpoints } from "./endpoint.ts";
 import { QuorateError } from "./errors.ts";
 import { printable, quote } from "./text.ts";
 
@@ -40,10 +40,7 @@ export function memberLabel(member: Pick<Member, "id" | "name">): string {
 
 /** The advertised client URLs that can be dialled at all. */
 export function clientEndpoints(member: Pick<Member, "clientUrls">): Endpoint[] {
-  const parsed = member.clientUrls.flatMap((url) => tryParseEndpoint(url) ?? []);
-  return uniqueEndpoints(parsed).filter(({ address }) =>
-    address.transport === "unix" || !isUnspecified(address.hostname)
-  );
+  return uniqueEndpoints(member.clientUrls.flatMap((url) => tryParseEndpoint(url) ?? [])).filter(canBeDialled);
 }
 
 /** kine invents one member, with ID 0, whose URLs echo the caller's own address. */
@@ -58,7 +55,7 @@ export function findMember<M extends Member>(members: M[], reference: string): M
   const matches = members.filter((member) =>
     member.id === id ||
     (text !== "" && (member.name === text || /^(.+)-[\da-f]{8}$/.exec(member.name)?.[1] === text)) ||
-    (text.includes("://") && [...member.peerUrls, ...member.clientUrls].some((url) => sameUrl(url, text)))
+    (text.includes("://") && shareUrl([...member.peerUrls, ...member.clientUrls], [text]))
   );
   if (matches.length > 1) {
     const candidates = matches.map(memberLabel).join(" or ");

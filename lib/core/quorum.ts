@@ -24,8 +24,8 @@ export function majority(voters: number): number {
 
 /** How many more voters may fail; negative when quorum is already lost. */
 export function spareVoters(seats: Seat[]): number {
-  const voters = seats.filter((seat) => !seat.learner);
-  return voters.filter((seat) => seat.up).length - majority(voters.length);
+  const { up, needed } = count(seats);
+  return up - needed;
 }
 
 export function afterStopping(seats: Seat[], id: string): QuorumCount {

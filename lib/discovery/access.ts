@@ -1,7 +1,8 @@
-import type { Endpoint } from "../core/endpoint.ts";
+import type { Address, Endpoint } from "../core/endpoint.ts";
 import type { Credentials } from "../etcd/wire/transport.ts";
 import type { Route } from "../net/route.ts";
 import type { TlsFiles } from "../net/tls-files.ts";
+import type { Logger } from "../sys/log.ts";
 
 export const PRESETS = ["kubeadm", "k3s", "rke2", "none"] as const;
 export type PresetName = typeof PRESETS[number];
@@ -30,6 +31,14 @@ export interface AccessSettings {
   dialTimeout: number;
 }
 
+export interface ResolveOptions {
+  env: Record<string, string>;
+  log: Logger;
+  signal: AbortSignal;
+  /** Set by the proxy, which must start whatever is down, and must not be told to dial itself. */
+  proxy?: { listens: Address[] };
+}
+
 /** A way into the cluster. The member list, not `endpoints`, is the truth. */
 export interface Access {
   endpoints: Endpoint[];
@@ -45,11 +54,6 @@ export interface Access {
   preset?: { name: Exclude<PresetName, "none">; dir: string; nodeMemberName?: string };
   /** The supervisor's CA in PEM, once it has been checked against the token, and its port. */
   supervisor?: { ca: string; port: number };
-}
-
-/** The log line by which a command says what it is about to change. */
-export function describeCluster(clusterId: string, { source }: Access): string {
-  return `cluster ${clusterId}, with endpoints from ${source}`;
 }
 
 /** k3s and RKE2 name, configure and restore their etcd by themselves. */

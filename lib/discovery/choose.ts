@@ -1,5 +1,4 @@
 // Which setting wins: a flag, QUORATE_*, a preset that was named, the other tool's variable, a preset that was detected.
-import { QuorateError } from "../core/errors.ts";
 import type { TlsPaths } from "../net/tls-files.ts";
 import type { AccessSettings } from "./access.ts";
 
@@ -30,15 +29,6 @@ export function foreign(env: Environment, ...names: string[]): Given | undefined
 
 export function isFlag(given: Given | undefined): boolean {
   return given?.origin.startsWith("--") ?? false;
-}
-
-/** Runs a parser, and has its complaint name the flag or variable. */
-export function parseGiven<T>({ value, origin }: Given, parse: (text: string) => T): T {
-  try {
-    return parse(value);
-  } catch (error) {
-    throw error instanceof QuorateError ? new QuorateError(error.kind, `${origin}: ${error.message}`) : error;
-  }
 }
 
 /** Among equals, the first here wins. */

@@ -4,14 +4,8 @@ import { listAt, textAt, valueAt } from "../core/json.ts";
 import { quote } from "../core/text.ts";
 import type { TlsPaths } from "../net/tls-files.ts";
 
-export interface Egress {
-  /** As `--egress-proxy` takes it. */
-  url: string;
-  paths: TlsPaths;
-}
-
-/** How the API server reaches etcd. Nothing means directly, as it does with no entry for etcd. */
-export function etcdEgressIn(document: unknown): Egress | undefined {
+/** How the API server reaches etcd, as `--egress-proxy` takes it. Nothing means directly, as does no entry for etcd. */
+export function etcdEgressIn(document: unknown): { url: string; paths: TlsPaths } | undefined {
   const bad = (why: string): QuorateError => new QuorateError("usage", why);
   if (textAt(document, "kind") !== "EgressSelectorConfiguration") {
     throw bad(

@@ -1,19 +1,10 @@
 import { type Address, isLoopback, type TcpAddress } from "../core/endpoint.ts";
-import { QuorateError } from "../core/errors.ts";
+import { blaming, QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { directRoute, type Route } from "../net/route.ts";
 import { loadTlsFiles, type TlsPaths } from "../net/tls-files.ts";
 import type { AccessSettings } from "./access.ts";
-import {
-  completeTlsPaths,
-  type Environment,
-  foreign,
-  type Given,
-  hasTlsFile,
-  isFlag,
-  own,
-  parseGiven,
-} from "./choose.ts";
+import { completeTlsPaths, type Environment, foreign, type Given, hasTlsFile, isFlag, own } from "./choose.ts";
 import { readDocument } from "./document.ts";
 import { etcdEgressIn } from "./egress-config.ts";
 
@@ -25,7 +16,7 @@ export async function chooseRoute(settings: AccessSettings, env: Environment): P
   if (!given) return directRoute;
   const { parseEgressUrl, tunnelRoute } = await import("../net/tunnel.ts");
   const { parseNoProxy } = await import("../net/no-proxy.ts");
-  const proxy = parseGiven(given, parseEgressUrl);
+  const proxy = blaming(given.origin, () => parseEgressUrl(given.value));
   if (proxy.authorization && isFlag(given)) {
     throw new QuorateError(
       "usage",
@@ -59,7 +50,7 @@ async function chooseEgress(settings: AccessSettings, env: Environment): Promise
   const what = "the egress configuration";
   const document = await readDocument(config.value, what);
   const origin = `${what} ${quote(config.value)}`;
-  const egress = parseGiven({ ...config, origin }, () => etcdEgressIn(document));
+  const egress = blaming(origin, () => etcdEgressIn(document));
   return { chosen: egress && { value: egress.url, origin }, paths: completeTlsPaths(paths, egress?.paths ?? {}) };
 }
 

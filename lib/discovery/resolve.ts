@@ -1,23 +1,15 @@
 import { type Address, type Endpoint, MAX_ENDPOINTS, parseEndpoints, uniqueEndpoints } from "../core/endpoint.ts";
-import { isKind, messageOf, QuorateError } from "../core/errors.ts";
+import { blaming, isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { reachesListener } from "../net/own-address.ts";
 import { TlsFiles, type TlsPaths } from "../net/tls-files.ts";
 import type { Logger } from "../sys/log.ts";
-import type { Access, AccessSettings } from "./access.ts";
-import { completeTlsPaths, type EndpointSource, givenTlsPaths, hasTlsFile, parseGiven, rankSources } from "./choose.ts";
+import type { Access, AccessSettings, ResolveOptions } from "./access.ts";
+import { completeTlsPaths, type EndpointSource, givenTlsPaths, hasTlsFile, rankSources } from "./choose.ts";
 import { chooseRoute } from "./egress.ts";
 import { findCredentials } from "./login.ts";
 import { localSupervisor, readNodeMemberName } from "./presets/k3s.ts";
 import { findPresets, onlyPreset, type Preset, readLayout } from "./presets/preset.ts";
 import { askSource, type Discovered, type Inquiry } from "./sources/lookup.ts";
-
-export interface ResolveOptions {
-  env: Record<string, string>;
-  log: Logger;
-  signal: AbortSignal;
-  /** Set by the proxy, which must start whatever is down, and must not be told to dial itself. */
-  proxy?: { listens: Address[] };
-}
 
 const DEFAULT_ENDPOINT = "127.0.0.1:2379";
 
@@ -68,7 +60,7 @@ export async function resolveAccess(settings: AccessSettings, options: ResolveOp
 
 function isPlaintext(source: EndpointSource | undefined): boolean {
   return source?.kind === "endpoints" &&
-    parseGiven(source, (text) => parseEndpoints(text, { tls: true })).every((endpoint) => !endpoint.tls);
+    blaming(source.origin, () => parseEndpoints(source.value, { tls: true })).every(({ tls }) => !tls);
 }
 
 /** kine's socket may turn out to use TLS once it is up. */

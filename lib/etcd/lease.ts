@@ -26,14 +26,11 @@ export class Lease {
   async revoke(limitMs?: number): Promise<boolean> {
     const { id } = this;
     this.id = undefined;
-    return id === undefined ||
-      await tidyUp(
-        (signal) =>
-          this.onMember((client) => client.rpc({ signal }).lease.leaseRevoke({ ID: id }), signal).catch((error) => {
-            if (!etcdSaid(error, "lease not found")) throw error;
-          }),
-        limitMs,
-      );
+    const revoke = (signal: AbortSignal): Promise<unknown> =>
+      this.onMember((client) => client.rpc({ signal }).lease.leaseRevoke({ ID: id! }), signal).catch((error) => {
+        if (!etcdSaid(error, "lease not found")) throw error;
+      });
+    return id === undefined || await tidyUp(revoke, limitMs);
   }
 
   async #renew(client: EtcdClient, signal: AbortSignal): Promise<boolean> {

@@ -14,11 +14,8 @@ export async function listAlarms(client: EtcdClient, options: CallOptions): Prom
 
 /** Any member can do it for any other, even one that is down or removed. */
 export async function disarmNospace(client: EtcdClient, memberId: string, options: CallOptions): Promise<void> {
-  await client.rpc(options).maintenance.alarm({
-    action: "Deactivate",
-    memberID: decimalId(memberId),
-    alarm: "Nospace",
-  });
+  const { maintenance } = client.rpc(options);
+  await maintenance.alarm({ action: "Deactivate", memberID: decimalId(memberId), alarm: "Nospace" });
 }
 
 export function isNospace(error: unknown): boolean {

@@ -10,15 +10,10 @@ export function quotaInMetrics(text: string): number | undefined {
 
 /** Before 3.6, etcd tells its quota only in /metrics. A port that serves only gRPC has none. */
 export async function readQuotaMetric(client: EtcdClient, signal: AbortSignal): Promise<number | undefined> {
-  const { route, tls } = client.transport;
+  const { route, tls: { current: tls } } = client.transport;
   using wait = scope(signal, 2 * SHORT_CALL_MS);
   try {
-    const { body } = await httpGet(client.endpoint, "/metrics", {
-      who: "etcd",
-      route,
-      tls: tls.current,
-      signal: wait.signal,
-    });
+    const { body } = await httpGet(client.endpoint, "/metrics", { who: "etcd", route, tls, signal: wait.signal });
     return quotaInMetrics(body.toString());
   } catch {
     signal.throwIfAborted();

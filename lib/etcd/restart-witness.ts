@@ -41,7 +41,7 @@ export class RestartWitness implements Disposable {
   async restarted(signal: AbortSignal): Promise<void> {
     for (;; await sleep(REDIAL_EVERY_MS, signal)) {
       const connection = this.#ended ? await tryConnect(this.client, signal) : undefined;
-      if (connection) return hangUp(connection);
+      if (connection) return destroySoon(connection.session, connection.socket);
     }
   }
 
@@ -57,15 +57,11 @@ export class RestartWitness implements Disposable {
   [Symbol.dispose](): void {
     this.#ended = true;
     clearInterval(this.#poking);
-    if (this.#connection) hangUp(this.#connection);
+    if (this.#connection) destroySoon(this.#connection.session, this.#connection.socket);
   }
 }
 
 async function tryConnect({ endpoint, transport }: EtcdClient, signal: AbortSignal): Promise<Connection | undefined> {
   using limit = scope(signal, CONNECT_MS);
   return await openConnection(endpoint, transport, limit.signal).catch(() => void signal.throwIfAborted());
-}
-
-function hangUp({ session, socket }: Connection): void {
-  destroySoon(session, socket);
 }

@@ -2,6 +2,7 @@ import { delimiter, join } from "node:path";
 import { QuorateError, systemReason } from "../core/errors.ts";
 import { isAtLeast, seriesOf } from "../core/etcd-version.ts";
 import { quote } from "../core/text.ts";
+import type { Logger } from "../sys/log.ts";
 import { scope } from "../sys/time.ts";
 
 const HELP_PATIENCE_MS = 20_000;
@@ -59,10 +60,21 @@ export function canRestore({ version }: RestoreTool, etcdVersion: string | undef
   return !isAtLeast(etcdVersion ?? "0", "3.6") || isAtLeast(version ?? "0", "3.5");
 }
 
-export function describeUnfit({ path, version }: RestoreTool, etcdVersion: string): string {
-  return `${path} (${version ?? "of unknown version"}) would make a broken cluster of a snapshot from etcd ${
-    seriesOf(etcdVersion)
-  }`;
+export function describeUnfit({ path, version = "of unknown version" }: RestoreTool, etcdVersion: string): string {
+  return `${path} (${version}) would make a broken cluster of a snapshot from etcd ${seriesOf(etcdVersion)}`;
+}
+
+/** The best of `tools` for a snapshot from etcd `version`. */
+export function chooseRestoreTool(tools: RestoreTool[], version: string | undefined, log: Logger): RestoreTool {
+  const fit = tools.filter((each) => canRestore(each, version));
+  const tool = fit.find((each) => version && each.version && seriesOf(each.version) === seriesOf(version)) ?? fit[0];
+  if (!tool) throw new QuorateError("refused", `${describeUnfit(tools[0], version!)}; ${INSTALL_RESTORE_TOOL}`);
+  if (version && tool.version && seriesOf(version) !== seriesOf(tool.version)) {
+    log.warn(
+      `the snapshot is from etcd ${version}, but ${tool.path} is ${tool.version}; it should match the etcd that will run`,
+    );
+  }
+  return tool;
 }
 
 /** Runs the tool without the operator's `ETCDCTL_*` variables, which it would refuse next to the same flags. */

@@ -18,6 +18,12 @@ export interface SeenCertificates {
   trusted: Certificate[];
 }
 
+const RENEW = {
+  member: "renew it, and that member's peer certificate",
+  own: "renew the pair in --cert and --key",
+  authority: "renew the CA, and give it to every member and client",
+};
+
 export function checkExpiry(seen: SeenCertificates, now: number, windowMs: number): Finding[] {
   const check = (what: string, certificate: Certificate, remedy: string, memberId?: string): Finding[] => {
     const end = Date.parse(certificate.validTo);
@@ -26,26 +32,14 @@ export function checkExpiry(seen: SeenCertificates, now: number, windowMs: numbe
     const tense = end > now ? `expires in ${formatDuration(end - now)}, at ${when}` : `expired at ${when}`;
     return [found(`${what} ${tense}`, remedy, memberId)];
   };
-  return [
-    ...seen.served.flatMap(({ member, certificate }) =>
-      check(
-        `the certificate of ${memberLabel(member)}`,
-        certificate,
-        "renew it, and that member's peer certificate",
-        member.id,
-      )
-    ),
-    ...seen.client.slice(0, 1).flatMap((own) =>
-      check("our client certificate", own, "renew the pair in --cert and --key")
-    ),
-    ...authoritiesInUse(seen).flatMap((authority) =>
-      check(
-        `the CA certificate ${authority.subject.replaceAll("\n", ", ")}`,
-        authority,
-        "renew the CA, and give it to every member and client",
-      )
-    ),
-  ];
+  const served = seen.served.flatMap(({ member, certificate }) =>
+    check(`the certificate of ${memberLabel(member)}`, certificate, RENEW.member, member.id)
+  );
+  const own = seen.client.slice(0, 1).flatMap((certificate) => check("our client certificate", certificate, RENEW.own));
+  const authorities = authoritiesInUse(seen).flatMap((authority) =>
+    check(`the CA certificate ${authority.subject.replaceAll("\n", ", ")}`, authority, RENEW.authority)
+  );
+  return [...served, ...own, ...authorities];
 }
 
 /** A bundle may keep retired CAs, and an old copy of a renewed one; neither breaks anything by expiring. */
@@ -66,9 +60,8 @@ export function checkSans(served: Served[], proxyHosts: string[]): Finding[] {
     const missing = proxyHosts.filter((host) => !covers(certificate, host)).join(", ");
     if (missing === "") return [];
     return [found(
-      `the certificate of ${
-        memberLabel(member)
-      } has no SAN for ${missing}, so a client of a proxy there fails whenever it is sent to this member`,
+      `the certificate of ${memberLabel(member)} has no SAN for ${missing}, ` +
+        "so a client of a proxy there fails whenever it is sent to this member",
       `reissue it with ${missing} among its SANs; if clients dial the proxy otherwise, give that as --proxy-host`,
       member.id,
     )];

@@ -73,15 +73,8 @@ export function checkQuota(view: ClusterView, quotas: Map<string, number | undef
     const quota = quotas.get(id);
     if (!status) return [];
     if (quota === undefined) {
-      const why = "its client port serves no /metrics";
-      return [
-        unchecked(
-          `the quota of ${memberLabel(member)}`,
-          why,
-          "give etcd's --quota-backend-bytes as --quota (etcd's default is 2GiB)",
-          id,
-        ),
-      ];
+      const remedy = "give etcd's --quota-backend-bytes as --quota (etcd's default is 2GiB)";
+      return [unchecked(`the quota of ${memberLabel(member)}`, "its client port serves no /metrics", remedy, id)];
     }
     if (quota < 0 || status.dbSizeBytes < QUOTA_WARNING * quota) return [];
     const share = `${Math.floor(100 * status.dbSizeBytes / quota)} % of its quota of ${formatSize(quota)}`;

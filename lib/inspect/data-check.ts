@@ -20,25 +20,24 @@ export async function checkData(view: ClusterView, signal: AbortSignal): Promise
   const voters = view.members.filter((member) => !member.learner && member.started);
   const absent = voters.filter((member) => !member.up).map((member) => silent("the data", member));
   const up = membersUp(view);
-  if (up.length < 2) return absent;
-  try {
-    let suspected = false;
-    for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
-      if (attempt > 0) await sleep(PAUSE_MS, signal);
-      const findings = await compareOnce(up, signal);
-      // The cure is drastic, and a compaction that is under way can disturb one comparison.
-      if (findings && (findings.length === 0 || suspected)) return [...findings, ...absent];
-      suspected ||= findings !== undefined;
-    }
-    const why = "the members were never at one revision and compacted alike";
-    return [
-      unchecked("the members' data", why, 'run doctor again; if this stays, compare "etcdctl endpoint hashkv"'),
-      ...absent,
-    ];
-  } catch (error) {
+  const findings = up.length < 2 ? [] : await compareVoters(up, signal).catch((error) => {
     if (!isKind(error, "denied")) throw error;
-    return [unchecked("the members' data", messageOf(error), "run doctor as etcd's root user"), ...absent];
+    return [unchecked("the members' data", messageOf(error), "run doctor as etcd's root user")];
+  });
+  return [...findings, ...absent];
+}
+
+async function compareVoters(up: Voter[], signal: AbortSignal): Promise<Finding[]> {
+  let suspected = false;
+  for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
+    if (attempt > 0) await sleep(PAUSE_MS, signal);
+    const findings = await compareOnce(up, signal);
+    // The cure is drastic, and a compaction that is under way can disturb one comparison.
+    if (findings && (findings.length === 0 || suspected)) return findings;
+    suspected ||= findings !== undefined;
   }
+  const why = "the members were never at one revision and compacted alike";
+  return [unchecked("the members' data", why, 'run doctor again; if this stays, compare "etcdctl endpoint hashkv"')];
 }
 
 async function compareOnce(up: Voter[], signal: AbortSignal): Promise<Finding[] | undefined> {

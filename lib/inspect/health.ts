@@ -1,6 +1,6 @@
 import { type ClusterView, describeLockout, describeSplit, type MemberView, whyUnreachable } from "../cluster/view.ts";
 import type { ErrorKind } from "../core/errors.ts";
-import { memberLabel } from "../core/member.ts";
+import { type Member, memberLabel } from "../core/member.ts";
 import { spareVoters } from "../core/quorum.ts";
 import type { Alarm } from "../etcd/status.ts";
 
@@ -16,12 +16,11 @@ export const KIND_OF_STATE: Record<HealthState, ErrorKind | undefined> = {
 
 export type Role = "leader" | "follower" | "voter" | "learner" | "kine";
 
-export interface MemberHealth {
-  id: string;
-  name: string;
+export interface MemberInRole extends Pick<Member, "id" | "name" | "learner" | "clientUrls"> {
   role: Role;
-  learner: boolean;
-  clientUrls: string[];
+}
+
+export interface MemberHealth extends MemberInRole {
   healthy: boolean;
   reason: string;
 }
@@ -91,10 +90,9 @@ function silence(member: MemberView, view: ClusterView): string | undefined {
 function disagreement(member: MemberView, view: ClusterView): string | undefined {
   if (!member.up || view.kine) return undefined;
   if (member.status && member.status.leaderId !== view.leaderId) {
-    const leaders = `${labelOf(member.status.leaderId, view)} as the leader, and others ${
+    return `it names ${labelOf(member.status.leaderId, view)} as the leader, and others ${
       labelOf(view.leaderId, view)
     }`;
-    return `it names ${leaders}`;
   }
   const seats = (list: { id: string; learner: boolean }[]): string =>
     list.map(({ id, learner }) => learner ? `learner ${id}` : id).sort().join(", ");

@@ -7,16 +7,11 @@ import { SHORT_CALL_MS } from "../etcd/client.ts";
 import { wastedBytes } from "../etcd/status.ts";
 import { scope } from "../sys/time.ts";
 import type { TimeLeft } from "./examine.ts";
-import { type Role, roleOf } from "./health.ts";
+import { type MemberInRole, roleOf } from "./health.ts";
 
 /** What a member did not say is null. */
-export interface MemberStatus {
-  id: string;
-  name: string;
-  role: Role;
-  learner: boolean;
+export interface MemberStatus extends MemberInRole {
   up: boolean;
-  clientUrls: string[];
   version: string | null;
   dbSizeBytes: number | null;
   dbSizeInUseBytes: number | null;

@@ -1,6 +1,6 @@
 import type { Cluster } from "../cluster/cluster.ts";
 import { limitsWithin } from "../cluster/look.ts";
-import { type ClusterView, describeSplit, type MemberView } from "../cluster/view.ts";
+import { type ClusterView, describeSplit, type MemberView, refuseKine } from "../cluster/view.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
 import type { Progress } from "../sys/progress.ts";
@@ -33,9 +33,7 @@ export function waitFor(cluster: Cluster, goal: Goal, time: TimeLeft, progress: 
       ? await examine(cluster, patient)
       : await cluster.look({ signal: time.signal, ...limitsWithin(patient.remainingMs), enough: decided });
     throwRefusal(view, cluster);
-    if (view.kine && goal.member) {
-      throw new QuorateError("refused", "the endpoint is kine, which has no members to wait for");
-    }
+    if (goal.member) refuseKine(view, "members to wait for");
     const member = await goal.member?.find(view.members);
     const unasked = member !== undefined && member.id !== memberId;
     memberId = member?.id;

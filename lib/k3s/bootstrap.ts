@@ -3,7 +3,6 @@ import type { Cluster } from "../cluster/cluster.ts";
 import { QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
-import { describeCluster } from "../discovery/access.ts";
 import type { Token } from "../discovery/sources/token.ts";
 import type { Logger } from "../sys/log.ts";
 import { bootstrapKey, RANDOM_BYTES, seal } from "./cipher.ts";
@@ -81,7 +80,7 @@ export async function restoreBootstrap(
 
 async function openToChange(job: BootstrapJob): Promise<Cluster> {
   const cluster = await job.cluster();
-  job.log.info(describeCluster(cluster.view.clusterId, cluster.access));
+  job.log.info(cluster.describe());
   return cluster;
 }
 

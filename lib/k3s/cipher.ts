@@ -1,6 +1,7 @@
 // k3s's key name and encryption for its bootstrap data.
 import { Buffer } from "node:buffer";
 import { createCipheriv, createDecipheriv, createHash, pbkdf2Sync } from "node:crypto";
+import { orUndefined } from "../core/errors.ts";
 
 export const BOOTSTRAP_PREFIX = "/bootstrap";
 const SALT_BYTES = 8;
@@ -31,11 +32,9 @@ export function unseal(passphrase: string, value: string): string | undefined {
   const [salt, encoded = ""] = value.split(":", 2);
   const sealed = Buffer.from(encoded, "base64");
   if (sealed.length < NONCE_BYTES + TAG_BYTES) return undefined;
-  try {
+  return orUndefined(() => {
     const decipher = createDecipheriv("aes-256-gcm", aesKey(passphrase, salt), sealed.subarray(0, NONCE_BYTES));
     decipher.setAuthTag(sealed.subarray(-TAG_BYTES));
     return Buffer.concat([decipher.update(sealed.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()]).toString();
-  } catch {
-    return undefined;
-  }
+  });
 }

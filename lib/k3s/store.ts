@@ -11,11 +11,6 @@ import { decodePayload, type Payload } from "./payload.ts";
 
 const MAX_KEYS = 100;
 
-export interface Stored {
-  key: string;
-  payload: Payload;
-}
-
 export async function listStored(cluster: Cluster): Promise<KeyValue[]> {
   const request = { ...prefixRange(BOOTSTRAP_PREFIX), limit: MAX_KEYS };
   const { kvs, more } = await cluster.call((client) => range(client, request, cluster.longCall));
@@ -51,7 +46,7 @@ export async function createIfNone(cluster: Cluster, key: string, value: string)
 }
 
 /** Finds and decrypts this token's data among the keys under the prefix. */
-export function openStored(kvs: KeyValue[], token: Token, log: Logger): Stored {
+export function openStored(kvs: KeyValue[], token: Token, log: Logger): { key: string; payload: Payload } {
   if (kvs.length === 0) {
     throw new QuorateError("not-found", `nothing is stored under ${BOOTSTRAP_PREFIX}; see "quorate bootstrap save"`);
   }

@@ -11,10 +11,7 @@ import { findMember, type Member, memberLabel } from "../core/member.ts";
 import { quote } from "../core/text.ts";
 
 /** The member that is to be added. */
-export interface Newcomer {
-  name: string;
-  peerUrls: string[];
-}
+export type Newcomer = Pick<Member, "name" | "peerUrls">;
 
 const MAX_PEER_URLS = 16;
 
@@ -25,12 +22,8 @@ export function isPlainName(name: string): boolean {
 
 export function parseName(text: string): string {
   if (isPlainName(text.trim())) return text.trim();
-  throw new QuorateError(
-    "usage",
-    `${
-      quote(text)
-    } cannot name a member: use up to 253 letters, digits and _ . @ : + -, starting with a letter or digit`,
-  );
+  const rule = "use up to 253 letters, digits and _ . @ : + -, starting with a letter or digit";
+  throw new QuorateError("usage", `${quote(text)} cannot name a member: ${rule}`);
 }
 
 /** In the one spelling that a rerun will recognise. */

@@ -22,20 +22,17 @@ export interface RemovalOptions extends Omit<Removal, "act">, Pick<TakeOutOption
 /** Returns once the member is no longer in the list. */
 export async function removeMember(operation: Operation, member: Member, options: RemovalOptions): Promise<void> {
   const { cluster, log, dryRun } = operation;
-  const { preset } = cluster.access;
-  if (isRancher(preset) && options.command !== "proxy") {
-    const stop = stopCommands(preset, "disable --now").join("; ");
-    const when = afterStopping(cluster.view.members, member.id).safe
-      ? "first run"
-      : "whose stop would cost the quorum until it is removed, run this at once afterwards";
-    log.warn(
-      `a removed ${preset.name} server that restarts may rejoin, or found a second cluster; on ${
-        memberLabel(member)
-      }, ${when}: ${stop}${options.command === "member replace" ? "; enable the unit again for the replacement" : ""}`,
-    );
-  }
   const { id } = member;
   const label = memberLabel(member);
+  const { preset } = cluster.access;
+  if (isRancher(preset) && options.command !== "proxy") {
+    const risk = `a removed ${preset.name} server that restarts may rejoin, or found a second cluster`;
+    const when = afterStopping(cluster.view.members, id).safe
+      ? "first run"
+      : "whose stop would cost the quorum until it is removed, run this at once afterwards";
+    const then = options.command === "member replace" ? ["enable the unit again for the replacement"] : [];
+    log.warn(`${risk}; on ${label}, ${when}: ${[...stopCommands(preset, "disable --now"), ...then].join("; ")}`);
+  }
   const intent = { ...options, act: "remove", id } as const;
   await using takeOut = new TakeOut(operation, { member, operation: options.command }, intent, options);
   const { claimant } = takeOut;

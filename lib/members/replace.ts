@@ -84,6 +84,7 @@ function successorOf(old: Member, { name, peerUrls }: Newcomer): Member {
 }
 
 function removeOld(operation: Operation, old: Member, request: ReplaceRequest): Promise<void> {
+  const { cluster, signal } = operation;
   const { reference, name, force } = request;
   // Nothing is removed for a join that could not follow.
   const check = (view: ClusterView): void => {
@@ -103,12 +104,7 @@ function removeOld(operation: Operation, old: Member, request: ReplaceRequest): 
   const beforeSending = async (view: ClusterView): Promise<void> => {
     if (unmistakableId(reference)) return;
     try {
-      await writeNote(
-        operation.cluster.anyClient(old.id),
-        name,
-        { clusterId: view.clusterId!, reference },
-        operation.signal,
-      );
+      await writeNote(cluster.anyClient(old.id), name, { clusterId: view.clusterId!, reference }, signal);
     } catch (error) {
       if (!isKind(error, "read-only")) throw error;
       operation.once.warn(`etcd is read-only, so if this run is cut short, resume it with ${old.id} as MEMBER`);

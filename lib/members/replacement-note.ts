@@ -35,8 +35,7 @@ export async function writeNote(
   note: ReplacementNote,
   signal: AbortSignal,
 ): Promise<void> {
-  const value = NOTE_FORMAT.encode(note);
-  await txn(client, { then: [{ put: { key: keyFor(newName), value } }] }, { signal });
+  await txn(client, { then: [{ put: { key: keyFor(newName), value: NOTE_FORMAT.encode(note) } }] }, { signal });
 }
 
 export async function deleteNote(client: EtcdClient, newName: string, signal: AbortSignal): Promise<void> {

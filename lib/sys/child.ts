@@ -6,17 +6,15 @@ import { after, onAbort } from "./time.ts";
 
 const KILL_AFTER_MS = 5000;
 
-export interface OperatorCommandOptions {
-  /** The whole environment that CMD gets. */
-  env: Record<string, string>;
-  signal: AbortSignal;
-}
-
 /**
- * Runs the operator's CMD, without a shell, and throws a `command` error unless it exits 0.
+ * Runs the operator's CMD, without a shell and with only `env`, and throws a `command` error unless it exits 0.
  * It writes to our stderr itself: a pipe would stay open in whatever CMD leaves running.
  */
-export async function runOperatorCommand(argv: string[], { env, signal }: OperatorCommandOptions): Promise<void> {
+export async function runOperatorCommand(
+  argv: string[],
+  env: Record<string, string>,
+  signal: AbortSignal,
+): Promise<void> {
   signal.throwIfAborted();
   const child = spawn(argv[0], argv.slice(1), { env, stdio: ["inherit", 2, 2] });
   let cancelKill = (): void => {};

@@ -55,24 +55,20 @@ export async function writeAll(sink: { write(bytes: Uint8Array): Promise<number>
   for (let sent = 0; sent < bytes.length;) sent += await sink.write(sent === 0 ? bytes : bytes.subarray(sent));
 }
 
-export interface AtomicWriteOptions {
-  /** Default: 0o600. */
-  mode?: number;
-  owner?: { uid: number | null; gid: number | null };
-}
+export type Owner = Pick<Deno.FileInfo, "uid" | "gid">;
 
-/** Readers, and a machine that loses power, see the old content or the new, never a mix. */
+/** Readers, and a machine that loses power, see the old content or the new, never a mix. Default mode: 0o600. */
 export async function writeAtomic(
   path: string,
   content: Uint8Array | string,
-  options: AtomicWriteOptions = {},
+  { mode, owner }: { mode?: number; owner?: Owner } = {},
 ): Promise<void> {
   const temporary = join(dirname(path), `.${basename(path).slice(0, 200)}.${crypto.randomUUID().slice(0, 8)}.tmp`);
   try {
     using file = await Deno.open(temporary, { write: true, createNew: true, mode: 0o600 });
     await writeAll(file, typeof content === "string" ? new TextEncoder().encode(content) : content);
-    if (options.owner) await Deno.chown(temporary, options.owner.uid, options.owner.gid);
-    if (options.mode !== undefined) await Deno.chmod(temporary, options.mode);
+    if (owner) await Deno.chown(temporary, owner.uid, owner.gid);
+    if (mode !== undefined) await Deno.chmod(temporary, mode);
     await file.sync();
     await Deno.rename(temporary, path);
   } catch (error) {

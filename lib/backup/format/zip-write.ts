@@ -64,10 +64,8 @@ export async function writeZip(
 }
 
 function directoryEnd(offset: number, length: number, zip64: boolean): Buffer {
-  const end = zip.pack([4, zip.DIRECTORY_END], [4, 0], [2, 1], [2, 1], [4, length], [4, zip64 ? zip.SEE_64 : offset], [
-    2,
-    0,
-  ]);
+  const start = zip64 ? zip.SEE_64 : offset;
+  const end = zip.pack([4, zip.DIRECTORY_END], [4, 0], [2, 1], [2, 1], [4, length], [4, start], [2, 0]);
   if (!zip64) return end;
   return Buffer.concat([
     zip.pack([4, zip.DIRECTORY_END_64], [8, 44], [2, 45], [2, 45], [8, 0], [8, 1], [8, 1], [8, length], [8, offset]),

@@ -2,16 +2,11 @@ import { dirname, join } from "node:path";
 import { QuorateError } from "../../core/errors.ts";
 import { field, RecordFormat } from "../../core/record.ts";
 import { quote } from "../../core/text.ts";
-import { statIfExists, syncFolder, writeAtomic } from "../../sys/files.ts";
+import { type Owner, statIfExists, syncFolder, writeAtomic } from "../../sys/files.ts";
 import { cannotWrite } from "../store/writable.ts";
 
 const STAGING_PREFIX = ".quorate-restore-";
 const RECEIPT = "quorate-restore.json";
-
-export interface Owner {
-  uid: number | null;
-  gid: number | null;
-}
 
 /** `USER`, `USER:GROUP`, or their numbers. A user alone brings its own group. */
 export async function findOwner(text: string, env: Record<string, string>): Promise<Owner> {
@@ -49,11 +44,10 @@ export async function inspectDataFolder(path: string): Promise<{ restoredFrom?: 
 }
 
 export function occupied(path: string): QuorateError {
+  const remedy = "stop etcd and move it away, or give another --data-dir";
   return new QuorateError(
     "refused",
-    `${
-      quote(path)
-    } is not an empty folder, and a restore never overwrites; stop etcd and move it away, or give another --data-dir`,
+    `${quote(path)} is not an empty folder, and a restore never overwrites; ${remedy}`,
   );
 }
 

@@ -1,6 +1,6 @@
 import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
-import { parsePeerUrls, sameUrl } from "../../core/endpoint.ts";
+import { parsePeerUrls, shareUrl } from "../../core/endpoint.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { printable, quote, shellWord } from "../../core/text.ts";
 import type { Peer } from "../format/contents.ts";
@@ -22,8 +22,7 @@ export interface RestorePlan {
   clusterId: string;
 }
 
-/** The spelling is kept, since IDs derive from it, and must equal etcd's own flags. */
-/** etcd's `name=URL,name=URL`, where a name repeats for each of its URLs. */
+/** etcd's `name=URL,…`, where a name repeats for each of its URLs. The spelling is kept, since IDs derive from it. */
 export function parseInitialCluster(text: string): Peer[] {
   const members = new Map<string, string[]>();
   const items = text.split(/[,\n]/).map((item) => item.trim()).filter(Boolean);
@@ -49,13 +48,13 @@ export function refuseDoubtfulLearners(own: Peer[]): void {
   const started = own.filter(({ name }) => name !== "");
   const learners = started.filter(({ learner }) => learner).map(({ name }) => printable(name));
   if (learners.length === 0) return;
-  const all = started.flatMap(({ name, peerUrls }) => peerUrls.map((url) => `${name}=${url}`)).join(",");
-  throw new QuorateError(
-    "refused",
-    `the snapshot has no record, and calls ${
-      learners.join(", ")
-    } a learner, which may be out of date; name the voters, as in --initial-cluster ${shellWord(all)}`,
-  );
+  const doubt = `the snapshot has no record, and calls ${learners.join(", ")} a learner, which may be out of date`;
+  const all = shellWord(formatInitialCluster(started));
+  throw new QuorateError("refused", `${doubt}; name the voters, as in --initial-cluster ${all}`);
+}
+
+function formatInitialCluster(members: Peer[]): string {
+  return members.flatMap(({ name, peerUrls }) => peerUrls.map((url) => `${name}=${url}`)).join(",");
 }
 
 /** `localName` is the member that seems to be this node's. */
@@ -86,12 +85,8 @@ export function planRestore(
     .sort((a, b) => a.name < b.name ? -1 : 1);
   requireDistinct(members);
   const token = wishes.initialClusterToken ?? `quorate-${sha256.slice(0, 32)}`;
-  const initialCluster = members.flatMap((member) => member.peerUrls.map((url) => `${member.name}=${url}`)).join(",");
+  const initialCluster = formatInitialCluster(members);
   return { self, members, initialCluster, token, clusterId: derivedClusterId(members, token) };
-}
-
-function shareUrl(some: string[], others: string[]): boolean {
-  return some.some((url) => others.some((other) => sameUrl(url, other)));
 }
 
 function requireDistinct(members: Peer[]): void {

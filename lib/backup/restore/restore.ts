@@ -1,15 +1,7 @@
 import { findSelf } from "../../cluster/self.ts";
 import { QuorateError } from "../../core/errors.ts";
-import { seriesOf } from "../../core/etcd-version.ts";
 import { printable } from "../../core/text.ts";
-import {
-  canRestore,
-  describeUnfit,
-  INSTALL_RESTORE_TOOL,
-  requireRestoreTools,
-  type RestoreTool,
-  runRestoreTool,
-} from "../../etcd/restore-tool.ts";
+import { chooseRestoreTool, requireRestoreTools, type RestoreTool, runRestoreTool } from "../../etcd/restore-tool.ts";
 import type { Reporting } from "../../sys/progress.ts";
 import type { Peer } from "../format/contents.ts";
 import { isZip } from "../format/zip-read.ts";
@@ -63,7 +55,7 @@ export async function restore(store: Store, name: string, options: RestoreOption
     const members = snapshot.contents!.members.map(({ name }) => name).join();
     log.warn("there is no record, so the members are the snapshot's own, which may include removed ones", { members });
   }
-  const tool = chooseTool(tools, snapshot, options);
+  const tool = chooseRestoreTool(tools, snapshot.record?.etcdVersion ?? snapshot.contents!.storageVersion, log);
   const bump = chooseBump(tool, options);
 
   const listed = membersToRestore(snapshot.record?.members ?? snapshot.contents!.members, options);
@@ -114,19 +106,6 @@ function chooseBump(tool: RestoreTool, { bumpRevision, log }: RestoreOptions): n
       "restart every client that watches or caches: each kube-apiserver, controller and kubelet",
   );
   return 0;
-}
-
-function chooseTool(tools: RestoreTool[], { record, contents }: Verified, { log }: Reporting): RestoreTool {
-  const version = record?.etcdVersion ?? contents!.storageVersion;
-  const fit = tools.filter((each) => canRestore(each, version));
-  const tool = fit.find((each) => version && each.version && seriesOf(each.version) === seriesOf(version)) ?? fit[0];
-  if (!tool) throw new QuorateError("refused", `${describeUnfit(tools[0], version!)}; ${INSTALL_RESTORE_TOOL}`);
-  if (version && tool.version && seriesOf(version) !== seriesOf(tool.version)) {
-    log.warn(
-      `the snapshot is from etcd ${version}, but ${tool.path} is ${tool.version}; it should match the etcd that will run`,
-    );
-  }
-  return tool;
 }
 
 async function localMember(listed: Peer[]): Promise<string | undefined> {

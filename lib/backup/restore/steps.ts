@@ -81,9 +81,8 @@ export function clusterResetSteps(node: RancherNode, host: string, snapshot: Ver
     `--etcd-s3-bucket=${s3.bucket}`,
     ...(s3.prefix ? [`--etcd-s3-folder=${s3.prefix}`] : []),
   ];
-  const unzip = `(umask 077; ${commandLine("mkdir", "-p", dirname(path))} && ${
-    commandLine("unzip", "-p", snapshot.place)
-  } > ${commandLine(path)})`;
+  const makeFolder = commandLine("mkdir", "-p", dirname(path));
+  const unzip = `(umask 077; ${makeFolder} && ${commandLine("unzip", "-p", snapshot.place)} > ${commandLine(path)})`;
   const where = `this server, which must have the token that the cluster had then${s3 ? NEEDS_KEYS : ""}`;
   return [
     { what: "On every server, run", commands: stopCommands(node, "stop") },
@@ -100,8 +99,6 @@ export function clusterResetSteps(node: RancherNode, host: string, snapshot: Ver
  * has no comments, so the prose quotes its names, and has no apostrophe or semicolon.
  */
 export function formatSteps(steps: Step[]): string[] {
-  return steps.flatMap((
-    { what, commands },
-    index,
-  ) => [`# ${index + 1}. ${what}`, ...commands.map((line) => `  ${line}`)]);
+  const indented = (line: string): string => `  ${line}`;
+  return steps.flatMap(({ what, commands }, index) => [`# ${index + 1}. ${what}`, ...commands.map(indented)]);
 }

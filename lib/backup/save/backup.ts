@@ -2,7 +2,6 @@ import type { Cluster } from "../../cluster/cluster.ts";
 import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { memberLabel } from "../../core/member.ts";
 import { formatDuration } from "../../core/units.ts";
-import { describeCluster } from "../../discovery/access.ts";
 import type { Reporting } from "../../sys/progress.ts";
 import { abortable, scope } from "../../sys/time.ts";
 import type { Store } from "../store/store.ts";
@@ -31,7 +30,7 @@ export async function backUp(cluster: Cluster, store: Store, options: BackupOpti
   const { keep, dryRun, log } = options;
   const choice = await findDonor(cluster, options);
   const { clusterId, quorum } = choice.view;
-  log.info(describeCluster(clusterId, cluster.access));
+  log.info(cluster.describe());
   if (!quorum) log.warn(`there is no quorum, so ${memberLabel(choice.donor)} may lack the last writes`);
   const saved = await (dryRun ? foreseeSave(choice, store, options) : saveSnapshot(cluster, choice, store, options));
   if (dryRun) log.info(`would save revision ${saved.record.revision} from ${memberLabel(choice.donor)}`);
@@ -47,11 +46,8 @@ export async function backUp(cluster: Cluster, store: Store, options: BackupOpti
       options.signal.throwIfAborted();
       // A dry run does not make the folder.
       if (!(dryRun && !store.s3 && isKind(cause, "not-found"))) {
-        const message = `${saved.place} is saved, but pruning failed: ${messageOf(cause)}`;
-        throw new QuorateError("failed", dryRun ? messageOf(cause) : message, {
-          cause,
-          details: { place: saved.place },
-        });
+        const lead = dryRun ? "" : `${saved.place} is saved, but pruning failed: `;
+        throw new QuorateError("failed", lead + messageOf(cause), { cause, details: { place: saved.place } });
       }
     }
   }
@@ -68,10 +64,8 @@ export async function tryToReconcile(
   const late = (): Error => new Error(`it took over ${formatDuration(CATALOG_PATIENCE_MS)}`);
   using wait = scope(options.signal, CATALOG_PATIENCE_MS, late);
   try {
-    await abortable(
-      reconcile(await reach(), store, { node: options.node, dryRun: false, signal: wait.signal }),
-      wait.signal,
-    );
+    const { signal } = wait;
+    await abortable(reconcile(await reach(), store, { node: options.node, dryRun: false, signal }), signal);
     return true;
   } catch (error) {
     options.log.warn(

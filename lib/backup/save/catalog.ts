@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import type { Cluster } from "../../cluster/cluster.ts";
 import type { ClusterView } from "../../cluster/view.ts";
-import { sameUrl } from "../../core/endpoint.ts";
+import { shareUrl } from "../../core/endpoint.ts";
 import { QuorateError } from "../../core/errors.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
 import { canPass } from "../../etcd/errors.ts";
@@ -54,7 +54,7 @@ export function locationPrefix({ location, s3 }: Pick<Store, "location" | "s3">,
 function belongsTo(view: ClusterView, record: SnapshotRecord): boolean {
   const peerUrls = view.members.flatMap((member) => member.peerUrls);
   return record.clusterId === view.clusterId ||
-    record.members.some((member) => member.peerUrls.some((url) => peerUrls.some((own) => sameUrl(own, url))));
+    record.members.some((member) => shareUrl(member.peerUrls, peerUrls));
 }
 
 export interface ReconcileOptions {

@@ -2,11 +2,7 @@ import type { SnapshotRecord } from "../format/record.ts";
 import { type Found, newestFirst } from "../inventory.ts";
 
 /** The snapshots that share one `--keep`. */
-export interface Series {
-  clusterId: string;
-  node: string;
-  base: string;
-}
+export type Series = Pick<SnapshotRecord, "clusterId" | "node" | "base">;
 
 export type Recorded = Found & { record: SnapshotRecord };
 

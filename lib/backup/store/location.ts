@@ -47,15 +47,12 @@ export function parsePlace(text: string): { location: Location; name: string } {
   return { name: parts.pop()!, location: { bucket: whole.bucket, prefix: parts.join("/") } };
 }
 
-export interface OpenOptions extends Reporting {
-  s3Flags: S3Flags;
-  env: Record<string, string>;
-  /** Make a missing folder. Default: false. */
-  create?: boolean;
-}
-
-export async function openStore(location: Location, options: OpenOptions): Promise<Store> {
-  if ("folder" in location) return await FolderStore.open(location.folder, options.create ?? false);
+/** `create` makes a missing folder. */
+export async function openStore(
+  location: Location,
+  options: Reporting & { s3Flags: S3Flags; env: Record<string, string>; create: boolean },
+): Promise<Store> {
+  if ("folder" in location) return await FolderStore.open(location.folder, options.create);
   const [{ loadS3Settings }, { S3Store }] = await Promise.all([import("./s3-settings.ts"), import("./s3-store.ts")]);
   return new S3Store(await loadS3Settings(location.bucket, options.s3Flags, options.env), location.prefix, options);
 }

@@ -142,16 +142,12 @@ function replyError(settings: S3Settings, request: S3Request, { status, headers 
   const { sessionToken } = settings.credentials;
   const message = xmlText(xml, "Message")?.replaceAll(sessionToken ?? "\0", "…").slice(0, 200).replace(/\.$/, "");
   const region = headers.get("x-amz-bucket-region") ?? xmlText(xml, "Region");
-  const failure = (kind: ErrorKind, remedy?: string): S3Error => {
-    const what = `${request.method} s3://${settings.bucket}/${request.key ?? ""}`;
-    const said = [`HTTP ${status}`, code, message].filter(Boolean).join(", ");
-    return new S3Error(
-      kind,
-      `${what} failed at ${settings.endpoint} (${said})${remedy ? `; ${remedy}` : ""}`,
-      status,
-      code,
-    );
-  };
+  const said = [`HTTP ${status}`, code, message].filter(Boolean).join(", ");
+  const failed = `${request.method} s3://${settings.bucket}/${
+    request.key ?? ""
+  } failed at ${settings.endpoint} (${said})`;
+  const failure = (kind: ErrorKind, remedy?: string): S3Error =>
+    new S3Error(kind, remedy ? `${failed}; ${remedy}` : failed, status, code);
   if (status < 500 && region && region !== settings.region) return failure("usage", `give --s3-region ${region}`);
   if (code === "RequestTimeTooSkewed") return failure("denied", "set this node's clock");
   if (status === 401 || status === 403 || /Token/.test(code)) {

@@ -63,12 +63,8 @@ export async function loadS3Settings(bucket: string, flags: S3Flags, env: Record
 
   // The keys come from one place: half of a pair from each would only be refused by the server.
   const fromVariables = variable("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY") !== undefined;
-  const [accessKeyId, secretAccessKey, sessionToken] = [
-    "aws_access_key_id",
-    "aws_secret_access_key",
-    "aws_session_token",
-  ]
-    .map((name) => fromVariables ? variable(name.toUpperCase()) : profile.get(name));
+  const [accessKeyId, secretAccessKey, sessionToken] = ["access_key_id", "secret_access_key", "session_token"]
+    .map((name) => fromVariables ? variable(`AWS_${name.toUpperCase()}`) : profile.get(`aws_${name}`));
   if (accessKeyId === undefined || secretAccessKey === undefined) {
     const file = quote(credentialsFile ?? "~/.aws/credentials");
     throw new QuorateError(

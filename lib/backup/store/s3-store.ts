@@ -55,12 +55,8 @@ export class S3Store implements Store {
       modifiedMs: Date.parse(found.headers.get("last-modified") ?? "") || 0,
       chunkBytes: 2 * PART_BYTES,
       readInto: async (into, offset) => {
-        await this.#send({
-          method: "GET",
-          key,
-          into,
-          headers: { range: `bytes=${offset}-${offset + into.length - 1}` },
-        });
+        const range = `bytes=${offset}-${offset + into.length - 1}`;
+        await this.#send({ method: "GET", key, into, headers: { range } });
       },
       [Symbol.dispose]: () => {},
     };
@@ -81,13 +77,8 @@ export class S3Store implements Store {
       if (source.size <= PART_BYTES) {
         await this.#send({ method: "PUT", key, headers, body: await readRange(source, 0, source.size) });
       } else {
-        const started = await this.#send({
-          method: "POST",
-          key,
-          headers,
-          query: { uploads: "" },
-          body: Buffer.alloc(0),
-        });
+        const query = { uploads: "" };
+        const started = await this.#send({ method: "POST", key, headers, query, body: Buffer.alloc(0) });
         uploadId = xmlText(started.body.toString(), "UploadId");
         if (!uploadId) throw new QuorateError("failed", "S3 did not start the upload; check --s3-endpoint");
         await this.#uploadParts(name, uploadId, source);

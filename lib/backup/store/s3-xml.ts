@@ -21,14 +21,10 @@ export function escapeXml(text: string): string {
   return text.replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`);
 }
 
-export interface ListingPage {
-  objects: { key: string; size: number; modifiedMs: number }[];
-  /** Absent on the last page. */
-  next?: string;
-}
-
-/** Anything short of a whole listing throws: a proxy's error page must not pass for an empty bucket. */
-export function parseListing(xml: string): ListingPage {
+/** The last page has no `next`. Half a page throws: a proxy's error page must not pass for an empty bucket. */
+export function parseListing(
+  xml: string,
+): { objects: { key: string; size: number; modifiedMs: number }[]; next?: string } {
   const notAListing = (): QuorateError =>
     new QuorateError("failed", "the reply is not a whole S3 listing; check --s3-endpoint and --s3-addressing");
   const truncated = xmlText(xml, "IsTruncated") === "true";

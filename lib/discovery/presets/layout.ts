@@ -1,5 +1,5 @@
 // What the distributions' presets have in common.
-import { type Endpoint, endpointAt, isUnspecified, parseEndpoint, tryParseEndpoint } from "../../core/endpoint.ts";
+import { canBeDialled, type Endpoint, endpointAt, parseEndpoint, tryParseEndpoint } from "../../core/endpoint.ts";
 import { splitList } from "../../core/text.ts";
 import type { TlsPaths } from "../../net/tls-files.ts";
 import { statIfExists } from "../../sys/files.ts";
@@ -27,8 +27,7 @@ export async function anyPresent(paths: string[]): Promise<boolean> {
 
 /** The URLs in a list that can be dialled. */
 export function dialable(list: string | undefined, tls: boolean = true): Endpoint[] {
-  return splitList(list ?? "").flatMap((url) => tryParseEndpoint(url, { tls }) ?? [])
-    .filter(({ address }) => address.transport === "unix" || !isUnspecified(address.hostname));
+  return splitList(list ?? "").flatMap((url) => tryParseEndpoint(url, { tls }) ?? []).filter(canBeDialled);
 }
 
 /**

@@ -2,7 +2,7 @@ import { Buffer } from "node:buffer";
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { dirname, resolve } from "node:path";
 import { type Endpoint, tryParseEndpoint } from "../../core/endpoint.ts";
-import { QuorateError } from "../../core/errors.ts";
+import { blaming, QuorateError } from "../../core/errors.ts";
 import { listAt, textAt, valueAt } from "../../core/json.ts";
 import { decodeText, quote } from "../../core/text.ts";
 import { parseCertificates, parsePrivateKey } from "../../net/pem.ts";
@@ -10,7 +10,6 @@ import { directRoute, type Route } from "../../net/route.ts";
 import type { Trust } from "../../net/tls-socket.ts";
 import { parseEgressUrl, tunnelRoute } from "../../net/tunnel.ts";
 import { readInputText, readSecret } from "../../sys/files.ts";
-import { parseGiven } from "../choose.ts";
 import { readDocument } from "../document.ts";
 
 export interface ApiAccess {
@@ -67,7 +66,7 @@ export async function readKubeconfig(path: string): Promise<ApiAccess> {
     );
   }
   const proxyUrl = textAt(cluster, "proxy-url");
-  const egress = proxyUrl && parseGiven({ value: proxyUrl, origin: `proxy-url in ${name}` }, parseEgressUrl);
+  const egress = proxyUrl && blaming(`proxy-url in ${name}`, () => parseEgressUrl(proxyUrl));
   // Like kubectl, never send a token without TLS.
   return {
     endpoint,

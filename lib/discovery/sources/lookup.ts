@@ -1,13 +1,12 @@
 // Asks a source of first endpoints: patiently for a command, and briefly for the proxy.
 import { type Endpoint, endpointAt, ETCD_CLIENT_PORT, parseEndpoints } from "../../core/endpoint.ts";
-import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
+import { blaming, isKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { formatDuration } from "../../core/units.ts";
 import type { Route } from "../../net/route.ts";
-import type { Logger } from "../../sys/log.ts";
 import { retry } from "../../sys/retry.ts";
 import { scope } from "../../sys/time.ts";
-import type { Access, AccessSettings } from "../access.ts";
-import { type EndpointSource, type Environment, foreign, parseGiven } from "../choose.ts";
+import type { Access, AccessSettings, ResolveOptions } from "../access.ts";
+import { type EndpointSource, foreign } from "../choose.ts";
 import type { Preset } from "../presets/preset.ts";
 
 const PROXY_WAIT_MS = 3000;
@@ -15,19 +14,14 @@ const ATTEMPT_MS = 10_000;
 // For commands that have no deadline of their own.
 const PATIENCE_MS = 300_000;
 
-export interface Inquiry {
+export interface Inquiry extends ResolveOptions {
   settings: AccessSettings;
-  env: Environment;
   presets: Preset[];
   route: Route;
   /** Whether an address with no scheme uses TLS. */
   tls: boolean;
-  /** Set when the proxy asks. */
-  proxy?: unknown;
   /** Only a supervisor's CA is wanted. */
   caOnly?: boolean;
-  log: Logger;
-  signal: AbortSignal;
 }
 
 export type Discovered = Pick<Access, "endpoints" | "supervisor">;
@@ -35,7 +29,7 @@ export type Discovered = Pick<Access, "endpoints" | "supervisor">;
 export async function askSource(source: EndpointSource, inquiry: Inquiry): Promise<Discovered> {
   switch (source.kind) {
     case "endpoints":
-      return { endpoints: parseGiven(source, (text) => parseEndpoints(text, { tls: inquiry.tls })) };
+      return { endpoints: blaming(source.origin, () => parseEndpoints(source.value, { tls: inquiry.tls })) };
     case "kubeconfig": {
       const { readKubeconfig } = await import("./kubeconfig.ts");
       const { podEndpoints } = await import("./pods.ts");
@@ -45,7 +39,7 @@ export async function askSource(source: EndpointSource, inquiry: Inquiry): Promi
     }
     case "discoverySrv": {
       const { parseDomain, srvEndpoints } = await import("./srv.ts");
-      const domain = parseGiven(source, parseDomain);
+      const domain = blaming(source.origin, () => parseDomain(source.value));
       const name = inquiry.settings.discoverySrvName ?? foreign(inquiry.env, "ETCDCTL_DISCOVERY_SRV_NAME")?.value;
       const ask = (signal: AbortSignal): Promise<Endpoint[]> => srvEndpoints(domain, { ...inquiry, name, signal });
       return { endpoints: await persist(`DNS for ${domain}`, ask, inquiry) ?? [] };
@@ -59,7 +53,7 @@ async function askSupervisor(source: EndpointSource, inquiry: Inquiry): Promise<
   const { fetchCa, fetchMembers, parseServerUrl } = await import("./supervisor.ts");
   const { findToken } = await import("./token.ts");
   const { route, log } = inquiry;
-  const address = parseGiven(source, parseServerUrl);
+  const address = blaming(source.origin, () => parseServerUrl(source.value));
   const endpoint = endpointAt(address, true);
   const token = await findToken(inquiry.settings, inquiry.env, inquiry.presets);
   if (token.caHash === undefined) {

@@ -2,7 +2,7 @@
 import { Buffer } from "node:buffer";
 import { createHash, type X509Certificate } from "node:crypto";
 import { type Endpoint, parseEndpoint, type TcpAddress } from "../../core/endpoint.ts";
-import { isKind, QuorateError } from "../../core/errors.ts";
+import { isKind, orUndefined, QuorateError } from "../../core/errors.ts";
 import { listAt, textAt, tryParseJson, valueAt } from "../../core/json.ts";
 import { httpGet, type HttpReply } from "../../net/http-get.ts";
 import { parseCertificates } from "../../net/pem.ts";
@@ -32,10 +32,8 @@ export function parseServerUrl(text: string): TcpAddress {
 export async function fetchCa({ endpoint, token, route, signal }: SupervisorCall): Promise<string> {
   const reply = await httpGet(endpoint, "/cacerts", { who: WHO, route, signal, tls: { unverified: true } });
   if (reply.status !== 200) throw statusFailure(`${WHO} ${endpoint.url}`, "/cacerts", reply, "check --server");
-  let bundle;
-  try {
-    bundle = parseCertificates(reply.body.toString(), "/cacerts");
-  } catch {
+  const bundle = orUndefined(() => parseCertificates(reply.body.toString(), "/cacerts"));
+  if (!bundle) {
     throw new QuorateError("failed", `${endpoint.url}/cacerts is no CA certificate; check --server and its port`);
   }
   if (token.caHash === undefined || sha256(reply.body) === token.caHash) return bundle.pem;
@@ -57,13 +55,8 @@ function sha256(bytes: Uint8Array): string {
 
 /** From the bundle's first certificate to a root in it, if every signature on the way holds. */
 function chainOfFirst(bundle: X509Certificate[]): X509Certificate[] | undefined {
-  const signs = (issuer: X509Certificate, subject: X509Certificate): boolean => {
-    try {
-      return issuer.ca && issuer.subject === subject.issuer && subject.verify(issuer.publicKey);
-    } catch {
-      return false;
-    }
-  };
+  const signs = (issuer: X509Certificate, subject: X509Certificate): boolean =>
+    orUndefined(() => issuer.ca && issuer.subject === subject.issuer && subject.verify(issuer.publicKey)) ?? false;
   const chain = [bundle[0]];
   for (let last = bundle[0]; !signs(last, last); last = chain.at(-1)!) {
     const issuer = bundle.find((candidate) => !chain.includes(candidate) && signs(candidate, last));

@@ -1,6 +1,6 @@
 import { Buffer } from "node:buffer";
 import { parseDocument } from "yaml";
-import { QuorateError } from "../../core/errors.ts";
+import { blaming, QuorateError } from "../../core/errors.ts";
 import { valueAt } from "../../core/json.ts";
 import { quote } from "../../core/text.ts";
 import { type CipherName, CIPHERS } from "./ciphers.ts";
@@ -22,15 +22,11 @@ export type EncryptionConfig = Map<string, Transformer[]>;
 
 const PROVIDERS = ["identity", "kms", ...Object.keys(CIPHERS)];
 
-class Mistake extends Error {}
+const mistake = (why: string): QuorateError => new QuorateError("usage", why);
 
 /** Reads kube-apiserver's EncryptionConfiguration. `what` names the file. Errors never quote a secret. */
 export function parseEncryptionConfig(text: string, what: string): EncryptionConfig {
-  try {
-    return readRules(parseYaml(text));
-  } catch (error) {
-    throw error instanceof Mistake ? new QuorateError("usage", `${what}: ${error.message}`) : error;
-  }
+  return blaming(what, () => readRules(parseYaml(text)));
 }
 
 function parseYaml(text: string): unknown {
@@ -39,29 +35,29 @@ function parseYaml(text: string): unknown {
   const [error] = document.errors;
   if (error) {
     const problem = error.code.toLowerCase().replaceAll("_", " ");
-    throw new Mistake(`line ${error.linePos?.[0].line ?? 1} is not valid YAML or JSON (${problem})`);
+    throw mistake(`line ${error.linePos?.[0].line ?? 1} is not valid YAML or JSON (${problem})`);
   }
   try {
     return document.toJS();
   } catch {
-    throw new Mistake("an alias is undefined, or used too often");
+    throw mistake("an alias is undefined, or used too often");
   }
 }
 
 function requireList(value: unknown, name: string, path: string): [unknown, string][] {
   const list = valueAt(value, name);
-  if (!Array.isArray(list) || list.length === 0) throw new Mistake(`${path}${name} must be a list, and not empty`);
+  if (!Array.isArray(list) || list.length === 0) throw mistake(`${path}${name} must be a list, and not empty`);
   return list.map((item, index) => [item, `${path}${name}[${index}]`]);
 }
 
 function requireText(value: unknown, path: string): string {
-  if (typeof value !== "string" || value.trim() === "") throw new Mistake(`${path} must be text, and not empty`);
+  if (typeof value !== "string" || value.trim() === "") throw mistake(`${path} must be text, and not empty`);
   return value;
 }
 
 function readRules(document: unknown): EncryptionConfig {
   if (valueAt(document, "kind") !== "EncryptionConfiguration" && valueAt(document, "kind") !== "EncryptionConfig") {
-    throw new Mistake("its kind is not EncryptionConfiguration; give kube-apiserver's --encryption-provider-config");
+    throw mistake("its kind is not EncryptionConfiguration; give kube-apiserver's --encryption-provider-config");
   }
   const config: EncryptionConfig = new Map();
   for (const [rule, path] of requireList(document, "resources", "")) {
@@ -72,10 +68,10 @@ function readRules(document: unknown): EncryptionConfig {
       const written = requireText(item, at).trim();
       const resource = parseResource(written);
       if (!/^(\*\.\*|\*\.[a-z\d.-]*|[a-z\d-]+(\.[a-z\d.-]*)?)$/.test(written)) {
-        throw new Mistake(`${at} must be in lower case, like secrets, deployments.apps, *.apps, *. or *.*`);
+        throw mistake(`${at} must be in lower case, like secrets, deployments.apps, *.apps, *. or *.*`);
       }
       const mask = [`*.${resource.group}`, "*.*"].find((wildcard) => config.has(wildcard));
-      if (mask) throw new Mistake(`${quote(written)} is masked by the earlier ${quote(mask)}; put it first`);
+      if (mask) throw mistake(`${quote(written)} is masked by the earlier ${quote(mask)}; put it first`);
       const name = formatResource(resource);
       config.set(name, [...config.get(name) ?? [], ...transformers]);
     }
@@ -87,7 +83,7 @@ function readProvider(entry: unknown, path: string): Transformer[] {
   // A JSON writer may spell the other providers out as null.
   const named = PROVIDERS.filter((name) => typeof valueAt(entry, name) === "object" && valueAt(entry, name) !== null);
   if (named.length !== 1) {
-    throw new Mistake(`${path} must have exactly one of ${PROVIDERS.join(", ")}; the first is written "identity: {}"`);
+    throw mistake(`${path} must have exactly one of ${PROVIDERS.join(", ")}; the first is written "identity: {}"`);
   }
   const [name] = named;
   const settings = valueAt(entry, name);
@@ -98,12 +94,10 @@ function readProvider(entry: unknown, path: string): Transformer[] {
     const keyName = requireText(valueAt(key, "name"), `${at}.name`);
     const encoded = requireText(valueAt(key, "secret"), `${at}.secret`).replace(/\s/g, "");
     const secret = Buffer.from(encoded, "base64");
-    if (!/^[A-Za-z\d+/]+={0,2}$/.test(encoded) || encoded.length % 4 !== 0) {
-      throw new Mistake(`${at}.secret is not base64`);
-    }
+    if (!/^[A-Za-z\d+/]+={0,2}$/.test(encoded) || encoded.length % 4 !== 0) throw mistake(`${at}.secret is not base64`);
     const { keyBytes } = CIPHERS[provider];
     if (!keyBytes.includes(secret.length)) {
-      throw new Mistake(`${at}.secret has ${secret.length} bytes, but ${provider} takes ${keyBytes.join(" or ")}`);
+      throw mistake(`${at}.secret has ${secret.length} bytes, but ${provider} takes ${keyBytes.join(" or ")}`);
     }
     return { provider, keyName, secret, prefix: Buffer.from(`k8s:enc:${provider}:v1:${keyName}:`) };
   });

@@ -1,6 +1,6 @@
 import { Buffer } from "node:buffer";
 import { randomBytes } from "node:crypto";
-import { QuorateError } from "../../core/errors.ts";
+import { orUndefined, QuorateError } from "../../core/errors.ts";
 import { printable, quote } from "../../core/text.ts";
 import { readInputText } from "../../sys/files.ts";
 import { isText, quoteKey } from "../escape.ts";
@@ -100,11 +100,7 @@ function tryKey({ provider, secret, prefix }: LocalKey, key: Buffer, stored: Buf
   const start = prefix.length + cipher.nonceBytes;
   // Each cipher adds a block or a tag of 16 bytes.
   if (stored.length < start + 16) return undefined;
-  try {
-    return cipher.open(secret, stored.subarray(prefix.length, start), stored.subarray(start), key);
-  } catch {
-    return undefined;
-  }
+  return orUndefined(() => cipher.open(secret, stored.subarray(prefix.length, start), stored.subarray(start), key));
 }
 
 /** A wrong CBC key gives valid padding once in 256 times, but hardly ever an object, text, or four bytes of it. */

@@ -3,7 +3,7 @@ import { OtherCluster, refuseKine } from "../../cluster/view.ts";
 import { messageOf } from "../../core/errors.ts";
 import { LONG_CALL_MS } from "../../etcd/client.ts";
 import { compact, COMPACT_KEY } from "../../etcd/compact.ts";
-import { range, txn, type TxnResult } from "../../etcd/kv.ts";
+import { range, txn } from "../../etcd/kv.ts";
 import type { Logger } from "../../sys/log.ts";
 import { rest } from "../../sys/time.ts";
 
@@ -16,12 +16,6 @@ export interface LastRound {
 }
 
 const NO_ROUND: LastRound = { version: 0, revision: 0 };
-
-function afterClaim(last: LastRound, claim: TxnResult): { next: LastRound; compactAt?: number } {
-  const { revision } = claim.header;
-  if (!claim.succeeded) return { next: { version: claim.results[0]?.range?.kvs[0]?.version ?? 0, revision } };
-  return { next: { version: last.version + 1, revision }, compactAt: last.revision || undefined };
-}
 
 export interface CompactorOptions {
   intervalMs: number;
@@ -53,9 +47,11 @@ export async function runCompactor(connect: () => Cluster, options: CompactorOpt
         then: [{ put: { key: COMPACT_KEY, value: String(last.revision) } }],
         otherwise: [{ get: { key: COMPACT_KEY } }],
       }, call);
-      const { next, compactAt: revision } = afterClaim(last, claim);
-      last = next;
-      if (revision === undefined) log.debug(claim.succeeded ? "began the compaction rounds" : "another compactor won");
+      const { revision } = last;
+      const version = claim.succeeded ? last.version + 1 : claim.results[0]?.range?.kvs[0]?.version ?? 0;
+      last = { version, revision: claim.header.revision };
+      if (!claim.succeeded) log.debug("another compactor won");
+      else if (revision === 0) log.debug("began the compaction rounds");
       else if (await compact(client, { revision, physical: false }, call)) log.info("compacted", { revision });
     } catch (error) {
       const remedy = error instanceof OtherCluster ? options.otherClusterRemedy : undefined;

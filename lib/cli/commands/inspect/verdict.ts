@@ -12,9 +12,8 @@ export function verdictLines(
 ): string[] {
   const word = out.paint(state === "healthy" ? "green" : state === "degraded" ? "yellow" : "red", state);
   const voters = view.members.filter((member) => !member.learner);
-  const up = `${voters.filter((member) => member.up).length} of ${
-    plural(voters.length, view.kine ? "endpoint" : "voter")
-  } up`;
+  const total = plural(voters.length, view.kine ? "endpoint" : "voter");
+  const up = `${voters.filter((member) => member.up).length} of ${total} up`;
   const subject = view.kine ? "kine" : `cluster ${view.clusterId}`;
   const unseen = !view.kine && spareVoters(view.members) < 0;
   const margin = unseen ? ", yet has quorum: others run, out of this node's reach" : `, and can lose ${canLose}`;

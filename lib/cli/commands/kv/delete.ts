@@ -2,7 +2,6 @@ import { QuorateError } from "../../../core/errors.ts";
 import { plural } from "../../../core/text.ts";
 import { deleteKey, deletePrefix } from "../../../kv/delete.ts";
 import { quoteKey } from "../../../kv/escape.ts";
-import { Keyspace } from "../../../kv/keyspace.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { count, toggle } from "../../flags.ts";
 import { ifRevisionFlag, keyArgument, keyFlags, keyJson } from "./shared.ts";
@@ -31,8 +30,7 @@ export default defineCommand({
     if (recursive && ifRevision !== undefined) {
       throw new QuorateError("usage", "--if-revision is for one key, and does not go with --recursive");
     }
-    const keyspace = new Keyspace(flags.keyPrefix);
-    const key = keyspace.key(keyArgument(args[0], flags));
+    const { keyspace, key } = keyArgument(args[0], flags);
     const cluster = await context.clusterToChange("kv delete");
     const deleted = expectCount === undefined
       ? await deleteKey(cluster, key, flags)

@@ -1,7 +1,6 @@
 import { QuorateError } from "../../../core/errors.ts";
 import { describeEnvelope, envelopeOf, isEncrypted } from "../../../kv/encryption/envelope.ts";
 import { escapeBytes, quoteKey } from "../../../kv/escape.ts";
-import { Keyspace } from "../../../kv/keyspace.ts";
 import { plainValue, readKey } from "../../../kv/read.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { encryptionConfigFlag, entryJson, keyArgument, keyFlags, loadKeyring } from "./shared.ts";
@@ -15,8 +14,7 @@ export default defineCommand({
   timeoutMs: TIMEOUTS.look,
   async run(context, { args, flags }) {
     const { out, log } = context;
-    const keyspace = new Keyspace(flags.keyPrefix);
-    const key = keyspace.key(keyArgument(args[0], flags));
+    const { keyspace, key } = keyArgument(args[0], flags);
     const keyring = await loadKeyring(flags.encryptionConfig, keyspace);
     const { revision, kv } = await readKey(await context.clusterToRead(), key);
     if (!kv) throw new QuorateError("not-found", `there is no key ${quoteKey(key)}; see "quorate kv list --keys-only"`);

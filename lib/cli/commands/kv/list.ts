@@ -5,7 +5,6 @@ import { plural, printableJson } from "../../../core/text.ts";
 import type { KeyValue } from "../../../etcd/kv.ts";
 import { EncryptionReport } from "../../../kv/encryption/report.ts";
 import { escapeInto, MAX_ESCAPE_GROWTH } from "../../../kv/escape.ts";
-import { Keyspace } from "../../../kv/keyspace.ts";
 import { plainValue } from "../../../kv/read.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
@@ -46,8 +45,7 @@ export default defineCommand({
       throw new QuorateError("usage", "--encryption-report reads every value; drop --count, --keys-only and --limit");
     }
     if (flags.count && limit !== undefined) throw new QuorateError("usage", "give --count or --limit, not both");
-    const keyspace = new Keyspace(flags.keyPrefix);
-    const prefix = keyspace.prefix(keyArgument(args[0] ?? "", flags));
+    const { keyspace, key: prefix } = keyArgument(args[0] ?? "", flags, "prefix");
     const keyring = await loadKeyring(flags.encryptionConfig, keyspace);
     const cluster = await context.clusterToRead();
     if (flags.count) {
@@ -124,10 +122,7 @@ async function printReport({ out, log }: Context, pages: Pages, report: Encrypti
     group.unreadable ?? "-",
     group.example ? `${group.example.key}: ${group.example.problem}` : "",
   ]);
-  out.result(
-    { revision, ...summary },
-    out.table(["PROVIDER", "KEY", "VALUES", "UNREADABLE", "FOR EXAMPLE"], rows),
-  );
+  out.result({ revision, ...summary }, out.table(["PROVIDER", "KEY", "VALUES", "UNREADABLE", "FOR EXAMPLE"], rows));
   if (summary.count === 0) log.warn("there are no keys under that prefix");
   if (summary.unreadable) log.warn(`the file cannot open ${summary.unreadable} of ${plural(summary.count, "value")}`);
 }

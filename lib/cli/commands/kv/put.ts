@@ -3,7 +3,6 @@ import { QuorateError, systemReason } from "../../../core/errors.ts";
 import { formatSize } from "../../../core/units.ts";
 import { describeEnvelope } from "../../../kv/encryption/envelope.ts";
 import { quoteKey } from "../../../kv/escape.ts";
-import { Keyspace } from "../../../kv/keyspace.ts";
 import { plaintextHazard, putValue } from "../../../kv/put.ts";
 import { readInput, readWithin } from "../../../sys/files.ts";
 import { abortable } from "../../../sys/time.ts";
@@ -36,8 +35,7 @@ export default defineCommand({
   timeoutMs: TIMEOUTS.change,
   async run(context, { args, flags }) {
     const { file, ifRevision, force, dryRun } = flags;
-    const keyspace = new Keyspace(flags.keyPrefix);
-    const key = keyspace.key(keyArgument(args[0], flags));
+    const { keyspace, key } = keyArgument(args[0], flags);
     const keyring = await loadKeyring(flags.encryptionConfig, keyspace);
     const input = file === undefined || file === "-"
       ? readStdin(context.host.stdin)

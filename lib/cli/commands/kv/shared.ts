@@ -3,8 +3,8 @@ import { QuorateError } from "../../../core/errors.ts";
 import type { KeyValue } from "../../../etcd/kv.ts";
 import type { Keyring } from "../../../kv/encryption/keyring.ts";
 import { isText, unescapeBytes } from "../../../kv/escape.ts";
-import type { Keyspace } from "../../../kv/keyspace.ts";
-import { count, text, toggle } from "../../flags.ts";
+import { Keyspace } from "../../../kv/keyspace.ts";
+import { count, text, toggle, type Values } from "../../flags.ts";
 
 export const keyFlags = {
   keyPrefix: text("PREFIX", "keys are relative to this, such as the API server's /registry"),
@@ -14,12 +14,18 @@ export const keyFlags = {
 export const encryptionConfigFlag = text("FILE", "kube-apiserver's EncryptionConfiguration, in YAML or JSON");
 export const ifRevisionFlag = count("only if the key was last changed at this revision; 0: only if it is absent");
 
-export function keyArgument(written: string, flags: { escaped: boolean }): Buffer {
+/** The key in etcd that the argument names. Only a `prefix` may be empty. */
+export function keyArgument(
+  written: string,
+  flags: Values<typeof keyFlags>,
+  kind: "key" | "prefix" = "key",
+): { keyspace: Keyspace; key: Buffer } {
+  const keyspace = new Keyspace(flags.keyPrefix);
   // The runtime puts this character in place of any byte of an argument that is not UTF-8, which makes another key.
   if (written.includes("\ufffd")) {
     throw new QuorateError("usage", "the key is not valid UTF-8; give --escaped, and write such bytes as \\xNN");
   }
-  return flags.escaped ? unescapeBytes(written) : Buffer.from(written);
+  return { keyspace, key: keyspace[kind](flags.escaped ? unescapeBytes(written) : Buffer.from(written)) };
 }
 
 export async function loadKeyring(path: string | undefined, keyspace: Keyspace): Promise<Keyring | undefined> {

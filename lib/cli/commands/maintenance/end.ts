@@ -1,6 +1,5 @@
 import { refuseKine } from "../../../cluster/view.ts";
 import { memberLabel } from "../../../core/member.ts";
-import { describeCluster } from "../../../discovery/access.ts";
 import { endMaintenance, unlistedSubject } from "../../../maintenance/end.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { toggle } from "../../flags.ts";
@@ -26,7 +25,7 @@ export default defineCommand({
     // At boot the only endpoint may be the member that is still starting.
     const view = await cluster.until((view) => view, { listOnly: true, enough: ({ quorum }) => quorum });
     refuseKine(view, "support for maintenance");
-    log.info(describeCluster(view.clusterId, cluster.access));
+    log.info(cluster.describe());
     const member = await choice.find(view.members, cluster.access) ??
       await unlistedSubject(cluster, choice.reference) ??
       await choice.require(view.members, cluster.access);

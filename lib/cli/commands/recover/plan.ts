@@ -3,7 +3,8 @@ import { planRecovery, type RecoveryPlan } from "../../../maintenance/recovery/l
 import { lookPastElection, nodeKind } from "../../../maintenance/recovery/survey.ts";
 import { defineCommand } from "../../command.ts";
 import { Context } from "../../context.ts";
-import { credentialWords } from "../../global-flags.ts";
+import { flagName } from "../../flags.ts";
+import type { GlobalValues } from "../../global-flags.ts";
 
 export default defineCommand({
   summary: "after lost quorum: rank the survivors and print the steps",
@@ -41,4 +42,10 @@ function describe(context: Context, clusterId: string, plan: RecoveryPlan): stri
       ...commands.map((line) => `     ${line}`),
     ]),
   ];
+}
+
+/** The flags that a printed command needs to be let in as this one was. None of them holds a secret. */
+function credentialWords(globals: GlobalValues): string[] {
+  const keys = ["preset", "presetDir", "cacert", "cert", "key", "user", "passwordFile", "egressConfig"] as const;
+  return keys.flatMap((key) => globals[key] === undefined ? [] : [flagName(key), globals[key]]);
 }

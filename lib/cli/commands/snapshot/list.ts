@@ -4,13 +4,12 @@ import { CATALOG_PREFIX, readCatalog } from "../../../backup/save/catalog.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
 import type { S3Flags } from "../../../backup/store/s3-settings.ts";
 import { refuseKine } from "../../../cluster/view.ts";
-import { isKind, messageOf, QuorateError } from "../../../core/errors.ts";
 import { plural } from "../../../core/text.ts";
 import { formatSize, formatTime } from "../../../core/units.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { parsed } from "../../flags.ts";
-import { locationArgument, openLocation, s3Flags, snapshotJson } from "./shared.ts";
+import { locationArgument, needsNoClusterWith, openLocation, s3Flags, snapshotJson } from "./shared.ts";
 
 export default defineCommand({
   summary: "list the snapshots in a location, or the whole cluster's, newest first",
@@ -46,10 +45,7 @@ async function fromLocation(context: Context, location: string, flags: S3Flags):
 }
 
 async function fromCatalog(context: Context): Promise<Found[]> {
-  const cluster = await context.clusterToRead().catch((cause) => {
-    if (!isKind(cause, "unavailable")) throw cause;
-    throw new QuorateError("unavailable", `${messageOf(cause)}; with a LOCATION, this needs no cluster`, { cause });
-  });
+  const cluster = await context.clusterToRead().catch(needsNoClusterWith("a LOCATION"));
   refuseKine(cluster.view, "snapshots");
   const entries = await cluster.call((client) => readCatalog(client, CATALOG_PREFIX, context.signal));
   const records = entries.flatMap(({ record }) => record ?? []);

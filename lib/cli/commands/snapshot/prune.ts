@@ -1,12 +1,19 @@
 import { tryToReconcile } from "../../../backup/save/backup.ts";
 import { prune } from "../../../backup/save/prune.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
-import { isKind, messageOf, QuorateError } from "../../../core/errors.ts";
 import { printable } from "../../../core/text.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
-import type { Context } from "../../context.ts";
 import { dryRunFlag, required } from "../../flags.ts";
-import { baseFlag, keepFlag, locationArgument, nodeFlag, nodeName, openLocation, s3Flags } from "./shared.ts";
+import {
+  baseFlag,
+  keepFlag,
+  locationArgument,
+  needsNoClusterWith,
+  nodeFlag,
+  nodeName,
+  openLocation,
+  s3Flags,
+} from "./shared.ts";
 
 export default defineCommand({
   summary: "delete this node's older snapshots of this cluster, and print them",
@@ -18,7 +25,8 @@ export default defineCommand({
   async run(context, { args, flags }) {
     const { keep, dryRun } = flags;
     using store = await openLocation(context, parseLocation(args[0]), flags);
-    const clusterId = context.globals.clusterId ?? await runningClusterId(context);
+    const clusterId = context.globals.clusterId ??
+      (await context.clusterToChange("snapshots").catch(needsNoClusterWith("--cluster-id"))).view.clusterId;
     const options = { ...context.reporting, clusterId, node: nodeName(flags), base: flags.name, keep, dryRun };
     const { pruned, heldBack = null } = await prune(store, options);
     const changed = pruned.length > 0;
@@ -26,12 +34,3 @@ export default defineCommand({
     context.out.result({ changed, dryRun, clusterId, pruned, heldBack }, pruned.map(printable));
   },
 });
-
-async function runningClusterId(context: Context): Promise<string> {
-  try {
-    return (await context.clusterToChange("snapshots")).view.clusterId;
-  } catch (cause) {
-    if (!isKind(cause, "unavailable")) throw cause;
-    throw new QuorateError("unavailable", `${messageOf(cause)}; with --cluster-id, this needs no cluster`, { cause });
-  }
-}

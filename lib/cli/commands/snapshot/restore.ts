@@ -66,16 +66,11 @@ export default defineCommand({
       }
       const steps = clusterResetSteps(preset, host ?? Deno.hostname(), snapshot, store);
       if (flags.dataDir) context.log.warn("--data-dir is not used; to restore a plain etcd here, give --preset none");
-      return context.out.result({
-        changed: false,
-        dryRun,
-        preset: preset.name,
-        snapshot: snapshotJson(snapshot),
-        steps,
-      }, [
-        `# ${commandLine(snapshot.place)} is good. Nothing was changed: ${preset.name} restores it by itself.`,
-        ...formatSteps(steps),
-      ]);
+      const document = { changed: false, dryRun, preset: preset.name, snapshot: snapshotJson(snapshot), steps };
+      const verdict = `# ${
+        commandLine(snapshot.place)
+      } is good. Nothing was changed: ${preset.name} restores it by itself.`;
+      return context.out.result(document, [verdict, ...formatSteps(steps)]);
     }
 
     const dataDir = resolve(flags.dataDir!);

@@ -6,7 +6,7 @@ import { type Location, openStore, parseLocation, parsePlace } from "../../../ba
 import type { S3Flags } from "../../../backup/store/s3-settings.ts";
 import type { Store } from "../../../backup/store/store.ts";
 import type { Verified } from "../../../backup/verify.ts";
-import { QuorateError } from "../../../core/errors.ts";
+import { isKind, messageOf, QuorateError } from "../../../core/errors.ts";
 import type { Argument } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { alsoFromEnv, choice, count, flagName, parsed, text, withDefault } from "../../flags.ts";
@@ -49,6 +49,14 @@ export function tempDir(context: Context, flags: { tempDir?: string }): string {
 
 export function openLocation(context: Context, location: Location, flags: S3Flags, create = false): Promise<Store> {
   return openStore(location, { ...context.reporting, s3Flags: flags, env: context.host.env, create });
+}
+
+/** For a cluster that cannot be reached: says what would let the command do without it. */
+export function needsNoClusterWith(alternative: string): (cause: unknown) => never {
+  return (cause) => {
+    if (!isKind(cause, "unavailable")) throw cause;
+    throw new QuorateError("unavailable", `${messageOf(cause)}; with ${alternative}, this needs no cluster`, { cause });
+  };
 }
 
 /** The snapshot that SNAPSHOT or `--latest` stands for. */
