@@ -2,13 +2,12 @@ import { QuorateError } from "../core/errors.ts";
 import { printable } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
 import { garbageCounter } from "../sys/garbage.ts";
-import type { Reporting } from "../sys/progress.ts";
+import type { Reporting } from "../sys/log.ts";
 import { SnapshotCheck } from "./format/checksum.ts";
 import { type Contents, readContents } from "./format/contents.ts";
-import { Damage, type Problem } from "./format/damage.ts";
 import { recordName } from "./format/names.ts";
-import { chunksOf, type Source } from "./format/source.ts";
-import { isZip, openZip } from "./format/zip-read.ts";
+import { chunksOf, Damage, type Problem, type Source } from "./format/source.ts";
+import { isZip, openZip } from "./format/zip.ts";
 import { describeFile, type Found } from "./inventory.ts";
 import type { Scratch } from "./store/scratch.ts";
 import { placeOf, type Store } from "./store/store.ts";
@@ -66,14 +65,12 @@ export async function verifySnapshot(store: Store, name: string, options: Verify
   const found = await describeFile(store, { name, size: source.size, modifiedMs: source.modifiedMs });
   if (found.problem && !found.record) options.log.warn(`${place}: ${found.problem}, so the record is ignored`);
   const { clusterId } = options;
-  if (!found.record && clusterId !== undefined) {
+  const recordedId = found.record?.clusterId;
+  if (clusterId !== undefined && recordedId !== clusterId) {
+    if (recordedId) {
+      throw new QuorateError("refused", `${place} is of cluster ${recordedId}, not of ${clusterId} (--cluster-id)`);
+    }
     options.log.warn(`${place} has no record to check --cluster-id against`);
-  }
-  if (found.record && clusterId !== undefined && found.record.clusterId !== clusterId) {
-    throw new QuorateError(
-      "refused",
-      `${place} is of cluster ${found.record.clusterId}, not of ${clusterId} (--cluster-id)`,
-    );
   }
   try {
     const checked = await checkSource(source, options);

@@ -1,6 +1,6 @@
 import { printable, printableJson } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
-import type { Progress } from "../sys/progress.ts";
+import type { Progress } from "../sys/log.ts";
 import type { Host } from "./host.ts";
 
 const COLOURS = { red: 31, green: 32, yellow: 33 } as const;

@@ -3,8 +3,7 @@ import { type ClusterView, type ListedView, membersUp } from "../cluster/view.ts
 import { messageOf, QuorateError } from "../core/errors.ts";
 import type { CallOptions, EtcdClient } from "../etcd/client.ts";
 import { EtcdError, etcdSaid, outcomeUnknown } from "../etcd/errors.ts";
-import { type Logger, sayingOnce } from "../sys/log.ts";
-import type { Progress, Reporting } from "../sys/progress.ts";
+import { type Logger, type Progress, type Reporting, sayingOnce } from "../sys/log.ts";
 import { describeDown, type Obstacle, votersDown } from "./situation.ts";
 
 const CHANGE_MS = 5000;

@@ -102,6 +102,12 @@ export function sameUrl(a: string, b: string): boolean {
   return (tryParseEndpoint(a)?.url ?? a) === (tryParseEndpoint(b)?.url ?? b);
 }
 
+/** One port serves one scheme, so http:// and https:// on the same address collide. */
+export function sameAddress(a: string, b: string): boolean {
+  const [first, second] = [a, b].map((url) => tryParseEndpoint(url)).map((it) => it && formatAddress(it.address));
+  return first !== undefined && first === second;
+}
+
 export function shareUrl(some: string[], others: string[]): boolean {
   return some.some((url) => others.some((other) => sameUrl(url, other)));
 }

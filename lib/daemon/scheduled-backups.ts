@@ -4,7 +4,7 @@ import { Cluster } from "../cluster/cluster.ts";
 import type { Endpoint } from "../core/endpoint.ts";
 import { isKind } from "../core/errors.ts";
 import type { Access } from "../discovery/access.ts";
-import type { Reporting } from "../sys/progress.ts";
+import type { Reporting } from "../sys/log.ts";
 import { runSchedule, type Schedule } from "./schedule.ts";
 
 export interface BackupJob {

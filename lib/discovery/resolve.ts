@@ -28,11 +28,8 @@ export async function resolveAccess(settings: AccessSettings, options: ResolveOp
   if (supplier && !supplier.named) log.info(`using the ${supplier.name} preset, detected in ${supplier.dir}`);
   const layout = supplier && await readLayout(supplier, options.signal);
   const usesPresetTls = layout && needsTls && (source !== undefined || layout.endpoints.some(mayUseTls));
-  const tls = await loadTls(
-    usesPresetTls ? completeTlsPaths(givenPaths, layout.tls) : givenPaths,
-    givenPaths,
-    supplier,
-  );
+  const paths = usesPresetTls ? completeTlsPaths(givenPaths, layout.tls) : givenPaths;
+  const tls = await loadTls(paths, hasTlsFile(givenPaths) ? undefined : supplier);
   const credentials = await findCredentials(settings, env);
   const route = await chooseRoute(settings, env);
 
@@ -68,11 +65,11 @@ function mayUseTls({ tls, address }: Endpoint): boolean {
   return tls || address.transport === "unix";
 }
 
-async function loadTls(paths: TlsPaths, given: TlsPaths, supplier: Preset | undefined): Promise<TlsFiles> {
+async function loadTls(paths: TlsPaths, supplier: Preset | undefined): Promise<TlsFiles> {
   try {
     return await TlsFiles.load(paths);
   } catch (cause) {
-    if (!supplier || hasTlsFile(given) || !isKind(cause, "usage")) throw cause;
+    if (!supplier || !isKind(cause, "usage")) throw cause;
     const origin = `it comes from the ${supplier.name} preset, which --preset none turns off`;
     throw new QuorateError("usage", `${messageOf(cause)} (${origin})`, { cause });
   }
@@ -89,11 +86,8 @@ function withoutProxy(endpoints: Endpoint[], listens: Address[], origin: string,
 
 async function describePreset({ name, dir }: Preset, log: Logger): Promise<Access["preset"]> {
   if (name === "kubeadm") return { name, dir };
-  const nodeMemberName = await readNodeMemberName(dir).catch((error) => {
-    log.warn(`--self will match no member: ${messageOf(error)}`);
-    return undefined;
-  });
-  return { name, dir, nodeMemberName };
+  const unnamed = (error: unknown): undefined => void log.warn(`--self will match no member: ${messageOf(error)}`);
+  return { name, dir, nodeMemberName: await readNodeMemberName(dir).catch(unnamed) };
 }
 
 /** `--probe ping` needs the supervisor's CA even when the endpoints came from elsewhere. */

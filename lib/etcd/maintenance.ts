@@ -62,14 +62,11 @@ export async function hashData(client: EtcdClient, revision: number, options: Ca
   };
 }
 
-export interface SnapshotPiece {
-  bytes: Uint8Array;
-  /** Of the database. The last piece, etcd's SHA-256, comes after this has reached 0. */
-  remainingBytes: number;
-}
-
-/** The member's own database, which needs no quorum, and then its checksum. */
-export async function* streamSnapshot(client: EtcdClient, options: CallOptions): AsyncGenerator<SnapshotPiece> {
+/** The member's own database, which needs no quorum, and then its SHA-256, which `remainingBytes` does not count. */
+export async function* streamSnapshot(
+  client: EtcdClient,
+  options: CallOptions,
+): AsyncGenerator<{ bytes: Uint8Array; remainingBytes: number }> {
   const replies = client.stream<ISnapshotResponse>("Maintenance", "Snapshot", {}, { lazyLogin: true, ...options });
   for await (const reply of replies) yield { bytes: reply.blob, remainingBytes: Number(reply.remaining_bytes) };
 }

@@ -3,6 +3,7 @@ import { knownFaults } from "../core/etcd-version.ts";
 import { memberLabel } from "../core/member.ts";
 import { majority, voterCount } from "../core/quorum.ts";
 import { formatSize } from "../core/units.ts";
+import { canRestore, describeUnfit, INSTALL_RESTORE_TOOL, type RestoreTool } from "../etcd/restore-tool.ts";
 import { type Finding, found, unchecked } from "./finding.ts";
 import { describeAlarm, judgeHealth } from "./health.ts";
 
@@ -83,6 +84,14 @@ export function checkQuota(view: ClusterView, quotas: Map<string, number | undef
       : 'run "quorate compact --keep 1000" and "quorate defrag"; if it stays, delete keys or raise --quota-backend-bytes';
     return [found(`the database of ${memberLabel(member)} is ${formatSize(status.dbSizeBytes)}, ${share}`, remedy, id)];
   }).concat(withoutStatus(view, "the quota"));
+}
+
+export function checkRestoreTools(view: ClusterView, tools: RestoreTool[]): Finding[] {
+  const beyond = view.members.find(({ status }) => status && !tools.some((tool) => canRestore(tool, status.version)));
+  const problem = tools.length === 0
+    ? "this node has no restore tool on PATH, so it cannot restore a snapshot"
+    : beyond && describeUnfit(tools[0], beyond.status!.version);
+  return problem ? [found(problem, INSTALL_RESTORE_TOOL)] : [];
 }
 
 function withoutStatus(view: ClusterView, what: string): Finding[] {

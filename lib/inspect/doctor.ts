@@ -6,22 +6,24 @@ import { messageOf } from "../core/errors.ts";
 import { clientEndpoints } from "../core/member.ts";
 import { type Access, isRancher } from "../discovery/access.ts";
 import { readQuotaMetric } from "../etcd/quota.ts";
-import {
-  canRestore,
-  describeUnfit,
-  findRestoreTools,
-  INSTALL_RESTORE_TOOL,
-  type RestoreTool,
-} from "../etcd/restore-tool.ts";
+import { findRestoreTools } from "../etcd/restore-tool.ts";
 import { DEFAULT_QUOTA_BYTES } from "../etcd/status.ts";
 import { parseCertificates } from "../net/pem.ts";
 import { readInputText } from "../sys/files.ts";
 import { scope } from "../sys/time.ts";
 import { checkExpiry, checkSans, type Served } from "./certificate-checks.ts";
-import { checkLearners, checkMembers, checkQuota, checkVersions, checkVoters, silent } from "./cluster-checks.ts";
+import {
+  checkLearners,
+  checkMembers,
+  checkQuota,
+  checkRestoreTools,
+  checkVersions,
+  checkVoters,
+  silent,
+} from "./cluster-checks.ts";
 import { checkData } from "./data-check.ts";
 import type { TimeLeft } from "./examine.ts";
-import { type Check, type Finding, found, unchecked } from "./finding.ts";
+import { type Check, type Finding, unchecked } from "./finding.ts";
 import { readOwnRecords } from "./status.ts";
 
 const DEFAULT_PROXY_HOST = "127.0.0.1";
@@ -88,14 +90,6 @@ export async function diagnose(
   return results.flatMap((findings, index) =>
     findings.map((finding) => ({ check: options.checks[index], ...finding }))
   );
-}
-
-function checkRestoreTools(view: ClusterView, tools: RestoreTool[]): Finding[] {
-  const beyond = view.members.find(({ status }) => status && !tools.some((tool) => canRestore(tool, status.version)));
-  const problem = tools.length === 0
-    ? "this node has no restore tool on PATH, so it cannot restore a snapshot"
-    : beyond && describeUnfit(tools[0], beyond.status!.version);
-  return problem ? [found(problem, INSTALL_RESTORE_TOOL)] : [];
 }
 
 /**

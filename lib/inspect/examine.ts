@@ -1,8 +1,11 @@
+import { posix } from "node:path";
 import type { Cluster } from "../cluster/cluster.ts";
 import { limitsWithin } from "../cluster/look.ts";
 import { clusterIdOf, type ClusterView, membersUp, type MemberView, requireQuorum } from "../cluster/view.ts";
-import { isKind, QuorateError } from "../core/errors.ts";
+import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { spareVoters } from "../core/quorum.ts";
+import { quote } from "../core/text.ts";
+import { range } from "../etcd/kv.ts";
 import { listAlarms } from "../etcd/maintenance.ts";
 import type { Deadline } from "../sys/deadline.ts";
 import { sleep } from "../sys/time.ts";
@@ -11,6 +14,8 @@ import { hasDisagreement } from "./health.ts";
 // By default etcd elects a new leader within 2 s. "No quorum" calls for drastic cures, so it is not said before that.
 const ELECTION_MS = 3000;
 const PAUSE_MS = 100;
+// The default of kube-apiserver's --etcd-healthcheck-timeout.
+const APISERVER_PATIENCE_MS = 2000;
 
 export type TimeLeft = Pick<Deadline, "signal" | "remainingMs">;
 
@@ -68,5 +73,27 @@ async function withAlarms(view: ClusterView, time: TimeLeft): Promise<ClusterVie
     throw new QuorateError(cause.kind, `the cluster has quorum, but its alarms cannot be read: ${cause.message}`, {
       cause,
     });
+  }
+}
+
+export interface HealthKey {
+  key: string;
+  readable: boolean;
+  reason: string;
+}
+
+/** kube-apiserver's own check: a linearizable read of `/PREFIX/health`, which need not exist. */
+export async function readHealthKey(view: ClusterView, prefix: string, time: TimeLeft): Promise<HealthKey> {
+  const key = posix.join("/", prefix, "health");
+  const [member] = membersUp(view);
+  if (!member) return { key, readable: false, reason: "no member is up" };
+  try {
+    const timeoutMs = Math.max(1, Math.min(APISERVER_PATIENCE_MS, 0.9 * time.remainingMs));
+    await range(member.client, { key }, { signal: time.signal, timeoutMs });
+    return { key, readable: true, reason: "it was read through quorum" };
+  } catch (cause) {
+    time.signal.throwIfAborted();
+    if (!isKind(cause, "denied")) return { key, readable: false, reason: messageOf(cause) };
+    throw new QuorateError("denied", `cannot read the health key ${quote(key)}: ${messageOf(cause)}`, { cause });
   }
 }

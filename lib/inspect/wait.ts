@@ -3,7 +3,7 @@ import { limitsWithin } from "../cluster/look.ts";
 import { type ClusterView, describeSplit, type MemberView, refuseKine } from "../cluster/view.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
-import type { Progress } from "../sys/progress.ts";
+import type { Progress } from "../sys/log.ts";
 import { retry } from "../sys/retry.ts";
 import { examine, throwRefusal, type TimeLeft } from "./examine.ts";
 import { judgeHealth } from "./health.ts";

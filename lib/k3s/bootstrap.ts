@@ -5,9 +5,8 @@ import { quote } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
 import type { Token } from "../discovery/sources/token.ts";
 import type { Logger } from "../sys/log.ts";
-import { bootstrapKey, RANDOM_BYTES, seal } from "./cipher.ts";
 import { readFolder, requireAuthorities, writeFile } from "./folder.ts";
-import { compareFiles, encodePayload, type FileState } from "./payload.ts";
+import { bootstrapKey, compareFiles, encodePayload, type FileState, RANDOM_BYTES, seal } from "./format.ts";
 import { createIfNone, listStored, openStored } from "./store.ts";
 
 // Under etcd's default limit of 1.5 MiB for a request.

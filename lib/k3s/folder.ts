@@ -5,7 +5,7 @@ import { QuorateError, systemReason } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { isPresent } from "../discovery/presets/layout.ts";
 import { readInput, writeAtomic } from "../sys/files.ts";
-import { type BootstrapFile, FIELDS, PATHS, type Payload } from "./payload.ts";
+import { type BootstrapFile, FIELDS, PATHS, type Payload } from "./format.ts";
 
 export async function readFolder(dir: string): Promise<Payload> {
   if (!await isPresent(join(dir, "tls")) && await isPresent(join(dir, "server/tls"))) {

@@ -6,8 +6,7 @@ import type { Token } from "../discovery/sources/token.ts";
 import { outcomeUnknown } from "../etcd/errors.ts";
 import { type Condition, type KeyValue, lastChangedAt, prefixRange, range, txn } from "../etcd/kv.ts";
 import type { Logger } from "../sys/log.ts";
-import { BOOTSTRAP_PREFIX, bootstrapKey, unseal } from "./cipher.ts";
-import { decodePayload, type Payload } from "./payload.ts";
+import { BOOTSTRAP_PREFIX, bootstrapKey, decodePayload, type Payload, unseal } from "./format.ts";
 
 const MAX_KEYS = 100;
 

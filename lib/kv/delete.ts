@@ -3,12 +3,10 @@ import { Cluster } from "../cluster/cluster.ts";
 import { countPrefix } from "../cluster/scan.ts";
 import { QuorateError } from "../core/errors.ts";
 import { plural } from "../core/text.ts";
-import { COMPACT_KEY } from "../etcd/compact.ts";
-import { type Condition, lastChangedAt, prefixRange, txn, wireRange } from "../etcd/kv.ts";
+import { COMPACT_KEY, type Condition, lastChangedAt, prefixRange, txn, wireRange } from "../etcd/kv.ts";
 import { isNospace } from "../etcd/maintenance.ts";
-import { requireRevision, sendChange, untilUnraced } from "./change.ts";
 import { quoteKey } from "./escape.ts";
-import { readKey } from "./read.ts";
+import { readKey, requireRevision, sendChange, untilUnraced } from "./key.ts";
 
 // A large range takes etcd a while.
 const DELETE_MS = 60_000;

@@ -4,13 +4,12 @@ import { QuorateError } from "../core/errors.ts";
 import { formatSize } from "../core/units.ts";
 import { etcdSaid } from "../etcd/errors.ts";
 import { type KeyValue, lastChangedAt, prefixRange, range, txn } from "../etcd/kv.ts";
-import { requireRevision, sendChange, untilUnraced } from "./change.ts";
 import { describeEnvelope, type Envelope, envelopeOf, isEncrypted } from "./encryption/envelope.ts";
 import type { Keyring } from "./encryption/keyring.ts";
 import { resourceFolder } from "./encryption/resource.ts";
 import { quoteKey } from "./escape.ts";
+import { readKey, requireRevision, sendChange, untilUnraced } from "./key.ts";
 import type { Keyspace } from "./keyspace.ts";
-import { readKey } from "./read.ts";
 
 const NEIGHBOURS = 4;
 

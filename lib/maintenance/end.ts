@@ -11,7 +11,7 @@ import {
 } from "../coordination/reservation.ts";
 import { QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel, unmistakableId } from "../core/member.ts";
-import type { Reporting } from "../sys/progress.ts";
+import type { Reporting } from "../sys/log.ts";
 
 export interface EndOptions extends Reporting {
   holder: string;

@@ -9,9 +9,8 @@ import { voterCount } from "../core/quorum.ts";
 import { quote } from "../core/text.ts";
 import { etcdSaid } from "../etcd/errors.ts";
 import { requestAddition } from "../etcd/membership.ts";
-import { type Assignments, assignmentsFor } from "./assignments.ts";
 import { prepareEnvFile } from "./env-file.ts";
-import { isNewcomer, type Newcomer } from "./newcomer.ts";
+import { type Assignments, assignmentsFor, isNewcomer, type Newcomer, parseName } from "./newcomer.ts";
 import { type AdditionRequest, planAdd } from "./plan-add.ts";
 
 export interface Addition {
@@ -22,6 +21,13 @@ export interface Addition {
 
 // A new ID is made from the URLs and the current second, so one that was just removed can come up again.
 const PASSING = ["Peer URLs already exists", "member ID already exist", "too many learner", "member not found"];
+
+/** Finds mistakes in the name and the environment file before anything is asked of the cluster. */
+export async function readNewcomer(name: string, flags: { peerUrls: string[]; envFile?: string }): Promise<Newcomer> {
+  const newcomer = { name: parseName(name), peerUrls: flags.peerUrls };
+  if (flags.envFile !== undefined) await prepareEnvFile(flags.envFile, assignmentsFor(newcomer, []));
+  return newcomer;
+}
 
 /** Returns once the newcomer is in the list. */
 export async function addMember(operation: Operation, wanted: AdditionRequest): Promise<Addition> {

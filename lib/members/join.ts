@@ -2,8 +2,7 @@ import type { Operation } from "../coordination/operation.ts";
 import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
 import { type Addition, addMember, saveAssignments } from "./add.ts";
-import type { Assignments } from "./assignments.ts";
-import type { Newcomer } from "./newcomer.ts";
+import type { Assignments, Newcomer } from "./newcomer.ts";
 import { promoteMember } from "./promote.ts";
 
 export interface JoinRequest extends Newcomer {
@@ -36,9 +35,8 @@ export async function finishJoin(operation: Operation, request: JoinRequest, add
     }
     return { member: await promoteMember(operation, member.id, { force: false, awaitUp: true }), assignments };
   } catch (error) {
-    throw member && !isKind(error, "not-found")
-      ? leftBehind(error, operation, { ...member, name: request.name })
-      : error;
+    if (!member || isKind(error, "not-found")) throw error;
+    throw leftBehind(error, operation, { ...member, name: request.name });
   }
 }
 

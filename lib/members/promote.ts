@@ -44,10 +44,8 @@ export function promoteMember(operation: Operation, id: string, options: Promoti
       operation.once.info(`waiting for the learner ${id} to start and catch up`);
       operation.progress.show(plan.why, plan.fraction);
       if (plan.step === "wait") throw new NotYet("unavailable", plan.why);
-      marked = {
-        index: await markLog(operation.cluster.anyClient(), { signal: operation.signal }),
-        at: performance.now(),
-      };
+      const index = await markLog(operation.cluster.anyClient(), { signal: operation.signal });
+      marked = { index, at: performance.now() };
       return AGAIN;
     }
     if (options.force) operation.once.warn(`forced: if ${label} is not running, the cluster may lose quorum`);

@@ -6,9 +6,8 @@ import { type Member, memberLabel, tryParseId, unmistakableId } from "../core/me
 import { quote } from "../core/text.ts";
 import { tidyUp } from "../sys/time.ts";
 import type { Addition } from "./add.ts";
-import { assignmentsFor } from "./assignments.ts";
 import { afterChange, finishJoin, joinMember, type JoinRequest } from "./join.ts";
-import { clashWith, isNewcomer, type Newcomer } from "./newcomer.ts";
+import { assignmentsFor, clashWith, isNewcomer, type Newcomer } from "./newcomer.ts";
 import { planAdd } from "./plan-add.ts";
 import { forgetReservation, removeMember } from "./remove.ts";
 import { deleteNote, readNote, writeNote } from "./replacement-note.ts";

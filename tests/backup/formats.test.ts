@@ -3,16 +3,14 @@ import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
 import * as fc from "fast-check";
 import { unzipSync, zipSync } from "fflate";
-import { QuorateError } from "../../lib/core/errors.ts";
 import { SnapshotCheck } from "../../lib/backup/format/checksum.ts";
 import { readContents } from "../../lib/backup/format/contents.ts";
-import { Damage } from "../../lib/backup/format/damage.ts";
+import { chunksOf, Damage, readRange, type Source } from "../../lib/backup/format/source.ts";
+import { writeZip } from "../../lib/backup/format/zip.ts";
 import { Scratch } from "../../lib/backup/store/scratch.ts";
-import { chunksOf, readRange, type Source } from "../../lib/backup/format/source.ts";
 import { checkSource } from "../../lib/backup/verify.ts";
-import { writeZip } from "../../lib/backup/format/zip-write.ts";
-import { silentLogger } from "../../lib/sys/log.ts";
-import { noProgress } from "../../lib/sys/progress.ts";
+import { QuorateError } from "../../lib/core/errors.ts";
+import { noProgress, silentLogger } from "../../lib/sys/log.ts";
 import { tempFolder } from "../rig/temp.ts";
 
 // From etcd 3.5.30's etcdctl, after three puts and a compacted delete; packed by Info-ZIP's `zip -fz`, which forces zip64.

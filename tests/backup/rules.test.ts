@@ -1,14 +1,9 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import * as fc from "fast-check";
-import { QuorateError } from "../../lib/core/errors.ts";
-import { locationPrefix } from "../../lib/backup/save/catalog.ts";
-import { inspectDataFolder, Staging } from "../../lib/backup/restore/data-folder.ts";
-import { chooseDonor } from "../../lib/backup/save/download.ts";
-import { chooseLatest } from "../../lib/backup/restore/latest.ts";
-import { parseLocation, parsePlace } from "../../lib/backup/store/location.ts";
 import { parseNamePart } from "../../lib/backup/format/names.ts";
 import { SNAPSHOT_FORMAT } from "../../lib/backup/format/record.ts";
+import { inspectDataFolder, Staging } from "../../lib/backup/restore/data-folder.ts";
 import {
   derivedClusterId,
   membersToRestore,
@@ -16,9 +11,13 @@ import {
   planRestore,
   refuseDoubtfulLearners,
 } from "../../lib/backup/restore/plan.ts";
-import { inSeries, signOfWipe, surplus } from "../../lib/backup/save/retention.ts";
+import { locationPrefix } from "../../lib/backup/save/catalog.ts";
+import { chooseDonor } from "../../lib/backup/save/download.ts";
+import { chooseLatest, inSeries, signOfWipe, surplus } from "../../lib/backup/series.ts";
+import { parseLocation, parsePlace } from "../../lib/backup/store/location.ts";
 import { loadS3Settings, parseProfiles } from "../../lib/backup/store/s3-settings.ts";
 import { parseListing } from "../../lib/backup/store/s3-xml.ts";
+import { QuorateError } from "../../lib/core/errors.ts";
 import { nextSaveMs, parseSchedule, reconcileDelayMs } from "../../lib/daemon/schedule.ts";
 import { tempFolder } from "../rig/temp.ts";
 

@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
-import { chooseRoute } from "../../lib/discovery/egress.ts";
-import { etcdEgressIn } from "../../lib/discovery/egress-config.ts";
+import { chooseRoute, etcdEgressIn } from "../../lib/discovery/egress.ts";
 import { tempFolder } from "../rig/temp.ts";
 
 const config = (...egressSelections) => ({ kind: "EgressSelectorConfiguration", egressSelections });

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { PATHS } from "../../lib/k3s/payload.ts";
+import { PATHS } from "../../lib/k3s/format.ts";
 import { BOOTSTRAP_SAMPLE as sample } from "../rig/bootstrap-sample.ts";
 import { startCluster } from "../rig/cluster.ts";
 import { quorate } from "../rig/quorate.ts";

@@ -1,6 +1,6 @@
 // Every shell block of the manual. The generated command reference has its own test.
 import assert from "node:assert/strict";
-import { PATHS } from "../../lib/k3s/payload.ts";
+import { PATHS } from "../../lib/k3s/format.ts";
 import { readFlags } from "../../lib/cli/flags.ts";
 import { globalFlags } from "../../lib/cli/global-flags.ts";
 import { parseCommandLine } from "../../lib/cli/parse.ts";

@@ -1,9 +1,16 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import * as fc from "fast-check";
-import { bootstrapKey, seal, unseal } from "../../lib/k3s/cipher.ts";
-import { compareFiles, decodePayload, encodePayload, FIELDS } from "../../lib/k3s/payload.ts";
 import { QuorateError } from "../../lib/core/errors.ts";
+import {
+  bootstrapKey,
+  compareFiles,
+  decodePayload,
+  encodePayload,
+  FIELDS,
+  seal,
+  unseal,
+} from "../../lib/k3s/format.ts";
 import { BOOTSTRAP_SAMPLE as sample } from "../rig/bootstrap-sample.ts";
 
 const file = (text: string, time?: string) => ({

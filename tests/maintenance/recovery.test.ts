@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import type { ClusterView } from "../../lib/cluster/view.ts";
-import { markIsBehind } from "../../lib/maintenance/compaction/compact.ts";
+import { markIsBehind } from "../../lib/maintenance/compaction.ts";
 import { planRecovery } from "../../lib/maintenance/recovery/lost-quorum.ts";
 import { prefixOf } from "../../lib/maintenance/recovery/usage.ts";
 

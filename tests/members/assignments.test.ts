@@ -1,8 +1,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
-import { assignmentLines, assignmentsFor } from "../../lib/members/assignments.ts";
-import { parseName, parseNewcomerUrls } from "../../lib/members/newcomer.ts";
+import { assignmentLines, assignmentsFor, parseName, parseNewcomerUrls } from "../../lib/members/newcomer.ts";
 import { mustRun } from "../rig/process.ts";
 
 const member = (id: string, name: string, ...peerUrls: string[]) => (

@@ -2,8 +2,7 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
-import { prepareEnvFile } from "../../lib/members/env-file.ts";
-import { mergeAssignments } from "../../lib/members/env-text.ts";
+import { mergeAssignments, prepareEnvFile } from "../../lib/members/env-file.ts";
 import { tempFolder } from "../rig/temp.ts";
 
 const merge = (text: string) =>

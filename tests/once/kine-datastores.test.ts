@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { PATHS } from "../../lib/k3s/payload.ts";
+import { PATHS } from "../../lib/k3s/format.ts";
 import { assertWritesAndWatches, startApiserver } from "../rig/apiserver.ts";
 import { startKine } from "../rig/kine.ts";
 import { startPostgres } from "../rig/postgres.ts";

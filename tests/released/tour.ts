@@ -1,7 +1,7 @@
 // Runs every command of one build on a real cluster, and notes what a script could rely on, and what it stored.
 import { hostname } from "node:os";
 import { basename } from "node:path";
-import { PATHS } from "../../lib/k3s/payload.ts";
+import { PATHS } from "../../lib/k3s/format.ts";
 import { EtcdClient } from "../rig/client.ts";
 import { type Cluster, startCluster } from "../rig/cluster.ts";
 import { UNCHECKED } from "../rig/member-command.ts";

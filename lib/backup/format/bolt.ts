@@ -1,7 +1,6 @@
 // Just enough of bbolt's file format to look into a snapshot. The layout is that of bbolt's page.go and db.go.
 import type { Buffer } from "node:buffer";
-import { Damage } from "./damage.ts";
-import { readRange, type Source } from "./source.ts";
+import { Damage, readRange, type Source } from "./source.ts";
 
 const MAGIC = 0xed0cdaed;
 const PAGE_HEADER_BYTES = 16;

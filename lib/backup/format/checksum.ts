@@ -1,7 +1,7 @@
 import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
 import { hasBoltMagic, HEAD_BYTES, parseMeta } from "./bolt.ts";
-import { Damage } from "./damage.ts";
+import { Damage } from "./source.ts";
 
 const DIGEST_BYTES = 32;
 const SECTOR_BYTES = 512;

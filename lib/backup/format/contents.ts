@@ -1,7 +1,6 @@
 import type { Buffer } from "node:buffer";
 import { BoltReader, HEAD_BYTES, malformed, parseMeta } from "./bolt.ts";
-import { Damage } from "./damage.ts";
-import { readRange, type Source } from "./source.ts";
+import { Damage, readRange, type Source } from "./source.ts";
 
 const ALARM_NAMES = ["NONE", "NOSPACE", "CORRUPT"];
 

@@ -2,13 +2,13 @@ import type { Cluster } from "../../cluster/cluster.ts";
 import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { memberLabel } from "../../core/member.ts";
 import { formatDuration } from "../../core/units.ts";
-import type { Reporting } from "../../sys/progress.ts";
+import type { Reporting } from "../../sys/log.ts";
 import { abortable, scope } from "../../sys/time.ts";
+import type { Recorded } from "../series.ts";
 import type { Store } from "../store/store.ts";
 import { reconcile } from "./catalog.ts";
 import { findDonor } from "./download.ts";
 import { prune, type Pruned } from "./prune.ts";
-import type { Recorded } from "./retention.ts";
 import { foreseeSave, type SaveOptions, saveSnapshot } from "./save.ts";
 
 const CATALOG_PATIENCE_MS = 15_000;

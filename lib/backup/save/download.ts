@@ -7,12 +7,11 @@ import type { EtcdClient } from "../../etcd/client.ts";
 import { EtcdError } from "../../etcd/errors.ts";
 import { streamSnapshot } from "../../etcd/maintenance.ts";
 import { alarmedIds, type Status } from "../../etcd/status.ts";
-import type { Reporting } from "../../sys/progress.ts";
+import type { Reporting } from "../../sys/log.ts";
 import { scope } from "../../sys/time.ts";
 import { SnapshotCheck } from "../format/checksum.ts";
 import { readContents } from "../format/contents.ts";
-import { Damage } from "../format/damage.ts";
-import type { Source } from "../format/source.ts";
+import { Damage, type Source } from "../format/source.ts";
 import type { Scratch } from "../store/scratch.ts";
 
 // A busy cluster needs its backup most, and nobody waits for a save.

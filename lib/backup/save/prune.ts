@@ -1,10 +1,10 @@
-import type { Reporting } from "../../sys/progress.ts";
-import { Damage } from "../format/damage.ts";
+import type { Reporting } from "../../sys/log.ts";
 import { recordName } from "../format/names.ts";
+import { Damage } from "../format/source.ts";
 import { findSnapshots } from "../inventory.ts";
+import { inSeries, type Recorded, type Series, signOfWipe, surplus } from "../series.ts";
 import type { Store } from "../store/store.ts";
 import { verifySnapshot } from "../verify.ts";
-import { inSeries, type Recorded, type Series, signOfWipe, surplus } from "./retention.ts";
 
 export interface PruneOptions extends Reporting, Series {
   keep: number;

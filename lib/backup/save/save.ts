@@ -6,13 +6,13 @@ import { sleep } from "../../sys/time.ts";
 import { snapshotStem } from "../format/names.ts";
 import { formatRecord, RECORD_VERSION, type SnapshotRecord } from "../format/record.ts";
 import { chunksOf } from "../format/source.ts";
-import { writeZip } from "../format/zip-write.ts";
+import { writeZip } from "../format/zip.ts";
+import type { Recorded } from "../series.ts";
 import { Scratch, sweepScratch } from "../store/scratch.ts";
 import { holds, placeOf, type Store } from "../store/store.ts";
 import { cannotWrite, requireRoom, requireWritable } from "../store/writable.ts";
 import { checkSource } from "../verify.ts";
 import { type Choice, type Download, download, type DownloadOptions } from "./download.ts";
-import type { Recorded } from "./retention.ts";
 
 const MAX_NAME_TRIES = 30;
 

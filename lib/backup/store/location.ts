@@ -1,7 +1,7 @@
 import { basename, dirname } from "node:path";
 import { QuorateError } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
-import type { Reporting } from "../../sys/progress.ts";
+import type { Reporting } from "../../sys/log.ts";
 import { quoteWithoutKeys } from "../format/names.ts";
 import { FolderStore } from "./folder-store.ts";
 import type { S3Flags } from "./s3-settings.ts";

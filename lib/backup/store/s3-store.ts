@@ -1,7 +1,7 @@
 import { Buffer } from "node:buffer";
 import { messageOf, QuorateError } from "../../core/errors.ts";
 import { formatSize } from "../../core/units.ts";
-import type { Reporting } from "../../sys/progress.ts";
+import type { Reporting } from "../../sys/log.ts";
 import { scope } from "../../sys/time.ts";
 import { recordName } from "../format/names.ts";
 import { chunksOf, fileSource, readRange, type Source } from "../format/source.ts";

@@ -2,8 +2,7 @@ import { Buffer } from "node:buffer";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { QuorateError } from "../../core/errors.ts";
 import { garbageCounter } from "../../sys/garbage.ts";
-import { wasCompacted } from "../compact.ts";
-import type { KeyValue, RangeRequest } from "../kv.ts";
+import { type KeyValue, type RangeRequest, wasCompacted } from "../kv.ts";
 import { PagingHorizon } from "./horizon.ts";
 import type { RangePage } from "./range-page.ts";
 

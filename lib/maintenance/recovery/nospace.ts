@@ -7,12 +7,11 @@ import { QuorateError } from "../../core/errors.ts";
 import { memberLabel } from "../../core/member.ts";
 import { plural, quote } from "../../core/text.ts";
 import { formatSize } from "../../core/units.ts";
-import { compact } from "../../etcd/compact.ts";
-import { txn } from "../../etcd/kv.ts";
+import { compact, txn } from "../../etcd/kv.ts";
 import { disarmNospace, hasRoomFor, isNospace, listAlarms } from "../../etcd/maintenance.ts";
 import { readQuotaMetric } from "../../etcd/quota.ts";
 import { alarmedIds } from "../../etcd/status.ts";
-import { announceCompaction, type Compaction, compactionTarget, readHistory } from "../compaction/compact.ts";
+import { announceCompaction, type Compaction, compactionTarget, readHistory } from "../compaction.ts";
 import { defragMembers, type DefragOutcome } from "../defrag.ts";
 import { type LiveData, measureLiveData } from "./usage.ts";
 

@@ -2,7 +2,7 @@ import { Buffer } from "node:buffer";
 import { Cluster } from "../../cluster/cluster.ts";
 import { scanPrefix } from "../../cluster/scan.ts";
 import { formatSize } from "../../core/units.ts";
-import type { Progress } from "../../sys/progress.ts";
+import type { Progress } from "../../sys/log.ts";
 
 const MAX_PREFIXES = 50_000;
 const MAX_PREFIX_LENGTH = 200;

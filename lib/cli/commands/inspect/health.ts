@@ -1,7 +1,6 @@
 import { clusterIdOf } from "../../../cluster/view.ts";
 import { printable, quote } from "../../../core/text.ts";
-import { examine } from "../../../inspect/examine.ts";
-import { readHealthKey } from "../../../inspect/health-key.ts";
+import { examine, readHealthKey } from "../../../inspect/examine.ts";
 import { judgeHealth, KIND_OF_STATE } from "../../../inspect/health.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { text } from "../../flags.ts";

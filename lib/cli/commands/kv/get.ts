@@ -1,7 +1,7 @@
 import { QuorateError } from "../../../core/errors.ts";
 import { describeEnvelope, envelopeOf, isEncrypted } from "../../../kv/encryption/envelope.ts";
 import { escapeBytes, quoteKey } from "../../../kv/escape.ts";
-import { plainValue, readKey } from "../../../kv/read.ts";
+import { plainValue, readKey } from "../../../kv/key.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { encryptionConfigFlag, entryJson, keyArgument, keyFlags, loadKeyring } from "./shared.ts";
 

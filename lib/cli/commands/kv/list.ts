@@ -5,7 +5,7 @@ import { plural, printableJson } from "../../../core/text.ts";
 import type { KeyValue } from "../../../etcd/kv.ts";
 import { EncryptionReport } from "../../../kv/encryption/report.ts";
 import { escapeInto, MAX_ESCAPE_GROWTH } from "../../../kv/escape.ts";
-import { plainValue } from "../../../kv/read.ts";
+import { plainValue } from "../../../kv/key.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { count, toggle } from "../../flags.ts";

@@ -1,7 +1,6 @@
 import { QuorateError } from "../../../core/errors.ts";
 import { formatDuration } from "../../../core/units.ts";
-import { compactOnce } from "../../../maintenance/compaction/compact.ts";
-import { runCompactor } from "../../../maintenance/compaction/compactor.ts";
+import { compactOnce, runCompactor } from "../../../maintenance/compaction.ts";
 import { TlsReloader } from "../../../net/tls-files.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { count, duration, toggle } from "../../flags.ts";

@@ -1,10 +1,10 @@
 import { Operation } from "../../../coordination/operation.ts";
-import { addMember, findAwaitedVoter, saveAssignments } from "../../../members/add.ts";
-import { assignmentLines } from "../../../members/assignments.ts";
+import { addMember, findAwaitedVoter, readNewcomer, saveAssignments } from "../../../members/add.ts";
 import { leftBehind } from "../../../members/join.ts";
+import { assignmentLines } from "../../../members/newcomer.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { toggle } from "../../flags.ts";
-import { additionFields, newcomerFlags, printChange, readNewcomer } from "./shared.ts";
+import { additionFields, newcomerFlags, printChange } from "./shared.ts";
 
 export default defineCommand({
   summary: "add a learner, and print the variables that start it",

@@ -1,7 +1,8 @@
+import { readNewcomer } from "../../../members/add.ts";
 import { joinMember } from "../../../members/join.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { toggle } from "../../flags.ts";
-import { additionFields, newcomerFlags, printChange, readNewcomer, startHooks } from "./shared.ts";
+import { additionFields, newcomerFlags, printChange, startHooks } from "./shared.ts";
 
 export default defineCommand({
   summary: "add a learner, have CMD start it, and promote it",

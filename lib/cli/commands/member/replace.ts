@@ -1,16 +1,9 @@
+import { readNewcomer } from "../../../members/add.ts";
 import { replaceMember } from "../../../members/replace.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { required, text, toggle } from "../../flags.ts";
 import { chooseMember, memberArgument, selfFlag } from "../../member-argument.ts";
-import {
-  additionFields,
-  harmlessOutageFlag,
-  memberFields,
-  newcomerFlags,
-  printChange,
-  readNewcomer,
-  startHooks,
-} from "./shared.ts";
+import { additionFields, harmlessOutageFlag, memberFields, newcomerFlags, printChange, startHooks } from "./shared.ts";
 
 export default defineCommand({
   summary: "remove a dead member, then join its replacement",

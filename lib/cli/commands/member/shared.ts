@@ -1,12 +1,10 @@
 import { Operation } from "../../../coordination/operation.ts";
 import { type Member, plainMember } from "../../../core/member.ts";
 import type { Addition } from "../../../members/add.ts";
-import { assignmentLines, assignmentsFor } from "../../../members/assignments.ts";
-import { prepareEnvFile } from "../../../members/env-file.ts";
 import type { JoinRequest } from "../../../members/join.ts";
-import { type Newcomer, parseName, parseNewcomerUrls } from "../../../members/newcomer.ts";
+import { assignmentLines, parseNewcomerUrls } from "../../../members/newcomer.ts";
 import type { Context } from "../../context.ts";
-import { dryRunFlag, type Flag, text, toggle, type Values } from "../../flags.ts";
+import { dryRunFlag, type Flag, text, toggle } from "../../flags.ts";
 
 /** A removal that keeps quorum causes no outage, even from two voters to one. */
 export const harmlessOutageFlag = toggle("has no effect: a removal that keeps quorum causes no outage");
@@ -24,13 +22,6 @@ export const newcomerFlags = {
   envFile: text("FILE", "set the ETCD_* variables in this file, and keep the rest of it"),
   dryRun: dryRunFlag,
 };
-
-/** Finds mistakes in the name and the environment file before anything is asked of the cluster. */
-export async function readNewcomer(name: string, flags: Values<typeof newcomerFlags>): Promise<Newcomer> {
-  const newcomer = { name: parseName(name), peerUrls: flags.peerUrls };
-  if (flags.envFile !== undefined) await prepareEnvFile(flags.envFile, assignmentsFor(newcomer, []));
-  return newcomer;
-}
 
 /** Without CMD somebody else starts etcd, and needs the assignments while we wait. */
 export function startHooks(context: Context, argv: string[]): Pick<JoinRequest, "start" | "announce"> {

@@ -1,6 +1,5 @@
 import { printable } from "../../../core/text.ts";
-import { planRecovery, type RecoveryPlan } from "../../../maintenance/recovery/lost-quorum.ts";
-import { lookPastElection, nodeKind } from "../../../maintenance/recovery/survey.ts";
+import { type RecoveryPlan, surveyRecovery } from "../../../maintenance/recovery/lost-quorum.ts";
 import { defineCommand } from "../../command.ts";
 import { Context } from "../../context.ts";
 import { flagName } from "../../flags.ts";
@@ -14,9 +13,8 @@ export default defineCommand({
   timeoutMs: 30_000,
   async run(context) {
     const cluster = await context.cluster();
-    const view = await lookPastElection(cluster, context.deadline.remainingMs);
-    const plan = planRecovery(view, await nodeKind(cluster.access.preset), credentialWords(context.globals));
-    context.out.result({ clusterId: view.clusterId, ...plan }, describe(context, view.clusterId, plan));
+    const plan = await surveyRecovery(cluster, context.deadline.remainingMs, credentialWords(context.globals));
+    context.out.result({ clusterId: cluster.id, ...plan }, describe(context, cluster.id!, plan));
   },
 });
 

@@ -9,7 +9,8 @@ import { formatSize, formatTime } from "../../../core/units.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { parsed } from "../../flags.ts";
-import { locationArgument, needsNoClusterWith, openLocation, s3Flags, snapshotJson } from "./shared.ts";
+import { locationArgument, s3Flags } from "./flags.ts";
+import { needsNoClusterWith, openLocation, snapshotJson } from "./shared.ts";
 
 export default defineCommand({
   summary: "list the snapshots in a location, or the whole cluster's, newest first",

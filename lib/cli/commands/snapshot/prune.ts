@@ -4,16 +4,8 @@ import { parseLocation } from "../../../backup/store/location.ts";
 import { printable } from "../../../core/text.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, required } from "../../flags.ts";
-import {
-  baseFlag,
-  keepFlag,
-  locationArgument,
-  needsNoClusterWith,
-  nodeFlag,
-  nodeName,
-  openLocation,
-  s3Flags,
-} from "./shared.ts";
+import { baseFlag, keepFlag, locationArgument, nodeFlag, nodeName, s3Flags } from "./flags.ts";
+import { needsNoClusterWith, openLocation } from "./shared.ts";
 
 export default defineCommand({
   summary: "delete this node's older snapshots of this cluster, and print them",

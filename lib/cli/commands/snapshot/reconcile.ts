@@ -3,7 +3,8 @@ import { parseLocation } from "../../../backup/store/location.ts";
 import { printable } from "../../../core/text.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag } from "../../flags.ts";
-import { locationArgument, nodeFlag, nodeName, openLocation, s3Flags } from "./shared.ts";
+import { locationArgument, nodeFlag, nodeName, s3Flags } from "./flags.ts";
+import { openLocation } from "./shared.ts";
 
 export default defineCommand({
   summary: "make the catalog in etcd match what a location holds",

@@ -13,16 +13,8 @@ import { findPresets, onlyPreset } from "../../../discovery/presets/preset.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { count, dryRunFlag, parsed, text, toggle } from "../../flags.ts";
-import {
-  chooseSnapshot,
-  latestFlag,
-  s3Flags,
-  s3Words,
-  snapshotArgument,
-  snapshotJson,
-  tempDir,
-  tempDirFlag,
-} from "./shared.ts";
+import { latestFlag, s3Flags, snapshotArgument, tempDir, tempDirFlag } from "./flags.ts";
+import { chooseSnapshot, s3Words, snapshotJson } from "./shared.ts";
 
 export default defineCommand({
   summary: "make a member's data folder from a snapshot, and print the remaining steps",

@@ -6,18 +6,8 @@ import { QuorateError } from "../../../core/errors.ts";
 import { printable } from "../../../core/text.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, text, toggle } from "../../flags.ts";
-import {
-  baseFlag,
-  keepFlag,
-  locationArgument,
-  nodeFlag,
-  nodeName,
-  openLocation,
-  s3Flags,
-  snapshotJson,
-  tempDir,
-  tempDirFlag,
-} from "./shared.ts";
+import { baseFlag, keepFlag, locationArgument, nodeFlag, nodeName, s3Flags, tempDir, tempDirFlag } from "./flags.ts";
+import { openLocation, snapshotJson } from "./shared.ts";
 
 export default defineCommand({
   summary: "save a verified snapshot, and print where it went",

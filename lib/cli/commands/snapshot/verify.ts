@@ -4,7 +4,8 @@ import { printable } from "../../../core/text.ts";
 import { formatDuration, formatSize } from "../../../core/units.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { duration } from "../../flags.ts";
-import { chooseSnapshot, latestFlag, s3Flags, snapshotArgument, snapshotJson } from "./shared.ts";
+import { latestFlag, s3Flags, snapshotArgument } from "./flags.ts";
+import { chooseSnapshot, snapshotJson } from "./shared.ts";
 
 const CLOCK_SKEW_MS = 300_000;
 

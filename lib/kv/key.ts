@@ -1,11 +1,31 @@
-// What `put` and `delete` share: look, decide, and change only what was looked at.
+// Reading one key, and what `put` and `delete` share: look, decide, and change only what was looked at.
+
 import type { Buffer } from "node:buffer";
+import { Cluster } from "../cluster/cluster.ts";
 import { DeadlinePassed, messageOf, QuorateError } from "../core/errors.ts";
 import { outcomeUnknown } from "../etcd/errors.ts";
-import type { KeyValue } from "../etcd/kv.ts";
+import { type KeyValue, range } from "../etcd/kv.ts";
+import type { Logger } from "../sys/log.ts";
+import type { Keyring } from "./encryption/keyring.ts";
 import { quoteKey } from "./escape.ts";
 
 const MAX_RACES = 20;
+
+export async function readKey(cluster: Cluster, key: Buffer): Promise<{ revision: number; kv?: KeyValue }> {
+  const call = { ...cluster.longCall, requireLeader: true };
+  const { header, kvs } = await cluster.call((client) => range(client, { key }, call));
+  return { revision: header.revision, kv: kvs[0] };
+}
+
+/** The value as the API server would see it; with no keyring, as it is stored. */
+export function plainValue({ key, value }: KeyValue, keyring: Keyring | undefined, log: Logger): Buffer {
+  if (!keyring) return value;
+  const { plain, doubtful } = keyring.mustOpen(key, value);
+  if (doubtful) {
+    log.warn(`${quoteKey(key)} opens to neither an object nor text; aescbc cannot tell if the key is wrong`);
+  }
+  return plain;
+}
 
 export function requireRevision(key: Buffer, found: KeyValue | undefined, expected: number | undefined): void {
   const modRevision = found?.modRevision ?? 0;
