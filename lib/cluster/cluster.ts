@@ -152,10 +152,15 @@ export class Cluster implements Disposable {
     const attempt = async (): Promise<T> => {
       const stale = failedCalls > 0 || !this.#view || !enough(this.#view);
       if (stale) await this.#sitOutElection({ signal, listOnly: true, enough });
-      return await work(this.anyClient(avoidId));
+      try {
+        return await work(this.anyClient(avoidId));
+      } catch (error) {
+        failedCalls++;
+        throw error;
+      }
     };
     const when = (error: unknown): boolean =>
-      (++failedCalls < MAX_FAILED_CALLS && canPass(error)) || (patient && isKind(error, "unavailable"));
+      patient ? isKind(error, "unavailable") : canPass(error) && failedCalls < MAX_FAILED_CALLS;
     return retry(attempt, { signal, when, capMs: PAUSE_MS });
   }
 
