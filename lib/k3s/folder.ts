@@ -1,5 +1,4 @@
 // The bootstrap files in k3s's `server` folder.
-import { Buffer } from "node:buffer";
 import { dirname, join } from "node:path";
 import { QuorateError, systemReason } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
@@ -15,7 +14,7 @@ export async function readFolder(dir: string): Promise<Payload> {
   for (const field of FIELDS) {
     const path = join(dir, PATHS[field]);
     if (!await isPresent(path)) continue;
-    const content = Buffer.from(await readInput(path, "the file"));
+    const content = await readInput(path, "the file");
     payload[field] = { content, modified: (await Deno.stat(path)).mtime ?? undefined };
   }
   return payload;

@@ -1,3 +1,4 @@
+import { Buffer } from "node:buffer";
 import { basename, dirname, join } from "node:path";
 import { QuorateError, systemReason } from "../core/errors.ts";
 import { decodeText, quote } from "../core/text.ts";
@@ -6,7 +7,7 @@ import { formatSize } from "../core/units.ts";
 export const MAX_INPUT_BYTES = 1_000_000;
 
 /** Reads a file that the operator named; pipes work too. `what` names it in errors: "the CA file". */
-export async function readInput(path: string, what: string, maxBytes: number = MAX_INPUT_BYTES): Promise<Uint8Array> {
+export async function readInput(path: string, what: string, maxBytes: number = MAX_INPUT_BYTES): Promise<Buffer> {
   try {
     using file = await Deno.open(path);
     const bytes = await readWithin(file, maxBytes);
@@ -19,12 +20,12 @@ export async function readInput(path: string, what: string, maxBytes: number = M
 }
 
 /** All that there is to read, or nothing if that is over the limit. */
-export async function readWithin(source: Pick<Deno.FsFile, "read">, maxBytes: number): Promise<Uint8Array | undefined> {
+export async function readWithin(source: Pick<Deno.FsFile, "read">, maxBytes: number): Promise<Buffer | undefined> {
   const buffer = new Uint8Array(64 * 1024);
-  const chunks: BlobPart[] = [];
+  const chunks: Uint8Array[] = [];
   for (let size = 0; size <= maxBytes;) {
     const count = await source.read(buffer);
-    if (count === null) return await new Blob(chunks).bytes();
+    if (count === null) return Buffer.concat(chunks);
     chunks.push(buffer.slice(0, count));
     size += count;
   }

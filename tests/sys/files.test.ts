@@ -6,7 +6,7 @@ import { tempFolder } from "../rig/temp.ts";
 
 Deno.test("an input is read whole up to its limit, and refused past it", async () => {
   using folder = tempFolder();
-  const bytes = new Uint8Array(randomBytes(200_000));
+  const bytes = randomBytes(200_000);
   const path = folder.write("input", bytes);
   assert.deepEqual(await readInput(path, "it", bytes.length), bytes);
   const cases = [[path, /over the limit/], ["/dev/zero", /over the limit/], [folder.path, /directory/], [

@@ -1,4 +1,4 @@
-import { Buffer } from "node:buffer";
+import type { Buffer } from "node:buffer";
 import { QuorateError, systemReason } from "../../../core/errors.ts";
 import { formatSize } from "../../../core/units.ts";
 import { describeEnvelope } from "../../../kv/encryption/envelope.ts";
@@ -40,7 +40,7 @@ export default defineCommand({
     const input = file === undefined || file === "-"
       ? readStdin(context.host.stdin)
       : readInput(file, "the value's file", MAX_VALUE_BYTES);
-    const value = Buffer.from(await abortable(input, context.signal));
+    const value = await abortable(input, context.signal);
     const cluster = await context.clusterToChange("kv put");
     const done = await putValue(cluster, { key, value, keyring, ifRevision, force, dryRun });
     const hazard = done.provider === "identity" && await plaintextHazard(cluster, key, keyspace, keyring);
@@ -55,7 +55,7 @@ export default defineCommand({
   },
 });
 
-async function readStdin(stdin: Host["stdin"]): Promise<Uint8Array> {
+async function readStdin(stdin: Host["stdin"]): Promise<Buffer> {
   if (stdin.isTerminal()) throw new QuorateError("usage", "pipe the value in, or give --file");
   const value = await readWithin(stdin, MAX_VALUE_BYTES).catch((cause) => {
     throw new QuorateError("usage", `cannot read the value from stdin: ${systemReason(cause)}`, { cause });
