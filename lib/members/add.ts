@@ -104,10 +104,7 @@ async function takeStep(
  * A cluster's second voter takes quorum away until it starts. The first one's own list is then the truth, since
  * nothing can be committed without both.
  */
-export async function findAwaitedVoter(
-  cluster: Cluster,
-  newcomer: Newcomer,
-): Promise<Addition | undefined> {
+export async function findAwaitedVoter(cluster: Cluster, newcomer: Newcomer): Promise<Addition | undefined> {
   const awaited = ({ members }: ClusterView): SeenMember | undefined =>
     voterCount(members) === 2
       ? members.find((member) => !member.learner && !member.started && isNewcomer(member, newcomer))
@@ -128,9 +125,9 @@ export async function saveAssignments(
 ): Promise<void> {
   if (path === undefined) return;
   try {
-    const update = await prepareEnvFile(path, assignments);
-    if (!update.changed) return;
-    if (!operation.dryRun) await update.write();
+    const write = await prepareEnvFile(path, assignments);
+    if (!write) return;
+    if (!operation.dryRun) await write();
     operation.did("env-file", `${operation.dryRun ? "would write" : "wrote"} ${quote(path)}`);
   } catch (cause) {
     throw new QuorateError("failed", messageOf(cause), { cause });

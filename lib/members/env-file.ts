@@ -10,13 +10,10 @@ const BOM = "\xef\xbb\xbf";
 const ASSIGNMENT = /[ \t]*(export[ \t]+)?([A-Za-z_]\w*)[ \t]*=[ \t]*/y;
 const LINE = /[^\r\n]*(?:\r\n?|\n|$)/y;
 
-export interface EnvFileUpdate {
-  changed: boolean;
-  write(): Promise<void>;
-}
+type Write = () => Promise<void>;
 
-/** Works out the file's new content, and fails now if it could not be written. A link is followed. */
-export async function prepareEnvFile(path: string, assignments: Assignments): Promise<EnvFileUpdate> {
+/** Gives the write, unless the file is up to date, and fails now if that could not be done. A link is followed. */
+export async function prepareEnvFile(path: string, assignments: Assignments): Promise<Write | undefined> {
   const unusable = (why: string, cause?: unknown): QuorateError =>
     new QuorateError("usage", `cannot update the environment file ${quote(path)}: ${why}`, { cause });
   const info = await statIfExists(path).catch((cause) => Promise.reject(unusable(systemReason(cause), cause)));
@@ -30,17 +27,16 @@ export async function prepareEnvFile(path: string, assignments: Assignments): Pr
   } catch (cause) {
     throw cause instanceof QuorateError ? unusable(cause.message, cause) : cause;
   }
-  if (Buffer.compare(before, content) === 0) return { changed: false, write: () => Promise.resolve() };
+  if (Buffer.compare(before, content) === 0) return undefined;
 
   const folder = dirname(target);
   if (!(await statIfExists(folder))?.isDirectory) throw unusable("its folder does not exist; create it first");
   await access(folder, constants.W_OK).catch((cause) => Promise.reject(unusable("its folder is not writable", cause)));
   const keep = info ? { mode: info.mode! & 0o7777, owner: { uid: info.uid, gid: info.gid } } : { mode: 0o644 };
-  const write = (): Promise<void> =>
+  return () =>
     writeAtomic(target, content, keep).catch((cause) => {
       throw new QuorateError("failed", `cannot write ${quote(path)}: ${systemReason(cause)}`, { cause });
     });
-  return { changed: true, write };
 }
 
 /** An assignment with all its lines, or any other single line. */

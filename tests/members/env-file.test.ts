@@ -55,11 +55,11 @@ Deno.test("the file keeps its mode and its link, and an unusable one is refused 
   using folder = tempFolder();
   const real = folder.write("real", "B=2\n", 0o640);
   Deno.symlinkSync(real, folder.file("link"));
-  await (await prepareEnvFile(folder.file("link"), { A: "1" })).write();
+  await (await prepareEnvFile(folder.file("link"), { A: "1" }))!();
   assert.equal(Deno.readTextFileSync(real), 'B=2\nA="1"\n');
   assert.equal(Deno.statSync(real).mode! & 0o777, 0o640);
   assert.ok(Deno.lstatSync(folder.file("link")).isSymlink);
-  assert.equal((await prepareEnvFile(real, { A: "1" })).changed, false);
+  assert.equal(await prepareEnvFile(real, { A: "1" }), undefined);
 
   Deno.symlinkSync(folder.file("nothing"), folder.file("dangling"));
   const cases: [string, RegExp][] = [
