@@ -39,7 +39,7 @@ export class Operation {
   #unsettled?: string;
 
   /** The first round is judged on the view that has just opened the cluster. */
-  constructor(readonly cluster: Cluster, { signal, log, progress }: Reporting, readonly dryRun: boolean) {
+  constructor(readonly cluster: Cluster, { signal, log, progress }: Reporting, readonly dryRun: boolean = false) {
     this.signal = signal;
     this.log = log;
     this.progress = progress;

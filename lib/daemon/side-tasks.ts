@@ -18,7 +18,7 @@ export async function runSideTasks(proxy: RunningProxy, tasks: SideTasks, signal
   const onceHealthy = (task: () => Promise<void>): Promise<void> =>
     proxy.drainer.healthyMember(signal).then(task, () => {});
   const compactor = tasks.compactEveryMs > 0 && await import("../maintenance/compaction.ts");
-  const remover = tasks.removeSelf && await import("../members/remove.ts");
+  const remover = tasks.removeSelf && await import("../members/remove-self.ts");
   await Promise.all([
     tasks.agent && runProxyAgent(proxy.drainer, { ...beside, register: tasks.register }),
     compactor && onceHealthy(() => compactor.runCompactor(connect, { ...beside, intervalMs: tasks.compactEveryMs })),

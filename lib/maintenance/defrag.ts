@@ -1,4 +1,4 @@
-import type { ClusterView, MemberView } from "../cluster/view.ts";
+import type { MemberView } from "../cluster/view.ts";
 import { requireStatusRights } from "../coordination/hand-over.ts";
 import { Operation } from "../coordination/operation.ts";
 import type { Turn } from "../coordination/situation.ts";
@@ -6,19 +6,13 @@ import { type TakenOut, TakeOut } from "../coordination/take-out.ts";
 import { messageOf, QuorateError } from "../core/errors.ts";
 import { knownFaults } from "../core/etcd-version.ts";
 import { type Member, memberLabel, removedMeanwhile } from "../core/member.ts";
-import { quote } from "../core/text.ts";
 import { formatDuration, formatSize } from "../core/units.ts";
 import { outcomeUnknown } from "../etcd/errors.ts";
 import { defragment } from "../etcd/maintenance.ts";
-import { getStatus, type Sizes, wastedBytes } from "../etcd/status.ts";
+import { getStatus } from "../etcd/status.ts";
 import { Deadline } from "../sys/deadline.ts";
+import { defragOrder, type Thresholds } from "./defrag-plan.ts";
 import { awaitCaughtUp } from "./end.ts";
-
-/** A member is defragmented if it wastes at least both. */
-export interface Thresholds {
-  percent: number;
-  bytes: number;
-}
 
 export interface DefragOptions {
   thresholds: Thresholds;
@@ -139,27 +133,4 @@ async function defragmentAndWait(operation: Operation, member: MemberView, patie
   if (failure === undefined || dbSizeBytes < member.status!.dbSizeBytes) return dbSizeBytes;
   const why = `the answer to the defragmentation of ${label} was lost (${messageOf(failure)})`;
   throw new QuorateError("unknown", `${why}; it serves again but is no smaller, so run the command again`);
-}
-
-/** Reads `30` or `30%`. */
-export function parsePercent(text: string): number {
-  const percent = Number(/^(\d{1,3}(?:\.\d{1,6})?) ?%?$/.exec(text.trim())?.[1]);
-  if (!(percent <= 100)) throw new QuorateError("usage", `${quote(text)} is not a percentage from 0 to 100`);
-  return percent;
-}
-
-function isWasteful(sizes: Sizes, thresholds: Thresholds): boolean {
-  const wasted = wastedBytes(sizes);
-  return wasted >= thresholds.bytes && wasted * 100 >= thresholds.percent * sizes.dbSizeBytes;
-}
-
-/**
- * The members among `pendingIds` that may need it, in the order to take them: followers, those that gave no status
- * (another run may be at work on them), and the leader last, so that it hands over only once.
- */
-export function defragOrder(view: ClusterView, pendingIds: string[], thresholds: Thresholds): MemberView[] {
-  const rank = ({ id, status }: MemberView): number => id === view.leaderId ? 2 : status ? 0 : 1;
-  return view.members
-    .filter(({ id, status }) => pendingIds.includes(id) && (!status || isWasteful(status, thresholds)))
-    .sort((a, b) => rank(a) - rank(b));
 }

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { planLeaderMove } from "../../lib/coordination/hand-over.ts";
 import { QuorateError } from "../../lib/core/errors.ts";
-import { defragOrder, parsePercent } from "../../lib/maintenance/defrag.ts";
+import { defragOrder, parsePercent } from "../../lib/maintenance/defrag-plan.ts";
 
 /** Members "a", "b"…, led by "a". */
 function viewOf(...members) {

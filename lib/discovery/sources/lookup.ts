@@ -1,10 +1,7 @@
 // Asks a source of first endpoints: patiently for a command, and briefly for the proxy.
 import { type Endpoint, endpointAt, ETCD_CLIENT_PORT, parseEndpoints } from "../../core/endpoint.ts";
 import { blaming, isKind, messageOf, QuorateError } from "../../core/errors.ts";
-import { textAt, tryParseJson } from "../../core/json.ts";
-import { quote } from "../../core/text.ts";
 import { formatDuration } from "../../core/units.ts";
-import type { HttpReply } from "../../net/http-get.ts";
 import type { Route } from "../../net/route.ts";
 import { retry } from "../../sys/retry.ts";
 import { scope } from "../../sys/time.ts";
@@ -34,7 +31,8 @@ export async function askSource(source: EndpointSource, inquiry: Inquiry): Promi
     case "endpoints":
       return { endpoints: blaming(source.origin, () => parseEndpoints(source.value, { tls: inquiry.tls })) };
     case "kubeconfig": {
-      const { podEndpoints, readKubeconfig } = await import("./kubeconfig.ts");
+      const { readKubeconfig } = await import("./kubeconfig.ts");
+      const { podEndpoints } = await import("./pods.ts");
       const api = await readKubeconfig(source.value);
       const ask = (signal: AbortSignal): Promise<Endpoint[]> => podEndpoints(api, inquiry.log, signal);
       return { endpoints: await persist(`the API server ${api.endpoint.url}`, ask, inquiry) ?? [] };
@@ -107,12 +105,4 @@ async function persist<T>(
     if (error !== signal.reason || !isKind(error, "unavailable")) throw error;
     throw new QuorateError("unavailable", `${messageOf(error)}: no answer from ${who}`);
   }
-}
-
-/** The error for an HTTP status from an API server or a supervisor. `remedy` is for those that will not pass. */
-export function statusFailure(who: string, subject: string, { status, body }: HttpReply, remedy: string): QuorateError {
-  const said = textAt(tryParseJson(body.toString()), "message");
-  const text = `${who} answered HTTP ${status} for ${subject}${said ? ` (${quote(said)})` : ""}`;
-  if (status >= 500 || status === 429) return new QuorateError("unavailable", text);
-  return new QuorateError(status === 401 || status === 403 ? "denied" : "failed", `${text}; ${remedy}`);
 }

@@ -8,7 +8,7 @@ import { httpGet, type HttpReply } from "../../net/http-get.ts";
 import { parseCertificates } from "../../net/pem.ts";
 import type { Route } from "../../net/route.ts";
 import { dialable } from "../presets/layout.ts";
-import { statusFailure } from "./lookup.ts";
+import { statusFailure } from "./status-failure.ts";
 import type { Token } from "./token.ts";
 
 const WHO = "the supervisor";

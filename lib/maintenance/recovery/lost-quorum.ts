@@ -1,17 +1,11 @@
-import { Cluster, ELECTION_MS } from "../../cluster/cluster.ts";
-import { type ClusterView, type ListedView, type MemberView, refuseKine } from "../../cluster/view.ts";
+import { type ClusterView, type MemberView, refuseKine } from "../../cluster/view.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { knownFaults } from "../../core/etcd-version.ts";
 import { type Member, memberLabel } from "../../core/member.ts";
 import { majority } from "../../core/quorum.ts";
 import { plural } from "../../core/text.ts";
-import { type Access, isRancher } from "../../discovery/access.ts";
-import { stackedDataDir } from "../../discovery/presets/kubeadm.ts";
 import { alarmedIds, type Status } from "../../etcd/status.ts";
-import { sleep } from "../../sys/time.ts";
 import { type NodeKind, rebuildSteps } from "./rebuild-steps.ts";
-
-const LOOK_MS = 4000;
 
 type Named = Pick<Member, "id" | "name" | "learner">;
 type Survivor = Named & Pick<Status, "raftTerm" | "raftIndex" | "raftAppliedIndex"> & { revision: number };
@@ -46,16 +40,6 @@ function rankSurvivors(members: MemberView[]): Survivor[] {
 export function votersMissing(members: MemberView[]): number {
   const voters = members.filter((member) => !member.learner);
   return majority(voters.length) - voters.filter((member) => member.client).length;
-}
-
-/** Looks at the cluster and this node, and changes neither. `credentials` are the flags that the printed steps need. */
-export async function surveyRecovery(
-  cluster: Cluster,
-  remainingMs: number,
-  credentials: string[],
-): Promise<RecoveryPlan> {
-  const view = await lookPastElection(cluster, remainingMs);
-  return planRecovery(view, await nodeKind(cluster.access.preset), credentials);
 }
 
 export function planRecovery(view: ClusterView, node: NodeKind, credentials: string[] = []): RecoveryPlan {
@@ -106,19 +90,4 @@ function repairStep(members: MemberView[]): RecoveryStep {
     text: `${cure} That loses nothing, and ends the recovery. Go on only if it cannot be done.`,
     commands: ["quorate wait --for quorum"],
   };
-}
-
-/** With a majority running, a lack of quorum may be no more than an election. */
-async function lookPastElection(cluster: Cluster, remainingMs: number): Promise<ListedView> {
-  const giveUpAt = performance.now() + Math.min(ELECTION_MS, remainingMs - LOOK_MS);
-  for (;; await sleep(250, cluster.signal)) {
-    const view = await cluster.openList({ enough: ({ quorum }) => quorum });
-    if (view.quorum || view.kine || votersMissing(view.members) > 0 || performance.now() >= giveUpAt) return view;
-  }
-}
-
-async function nodeKind(preset: Access["preset"]): Promise<NodeKind> {
-  if (!preset || isRancher(preset)) return preset;
-  const dataDir = await stackedDataDir(preset.dir);
-  return dataDir === undefined ? undefined : { name: "kubeadm", dir: preset.dir, dataDir };
 }

@@ -26,10 +26,7 @@ export function prefixOf(key: string): string {
 }
 
 /** Reads every value, since etcd keeps no sizes. */
-export async function measureLiveData(
-  cluster: Cluster,
-  progress: Progress,
-): Promise<LiveData> {
+export async function measureLiveData(cluster: Cluster, progress: Progress): Promise<LiveData> {
   const usages = new Map<string, PrefixUsage>();
   let liveSize = 0;
   for await (const { kvs } of scanPrefix(cluster, Buffer.alloc(0))) {

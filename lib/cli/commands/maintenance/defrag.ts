@@ -1,7 +1,8 @@
 import { QuorateError } from "../../../core/errors.ts";
 import { memberLabel, requireMember } from "../../../core/member.ts";
 import { formatSize } from "../../../core/units.ts";
-import { defragMembers, type DefragOutcome, parsePercent } from "../../../maintenance/defrag.ts";
+import { parsePercent } from "../../../maintenance/defrag-plan.ts";
+import { defragMembers, type DefragOutcome } from "../../../maintenance/defrag.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { parsed, size, toggle } from "../../flags.ts";
 import { chooseMember, memberArgument, selfFlag } from "../../member-argument.ts";

@@ -1,5 +1,6 @@
 import { printable } from "../../../core/text.ts";
-import { type RecoveryPlan, surveyRecovery } from "../../../maintenance/recovery/lost-quorum.ts";
+import type { RecoveryPlan } from "../../../maintenance/recovery/lost-quorum.ts";
+import { surveyRecovery } from "../../../maintenance/recovery/survey.ts";
 import { defineCommand } from "../../command.ts";
 import { Context } from "../../context.ts";
 import { flagName } from "../../flags.ts";
