@@ -90,9 +90,8 @@ function silence(member: MemberView, view: ClusterView): string | undefined {
 function disagreement(member: MemberView, view: ClusterView): string | undefined {
   if (!member.up || view.kine) return undefined;
   if (member.status && member.status.leaderId !== view.leaderId) {
-    return `it names ${labelOf(member.status.leaderId, view)} as the leader, and others ${
-      labelOf(view.leaderId, view)
-    }`;
+    const named = labelOf(member.status.leaderId, view);
+    return `it names ${named} as the leader, and others ${labelOf(view.leaderId, view)}`;
   }
   const seats = (list: { id: string; learner: boolean }[]): string =>
     list.map(({ id, learner }) => learner ? `learner ${id}` : id).sort().join(", ");

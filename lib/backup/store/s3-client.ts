@@ -143,9 +143,8 @@ function replyError(settings: S3Settings, request: S3Request, { status, headers 
   const message = xmlText(xml, "Message")?.replaceAll(sessionToken ?? "\0", "…").slice(0, 200).replace(/\.$/, "");
   const region = headers.get("x-amz-bucket-region") ?? xmlText(xml, "Region");
   const said = [`HTTP ${status}`, code, message].filter(Boolean).join(", ");
-  const failed = `${request.method} s3://${settings.bucket}/${
-    request.key ?? ""
-  } failed at ${settings.endpoint} (${said})`;
+  const place = `s3://${settings.bucket}/${request.key ?? ""}`;
+  const failed = `${request.method} ${place} failed at ${settings.endpoint} (${said})`;
   const failure = (kind: ErrorKind, remedy?: string): S3Error =>
     new S3Error(kind, remedy ? `${failed}; ${remedy}` : failed, status, code);
   if (status < 500 && region && region !== settings.region) return failure("usage", `give --s3-region ${region}`);

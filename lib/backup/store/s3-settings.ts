@@ -63,8 +63,11 @@ export async function loadS3Settings(bucket: string, flags: S3Flags, env: Record
 
   // The keys come from one place: half of a pair from each would only be refused by the server.
   const fromVariables = variable("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY") !== undefined;
-  const [accessKeyId, secretAccessKey, sessionToken] = ["access_key_id", "secret_access_key", "session_token"]
-    .map((name) => fromVariables ? variable(`AWS_${name.toUpperCase()}`) : profile.get(`aws_${name}`));
+  const credential = (name: string): string | undefined =>
+    fromVariables ? variable(name.toUpperCase()) : profile.get(name);
+  const accessKeyId = credential("aws_access_key_id");
+  const secretAccessKey = credential("aws_secret_access_key");
+  const sessionToken = credential("aws_session_token");
   if (accessKeyId === undefined || secretAccessKey === undefined) {
     const file = quote(credentialsFile ?? "~/.aws/credentials");
     throw new QuorateError(

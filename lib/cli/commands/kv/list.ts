@@ -6,11 +6,12 @@ import type { KeyValue } from "../../../etcd/kv.ts";
 import { EncryptionReport } from "../../../kv/encryption/report.ts";
 import { escapeInto, MAX_ESCAPE_GROWTH } from "../../../kv/escape.ts";
 import { plainValue } from "../../../kv/key.ts";
+import { Keyspace } from "../../../kv/keyspace.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { count, toggle } from "../../flags.ts";
 import { type Output, PipeClosed } from "../../output.ts";
-import { encryptionConfigFlag, entryJson, keyArgument, keyFlags, loadKeyring } from "./shared.ts";
+import { encryptionConfigFlag, entryJson, keyFlags, loadKeyring, nameArgument } from "./shared.ts";
 
 type Pages = AsyncIterable<{ revision: number; kvs: KeyValue[] }>;
 
@@ -45,7 +46,8 @@ export default defineCommand({
       throw new QuorateError("usage", "--encryption-report reads every value; drop --count, --keys-only and --limit");
     }
     if (flags.count && limit !== undefined) throw new QuorateError("usage", "give --count or --limit, not both");
-    const { keyspace, key: prefix } = keyArgument(args[0] ?? "", flags, "prefix");
+    const keyspace = new Keyspace(flags.keyPrefix);
+    const prefix = keyspace.prefix(nameArgument(args[0] ?? "", flags));
     const keyring = await loadKeyring(flags.encryptionConfig, keyspace);
     const cluster = await context.clusterToRead();
     if (flags.count) {

@@ -14,18 +14,18 @@ export const keyFlags = {
 export const encryptionConfigFlag = text("FILE", "kube-apiserver's EncryptionConfiguration, in YAML or JSON");
 export const ifRevisionFlag = count("only if the key was last changed at this revision; 0: only if it is absent");
 
-/** The key in etcd that the argument names. Only a `prefix` may be empty. */
-export function keyArgument(
-  written: string,
-  flags: Values<typeof keyFlags>,
-  kind: "key" | "prefix" = "key",
-): { keyspace: Keyspace; key: Buffer } {
+/** The key in etcd that the argument names. */
+export function keyArgument(written: string, flags: Values<typeof keyFlags>): { keyspace: Keyspace; key: Buffer } {
   const keyspace = new Keyspace(flags.keyPrefix);
+  return { keyspace, key: keyspace.key(nameArgument(written, flags)) };
+}
+
+export function nameArgument(written: string, flags: { escaped: boolean }): Buffer {
   // The runtime puts this character in place of any byte of an argument that is not UTF-8, which makes another key.
   if (written.includes("\ufffd")) {
     throw new QuorateError("usage", "the key is not valid UTF-8; give --escaped, and write such bytes as \\xNN");
   }
-  return { keyspace, key: keyspace[kind](flags.escaped ? unescapeBytes(written) : Buffer.from(written)) };
+  return flags.escaped ? unescapeBytes(written) : Buffer.from(written);
 }
 
 export async function loadKeyring(path: string | undefined, keyspace: Keyspace): Promise<Keyring | undefined> {

@@ -59,9 +59,8 @@ export default defineCommand({
       const steps = clusterResetSteps(preset, host ?? Deno.hostname(), snapshot, store);
       if (flags.dataDir) context.log.warn("--data-dir is not used; to restore a plain etcd here, give --preset none");
       const document = { changed: false, dryRun, preset: preset.name, snapshot: snapshotJson(snapshot), steps };
-      const verdict = `# ${
-        commandLine(snapshot.place)
-      } is good. Nothing was changed: ${preset.name} restores it by itself.`;
+      const place = commandLine(snapshot.place);
+      const verdict = `# ${place} is good. Nothing was changed: ${preset.name} restores it by itself.`;
       return context.out.result(document, [verdict, ...formatSteps(steps)]);
     }
 
