@@ -12,6 +12,8 @@ export interface ProxyOptions extends SpawnOptions, Build {
   host?: string;
   port?: number;
   stateDir?: string;
+  /** Also takes clients in plain text, at `plainUrl`. */
+  plain?: boolean;
 }
 
 export class RunningProxy implements AsyncDisposable {
@@ -20,6 +22,7 @@ export class RunningProxy implements AsyncDisposable {
   /** host:port */
   readonly address: string;
   readonly url: string;
+  readonly plainUrl: string;
   readonly adminUrl: string;
   readonly stateDir: string;
   /** The current run. */
@@ -39,6 +42,7 @@ export class RunningProxy implements AsyncDisposable {
     while (adminPort === this.port) adminPort = freePort(this.host);
     this.address = `${host}:${this.port}`;
     this.url = `${secure ? "https" : "http"}://${this.address}`;
+    this.plainUrl = `unix://${this.#folder.file("etcd.sock")}`;
     this.adminUrl = `http://${host}:${adminPort}`;
     this.stateDir = options.stateDir ?? this.#folder.path;
   }
@@ -55,6 +59,7 @@ export class RunningProxy implements AsyncDisposable {
   async start({ args = this.#args, wait = this.#options.wait ?? "readyz" } = {}): Promise<void> {
     this.#args = args;
     const listen = ["--listen", this.address, "--admin-listen", this.adminUrl.slice("http://".length)];
+    if (this.#options.plain) listen.push("--plain-listen", this.plainUrl);
     this.child = spawnQuorate(["proxy", ...listen, "--state-dir", this.stateDir, ...args], this.#options);
     if (wait === "none") return;
     await this.child.waitFor(`the proxy's /${wait}`, async () => (await this.admin(`/${wait}`)).status === 200);
