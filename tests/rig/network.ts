@@ -35,6 +35,10 @@ export function sentBy({ gid, host }: Member): string {
   return `meta skgid ${gid} ip daddr ${host.replace(/\d+$/, "0/24")}`;
 }
 
+function clientTraffic({ host }: Member): string[] {
+  return [`ip daddr ${host} tcp dport != 2380`, `ip saddr ${host} tcp sport != 2380`];
+}
+
 export class Network {
   readonly #table = `quorate_${crypto.randomUUID().slice(0, 8)}`;
   readonly #members: () => Member[];
@@ -44,11 +48,11 @@ export class Network {
     this.#members = members;
   }
 
-  async #nft(script: string[]): Promise<void> {
+  async #nft(script: string[]): Promise<string> {
     if (!inNamespace()) {
       throw new Error("Network faults run only in a namespace made for the tests: use `deno task test` as root");
     }
-    await mustRun(await tool("nft"), ["-f", "-"], { stdin: script.join("\n") + "\n" });
+    return (await mustRun(await tool("nft"), ["-f", "-"], { stdin: script.join("\n") + "\n" })).stdout;
   }
 
   /** Drops the packets that match any of these nftables expressions. */
@@ -60,7 +64,7 @@ export class Network {
       `add chain ${table} sent { type filter hook output priority 0; }`,
       `add chain ${table} received { type filter hook input priority 0; }`,
       `flush chain ${table} received`,
-      `add rule ${table} received meta mark ${DOOMED} drop`,
+      `add rule ${table} received meta mark ${DOOMED} counter drop`,
       ...matches.map((match) => `add rule ${table} sent ${match} meta mark set ${DOOMED}`),
     ]);
     this.#used = true;
@@ -99,8 +103,26 @@ export class Network {
   }
 
   /** Drops the member's client traffic. It stays a healthy part of the cluster. */
-  blockClients({ host }: Member): Promise<void> {
-    return this.drop(`ip daddr ${host} tcp dport != 2380`, `ip saddr ${host} tcp sport != 2380`);
+  blockClients(member: Member): Promise<void> {
+    return this.drop(...clientTraffic(member));
+  }
+
+  /** Drops the next packet that carries data to the member's client port. `dropped` tells when it has come. */
+  dropOnePacket({ host }: Member): Promise<void> {
+    // numgen counts the packets that get as far as it, from 0.
+    return this.drop(`ip daddr ${host} tcp dport 2379 tcp flags & psh == psh numgen inc mod 1000000000 == 0`);
+  }
+
+  /** Drops this share (0 to 1) of the members' client traffic at random, both ways. */
+  losePackets(members: Member[], share: number): Promise<void> {
+    const atRandom = `numgen random mod 1000000 < ${Math.round(share * 1e6)}`;
+    return this.drop(...members.flatMap(clientTraffic).map((match) => `${match} ${atRandom}`));
+  }
+
+  /** The number of packets dropped since the last fault was added. */
+  async dropped(): Promise<number> {
+    if (!this.#used) return 0;
+    return Number((await this.#nft([`list chain inet ${this.#table} received`])).match(/packets (\d+)/)![1]);
   }
 
   /** Keeps processes that were started with this `gid` from reaching the hosts. */
