@@ -8,6 +8,9 @@ import { createAuthority, type TlsFiles } from "./pki.ts";
 import { type Child, type Result, run, type RunOptions, spawn } from "./process.ts";
 import { tempFolder } from "./temp.ts";
 import { until } from "./wait.ts";
+import { Writer, type WriterOptions } from "./writers.ts";
+
+export const CONFIG_MAPS = "/api/v1/namespaces/default/configmaps";
 
 export interface ApiserverOptions {
   etcdUrl: string | string[];
@@ -198,21 +201,31 @@ export async function startApiserver(options: ApiserverOptions): Promise<Apiserv
   }
 }
 
+/** Creates a ConfigMap for each key, and never tries one again. Any status but 201 is a failure. */
+export function startConfigMapWriter(api: Apiserver, options: WriterOptions = {}): Writer {
+  return new Writer({
+    async put(name, _, timeoutMs) {
+      const { status, body } = await api.request("POST", CONFIG_MAPS, { metadata: { name } }, timeoutMs);
+      if (status !== 201) throw new Error(`HTTP ${status}: ${body.message ?? body}`);
+    },
+    close() {},
+  }, { prefix: `writer-${crypto.randomUUID().slice(0, 8)}-`, ...options });
+}
+
 /** Creates so many ConfigMaps, and holds a watch to seeing each once, in order. `meanwhile` runs before each. */
 export async function assertWritesAndWatches(
   api: Apiserver,
   count: number,
   meanwhile: (index: number) => unknown = () => {},
 ): Promise<void> {
-  const path = "/api/v1/namespaces/default/configmaps";
   const prefix = crypto.randomUUID();
-  using watch = await api.watch(path);
+  using watch = await api.watch(CONFIG_MAPS);
   const names = Array.from({ length: count }, (_, index) => `${prefix}-${index}`);
   for (const [index, name] of names.entries()) {
     await meanwhile(index);
     // A write that was in flight is the client's to send again, and may turn out to have been applied.
     const written = async (): Promise<boolean> =>
-      [201, 409].includes((await api.request("POST", path, { metadata: { name } })).status);
+      [201, 409].includes((await api.request("POST", CONFIG_MAPS, { metadata: { name } })).status);
     await until(`${name} to be written`, written);
   }
   const seen = (): string[] =>

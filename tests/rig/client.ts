@@ -134,6 +134,11 @@ export class EtcdClient implements Disposable {
     await this.ask("delete", { key: prefix, prefix: true });
   }
 
+  /** Makes one call over and over, in so many loops at once. The call is a request, such as `{ op: "get", key }`. */
+  repeat(call: object, loops: number, durationMs: number): Promise<{ calls: number; seconds: number }> {
+    return this.ask("repeat", { call, loops, durationMs }, durationMs + REQUEST_TIMEOUT_MS);
+  }
+
   status(timeoutMs?: number): Promise<Answer & { leaderId: string; learner: boolean }> {
     return this.ask("status", {}, timeoutMs);
   }

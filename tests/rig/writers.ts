@@ -7,8 +7,8 @@ import { until } from "./wait.ts";
 
 export interface WriterOptions {
   tls?: TlsFiles;
-  /** Between writes. Defaults to 10 ms. */
-  pauseMs?: number;
+  /** Between writes. Defaults to 10 ms. A function is asked before each pause. */
+  pauseMs?: number | (() => number);
   timeoutMs?: number;
   /** Defaults to one that no other writer has. */
   prefix?: string;
@@ -51,14 +51,15 @@ export class Writer implements AsyncDisposable {
     const { signal } = this.#stopping;
     const stopped = new Promise<void>((resolve) => signal.addEventListener("abort", () => resolve()));
     const write = async (key: string): Promise<number> => {
+      const pause = typeof pauseMs === "number" ? pauseMs : pauseMs();
       const started = performance.now();
       try {
         await this.#transport.put(key, key, timeoutMs);
         if (!signal.aborted) this.acknowledged.push({ key, at: Date.now(), latencyMs: performance.now() - started });
-        return pauseMs;
+        return pause;
       } catch (error) {
         if (!signal.aborted) this.failures.push({ key, at: Date.now(), error: reasonOf(error) });
-        return Math.max(pauseMs, PAUSE_AFTER_FAILURE_MS);
+        return Math.max(pause, PAUSE_AFTER_FAILURE_MS);
       }
     };
     const writeAll = async (): Promise<void> => {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -30,6 +31,9 @@ type request struct {
 	// For "alarm".
 	Member, Alarm string
 	Raised        bool
+	// For "repeat": so many loops make this call for so long.
+	Call              *request
+	Loops, DurationMs int
 }
 
 type object = map[string]any
@@ -133,6 +137,8 @@ func (r request) perform(ctx context.Context, c *clientv3.Client) (any, error) {
 			send(reply{ID: r.ID})
 		}
 		return nil, errors.New("the lease is lost")
+	case "repeat":
+		return r.repeat(ctx, c)
 	case "watch":
 		return nil, r.watch(ctx, c)
 	}
@@ -165,6 +171,29 @@ func (r request) transact(ctx context.Context, c *clientv3.Client) (any, error) 
 		return nil, fmt.Errorf("%s was not last changed at revision %d", r.Key, r.Revision)
 	}
 	return answer(done.Header, object{}), nil
+}
+
+// The loops run here, since a line of JSON for each call would cost more than the call. Any error fails the request.
+func (r request) repeat(ctx context.Context, c *clientv3.Client) (any, error) {
+	var calls atomic.Int64
+	began := time.Now()
+	ended := make(chan error, r.Loops)
+	for range r.Loops {
+		go func() {
+			var err error
+			for err == nil && time.Since(began) < time.Duration(r.DurationMs)*time.Millisecond {
+				_, err = r.Call.perform(ctx, c)
+				calls.Add(1)
+			}
+			ended <- err
+		}()
+	}
+	for range r.Loops {
+		if err := <-ended; err != nil {
+			return nil, err
+		}
+	}
+	return object{"calls": calls.Load(), "seconds": time.Since(began).Seconds()}, nil
 }
 
 // The first reply, which has no events, says that the watch has begun.
