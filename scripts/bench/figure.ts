@@ -15,6 +15,13 @@ export interface Benchmark {
   run(options: { quick: boolean }): Promise<Figure[]>;
 }
 
+/** Rounds differ by about this much, so a smaller difference counts as level. */
+export const LEVEL = 0.95;
+
+export function thousands(value: number): string {
+  return `${(value / 1000).toFixed(1)}k`;
+}
+
 export function median(values: number[]): number {
   const sorted = values.toSorted((a, b) => a - b);
   const middle = (sorted.length - 1) / 2;

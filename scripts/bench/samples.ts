@@ -1,5 +1,12 @@
 import { median } from "./figure.ts";
 
+/** Short rounds in turn spread the machine's moods over all routes. An extra first round warms up. */
+export function* inTurns<T>(routes: T[], rounds: number): Generator<{ route: T; warmUp: boolean }> {
+  for (let round = 0; round <= rounds; round++) {
+    for (const turn of routes.keys()) yield { route: routes[(round + turn) % routes.length], warmUp: round === 0 };
+  }
+}
+
 /** Repeated measurements, by any labels. */
 export class Samples {
   readonly #values = new Map<string, number[]>();

@@ -4,11 +4,9 @@ import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
 import { quietWatch } from "../../../tests/rig/quiet.ts";
 import { startHttpWriter } from "../../../tests/rig/writers.ts";
 import type { Benchmark, Figure } from "../figure.ts";
-import { type Balancer, sideBySide, startBalancers } from "../rivals.ts";
+import { AFTERMATH_MS, type Balancer, sideBySide, startBalancers } from "../rivals.ts";
 
 const QUIET_CONNECTIONS = 6;
-/** Long enough for any balancer to act on what it saw. */
-const AFTERMATH_MS = 1500;
 
 interface Scenario {
   measure: string;

@@ -1,22 +1,17 @@
 // What clients notice of a rolling defragmentation and a rolling restart, beside etcdctl behind a tuned HAProxy.
-import { setTimeout as delay } from "node:timers/promises";
 import { fill, startGrpcWriter } from "../../../tests/rig/client.ts";
 import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
-import type { Member } from "../../../tests/rig/member.ts";
 import { waitAllHealthy } from "../../../tests/rig/proxy-view.ts";
-import { spawnQuorate } from "../../../tests/rig/quorate.ts";
-import type { Child } from "../../../tests/rig/process.ts";
 import { makeWaste } from "../../../tests/rig/waste.ts";
 import { startHttpWriter, type Writer } from "../../../tests/rig/writers.ts";
 import { type Benchmark, type Figure, median } from "../figure.ts";
+import { defragWithQuorate, restartPlainly, restartWithQuorate } from "../operations.ts";
 import { type Balancer, startBalancer } from "../rivals.ts";
 
 const MB = 1e6;
 const PROXIES = 3;
 const SATURATING_WRITERS_PER_PROXY = 4;
 const STALL_RATIO_TARGET = 0.3;
-// A tuned HAProxy needs two checks, 250 ms apart, to readmit a member.
-const SETTLE_MS = 1000;
 
 type Side = "quorate" | "HAProxy";
 type Load = "steady" | "saturating";
@@ -34,25 +29,12 @@ interface Operation {
   run: Record<Side, (cluster: Cluster) => Promise<unknown>>;
 }
 
-async function succeed(child: Child): Promise<void> {
-  if ((await child.exit).code !== 0) throw new Error(child.log());
-}
-
-async function restart(member: Member): Promise<void> {
-  await member.stop();
-  await member.start();
-}
-
-async function leaderLast(cluster: Cluster): Promise<Member[]> {
-  return [...await cluster.followers(), await cluster.leader()];
-}
-
 const DEFRAG: Operation = {
   name: "rolling defrag",
   rival: "etcdctl defrag behind HAProxy",
   prepare: (cluster, quick) => makeWaste(cluster, (quick ? 5 : 50) * MB),
   run: {
-    quorate: (cluster) => succeed(spawnQuorate(["defrag", ...cluster.quorateFlags])),
+    quorate: defragWithQuorate,
     HAProxy: (cluster) => cluster.etcdctl(["defrag", "--cluster", "--command-timeout=120s"]),
   },
 };
@@ -60,22 +42,7 @@ const DEFRAG: Operation = {
 const RESTART: Operation = {
   name: "rolling restart",
   rival: "restarts behind HAProxy",
-  run: {
-    async quorate(cluster) {
-      for (const member of await leaderLast(cluster)) {
-        await using child = spawnQuorate(["maintenance", "run", member.name, ...cluster.quorateFlags, "--", "true"]);
-        await child.waitForLog("to restart");
-        await restart(member);
-        await succeed(child);
-      }
-    },
-    async HAProxy(cluster) {
-      for (const member of await leaderLast(cluster)) {
-        await restart(member);
-        await delay(SETTLE_MS);
-      }
-    },
-  },
+  run: { quorate: restartWithQuorate, HAProxy: restartPlainly },
 };
 
 function startWriters({ url }: Balancer, { tls }: Cluster, load: Load): Writer[] {

@@ -4,9 +4,9 @@ import { inNamespace } from "../../../tests/rig/namespace.ts";
 import { mustRun, spawn } from "../../../tests/rig/process.ts";
 import { tempFolder } from "../../../tests/rig/temp.ts";
 import { onPath } from "../../tools/store.ts";
-import type { Benchmark, Figure } from "../figure.ts";
+import { type Benchmark, type Figure, LEVEL, thousands } from "../figure.ts";
 import { type BalancerName, sideBySide, startBalancers } from "../rivals.ts";
-import { Samples } from "../samples.ts";
+import { inTurns, Samples } from "../samples.ts";
 import { cpuMs } from "../usage.ts";
 
 interface Load {
@@ -19,9 +19,6 @@ interface Load {
   target: [number, BalancerName];
 }
 
-/** Rounds differ by about this much, so a smaller difference counts as level. */
-const LEVEL = 0.95;
-const thousands = (perSecond: number): string => `${(perSecond / 1000).toFixed(1)}k`;
 const LOADS: Load[] = [{
   measure: "round trip, 256 B",
   server: "echo",
@@ -60,17 +57,13 @@ async function measure(program: string, load: Load, rounds: number, roundMs: num
   await using balancers = await startBalancers(backend);
   const routes = [...balancers, { name: "direct", address: backend, child: server }];
   const samples = new Samples();
-  // Short rounds in turn spread the machine's moods over all. Round 0 warms up.
-  for (let round = 0; round <= rounds; round++) {
-    for (const turn of routes.keys()) {
-      const { name, address, child } = routes[(round + turn) % routes.length];
-      const cpuBefore = cpuMs(child.pid);
-      const { stdout } = await mustRun(program, [load.client, port(address), `${roundMs}`, `${load.connections}`]);
-      const [done, seconds] = stdout.split(" ").map(Number);
-      if (round === 0) continue;
-      samples.add([name], done / seconds);
-      samples.add([name, "cpu"], (cpuMs(child.pid) - cpuBefore) / 10 / seconds);
-    }
+  for (const { route: { name, address, child }, warmUp } of inTurns(routes, rounds)) {
+    const cpuBefore = cpuMs(child.pid);
+    const { stdout } = await mustRun(program, [load.client, port(address), `${roundMs}`, `${load.connections}`]);
+    const [done, seconds] = stdout.split(" ").map(Number);
+    if (warmUp) continue;
+    samples.add([name], done / seconds);
+    samples.add([name, "cpu"], (cpuMs(child.pid) - cpuBefore) / 10 / seconds);
   }
   const [share, peer] = load.target;
   const ratio = samples.median("quorate") / samples.median(peer);
