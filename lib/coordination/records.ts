@@ -6,6 +6,9 @@ export const RESERVATION_KEY = "/quorate/v1/reservation";
 export const HOLD_KEY = "/quorate/v1/hold";
 export const PROXIES_PREFIX = "/quorate/v1/proxies/";
 
+/** The operation after which a member is restarted. */
+export const MAINTENANCE = "maintenance";
+
 /** No key can make a proxy hold its clients for longer. */
 const MAX_HOLD_MS = 2000;
 
@@ -45,6 +48,8 @@ export interface ProxyRecord {
   remaining: number;
   /** The revision of the last hold that it has obeyed, or 0. */
   holdAck: number;
+  /** The IDs of the members with which its clients' TLS handshakes fail. Absent if there are none. */
+  failing?: string[];
 }
 
 export interface HoldRecord {
@@ -82,6 +87,7 @@ export const PROXY_FORMAT = new RecordFormat<ProxyRecord>({
     drainAck: count,
     remaining: count,
     holdAck: count,
+    failing: field.orElse(field.optional(field.listOf(field.id)), undefined),
   },
 });
 

@@ -7,7 +7,11 @@ export interface TcpAddress {
   hostname: string;
   port: number;
 }
-export type Address = TcpAddress | { transport: "unix"; path: string };
+export interface UnixAddress {
+  transport: "unix";
+  path: string;
+}
+export type Address = TcpAddress | UnixAddress;
 
 export interface Endpoint {
   /** One spelling per endpoint, so it can be compared and used as a key. */

@@ -74,11 +74,6 @@ export class EtcdClient {
     return this.#channel.connected;
   }
 
-  /** The address that the present connection goes to. */
-  get remoteIp(): string | undefined {
-    return this.#channel.remoteIp;
-  }
-
   /** Sets what to call when an established connection ends. */
   onDisconnect(action: (broke: boolean) => void): void {
     this.#channel.onDisconnect = action;

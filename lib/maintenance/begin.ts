@@ -1,14 +1,17 @@
-import type { MemberView } from "../cluster/view.ts";
+import type { ListedView, MemberView } from "../cluster/view.ts";
 import type { DrainResult } from "../coordination/drain.ts";
 import type { Operation } from "../coordination/operation.ts";
-import type { Reservation } from "../coordination/records.ts";
+import { MAINTENANCE, type Reservation } from "../coordination/records.ts";
+import { listProxies, proxyLabel } from "../coordination/registry.ts";
 import { TakeOut } from "../coordination/take-out.ts";
-import { type Member, removedMeanwhile } from "../core/member.ts";
+import { QuorateError } from "../core/errors.ts";
+import { type Member, memberLabel, removedMeanwhile } from "../core/member.ts";
 
 export interface BeginOptions {
   holder: string;
   reason?: string;
   allowOutage: boolean;
+  allowFailingClients: boolean;
   force: boolean;
 }
 
@@ -25,10 +28,14 @@ export interface Begun extends DrainResult {
 /** Gets the right to stop a member. If it throws, a reservation that it took has been given back. */
 export async function beginMaintenance(operation: Operation, member: Member, options: BeginOptions): Promise<Begun> {
   const { holder, reason, allowOutage, force } = options;
-  const claim = { member, operation: "maintenance", standing: true, holder, reason };
+  const claim = { member, operation: MAINTENANCE, standing: true, holder, reason };
   await using takeOut = new TakeOut(operation, claim, { act: "stop", id: member.id, allowOutage, force });
   const { claimant } = takeOut;
-  const outcome = await operation.repeat((view) => takeOut.advance(view)).finally(() => {
+  const outcome = await operation.repeat(async (view) => {
+    // On every round, since it is often the drain that first sends clients to the member that has just restarted.
+    await refuseWhileClientsFail(operation, view, member, force || options.allowFailingClients);
+    return await takeOut.advance(view);
+  }).finally(() => {
     if (operation.dryRun) claimant.leave();
   });
   if (outcome.state !== "ready") throw removedMeanwhile(member);
@@ -37,4 +44,20 @@ export async function beginMaintenance(operation: Operation, member: Member, opt
   claimant.leave();
   const changed = operation.dryRun ? !resumed : (reservation !== undefined && !resumed) || newLeader !== undefined;
   return { ...drained, member: outcome.member, reservation, newLeader, changed };
+}
+
+/** A member that clients cannot use is no replacement for this one. Its own maintenance is the cure, and is allowed. */
+async function refuseWhileClientsFail(
+  { cluster, signal, once }: Operation,
+  { members }: ListedView,
+  member: Member,
+  allowed: boolean,
+): Promise<void> {
+  for (const proxy of await listProxies(cluster.anyClient(member.id), { signal })) {
+    const failing = members.filter(({ id }) => id !== member.id && proxy.failing?.includes(id)).map(memberLabel);
+    if (failing.length === 0) continue;
+    const risk = `clients of the proxy on ${proxyLabel(proxy)} fail their TLS handshakes with ${failing.join(", ")}`;
+    if (!allowed) throw new QuorateError("refused", `${risk}; check the certificates, or give --allow-failing-clients`);
+    once.warn(risk);
+  }
 }

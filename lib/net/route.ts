@@ -41,6 +41,11 @@ async function explainDenial(address: Address, cause: unknown): Promise<never> {
   throw new QuorateError("denied", message, { cause });
 }
 
+/** Nothing listens there. Unlike silence, that needs no witness. */
+export function isRefusal(error: unknown): boolean {
+  return ["ECONNREFUSED", "ENOENT"].includes((error as { code?: string } | undefined)?.code ?? "");
+}
+
 export function tuneConnection(connection: Deno.Conn): void {
   if (connection.localAddr.transport !== "tcp") return;
   (connection as Deno.TcpConn).setNoDelay(true);

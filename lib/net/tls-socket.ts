@@ -23,12 +23,18 @@ export function startTls(socket: Socket, { address }: Endpoint, trust: Trust, AL
 }
 
 /** Connects, with TLS if the endpoint says so. Destroying the result closes everything. */
-export async function openSocket(endpoint: Endpoint, route: Route, trust: Trust, signal: AbortSignal): Promise<Socket> {
+export async function openSocket(
+  endpoint: Endpoint,
+  route: Route,
+  trust: Trust,
+  signal: AbortSignal,
+  alpn?: string[],
+): Promise<Socket> {
   const plain = await route.socket(endpoint.address, signal);
   if (!endpoint.tls) return plain;
   let secure: Socket | undefined;
   try {
-    const socket = secure = startTls(plain, endpoint, trust);
+    const socket = secure = startTls(plain, endpoint, trust, alpn);
     socket.once("close", () => plain.destroy());
     await abortable(
       new Promise((resolve, reject) => {

@@ -7,34 +7,29 @@ import type { ByteStream } from "./route.ts";
 const CHUNK_BYTES = 64 * 1024;
 
 /** Gives `early` to the first reads. */
-export function withEarlyBytes(stream: ByteStream, early: Uint8Array): ByteStream {
-  if (early.length === 0) return stream;
-  return {
-    read(buffer: Uint8Array): Promise<number | null> {
-      if (early.length === 0) return stream.read(buffer);
-      const part = early.subarray(0, buffer.length);
-      buffer.set(part);
-      early = early.subarray(part.length);
-      return Promise.resolve(part.length);
-    },
+export function withEarlyBytes(
+  stream: ByteStream,
+  early: Iterator<Uint8Array> | AsyncIterator<Uint8Array>,
+): ByteStream {
+  const readEarly = readerOf(early);
+  const joined: ByteStream = {
+    read: async (buffer) => await readEarly(buffer) ?? (joined.read = (buffer) => stream.read(buffer))(buffer),
     write: (bytes) => stream.write(bytes),
     closeWrite: () => stream.closeWrite(),
     close: () => stream.close(),
   };
+  return joined;
 }
 
 /** A `read` that hands out these chunks, in pieces where the caller's buffer is smaller. */
-export function readerOf(chunks: AsyncIterator<Uint8Array>): ByteStream["read"] {
-  let pending: Uint8Array = new Uint8Array(0);
+export function readerOf(chunks: Iterator<Uint8Array> | AsyncIterator<Uint8Array>): ByteStream["read"] {
+  let pending: Uint8Array | undefined;
   return async (buffer) => {
-    if (pending.length === 0) {
-      const next = await chunks.next();
-      if (next.done) return null;
-      pending = next.value;
-    }
+    pending ??= (await chunks.next()).value;
+    if (!pending) return null;
     const part = pending.subarray(0, buffer.length);
     buffer.set(part);
-    pending = pending.subarray(part.length);
+    pending = part.length < pending.length ? pending.subarray(part.length) : undefined;
     return part.length;
   };
 }

@@ -82,7 +82,7 @@ async function openTunnel(
       signal,
     );
     if (reply.status < 200 || reply.status > 299) throw refusal(who, authority, reply);
-    return withEarlyBytes(stream, reply.early);
+    return reply.early.length > 0 ? withEarlyBytes(stream, [reply.early].values()) : stream;
   } catch (error) {
     stream?.close();
     signal.throwIfAborted();

@@ -1,4 +1,4 @@
-import { type Address, formatAddress } from "../core/endpoint.ts";
+import { type Address, formatAddress, type UnixAddress } from "../core/endpoint.ts";
 import { QuorateError, systemReason } from "../core/errors.ts";
 import type { Access } from "../discovery/access.ts";
 import { resolvesToOwnAddress } from "../net/own-address.ts";
@@ -15,6 +15,32 @@ export async function listenOn(address: Address): Promise<Deno.Listener> {
     return Deno.listen(address);
   } catch (cause) {
     throw listenError(cause, address, "--listen");
+  }
+}
+
+/** Whoever can open this socket is the proxy's etcd user, so it is closed to others from the moment that it exists. */
+export async function listenPlain(address: UnixAddress, gid: number | undefined): Promise<Deno.Listener> {
+  await removeStaleSocket(address.path);
+  const umask = Deno.umask(0o177);
+  let listener: Deno.Listener;
+  try {
+    listener = Deno.listen(address);
+  } catch (cause) {
+    throw listenError(cause, address, "--plain-listen");
+  } finally {
+    Deno.umask(umask);
+  }
+  if (gid === undefined) return listener;
+  try {
+    await Deno.chown(address.path, null, gid);
+    await Deno.chmod(address.path, 0o660);
+    return listener;
+  } catch (cause) {
+    listener.close();
+    const message = `cannot give ${formatAddress(address)} to the group ${gid}: ${systemReason(cause)}; the proxy's ` +
+      `user must be in that group, so for the service run "systemctl edit quorate" and add under [Service] ` +
+      `the line SupplementaryGroups=${gid}`;
+    throw new QuorateError("denied", message, { cause });
   }
 }
 

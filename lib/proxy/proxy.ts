@@ -1,5 +1,5 @@
 import { Cluster, transportFor } from "../cluster/cluster.ts";
-import { type Address, formatAddress } from "../core/endpoint.ts";
+import { type Address, formatAddress, type UnixAddress } from "../core/endpoint.ts";
 import { messageOf } from "../core/errors.ts";
 import type { Access } from "../discovery/access.ts";
 import { SUPERVISOR_PORTS } from "../discovery/presets/k3s.ts";
@@ -7,9 +7,10 @@ import { type TlsFiles, TlsReloader } from "../net/tls-files.ts";
 import { type Logger, rateLimited } from "../sys/log.ts";
 import { rest, sleep, tidyUp } from "../sys/time.ts";
 import { type Admin, serveAdmin } from "./admin/admin.ts";
-import { ProxyMetrics } from "./admin/metrics.ts";
+import type { ProxyMetrics } from "./admin/metrics.ts";
 import { addressStatuses, type ProxyStatus } from "./admin/status.ts";
 import { Drainer } from "./drain/drainer.ts";
+import { moveClients } from "./drain/move-clients.ts";
 import type { DetectorSettings } from "./failover/detector.ts";
 import type { Balance } from "./failover/routing.ts";
 import { followCluster } from "./identity/follow-cluster.ts";
@@ -17,21 +18,26 @@ import { Roster } from "./identity/roster.ts";
 import { StateFolder } from "./identity/state-folder.ts";
 import { adoptAdvice, startingState, StateKeeper } from "./identity/state-keeper.ts";
 import type { ProxyState } from "./identity/state.ts";
-import { boundAddress, connectionLimit, listenOn, refuseOwnEndpoints } from "./listen.ts";
+import { boundAddress, connectionLimit, listenOn, listenPlain, refuseOwnEndpoints } from "./listen.ts";
+import type { BackendEvents } from "./pool/backend.ts";
 import { Monitor } from "./pool/monitor.ts";
 import { Pool } from "./pool/pool.ts";
+import { FreshHandshakes } from "./probe/fresh-handshake.ts";
 import { probeFor, type ProbeKind, speaksEtcd } from "./probe/probes.ts";
-import { closeQuietly, Relay } from "./relay/link.ts";
+import { closeQuietly, Relay } from "./relay/relay.ts";
 import { Server } from "./server.ts";
 
 const FILES_EVERY_MS = 1000;
 const REDISCOVER_EVERY_MS = 10_000;
+const HANDSHAKES_EVERY_MS = 2000;
 const LOG_BURST = 20;
 const LOG_EVERY_MS = 3000;
 
 export interface ProxySettings extends DetectorSettings {
   version: string;
   listen: Address[];
+  plainListen: UnixAddress[];
+  plainGid?: number;
   adminListen?: Address;
   stateDir?: string;
   balance: Balance;
@@ -46,6 +52,7 @@ export interface ProxySettings extends DetectorSettings {
 
 /** What must be had from the operating system before the parts can be joined. */
 interface Resources {
+  /** Those of `--listen`, and then the plain ones. */
   listeners: Deno.Listener[];
   listens: Address[];
   folder?: StateFolder;
@@ -60,6 +67,9 @@ export async function startProxy(access: Access, settings: ProxySettings, plainL
   using opened = new DisposableStack();
   const listeners: Deno.Listener[] = [];
   for (const address of settings.listen) listeners.push(opened.adopt(await listenOn(address), closeQuietly));
+  for (const address of settings.plainListen) {
+    listeners.push(opened.adopt(await listenPlain(address, settings.plainGid), closeQuietly));
+  }
   const listens = listeners.map(boundAddress);
   await refuseOwnEndpoints(access, listens);
   const folder = speaksEtcd(settings) && settings.stateDir !== undefined
@@ -99,8 +109,11 @@ export class RunningProxy {
     const { signal } = this.#life;
     const { listens, folder, metrics, maxConnections } = held;
     const transport = { ...transportFor(access), observer: metrics?.calls };
-    const onWaiting = (now: number): void => this.#monitor.clientWaits(now);
-    const pool = this.#pool = new Pool({ ...settings, transport, log, observer: metrics, onWaiting });
+    const events: BackendEvents = {
+      waiting: (now) => this.#monitor.clientWaits(now),
+      handshakeFailed: (backend, end) => this.#monitor.handshakeFailed(backend, end),
+    };
+    const pool = this.#pool = new Pool({ ...settings, transport, log, observer: metrics, events });
     const onChange = (): void => this.#monitor.tickSoon();
     const roster = this.#roster = new Roster({
       pool,
@@ -121,7 +134,7 @@ export class RunningProxy {
     const monitor = this.#monitor = new Monitor(pool, probe, log, signal);
     const relay = new Relay();
     this.#server = new Server({ pool, monitor, relay, log, maxConnections, signal: this.#accepting.signal });
-    this.drainer = new Drainer({ pool, roster, relay, log, listens: listens.map(formatAddress), signal });
+    this.drainer = new Drainer({ pool, roster, relay, log, listens: listens.map(formatAddress), signal, onChange });
     this.#reloaders = [access.tls, settings.supervisorTls].map((files) => new TlsReloader(files, log));
   }
 
@@ -140,7 +153,7 @@ export class RunningProxy {
       cluster: this.#roster.clusterId,
     });
     // None of these rejects, and a stop waits for none: each may be stuck on a disk or a look-up.
-    for (const listener of listeners) this.#server.serve(listener);
+    listeners.forEach((listener, index) => this.#server.serve(listener, index >= settings.listen.length));
     this.drainer.run();
     this.#keeper?.save();
     this.#repeat(FILES_EVERY_MS, async () => {
@@ -149,7 +162,9 @@ export class RunningProxy {
       await this.#keeper?.save();
     });
     this.#repeat(REDISCOVER_EVERY_MS, () => this.#rediscover());
-    if (!speaksEtcd(settings)) return;
+    if (!speaksEtcd(settings)) return this.drainer.admitClients();
+    const handshakes = new FreshHandshakes(this.#pool, signal);
+    this.#repeat(HANDSHAKES_EVERY_MS, () => handshakes.check());
     followCluster({
       pool: this.#pool,
       roster: this.#roster,
@@ -177,27 +192,38 @@ export class RunningProxy {
     await Promise.all(this.#reloaders.map((each) => each.check(force)));
   }
 
-  /** Stops accepting, and lets connections end for up to `timeoutMs`. `tasks` are those that still need the members. */
+  /** Stops accepting, and lets calls end for up to `timeoutMs`. `tasks` are those that still need the members. */
   async stop(timeoutMs: number, tasks: Promise<unknown>): Promise<void> {
     const pool = this.#pool;
     this.#accepting.abort();
     for (const listener of this.held.listeners) closeQuietly(listener);
-    await this.#keeper?.close();
-    this.held.folder?.[Symbol.dispose]();
     this.drainer.release();
     this.log.info("stopping", { connections: this.#server.connections });
-    const endsAt = performance.now() + timeoutMs;
-    while (this.#server.connections > 0 && performance.now() < endsAt) await sleep(10);
-    for (const backend of pool.backends) pool.cut(backend, "stopping");
+    const clientsGone = this.#seeClientsOut(performance.now() + timeoutMs);
+    await this.#keeper?.close();
+    this.held.folder?.[Symbol.dispose]();
+    await clientsGone;
     await tidyUp(() => Promise.all([tasks, this.#admin?.close()]));
     this.#life.abort();
     for (const backend of pool.backends) backend.client.close();
   }
 
+  /** Of another service's connections we know nothing, so they get all the time. */
+  async #seeClientsOut(endsAt: number): Promise<void> {
+    const pool = this.#pool;
+    const move = { member: "pauses", reason: "stopping", links: () => pool.links() } as const;
+    while (this.#server.connections > 0 && performance.now() < endsAt) {
+      const deadlineMs = endsAt - performance.now();
+      if (speaksEtcd(this.settings)) await moveClients(pool, { ...move, deadlineMs }, this.#life.signal);
+      await sleep(10);
+    }
+    for (const backend of pool.backends) pool.cut(backend, "stopping");
+  }
+
   #status(): ProxyStatus {
     const pool = this.#pool;
     return {
-      ready: !this.#accepting.signal.aborted && pool.open && pool.answering().length > 0,
+      ready: !this.#accepting.signal.aborted && pool.open && pool.admitting && pool.answering().length > 0,
       clusterId: this.#roster.clusterId ?? null,
       listens: this.drainer.listens,
       failoverAfterMs: Math.round(pool.detector.thresholdMs),

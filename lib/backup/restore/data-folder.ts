@@ -8,21 +8,6 @@ import { cannotWrite } from "../store/writable.ts";
 const STAGING_PREFIX = ".quorate-restore-";
 const RECEIPT = "quorate-restore.json";
 
-/** `USER`, `USER:GROUP`, or their numbers. A user alone brings its own group. */
-export async function findOwner(text: string, env: Record<string, string>): Promise<Owner> {
-  const [, user, group] = /^([^:\s-][^:\s]*)(?::([^:\s-][^:\s]*))?$/.exec(text.trim()) ?? [];
-  const look = async (database: string, name: string, field: number): Promise<number | undefined> => {
-    const command = new Deno.Command("getent", { args: [database, name], env: { PATH: env.PATH ?? "" } });
-    const { stdout } = await Promise.try(() => command.output()).catch(() => ({ stdout: undefined }));
-    const id = new TextDecoder().decode(stdout).split(":")[field] ?? (/^\d{1,9}$/.test(name) ? name : undefined);
-    return id === undefined ? undefined : Number(id);
-  };
-  const uid = user ? await look("passwd", user, 2) : undefined;
-  const gid = group ? await look("group", group, 2) : user ? await look("passwd", user, 3) : undefined;
-  if (uid !== undefined && gid !== undefined) return { uid, gid };
-  throw new QuorateError("usage", `--owner: ${quote(text)} is not a user, or user:group, of this node`);
-}
-
 const RECEIPT_FORMAT = new RecordFormat<{ restoredFrom: string; database: string }>({
   subject: "the receipt",
   version: 1,

@@ -2,6 +2,7 @@ import { findSelf } from "../../cluster/self.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
 import { chooseRestoreTool, requireRestoreTools, type RestoreTool, runRestoreTool } from "../../etcd/restore-tool.ts";
+import { findOwner } from "../../sys/accounts.ts";
 import type { Reporting } from "../../sys/log.ts";
 import type { Peer } from "../format/contents.ts";
 import { isZip } from "../format/zip.ts";
@@ -9,7 +10,7 @@ import { Scratch } from "../store/scratch.ts";
 import { placeOf, type Store } from "../store/store.ts";
 import { requireWritable } from "../store/writable.ts";
 import { type Verified, verifySnapshot } from "../verify.ts";
-import { findOwner, inspectDataFolder, occupied, Staging } from "./data-folder.ts";
+import { inspectDataFolder, occupied, Staging } from "./data-folder.ts";
 import { membersToRestore, planRestore, refuseDoubtfulLearners, type RestorePlan, type RestoreWishes } from "./plan.ts";
 
 // etcd's own advice: more than a busy cluster writes in a week.

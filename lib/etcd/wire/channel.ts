@@ -27,7 +27,6 @@ interface Link {
   life: AbortController;
   calls: number;
   open?: boolean;
-  remoteIp?: string;
 }
 
 /** gRPC to one endpoint over one HTTP/2 connection, dialled on demand. It never retries. */
@@ -43,10 +42,6 @@ export class Channel {
 
   get connected(): boolean {
     return this.#link?.open === true;
-  }
-
-  get remoteIp(): string | undefined {
-    return this.#link?.remoteIp;
   }
 
   get idle(): boolean {
@@ -66,7 +61,6 @@ export class Channel {
       const drop = (): void => this.#end(link, true);
       link.opening.then((connection) => {
         link.open = true;
-        link.remoteIp = connection.socket.remoteAddress;
         connection.session.once("goaway", () => link.calls > 0 ? this.#retire(link) : this.#end(link));
         keepAlive(connection, () => link.calls > 0, life.signal, drop);
       }, drop);

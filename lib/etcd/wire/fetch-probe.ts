@@ -16,9 +16,12 @@ export class FetchProbe {
 
   constructor(readonly endpoint: Endpoint, readonly transport: Transport) {}
 
-  /** `fetch` cannot use a tunnel, nor TLS on a Unix socket, so it is used for direct TCP only. */
-  static reaches({ address }: Endpoint, { route }: Transport): boolean {
-    return address.transport === "tcp" && !route.tunnels(address);
+  /**
+   * `fetch` cannot use a tunnel, nor TLS on a Unix socket. And it trusts the public roots beside the CA that it is
+   * given, so it may not carry a token that is meant only for those whom that CA vouches for.
+   */
+  static reaches({ address, tls }: Endpoint, { route, login }: Transport): boolean {
+    return address.transport === "tcp" && !route.tunnels(address) && !(tls && login);
   }
 
   /** Gives no header when the read failed. `fetch` cannot read trailers, so it cannot say why. */
@@ -55,7 +58,8 @@ export class FetchProbe {
       observer?.received(this.#range);
       return toHeader((this.#range.decode(reply) as IRangeResponse).header);
     } catch {
-      this.close();
+      // A read that was only overtaken by another says nothing against the connection.
+      if (!signal.aborted) this.close();
       return undefined;
     } finally {
       observer?.handled(this.#range, GRPC_CODES[code] ?? "Unknown");

@@ -27,6 +27,10 @@ export class ProxyMetrics implements ProxyObserver {
     "state",
   ]);
   readonly #drained = this.#gauge("quorate_proxy_member_drained", "1 while the member is drained.", ["member", "url"]);
+  readonly #usable = this.#gauge("quorate_proxy_member_usable", "0 while new connections fail there.", [
+    "member",
+    "url",
+  ]);
   readonly #patience = this.#gauge(
     "quorate_proxy_failover_after_seconds",
     "The silence that would cost a member its clients now.",
@@ -38,6 +42,11 @@ export class ProxyMetrics implements ProxyObserver {
   ]);
   readonly #cuts = this.#counter("quorate_proxy_cuts_total", "Connections that the proxy closed.", ["reason"]);
   readonly #refusals = this.#counter("quorate_proxy_refused_total", "Clients that got no member.", ["reason"]);
+  readonly #handshakes = this.#counter(
+    "quorate_proxy_failed_handshakes_total",
+    "Clients' connections that ended in their TLS handshake.",
+    ["url"],
+  );
   readonly #dials = this.#histogram(
     "quorate_proxy_dial_duration_seconds",
     "From accepting a client to reaching a member.",
@@ -79,13 +88,14 @@ export class ProxyMetrics implements ProxyObserver {
     this.#patience.set(status.failoverAfterMs / 1000);
     this.#clients.set(status.connections);
     this.#memory.set(Deno.memoryUsage().rss);
-    const healthy = status.members.filter(({ state }) => state === "healthy");
+    const healthy = status.members.filter(({ state, usable }) => state === "healthy" && usable);
     this.#healthy.set(new Set(healthy.map(({ id, url }) => id === null || id === "0" ? url : id)).size);
-    for (const gauge of [this.#connections, this.#state, this.#drained]) gauge.reset();
-    for (const { id, name, url, state, drained, connections } of status.members) {
+    for (const gauge of [this.#connections, this.#state, this.#drained, this.#usable]) gauge.reset();
+    for (const { id, name, url, state, drained, usable, connections } of status.members) {
       const labels = { member: name || (id ?? ""), url };
       this.#connections.set(labels, connections);
       this.#drained.set(labels, +drained);
+      this.#usable.set(labels, +usable);
       for (const each of STATES) this.#state.set({ ...labels, state: each }, +(each === state));
     }
     return this.#registry.metrics();
@@ -105,6 +115,7 @@ export class ProxyMetrics implements ProxyObserver {
 
   forgot({ endpoint: { url } }: Backend): void {
     this.#probes.remove({ url });
+    this.#handshakes.remove({ url });
     for (const state of STATES) this.#transitions.remove({ url, state });
   }
 
@@ -114,6 +125,10 @@ export class ProxyMetrics implements ProxyObserver {
 
   refused(reason: RefusalReason): void {
     this.#refusals.inc({ reason });
+  }
+
+  handshakeFailed({ endpoint }: Backend): void {
+    this.#handshakes.inc({ url: endpoint.url });
   }
 
   #gauge(name: string, help: string, labelNames: string[] = []): Gauge {

@@ -9,6 +9,10 @@ export interface AddressStatus {
   state: State;
   reason: string;
   drained: boolean;
+  /** False while the proxy's own fresh handshake fails there. */
+  usable: boolean;
+  /** Clients' TLS handshakes have failed there lately. */
+  clientsFail: boolean;
   /** The next client would go here. */
   inUse: boolean;
   connections: number;
@@ -35,8 +39,12 @@ export function addressStatuses(pool: Pool): AddressStatus[] {
       name: backend.name,
       url: backend.endpoint.url,
       state: unwitnessed ? "silent" : backend.standing.state,
-      reason: unwitnessed ? "no answer, and no witness against it yet" : backend.standing.reason,
+      reason: unwitnessed
+        ? "no answer, and no witness against it yet"
+        : backend.handshakes.problem ?? backend.standing.reason,
       drained: backend.drained,
+      usable: backend.handshakes.problem === undefined,
+      clientsFail: backend.handshakes.clientsFail(performance.now()),
       inUse: backend === best,
       connections: backend.links.size,
     };

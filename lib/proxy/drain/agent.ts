@@ -1,7 +1,7 @@
-import { DRAIN_DEADLINE_MS } from "../../coordination/drain.ts";
 import {
   HOLD_FORMAT,
   HOLD_KEY,
+  MAINTENANCE,
   parseReservation,
   type Reservation,
   RESERVATION_KEY,
@@ -42,9 +42,18 @@ export async function runProxyAgent(proxy: Drainer, options: ProxyAgentOptions):
       "cannot register, so maintenance will not wait for this proxy",
       ({ client }, signal) => registration.keep(client, signal),
     ),
+    registration && reportFailingMembers(proxy, registration, options.signal),
   ]);
   proxy.release();
   await registration?.withdraw();
+}
+
+async function reportFailingMembers(proxy: Drainer, registration: ProxyRegistration, stop: AbortSignal): Promise<void> {
+  for (let reported = ""; await proxy.changed(stop);) {
+    const failing = proxy.failingMembers();
+    if (failing.join() !== reported) registration.acknowledge({ failing: failing.length > 0 ? failing : undefined });
+    reported = failing.join();
+  }
 }
 
 /** Runs until it fails or its signal aborts. */
@@ -97,7 +106,10 @@ function drainFollower(
   let current: Reservation | undefined;
   const obey = async (mark: Reservation | undefined): Promise<void> => {
     for (let first = true; current === mark; first = false) {
-      const { remaining } = await proxy.setDrained(mark ? [mark.memberId!] : [], DRAIN_DEADLINE_MS);
+      const { remaining } = await proxy.setDrained(
+        mark?.memberId,
+        mark?.operation === MAINTENANCE ? "restarts" : "pauses",
+      );
       if (!mark || current !== mark) return;
       if (first || remaining === 0) registration?.acknowledge({ drainAck: mark.revision, remaining });
       if (remaining === 0 || !await rest(DRAIN_AGAIN_MS, stop)) return;
@@ -112,10 +124,16 @@ function drainFollower(
   };
   return async ({ client, clusterId }, signal) => {
     try {
-      for await (const [kv] of followKeys(client, { key: RESERVATION_KEY }, signal)) follow(drainMarkOf(kv, clusterId));
+      for await (const [kv] of followKeys(client, { key: RESERVATION_KEY }, signal)) {
+        follow(drainMarkOf(kv, clusterId));
+        proxy.admitClients();
+      }
     } catch (error) {
       // The mark's end would never be seen, and the member would stay drained for good.
-      if (isKind(error, "denied")) follow(undefined);
+      if (isKind(error, "denied")) {
+        follow(undefined);
+        proxy.admitClients();
+      }
       throw error;
     }
   };

@@ -1,10 +1,16 @@
-import { EtcdClient } from "../../etcd/client.ts";
+import { DRAIN_DEADLINE_MS } from "../../coordination/drain.ts";
+import type { EtcdClient } from "../../etcd/client.ts";
 import type { Logger } from "../../sys/log.ts";
+import { rest } from "../../sys/time.ts";
 import type { Roster } from "../identity/roster.ts";
 import type { Backend } from "../pool/backend.ts";
 import { logFields, type Pool } from "../pool/pool.ts";
-import type { Relay } from "../relay/link.ts";
-import { Hold, moveClients } from "./move-clients.ts";
+import type { Relay } from "../relay/relay.ts";
+import { Hold } from "./hold.ts";
+import { type Move, moveClients } from "./move-clients.ts";
+
+// Without quorum the marks cannot be read, and clients must not wait for that.
+const MARKS_PATIENCE_MS = 500;
 
 export interface HealthyMember {
   client: EtcdClient;
@@ -21,6 +27,8 @@ export interface DrainerOptions {
   log: Logger;
   listens: string[];
   signal: AbortSignal;
+  /** A probe may be due. */
+  onChange(): void;
 }
 
 /** Moves and holds the proxy's clients for the agent, and lends it a member to talk to. */
@@ -29,7 +37,7 @@ export class Drainer {
   readonly #hold: Hold;
   readonly #loans = new Map<Backend, AbortController>();
   readonly #moves = new Map<Backend, Promise<void>>();
-  #drainDeadlineMs = 0;
+  #member: Move["member"] = "pauses";
 
   constructor(readonly options: DrainerOptions) {
     this.listens = options.listens;
@@ -38,8 +46,29 @@ export class Drainer {
 
   /** Follows the pool until the proxy stops. */
   async run(): Promise<void> {
-    const { pool, signal } = this.options;
-    while (await pool.changed(signal).then(() => true, () => false)) this.#review();
+    const { pool, roster, signal } = this.options;
+    while (await this.changed(signal)) {
+      if (pool.open && !pool.admitting) {
+        rest(roster.clusterId === "0" ? 0 : MARKS_PATIENCE_MS, signal).then(() => this.admitClients());
+      }
+      this.#review();
+    }
+  }
+
+  /** Resolves when the members' states have changed: with false, if the signal has aborted. */
+  changed(signal: AbortSignal): Promise<boolean> {
+    return this.options.pool.changed(signal).then(() => true, () => false);
+  }
+
+  /** The IDs of the members with which clients' TLS handshakes fail. */
+  failingMembers(): string[] {
+    const failing = this.options.pool.backends.filter(({ handshakes }) => handshakes.clientsFail(performance.now()));
+    return [...new Set(failing.flatMap(({ memberId }) => memberId ?? []))].sort();
+  }
+
+  /** The marks have been read, or cannot be. */
+  admitClients(): void {
+    if (!this.options.pool.admitting) this.options.pool.admit();
   }
 
   /** Waits until a member of a real etcd cluster is healthy; one that is not drained, if there is one. */
@@ -55,21 +84,27 @@ export class Drainer {
     }
   }
 
-  /** Resolves once their clients have been moved, or have nowhere better to go. Says how many connections remain. */
-  async setDrained(memberIds: string[], deadlineMs: number): Promise<{ remaining: number }> {
+  /** Resolves once its clients have been moved. Says how many connections remain for want of another member. */
+  async setDrained(memberId: string | undefined, member: Move["member"]): Promise<{ remaining: number }> {
     const { pool, roster, log } = this.options;
     const before = pool.backends.filter((backend) => backend.drained);
-    this.#drainDeadlineMs = deadlineMs;
-    roster.setDrained(memberIds);
+    const now = performance.now();
+    this.#member = member;
+    roster.setDrained(memberId);
     for (const backend of pool.backends.filter((other) => other.drained !== before.includes(other))) {
+      if (!backend.drained) backend.returnedAt = now;
+      backend.standing.wanted ||= !backend.drained;
       log.info(backend.drained ? "member is drained" : "member is no longer drained", {
         ...logFields(backend),
         connections: backend.links.size,
       });
     }
+    for (const { handshakes } of pool.backends) handshakes.keep(memberId !== undefined, now);
+    this.options.onChange();
     this.#review();
     await Promise.all(this.#moves.values());
-    return { remaining: pool.backends.reduce((sum, backend) => sum + (backend.drained ? backend.links.size : 0), 0) };
+    const stuck = pool.backends.filter((backend) => backend.drained && !pool.hasBetterThan(backend));
+    return { remaining: stuck.reduce((sum, { links }) => sum + links.size, 0) };
   }
 
   hold(maxMs: number): Promise<void> {
@@ -93,7 +128,13 @@ export class Drainer {
       // Clients that had nowhere better to go are moved as soon as they have.
       const wanted = (): boolean => backend.drained && pool.hasBetterThan(backend);
       if (this.#moves.has(backend) || backend.links.size === 0 || !wanted()) continue;
-      const move = moveClients(pool, backend, this.#drainDeadlineMs, wanted, signal);
+      const move = moveClients(pool, {
+        member: this.#member,
+        reason: "drained",
+        lateReason: "drain-deadline",
+        deadlineMs: DRAIN_DEADLINE_MS,
+        links: () => wanted() ? backend.links : [],
+      }, signal);
       this.#moves.set(backend, move.finally(() => this.#moves.delete(backend)));
     }
   }

@@ -1,74 +1,60 @@
-import { rest, scope } from "../../sys/time.ts";
-import type { Backend } from "../pool/backend.ts";
+import { rest } from "../../sys/time.ts";
+import type { CutReason } from "../pool/observer.ts";
 import type { Pool } from "../pool/pool.ts";
-import type { Link, Relay } from "../relay/link.ts";
+import type { Link } from "../relay/link.ts";
 
-const OVERLAP_MEMORY_MS = 1000;
-const IDLE_MS = 250;
 const POLL_MS = 10;
-const SETTLE_MS = 25;
-const MAX_SETTLE_MS = 250;
+const IDLE_MS = 250;
+const LONG_IDLE_MS = 5000;
+// A member that stops has a second for a slow call after the last answer.
+const STOPPING_IDLE_MS = 1000;
 
-/** Moves a backend's clients: each is closed at a quiet moment, or else at the deadline. It stops when `wanted` does. */
-export async function moveClients(
-  pool: Pool,
-  backend: Backend,
-  deadlineMs: number,
-  wanted: () => boolean,
-  signal: AbortSignal,
-): Promise<void> {
-  const endsAt = performance.now() + deadlineMs;
-  const closeIfQuiet = (link: Link, gapMs: number): void => {
-    if (link.settled && performance.now() - link.activeAt >= gapMs && wanted()) {
-      pool.close([link], "drained");
-    }
-  };
-  try {
-    while (backend.links.size > 0 && wanted()) {
-      if (performance.now() >= endsAt) return void pool.close([...backend.links], "drain-deadline");
-      for (const link of backend.links) {
-        link.onLastAnswer ??= () => closeIfQuiet(link, 0);
-        closeIfQuiet(link, Math.min(IDLE_MS, deadlineMs / 2));
-      }
-      if (backend.links.size > 0 && !await rest(POLL_MS, signal)) return;
-    }
-  } finally {
-    for (const link of backend.links) link.onLastAnswer = undefined;
-  }
+export interface Move {
+  /**
+   * What happens to the member, which decides the fate of connections whose calls cannot be read.
+   * - `pauses`: nobody else will tell its clients, so a quiet moment is made for each.
+   * - `restarts`: etcd will say goodbye itself, which loses nothing. Busy TLS connections, and slow calls, are left to that.
+   * - `stops`: it has said goodbye, and is finishing its calls.
+   */
+  member: "pauses" | "restarts" | "stops";
+  reason: CutReason;
+  /** For the connections that are closed at the deadline. Default: `reason`. */
+  lateReason?: CutReason;
+  deadlineMs: number;
+  /** The connections that should go, as of now. The move ends when there are none. */
+  links(): Iterable<Link>;
 }
 
-/** Holds clients' bytes for a short time, so that none is in flight while the leader changes. */
-export class Hold {
-  #release?: () => void;
-
-  constructor(readonly pool: Pool, readonly relay: Relay, readonly signal: AbortSignal) {}
-
-  /** Resolves once the requests in flight have had time to be answered. */
-  async begin(maxMs: number): Promise<void> {
-    // A second request does not extend the first: the hold must stay bounded.
-    if (!this.#release) {
-      const held = scope(this.signal, maxMs);
-      this.#release = () => held.abort();
-      this.relay.gate = new Promise((resolve) =>
-        held.signal.addEventListener("abort", () => {
-          this.relay.gate = this.#release = undefined;
-          resolve();
-        })
-      );
-    }
-    const startedAt = performance.now();
-    const inFlight = (link: Link): boolean =>
-      (link.waitingSince ?? -Infinity) > startedAt - MAX_SETTLE_MS ||
-      (link.overlappedAt > startedAt - OVERLAP_MEMORY_MS && performance.now() - link.activeAt < SETTLE_MS);
-    while (
-      this.relay.gate !== undefined && performance.now() - startedAt < Math.min(MAX_SETTLE_MS, maxMs / 2) &&
-      this.pool.links().some(inFlight)
-    ) {
-      await rest(2, this.signal);
-    }
-  }
-
-  release(): void {
-    this.#release?.();
+/** Ends connections without failing a request: by GOAWAY where HTTP/2 can be read, and else at a quiet moment. */
+export async function moveClients(pool: Pool, move: Move, signal: AbortSignal): Promise<void> {
+  const { member, reason, lateReason = reason, deadlineMs } = move;
+  const startedAt = performance.now();
+  const leftToEtcd = (link: Link): boolean => member === "restarts" && link.encrypted === true;
+  const idleMs = (link: Link, now: number): number => {
+    if (member === "stops") return STOPPING_IDLE_MS;
+    // Even an idle connection may send a write just as it is closed. One that has been idle for long is unlikely to.
+    if (leftToEtcd(link)) return Math.min(LONG_IDLE_MS, Math.max(IDLE_MS, (now - link.openedAt) / 2));
+    return Math.min(IDLE_MS, deadlineMs / 2);
+  };
+  const isDone = (link: Link, now: number): boolean =>
+    link.calls ? link.calls.finished : !link.waits() && now - link.activeAt >= idleMs(link, now);
+  let links: Link[] = [];
+  const forget = (): void => links.forEach((link) => link.onLastAnswer = undefined);
+  try {
+    do {
+      const now = performance.now();
+      forget();
+      links = [...move.links()].filter((link) => !link.closed && !(leftToEtcd(link) && now > startedAt + 2 * IDLE_MS));
+      if (now >= startedAt + deadlineMs) return void (member === "restarts" || pool.close(links, lateReason));
+      for (const link of links) {
+        if (link.calls) link.sayGoodbye();
+        else if (member !== "stops" && !leftToEtcd(link)) {
+          link.onLastAnswer = () => void (link.waits() || pool.close([link], reason));
+        }
+      }
+      pool.close(links.filter((link) => isDone(link, now)), reason);
+    } while (links.some((link) => !link.closed) && await rest(POLL_MS, signal));
+  } finally {
+    forget();
   }
 }

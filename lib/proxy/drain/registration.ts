@@ -25,7 +25,7 @@ export class ProxyRegistration {
     this.#record = { host: hostname(), pid: Deno.pid, listens, since, drainAck: 0, remaining: 0, holdAck: 0 };
   }
 
-  acknowledge(change: Partial<Pick<ProxyRecord, "drainAck" | "remaining" | "holdAck">>): void {
+  acknowledge(change: Partial<Pick<ProxyRecord, "drainAck" | "remaining" | "holdAck" | "failing">>): void {
     this.#record = { ...this.#record, ...change };
     this.#pause?.abort();
   }

@@ -45,6 +45,8 @@ const RETRY_INTERVAL_MS = 250;
 const NEW_LEADER_LAG_MS = 600;
 const STRANDED_BY_MOVE_MS = 1000;
 const MAX_SLOW_MS = 1000;
+const STALL_GRACE = 2;
+const MAX_STALL_GRACE_MS = 5000;
 
 /** The witness rule. It has no clock and does no I/O: the caller reports outcomes, ticks, and does the work. */
 export class Detector<S extends Subject> {
@@ -52,6 +54,7 @@ export class Detector<S extends Subject> {
   #wakeAt = Infinity;
   /** Silence counts only from here: before it nobody answered, or we were not running. */
   #answeringSince = -Infinity;
+  #stallOverAt = -Infinity;
   #lastProvenAt = -Infinity;
   #term?: { number: number; seenAt: number };
   #newLeader?: { at: number; settledAt: number; suspect: S | undefined };
@@ -117,7 +120,7 @@ export class Detector<S extends Subject> {
       const witnessed = subjects.some((other) =>
         other !== subject && other.standing.provenAt >= since + thresholdMs / 2
       );
-      if (due(Math.max(since + thresholdMs, this.#graceUntil(subject, roundMs))) && witnessed) {
+      if (due(Math.max(since + thresholdMs, this.#stallOverAt, this.#graceUntil(subject, roundMs))) && witnessed) {
         const reason = `no answer for ${formatDuration(now - standing.silentSince)} while another member answered`;
         standing.demote("silent", reason, now, subject.drained);
         work.cut.push(subject);
@@ -193,6 +196,8 @@ export class Detector<S extends Subject> {
     }
     if (term !== undefined && (termChanged || this.#term === undefined)) this.#term = { number: term, seenAt: now };
     if (endsSilence) this.#answeringSince = now;
+    // What stalled all members, such as a large delete, takes some longer than others.
+    if (endsSilence && !termChanged) this.#stallOverAt = now + Math.min(MAX_STALL_GRACE_MS, STALL_GRACE * waitedMs);
     standing.passed(now);
     this.#lastProvenAt = Math.max(this.#lastProvenAt, standing.provenAt);
   }

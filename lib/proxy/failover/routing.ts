@@ -9,6 +9,10 @@ export interface Candidate {
   healthy: boolean;
   answers: boolean;
   drained: boolean;
+  /** When it last stopped being drained. */
+  returnedAt: number;
+  /** Clients' TLS handshakes fail there. One faulty client can cause that, so it never outweighs the tier. */
+  clientsFail: boolean;
   /** The member list names this address. Any other may be a balancer, or on its way out. */
   advertised: boolean;
   connections: number;
@@ -27,7 +31,8 @@ export function tier({ healthy, answers, drained }: Candidate): number {
 /** Where the next client goes. `inUse` is where the last one went. */
 export function choose<C extends Candidate>(candidates: C[], balance: Balance, inUse: C | undefined): C | undefined {
   const bestTier = Math.min(...candidates.map(tier));
-  const best = candidates.filter((candidate) => tier(candidate) === bestTier);
+  const level = candidates.filter((candidate) => tier(candidate) === bestTier);
+  const best = level.every((c) => c.clientsFail) ? level : level.filter((c) => !c.clientsFail);
   const preferred = best.filter((c) =>
     c.advertised || !best.some((other) => other.advertised && other.member === c.member)
   );
@@ -37,7 +42,10 @@ export function choose<C extends Candidate>(candidates: C[], balance: Balance, i
   }
   const load = (member: string): number =>
     balance === "sticky" ? 0 : candidates.reduce((sum, c) => c.member === member ? sum + c.connections : sum, 0);
+  // A roll has finished with the member that came back last, so clients that go there need not move again.
+  const rolling = candidates.some((c) => c.drained);
   return preferred.sort((a, b) =>
-    (bestTier === 5 && b.provenAt - a.provenAt) || load(a.member) - load(b.member) || a.lot - b.lot
+    (bestTier === 5 && b.provenAt - a.provenAt) || load(a.member) - load(b.member) ||
+    (rolling && b.returnedAt - a.returnedAt) || a.lot - b.lot
   )[0];
 }

@@ -55,10 +55,10 @@ export class Standing {
     this.#healthySince = now;
   }
 
-  /** A `planned` absence, under a drain mark, does not lengthen the next probation. */
+  /** A `planned` absence, under a drain mark, earns no probation: the next step of a roll needs the member at once. */
   demote(state: "silent" | Exclusion, reason: string, now: number, planned: boolean): void {
     if (this.state === "healthy") {
-      this.#relapses = planned || now - this.#healthySince > FORGIVEN_AFTER_MS ? 1 : this.#relapses + 1;
+      this.#relapses = planned ? 0 : now - this.#healthySince > FORGIVEN_AFTER_MS ? 1 : this.#relapses + 1;
     }
     this.state = state;
     this.reason = reason;

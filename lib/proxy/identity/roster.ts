@@ -26,7 +26,7 @@ export class Roster {
   revision: number;
   #state: ProxyState;
   #first: Endpoint[];
-  #drained: string[] = [];
+  #drainedId?: string;
   #leaderId?: string;
 
   constructor(readonly options: RosterOptions) {
@@ -106,8 +106,8 @@ export class Roster {
     this.#set(this.#state);
   }
 
-  setDrained(memberIds: string[]): void {
-    this.#drained = memberIds;
+  setDrained(memberId: string | undefined): void {
+    this.#drainedId = memberId;
     this.reconcile();
   }
 
@@ -140,7 +140,7 @@ export class Roster {
       backend.advertiserId ??= advertisers[0];
       backend.name = this.members.find(({ id }) => id === backend.memberId)?.name ?? "";
       backend.advertised = advertisers.includes(backend.memberId!);
-      backend.drained = this.#drained.includes(backend.memberId!);
+      backend.drained = this.#drainedId !== undefined && backend.memberId === this.#drainedId;
       backend.leads = this.#leaderId !== undefined && backend.memberId === this.#leaderId;
     }
   }

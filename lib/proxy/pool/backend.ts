@@ -1,6 +1,8 @@
 import type { Endpoint } from "../../core/endpoint.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
+import type { KnownHost } from "../../net/known-host.ts";
 import type { Subject } from "../failover/detector.ts";
+import { Handshakes } from "../failover/handshakes.ts";
 import { Standing } from "../failover/standing.ts";
 import {
   type AddressEvent,
@@ -11,10 +13,18 @@ import {
   UNKNOWN_ADDRESS,
 } from "../identity/address.ts";
 import type { Link, LinkOwner } from "../relay/link.ts";
+import type { HandshakeEnd } from "../relay/tls-records.ts";
+
+export interface BackendEvents {
+  /** A client has begun to wait for an answer. */
+  waiting(now: number): void;
+  handshakeFailed(backend: Backend, end: HandshakeEnd): void;
+}
 
 /** One address, and the clients that went to it. */
 export class Backend implements Subject, LinkOwner {
   readonly standing = new Standing();
+  readonly handshakes = new Handshakes();
   readonly links = new Set<Link>();
   /** Dials in progress. Each is aborted when the backend is cut. */
   readonly dials = new Map<AbortController, { startedAt: number; giveUpAt: number }>();
@@ -23,6 +33,8 @@ export class Backend implements Subject, LinkOwner {
   name = "";
   advertised = false;
   drained = false;
+  /** When it last stopped being drained. */
+  returnedAt = -Infinity;
   leads = false;
   /** A dial has just hung, although the probe's old connection may work. New clients try the others first. */
   shunnedUntil = 0;
@@ -32,10 +44,13 @@ export class Backend implements Subject, LinkOwner {
 
   constructor(
     readonly endpoint: Endpoint,
+    readonly host: KnownHost,
     /** Dials only when used, so a proxy that never speaks etcd never connects with it. */
     readonly client: EtcdClient,
-    readonly onWaiting: (now: number) => void,
-  ) {}
+    readonly events: BackendEvents,
+  ) {
+    host.onMoved = () => client.reset();
+  }
 
   get busy(): boolean {
     return this.links.size > 0 || this.dials.size > 0;
@@ -65,12 +80,17 @@ export class Backend implements Subject, LinkOwner {
     // A wait that has already brought a probe forward must not hide the next one.
     if (this.waitingSince !== undefined && this.waitingSince > this.standing.probeSentAt) return;
     this.waitingSince = now;
-    this.onWaiting(now);
+    this.events.waiting(now);
   }
 
   answered(now: number): void {
     this.heardAt = now;
     this.waitingSince = undefined;
+  }
+
+  handshakeEnded(end: HandshakeEnd): void {
+    this.handshakes.clientEnded(end, performance.now());
+    if (end !== "passed") this.events.handshakeFailed(this, end);
   }
 
   closed(link: Link): void {

@@ -1,8 +1,11 @@
 import { messageOf } from "../../core/errors.ts";
 import type { Logger } from "../../sys/log.ts";
 import { onAbort, rest } from "../../sys/time.ts";
+import { moveClients } from "../drain/move-clients.ts";
 import type { Outcome } from "../failover/detector.ts";
 import type { Exclusion, State } from "../failover/standing.ts";
+import type { Link } from "../relay/link.ts";
+import type { HandshakeEnd } from "../relay/tls-records.ts";
 import type { Backend } from "./backend.ts";
 import { logFields, type Pool } from "./pool.ts";
 
@@ -11,6 +14,8 @@ export type Probe = (backend: Backend) => Promise<Outcome>;
 // Once one address answers, the first clients wait no longer than this for the others.
 const OPENING_MS = 150;
 const OUTAGE_MS = 1000;
+const FINISH_MS = 3000;
+const STRANDED_GOODBYE_MS = 250;
 const FRESH_MS = 250;
 const MAX_CONFIRM_MS = 500;
 
@@ -18,6 +23,7 @@ const MAX_CONFIRM_MS = 500;
 export class Monitor {
   readonly #reported = new WeakMap<Backend, string>();
   readonly #confirming = new Map<Backend, Promise<void>>();
+  readonly #finishing = new WeakSet<Link>();
   #timer?: ReturnType<typeof setTimeout>;
   #wakeAt = Infinity;
   #opensAt = Infinity;
@@ -31,6 +37,19 @@ export class Monitor {
 
   clientWaits(now: number): void {
     this.#wakeBy(now + this.pool.detector.clientPatienceMs);
+  }
+
+  handshakeFailed(backend: Backend, end: HandshakeEnd): void {
+    this.pool.observer?.handshakeFailed(backend);
+    if (!backend.handshakes.clientsFail(performance.now())) return;
+    this.log.warn(
+      "a client's TLS handshake failed; check both certificates, and that the member's covers our address",
+      {
+        ...logFields(backend),
+        reason: end === "refused" ? "one side refused the other" : "it broke off, several times in a row",
+      },
+    );
+    this.tickSoon();
   }
 
   /** Hard evidence from elsewhere than a probe: a refused dial, or the member list. */
@@ -72,7 +91,8 @@ export class Monitor {
     for (const backend of work.probe) this.#run(backend);
     for (const backend of pool.backends) {
       const { state, excluded } = backend.standing;
-      const cuts = excluded || work.cut.includes(backend);
+      const cuts = (excluded && state !== "down") || work.cut.includes(backend);
+      if (state === "down") this.#letFinish(backend);
       this.#report(backend, cuts && backend.busy ? pool.cut(backend, state as Exclusion | "silent") : 0);
     }
     if (work.stranded) this.#closeStranded(work.stranded);
@@ -91,6 +111,7 @@ export class Monitor {
 
   async #run(backend: Backend): Promise<void> {
     const { pool } = this;
+    backend.host.refresh();
     const outcome = await this.probe(backend).catch((error): Outcome => ({ kind: "failed", reason: messageOf(error) }));
     if (!pool.backends.includes(backend)) return;
     const now = performance.now();
@@ -118,10 +139,28 @@ export class Monitor {
     });
   }
 
+  /** etcd closes its port first, and then finishes its calls. If it has died, its connections end by themselves. */
+  #letFinish(backend: Backend): void {
+    for (const dial of backend.dials.keys()) dial.abort();
+    const links = [...backend.links].filter((link) => !this.#finishing.has(link));
+    if (links.length === 0) return;
+    for (const link of links) this.#finishing.add(link);
+    moveClients(this.pool, { member: "stops", reason: "down", deadlineMs: FINISH_MS, links: () => links }, this.signal);
+  }
+
   #closeStranded({ from, to }: { from: number; to: number }): void {
-    const links = this.pool.links().filter(({ waitingSince: at }) => at !== undefined && at >= from && at <= to);
-    const cut = this.pool.close(links, "stranded");
-    if (cut > 0) this.log.warn("closed connections whose requests were lost with the old leader", { cut });
+    const { pool, signal } = this;
+    const links = pool.links().filter((link) => link.waits(from, to));
+    if (links.length === 0) return;
+    this.log.warn("closed connections whose requests were lost with the old leader", { cut: links.length });
+    pool.close(links.filter(({ calls }) => !calls), "stranded");
+    // The later calls on such a connection are being served, and need not fail with the lost ones.
+    for (const { calls } of links) calls?.abandon(from, to);
+    moveClients(
+      pool,
+      { member: "stops", reason: "stranded", deadlineMs: STRANDED_GOODBYE_MS, links: () => links },
+      signal,
+    );
   }
 
   #summarise(now: number): void {
@@ -140,7 +179,10 @@ export class Monitor {
     if (answering.length > 0 && this.#outage) this.log.info("the cluster answers");
     this.#outage = answering.length === 0 && (outage || this.#outage);
     const summary = pool.open +
-      pool.backends.map((b) => `${b.routable}${b.standing.state}${answering.includes(b)}`).join();
+      pool.backends.map((b) =>
+        `${b.routable}${b.standing.state}${answering.includes(b)}${b.handshakes.clientsFail(now)}${!b.handshakes
+          .problem}`
+      ).join();
     if (summary !== this.#summary) pool.announce();
     this.#summary = summary;
   }

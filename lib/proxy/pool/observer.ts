@@ -23,4 +23,5 @@ export interface ProxyObserver {
   forgot(backend: Backend): void;
   cut(reason: CutReason, connections: number): void;
   refused(reason: RefusalReason): void;
+  handshakeFailed(backend: Backend): void;
 }

@@ -1,12 +1,13 @@
 import type { Endpoint } from "../../core/endpoint.ts";
 import { EtcdClient } from "../../etcd/client.ts";
 import { type Transport, withOwnLogin } from "../../etcd/wire/transport.ts";
+import { KnownHost } from "../../net/known-host.ts";
 import type { LogFields, Logger } from "../../sys/log.ts";
 import { abortable } from "../../sys/time.ts";
 import { Detector, type DetectorSettings } from "../failover/detector.ts";
 import { type Balance, type Candidate, choose, tier } from "../failover/routing.ts";
 import type { Link } from "../relay/link.ts";
-import { Backend } from "./backend.ts";
+import { Backend, type BackendEvents } from "./backend.ts";
 import type { CutReason, ProxyObserver } from "./observer.ts";
 
 const CLOSED_AT_ONCE = 100;
@@ -16,8 +17,7 @@ export interface PoolOptions extends DetectorSettings {
   transport: Transport;
   log: Logger;
   observer?: ProxyObserver;
-  /** A client has begun to wait for an answer. */
-  onWaiting(now: number): void;
+  events: BackendEvents;
 }
 
 /** The addresses that the proxy knows, and the choice among them. */
@@ -28,6 +28,8 @@ export class Pool {
   inUse?: Backend;
   /** Until the first answers are in, clients wait: else a whole fleet would settle on the same first endpoint. */
   open = false;
+  /** Clients also wait until the drain marks have been read, or a restarted proxy would undo a drain. */
+  admitting = false;
   readonly observer?: ProxyObserver;
   readonly #lots = new Map<string, number>();
   readonly #waiters = new Set<() => void>();
@@ -38,11 +40,10 @@ export class Pool {
   }
 
   add(endpoint: Endpoint): Backend {
-    const backend = new Backend(
-      endpoint,
-      new EtcdClient(endpoint, withOwnLogin(this.options.transport)),
-      this.options.onWaiting,
-    );
+    const { transport, events } = this.options;
+    const host = new KnownHost(endpoint.address, transport.route);
+    const client = new EtcdClient(endpoint, withOwnLogin({ ...transport, route: host }));
+    const backend = new Backend(endpoint, host, client, events);
     this.backends = [...this.backends, backend];
     return backend;
   }
@@ -102,8 +103,18 @@ export class Pool {
     await abortable(promise, signal).finally(() => this.#waiters.delete(resolve));
   }
 
+  admit(): void {
+    this.admitting = true;
+    this.announce();
+  }
+
   announce(): void {
     for (const wake of this.#waiters) wake();
+  }
+
+  /** If our own handshake fails with every member, the fault may be ours, and says nothing about any of them. */
+  #outdone({ handshakes }: Backend): boolean {
+    return handshakes.problem !== undefined && this.answering().some((other) => !other.handshakes.problem);
   }
 
   #candidate(backend: Backend, now: number): Candidate & { backend: Backend } {
@@ -113,7 +124,9 @@ export class Pool {
       backend,
       member,
       healthy: backend.standing.state === "healthy",
-      answers: now >= backend.shunnedUntil && this.detector.answers(backend, now),
+      answers: now >= backend.shunnedUntil && this.detector.answers(backend, now) && !this.#outdone(backend),
+      clientsFail: backend.handshakes.clientsFail(now),
+      returnedAt: backend.returnedAt,
       drained: backend.drained,
       advertised: backend.advertised,
       connections: backend.links.size + backend.dials.size,

@@ -14,9 +14,9 @@ import type { Outcome } from "../failover/detector.ts";
 import type { Roster } from "../identity/roster.ts";
 import { acceptList, currentList, refuseTwin } from "../identity/vetting.ts";
 import type { Backend } from "../pool/backend.ts";
-import { mayHaveMoved, vettedAddress } from "../pool/dial-address.ts";
 import type { Probe } from "../pool/monitor.ts";
 import { logFields, type Pool } from "../pool/pool.ts";
+import { askAgainWhileOverdue } from "./ask-again.ts";
 
 /** A connection that leaves a probe unanswered for this long is dialled afresh. */
 export const REDIAL_AFTER_MS = 3000;
@@ -59,6 +59,8 @@ export class EtcdProbe {
       this.#fetchMisses = 0;
       if (this.#fetchState === "open") this.#fetchState = "closed";
       backend.tell({ type: "disconnected" });
+      backend.handshakes.forgetClients();
+      backend.handshakes.problem = undefined;
       options.onChange();
     });
   }
@@ -69,10 +71,9 @@ export class EtcdProbe {
       const known = backend.trust === "vetted";
       if (known && options.steady) return await options.steady(backend);
       if (!known) {
-        if (await resolvesToOwnAddress(backend.endpoint.address, options.listens)) {
+        if (await resolvesToOwnAddress(backend.host.resolved(backend.endpoint.address), options.listens)) {
           return stranger(options.roster.judge(backend, { type: "own-address" })!);
         }
-        if (mayHaveMoved(backend) && !await vettedAddress(backend, options.signal)) backend.client.reset();
         this.#certificate = await backend.client.connect(options.signal);
       }
       using wait = scope(options.signal, Math.max(REDIAL_AFTER_MS, 2 * options.pool.options.failoverAfterMs), () => {
@@ -92,14 +93,12 @@ export class EtcdProbe {
   }
 
   async #read(signal: AbortSignal): Promise<Outcome> {
-    const fetches = this.#fetchState === "open";
-    let header = fetches ? await this.#fetch?.read(signal) : undefined;
-    if (header) this.#fetchMisses = 0;
-    else {
-      if (fetches) this.#fetchState = "closed";
-      header = await this.#readWithEtcd3(signal);
-      this.#openFetch();
-    }
+    const header = await askAgainWhileOverdue(
+      // The two connections take turns, since a packet that is lost on one holds up all that follows it there.
+      async (repeat) => (repeat % 2 === 0 && await this.#readWithFetch(signal)) || await this.#readWithEtcd3(signal),
+      this.options.pool.detector.thresholdMs,
+    );
+    this.#openFetch();
     if (header && (header.clusterId !== this.options.roster.clusterId || header.memberId !== this.backend.memberId)) {
       // A balancer or a changed name: our two connections have reached different members.
       this.#fetchMisses = MAX_FETCH_MISSES;
@@ -108,6 +107,15 @@ export class EtcdProbe {
       return await this.#vet(signal);
     }
     return this.#answered(header);
+  }
+
+  async #readWithFetch(signal: AbortSignal): Promise<Header | undefined> {
+    if (this.#fetchState !== "open") return undefined;
+    const header = await this.#fetch?.read(signal);
+    signal.throwIfAborted();
+    if (header) this.#fetchMisses = 0;
+    else this.#fetchState = "closed";
+    return header;
   }
 
   /**

@@ -1,5 +1,6 @@
 import type { Backend } from "../pool/backend.ts";
 import type { Probe } from "../pool/monitor.ts";
+import { askAgainWhileOverdue } from "./ask-again.ts";
 import { EtcdProbe, type EtcdProbeOptions } from "./etcd-probe.ts";
 import { type PingOptions, pingProbe, tcpProbe } from "./simple-probes.ts";
 
@@ -18,11 +19,13 @@ export function probeFor(
 ): Probe {
   const { signal, pool } = options;
   const { route } = pool.options.transport;
-  const steady = kind === "quorum"
+  const once = kind === "quorum"
     ? undefined
     : kind === "tcp"
-    ? tcpProbe(route, signal)
+    ? tcpProbe(signal)
     : pingProbe({ ...supervisor, route, signal });
+  const steady: Probe | undefined = once &&
+    ((backend) => askAgainWhileOverdue(() => once(backend), pool.detector.thresholdMs));
   if (steady && !speaksEtcd({ static: options.static, probe: kind })) {
     return async (backend) => {
       const outcome = await steady(backend);

@@ -1,7 +1,7 @@
 import { type Endpoint, endpointAt } from "../../core/endpoint.ts";
 import { messageOf, systemReason } from "../../core/errors.ts";
 import { httpGet } from "../../net/http-get.ts";
-import type { Route } from "../../net/route.ts";
+import { isRefusal, type Route } from "../../net/route.ts";
 import { scope } from "../../sys/time.ts";
 import type { Outcome } from "../failover/detector.ts";
 import type { Backend } from "../pool/backend.ts";
@@ -9,16 +9,11 @@ import type { Probe } from "../pool/monitor.ts";
 
 const PATIENCE_MS = 3000;
 
-/** Nothing listens there. Unlike silence, that needs no witness. */
-export function isRefusal(error: unknown): boolean {
-  return error instanceof Deno.errors.ConnectionRefused || error instanceof Deno.errors.NotFound;
-}
-
-export function tcpProbe(route: Route, signal: AbortSignal): Probe {
-  return async ({ endpoint }): Promise<Outcome> => {
+export function tcpProbe(signal: AbortSignal): Probe {
+  return async ({ endpoint, host }): Promise<Outcome> => {
     using wait = scope(signal, PATIENCE_MS, () => new Error("no connection within 3s"));
     try {
-      (await route.stream(endpoint.address, wait.signal)).close();
+      (await host.stream(endpoint.address, wait.signal)).close();
       return { kind: "answered" };
     } catch (error) {
       const reason = systemReason(wait.signal.reason ?? error);

@@ -4,12 +4,6 @@ const MAX_KEPT_MS = 150;
 // Less than the member can send before it needs a window update from the client.
 const MAX_KEPT_BYTES = 16 * 1024;
 
-export interface LastAnswerOptions {
-  write(bytes: Uint8Array): Promise<void>;
-  /** Called when the member has been silent for a gap, and the client has been given what was kept. */
-  onFlushed(): void;
-}
-
 /**
  * Makes a quiet moment instead of waiting for one. A client sends its next request when it has its answer, so the answer
  * is kept back until the member has finished, and the connection can then end right behind it.
@@ -19,15 +13,11 @@ export class LastAnswer {
   #bytes = 0;
   #since = 0;
   #timer?: ReturnType<typeof setTimeout>;
-  #written: Promise<void> = Promise.resolve();
 
-  constructor(readonly options: LastAnswerOptions) {}
+  /** `onGap` is called when the member has been silent for a gap. It must `take` what was kept. */
+  constructor(readonly onGap: () => void) {}
 
-  get empty(): boolean {
-    return this.#bytes === 0;
-  }
-
-  /** False if it will not keep these bytes: the caller must `flush`, and then write them. */
+  /** False if it will not keep these bytes: the caller must `take` the earlier ones, and then write them all. */
   keep(bytes: Uint8Array, isAnswer: boolean): boolean {
     if (this.#bytes === 0) this.#since = performance.now();
     const full = this.#bytes + bytes.length > MAX_KEPT_BYTES || performance.now() - this.#since > MAX_KEPT_MS;
@@ -36,22 +26,16 @@ export class LastAnswer {
     this.#bytes += bytes.length;
     clearTimeout(this.#timer);
     // The second timer lets bytes be read that arrived while this process was not running.
-    this.#timer = setTimeout(() => this.#timer = setTimeout(() => this.#afterGap(), 1), GAP_MS);
+    this.#timer = setTimeout(() => this.#timer = setTimeout(this.onGap, 1), GAP_MS);
     return true;
   }
 
-  flush(): Promise<void> {
+  take(): Uint8Array {
     clearTimeout(this.#timer);
-    if (this.#bytes === 0) return this.#written;
     const all = new Uint8Array(this.#bytes);
     this.#kept.reduce((at, piece) => (all.set(piece, at), at + piece.length), 0);
     this.#kept = [];
     this.#bytes = 0;
-    return this.#written = this.#written.then(() => this.options.write(all));
-  }
-
-  #afterGap(): void {
-    // A failed write ends the connection through the pump's next one.
-    this.flush().then(() => this.options.onFlushed(), () => {});
+    return all;
   }
 }

@@ -1,66 +1,42 @@
 import type { ByteStream } from "../../net/route.ts";
 import { writeAll } from "../../sys/files.ts";
-import { isControlFrames } from "./control-frames.ts";
+import { Calls } from "./calls.ts";
 import { LastAnswer } from "./last-answer.ts";
+import { closeQuietly, type Relay } from "./relay.ts";
+import { beginsTls, type HandshakeEnd, HandshakeTurns, isControlFrames } from "./tls-records.ts";
 
-// A pending read holds its buffer, so an idle connection gets a small one, and borrows a large one for bulk.
+// A pending read holds its buffer, so a large one is borrowed only after a full read, when more is waiting.
 const SMALL_BYTES = 1024;
-const LARGE_BYTES = 256 * 1024;
-const FLOWING_BYTES = 16 * 1024;
-const MAX_SPARE_BUFFERS = 16;
 // Pieces of one message follow each other more closely than this.
 const SAME_MESSAGE_MS = 2;
 const LINGER_MS = 1000;
-// A close costs about 0.1 ms. The first turn waits until the busy clients, who were closed at once, are back.
-const CLOSES_PER_TURN = 30;
-const FIRST_TURN_MS = 50;
-const TURN_MS = 4;
-
-/** What all of a proxy's connections share. */
-export class Relay {
-  /** While this is set, clients' bytes wait for it. */
-  gate?: Promise<void>;
-  readonly #spare: Uint8Array[] = [];
-
-  readonly #toClose: (() => void)[] = [];
-
-  /** Closing thousands of sockets takes a while, and the clients that were closed first must be served meanwhile. */
-  closeInTurn(close: () => void): void {
-    if (this.#toClose.push(close) === 1) setTimeout(() => this.#closeSome(), FIRST_TURN_MS);
-  }
-
-  #closeSome(): void {
-    for (const close of this.#toClose.splice(0, CLOSES_PER_TURN)) close();
-    if (this.#toClose.length > 0) setTimeout(() => this.#closeSome(), TURN_MS);
-  }
-
-  borrow(): Uint8Array {
-    return this.#spare.pop() ?? new Uint8Array(LARGE_BYTES);
-  }
-
-  giveBack(buffer: Uint8Array): void {
-    if (this.#spare.length < MAX_SPARE_BUFFERS) this.#spare.push(buffer);
-  }
-}
 
 export interface LinkOwner {
   asked(now: number): void;
   answered(now: number): void;
+  handshakeEnded(end: HandshakeEnd): void;
   closed(link: Link): void;
 }
 
 /** One client joined to one member, for good. It owns both sockets. */
 export class Link {
   readonly openedAt: number = performance.now();
-  /** When the oldest request since the member's last answer went out. */
-  waitingSince?: number;
   /** When a request or an answer last passed. */
   activeAt: number = this.openedAt;
-  /** When it last seemed to carry several requests at once. */
+  /** When it last seemed to carry several requests at once, where its calls cannot be read. */
   overlappedAt = -Infinity;
-  /** While this is set, answers are kept back briefly, and it is called right after one has been passed on. */
+  /** TLS passes through it. Not known until the client has spoken. */
+  encrypted?: boolean;
+  /** While this is set, answers are kept back briefly, and it is called as one is passed on. */
   onLastAnswer?: () => void;
+  #calls? = new Calls();
+  /** Where the calls cannot be read: when the oldest request since the member's last answer went out. */
+  #waitingSince?: number;
+  #handshake?: HandshakeTurns;
   #lastAnswer?: LastAnswer;
+  /** The last write to the client. Each waits for the one before. */
+  #sent: Promise<void> = Promise.resolve();
+  #lingers = false;
   #directionsOpen = 2;
 
   constructor(
@@ -69,22 +45,36 @@ export class Link {
     readonly owner: LinkOwner,
     readonly relay: Relay,
   ) {
-    this.#pump(client, member, true);
-    this.#pump(member, client, false);
+    this.#pump(client, member, (bytes) => relay.gate?.then(() => this.#toMember(bytes)) ?? this.#toMember(bytes));
+    this.#pump(member, client, (bytes) => this.#toClient(bytes));
   }
 
   get closed(): boolean {
     return this.#directionsOpen <= 0;
   }
 
-  /** Whether the client seems to have the answer to every request. */
-  get settled(): boolean {
-    return this.waitingSince === undefined && (this.#lastAnswer?.empty ?? true);
+  /** Only where the bytes are HTTP/2 that we can read. */
+  get calls(): Calls | undefined {
+    return this.#calls?.readable ? this.#calls : undefined;
   }
 
-  /** Nothing passes from now on, even if the sockets must wait for their turn. */
+  /** Whether a request that went out in this span has no answer yet. It is a guess where there are no `calls`. */
+  waits(from: number = -Infinity, to: number = Infinity): boolean {
+    const since = this.#waitingSince;
+    return this.calls?.waits(from, to) ?? (since !== undefined && since >= from && since <= to);
+  }
+
+  /** Tells an HTTP/2 client, once, to take its next calls to a new connection. */
+  sayGoodbye(): void {
+    this.#lingers = true;
+    const goodbye = this.calls?.goodbye();
+    if (goodbye) this.#sendAside(goodbye);
+  }
+
+  /** Nothing more is forwarded, even if the sockets must wait for their turn. What was kept back is still delivered. */
   close(atOnce: boolean = true): void {
     if (this.closed) return;
+    this.#passKept();
     this.#directionsOpen = 0;
     this.owner.closed(this);
     if (atOnce) this.#closeSockets();
@@ -92,82 +82,101 @@ export class Link {
   }
 
   #closeSockets(): void {
-    if (this.onLastAnswer) {
+    if (this.#lingers) {
       // A client acknowledges an answer as it reads it. A closed socket would meet that with a reset, and lose the rest.
-      this.client.closeWrite().catch(() => {});
+      this.#sent.then(() => this.client.closeWrite()).catch(() => {});
       setTimeout(() => closeQuietly(this.client), LINGER_MS);
     } else closeQuietly(this.client);
     closeQuietly(this.member);
   }
 
   /** No read until the last one is written out: that is the back-pressure. */
-  async #pump(from: ByteStream, to: ByteStream, fromClient: boolean): Promise<void> {
+  async #pump(from: ByteStream, to: ByteStream, forward: (bytes: Uint8Array) => Promise<void> | void): Promise<void> {
     const small = new Uint8Array(SMALL_BYTES);
     let buffer: Uint8Array = small;
     try {
       for (let length = await from.read(buffer); length !== null; length = await from.read(buffer)) {
-        if (fromClient && this.relay.gate) await this.relay.gate;
         // A client that speaks does not wait for its turn to be closed.
-        if (this.closed) return this.onLastAnswer ? undefined : this.#closeSockets();
-        if (!fromClient && (this.onLastAnswer || this.#lastAnswer) && await this.#keptBack(buffer, length)) continue;
-        let writing = to.write(buffer.subarray(0, length));
-        // The bytes are already on their way, so the bookkeeping adds nothing to the round trip.
-        const counts = !isControlFrames(buffer, length);
-        if (counts) this.#note(fromClient);
-        for (let sent = await writing; sent < length; sent += await writing) {
-          writing = to.write(buffer.subarray(sent, length));
-        }
-        if (buffer === small) {
-          if (length === SMALL_BYTES) buffer = this.relay.borrow();
-        } else if (length < FLOWING_BYTES) {
+        if (this.closed) return this.#lingers ? undefined : this.#closeSockets();
+        await forward(buffer.subarray(0, length));
+        if (length === buffer.length) buffer = buffer === small ? this.relay.borrow() : buffer;
+        else if (buffer !== small) {
           this.relay.giveBack(buffer);
           buffer = small;
         }
       }
-      if (!fromClient && this.#lastAnswer) await this.#lastAnswer.flush();
+      if (to === this.client) {
+        this.#passKept();
+        await this.#sent;
+      }
       if (this.closed) return;
-      if (this.#directionsOpen === 1) return this.close();
+      if (this.#directionsOpen === 1) return this.#end();
       this.#directionsOpen--;
       await to.closeWrite();
     } catch {
       // A reset, or our own cut: either way the connection is over.
-      this.close();
+      this.#end();
     }
   }
 
-  async #keptBack(buffer: Uint8Array, length: number): Promise<boolean> {
-    const last = this.#lastAnswer ??= new LastAnswer({
-      write: (bytes) => writeAll(this.client, bytes),
-      onFlushed: () => this.onLastAnswer?.(),
-    });
-    const isAnswer = !isControlFrames(buffer, length);
-    if (this.onLastAnswer && last.keep(buffer.subarray(0, length), isAnswer)) {
-      if (isAnswer) this.#note(false);
-      return true;
+  #end(): void {
+    const end = !this.closed && this.#handshake?.end;
+    if (end) this.owner.handshakeEnded(end);
+    this.close();
+  }
+
+  #toMember(bytes: Uint8Array): Promise<void> | void {
+    if (this.closed) return;
+    // The bytes go first, so the bookkeeping adds nothing to the round trip.
+    const writing = writeAll(this.member, bytes);
+    if (this.encrypted === undefined && (this.encrypted = beginsTls(bytes))) this.#handshake = new HandshakeTurns();
+    this.#calls?.fromClient(bytes, performance.now());
+    if (this.#calls?.unreadable) this.#calls = undefined;
+    this.#note(true, bytes);
+    return writing;
+  }
+
+  #toClient(received: Uint8Array): Promise<void> | void {
+    const bytes = this.#calls?.fromMember(received) ?? received;
+    const isAnswer = this.#note(false, bytes);
+    if (this.onLastAnswer && !this.calls) {
+      this.#lingers = true;
+      this.#lastAnswer ??= new LastAnswer(() => void (this.#passKept(), this.onLastAnswer?.()));
+      if (this.#lastAnswer.keep(bytes, isAnswer)) return;
     }
-    await last.flush();
+    this.#passKept();
+    return this.#send(bytes);
+  }
+
+  #passKept(): void {
+    if (this.#lastAnswer) this.#sendAside(this.#lastAnswer.take());
     this.#lastAnswer = undefined;
-    return false;
   }
 
-  #note(fromClient: boolean): void {
+  #send(bytes: Uint8Array): Promise<void> {
+    return this.#sent = this.#sent.then(() => writeAll(this.client, bytes));
+  }
+
+  #sendAside(bytes: Uint8Array): void {
+    this.#send(bytes).catch(() => this.close());
+  }
+
+  /** Says whether the bytes are part of a request or an answer. */
+  #note(fromClient: boolean, bytes: Uint8Array): boolean {
+    if (this.#handshake?.note(fromClient, bytes.length)) {
+      this.#handshake = undefined;
+      this.owner.handshakeEnded("passed");
+    }
+    const { calls } = this;
+    if (calls ? !calls.carriedMessage : this.encrypted && isControlFrames(bytes)) return false;
     const now = performance.now();
-    if (fromClient === (this.waitingSince !== undefined) && now - this.activeAt > SAME_MESSAGE_MS) {
+    if (!calls && fromClient === (this.#waitingSince !== undefined) && now - this.activeAt > SAME_MESSAGE_MS) {
       this.overlappedAt = now;
     }
     this.activeAt = now;
-    if (fromClient) {
-      this.waitingSince ??= now;
-      this.owner.asked(now);
-    } else {
-      this.waitingSince = undefined;
-      this.owner.answered(now);
-    }
+    this.#waitingSince = fromClient ? this.#waitingSince ?? now : undefined;
+    if (fromClient) this.owner.asked(now);
+    else this.owner.answered(now);
+    return true;
   }
-}
-
-export function closeQuietly(stream: { close(): void }): void {
-  try {
-    stream.close();
-  } catch { /* already closed */ }
 }

@@ -26,6 +26,7 @@ export const beginFlags = {
   holder: holderFlag,
   reason: oneLine("TEXT", "why, for whoever has to wait", 1000),
   allowOutage: toggle("accept that a cluster of one or two voters stops with this member"),
+  allowFailingClients: toggle("go on although a proxy's clients fail their TLS handshakes with another member"),
   force: toggle("go on although the cluster would lose quorum, or NOSPACE lets no reservation be written"),
   dryRun: toggle("say whether it would be granted now, and change nothing"),
 };

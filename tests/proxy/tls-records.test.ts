@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { isControlFrames } from "../../lib/proxy/relay/control-frames.ts";
+import { isControlFrames } from "../../lib/proxy/relay/tls-records.ts";
 
 const frame = (type: number, size: number) => [0, 0, size, type, 0, 0, 0, 0, 0, ...new Array(size).fill(1)];
 const record = (size: number, type = 23) => [type, 3, 3, 0, size, ...new Array(size).fill(1)];

@@ -1,0 +1,50 @@
+import type { TLSSocket } from "node:tls";
+import { systemReason } from "../../core/errors.ts";
+import { isRefusal } from "../../net/route.ts";
+import { explainTls, openSocket } from "../../net/tls-socket.ts";
+import { scope } from "../../sys/time.ts";
+import type { Backend } from "../pool/backend.ts";
+import { logFields, type Pool } from "../pool/pool.ts";
+
+const EVERY_MS = 10_000;
+
+/** Meets each TLS member as a new client would: now and then, and at every call while that fails. */
+export class FreshHandshakes {
+  readonly #seen = new WeakMap<Backend, { at: number; certificate?: string }>();
+
+  constructor(readonly pool: Pool, readonly signal: AbortSignal) {}
+
+  async check(): Promise<void> {
+    await Promise.all(this.pool.answering().filter(({ endpoint }) => endpoint.tls).map((each) => this.#meet(each)));
+  }
+
+  async #meet(backend: Backend): Promise<void> {
+    const { endpoint, host, handshakes, client: { transport: { tls, dialTimeoutMs } } } = backend;
+    const now = performance.now();
+    const seen = this.#seen.get(backend) ?? { at: -Infinity };
+    this.#seen.set(backend, seen);
+    if (now - seen.at < EVERY_MS && handshakes.problem === undefined && !handshakes.clientsFail(now)) return;
+    seen.at = now;
+    using wait = scope(this.signal, dialTimeoutMs, () => new Error("no handshake within --dial-timeout"));
+    try {
+      const socket = await openSocket(endpoint, host, tls.current, wait.signal, ["h2"]) as TLSSocket;
+      const { fingerprint256 } = socket.getPeerCertificate();
+      socket.destroy();
+      if (fingerprint256 !== (seen.certificate ?? fingerprint256)) handshakes.forgetClients();
+      seen.certificate = fingerprint256;
+      if (handshakes.problem !== undefined) this.pool.options.log.info("member takes new clients", logFields(backend));
+      handshakes.problem = undefined;
+    } catch (error) {
+      // A member that is stopping is the probe's business.
+      if (!this.signal.aborted && !isRefusal(error)) noteFailedHandshake(this.pool, backend, error);
+    }
+  }
+}
+
+export function noteFailedHandshake({ options: { log, transport } }: Pool, backend: Backend, error: unknown): void {
+  const reason = explainTls(error, transport.tls.current)?.reason ?? systemReason(error);
+  if (reason !== backend.handshakes.problem) {
+    log.warn("new clients cannot use this member, so they go to the others", { ...logFields(backend), reason });
+  }
+  backend.handshakes.problem = reason;
+}
