@@ -1,5 +1,6 @@
 // Runs the proxy's real detector against the model, in virtual time.
 import { DEFAULT_SETTINGS, Detector, type Outcome, type Subject } from "../../lib/proxy/failover/detector.ts";
+import { ASKS } from "../../lib/proxy/probe/ask-again.ts";
 import { REDIAL_AFTER_MS } from "../../lib/proxy/probe/etcd-probe.ts";
 import { Standing } from "../../lib/proxy/failover/standing.ts";
 import { type Fault, FAULTS, type Profile, World } from "./world.ts";
@@ -31,11 +32,11 @@ export function simulate(seed: number, profile: Profile, fault: Fault = FAULTS[s
     heardAt: -Infinity,
   }));
   const run: Run = { fault, falseCuts: 0, failoverMs: world.victim === undefined ? undefined : Infinity };
-  // The victim's writer sends a request just after the fault begins.
-  let asksAt = world.victim === undefined ? Infinity : world.startsAt + 10 * world.random();
+  // A writer sends a request just after the fault begins.
+  let asksAt = world.victim === undefined && fault !== "shared stall" ? Infinity : world.startsAt + 10 * world.random();
 
   for (let now = 0; now < world.endsAt;) {
-    if (now >= asksAt) [members[world.victim!].waitingSince, asksAt] = [now, Infinity];
+    if (now >= asksAt) [members[world.victim ?? 0].waitingSince, asksAt] = [now, Infinity];
     // After a pause, the timer may run before the answers that have been waiting.
     const arrived = members.find(({ pending }) => pending && pending.at <= now && world.random() < 0.7);
     if (arrived) {
@@ -45,7 +46,7 @@ export function simulate(seed: number, profile: Profile, fault: Fault = FAULTS[s
     const work = detector.tick(members, now);
     for (const member of work.probe) {
       const givenUp = { at: now + REDIAL_AFTER_MS, outcome: { kind: "failed", reason: "no answer" } as const };
-      const reply = world.probe(member.index, now);
+      const reply = world.probe(member.index, now + world.lossMs(ASKS, detector.thresholdMs / ASKS));
       member.pending = reply && reply.at < givenUp.at ? reply : givenUp;
     }
     for (const member of work.cut) {

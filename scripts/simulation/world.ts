@@ -10,15 +10,18 @@ export interface Profile {
   diskMs: number;
   /** The longest that the proxy waits for a core, again and again. */
   starvedMs: number;
+  /** The share of packets that are lost between the proxy and the members. */
+  loss: number;
 }
 
-const QUIET: Profile = { electionMs: 1000, betweenSitesMs: 0.3, diskMs: 1, starvedMs: 0 };
+const QUIET: Profile = { electionMs: 1000, betweenSitesMs: 0.3, diskMs: 1, starvedMs: 0, loss: 0 };
 export const PROFILES: Record<string, Profile> = {
   "one rack": QUIET,
   "k3s's 5 s elections": { ...QUIET, electionMs: 5000 },
   "100 ms between sites": { ...QUIET, betweenSitesMs: 100 },
   "jittery disks": { ...QUIET, diskMs: 20 },
   "a starved proxy": { ...QUIET, starvedMs: 400 },
+  "1 % of packets lost": { ...QUIET, loss: 0.01 },
 };
 
 export const FAULTS = [
@@ -29,11 +32,16 @@ export const FAULTS = [
   "quorum lost",
   "uplink dead",
   "proxy paused",
+  "shared stall",
+  "shared stall, idle clients",
 ] as const;
 export type Fault = typeof FAULTS[number];
 
 // etcd repeats a read's lost quorum request after this long.
 const READ_RETRY_MS = 500;
+const RESEND_MS = 200;
+// The slowest member takes up to this many times as long as the fastest over the same large write.
+const STALL_SPREAD = 2;
 const MOVE_MS = 20;
 const NO_LEADER: Outcome = { kind: "failed", reason: "no leader", alive: true };
 
@@ -47,6 +55,7 @@ export class World {
   /** When the members that are well answer again. */
   readonly resumesAt: number;
   readonly endsAt: number;
+  readonly #stalledUntil: number[];
 
   constructor(seed: number, readonly profile: Profile, readonly fault: Fault) {
     const draw = seededRandom(seed, 0);
@@ -61,10 +70,16 @@ export class World {
       ? electionMs
       : fault === "leader moved"
       ? MOVE_MS
+      : fault.startsWith("shared stall")
+      ? 100 + 1400 * this.random()
       : 200 + 4000 * this.random();
     this.resumesAt = this.startsAt +
       (fault.startsWith("follower") ? 0 : outageMs + (fault === "quorum lost" ? electionMs : 0));
     this.endsAt = this.resumesAt + 4000;
+    this.#stalledUntil = Array.from(
+      { length: fault.startsWith("shared stall") ? this.size : 0 },
+      () => this.startsAt + outageMs * (1 + (STALL_SPREAD - 1) * this.random()),
+    );
   }
 
   get changesLeader(): boolean {
@@ -81,6 +96,13 @@ export class World {
     return Math.max(at, slice * 1.5 * starvedMs + seededRandom(slice, this.startsAt | 0)(starvedMs));
   }
 
+  /** What lost packets add to a probe that is asked so many times, so far apart. An ask takes three packets. */
+  lossMs(asks: number, everyMs: number): number {
+    const { loss } = this.profile;
+    for (let ask = 0; ask < asks; ask++) if (loss === 0 || this.random() < (1 - loss) ** 3) return ask * everyMs;
+    return RESEND_MS;
+  }
+
   /** What a probe that is sent now gets, and when. Never, if undefined. */
   probe(member: number, now: number): { at: number; outcome: Outcome } | undefined {
     const { betweenSitesMs, diskMs, electionMs } = this.profile;
@@ -94,6 +116,7 @@ export class World {
     });
     // A read that is past its quorum step when the fault begins is still answered.
     if (now + (at - now) * this.random() < this.startsAt || this.fault === "proxy paused") return answer(at, 1);
+    if (this.#stalledUntil.length > 0) return answer(Math.max(at, this.#stalledUntil[member]), 1);
     if (member === this.victim) {
       if (this.fault !== "follower isolated") return undefined;
       return now < this.startsAt + electionMs ? undefined : { at: now + 1, outcome: NO_LEADER };

@@ -14,7 +14,7 @@ Deno.test("kube-apiserver writes on, and its watch misses nothing, when its memb
   await using api = await startApiserver({ etcdUrl: proxy.url, tls: cluster.tls });
   const victim = await memberInUse(proxy, cluster);
   await assertWritesAndWatches(api, 40, (index) => index === 10 && victim.freeze());
-  assert.ok(await proxy.metric("quorate_proxy_cuts_total", { reason: "silent" }) > 0);
+  await until("the member's cut", () => proxy.metric("quorate_proxy_cuts_total", { reason: "silent" }));
 });
 
 Deno.test("on gRPC-only ports, as under k3s", async (t) => {

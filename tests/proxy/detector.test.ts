@@ -83,16 +83,18 @@ Deno.test("without a witness nothing is cut, and the member stops counting as an
   assert.equal(world.detector.answers(world.a, world.now), false);
 });
 
-Deno.test("when answers resume, a member that is a moment late is kept and one that stays silent is cut", () => {
-  for (const [lateMs, cuts] of [[100, []], [400, ["a"]]] as const) {
+Deno.test("after a stall that all shared, a late member gets time in proportion to it, up to 3 s", () => {
+  const cases = [[400, 700, []], [400, 900, ["a"]], [5000, 2900, []], [5000, 3100, ["a"]]] as const;
+  for (const [stallMs, lateMs, cuts] of cases) {
     const world = scene();
     world.mute = "abc";
-    world.run(5000);
+    world.a.waitingSince = world.now;
+    world.run(stallMs + 80);
     world.mute = "a";
     world.run(lateMs);
     world.mute = "";
     world.run(5000);
-    assert.deepEqual(world.cuts, cuts);
+    assert.deepEqual(world.cuts, cuts, `${lateMs} ms after ${stallMs}`);
   }
 });
 
@@ -111,8 +113,8 @@ Deno.test("requests are stranded only by a silence that ends with a new leader",
   }
 });
 
-Deno.test("each relapse doubles the probation, unless the member was drained", () => {
-  for (const [drained, expected] of [[false, [1, 2, 4, 8, 16, 30, 30]], [true, [1, 1, 1, 1, 1, 1, 1]]] as const) {
+Deno.test("each relapse doubles the probation, and a drained member gets none", () => {
+  for (const [drained, expected] of [[false, [1, 2, 4, 8, 16, 30, 30]], [true, [0, 0, 0, 0, 0, 0, 0]]] as const) {
     const world = scene();
     world.a.drained = drained;
     const seconds = expected.map(() => {

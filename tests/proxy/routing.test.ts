@@ -11,6 +11,8 @@ const address = (member: string, lot: number, changes: Partial<Candidate> = {}):
     advertised: true,
     connections: 0,
     provenAt: 0,
+    returnedAt: -Infinity,
+    clientsFail: false,
     ...changes,
   }
 );
@@ -36,6 +38,24 @@ Deno.test("sticky stays with its member while none is better", () => {
   assert.equal(choose([used, newcomer], "sticky", undefined), newcomer);
   used.drained = true;
   assert.equal(choose([used, newcomer], "sticky", used), newcomer);
+});
+
+Deno.test("in a roll, clients go to the member that came back last", () => {
+  const [waiting, earlier, last] = [
+    address("a", 1),
+    address("b", 2, { returnedAt: 5 }),
+    address("c", 3, { returnedAt: 9 }),
+  ];
+  const out = address("d", 0, { drained: true });
+  assert.equal(choose([waiting, earlier, last, out], "sticky", out), last);
+  assert.equal(choose([waiting, earlier, last, out], "sticky", waiting), waiting);
+  assert.equal(choose([waiting, earlier, last], "sticky", undefined), waiting);
+});
+
+Deno.test("a member with which clients fail is avoided, but not for a drained one", () => {
+  const failing = address("a", 1, { clientsFail: true });
+  assert.equal(choose([failing, address("b", 2)], "sticky", failing)?.member, "b");
+  assert.equal(choose([failing, address("b", 0, { drained: true })], "sticky", undefined), failing);
 });
 
 Deno.test("spread counts a member's connections over all its addresses", () => {

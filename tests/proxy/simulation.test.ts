@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { summarise } from "../../scripts/simulation/simulate.ts";
 import { PROFILES } from "../../scripts/simulation/world.ts";
 
-const RUNS = 1400;
+const RUNS = 1800;
 // Virtual time, so these limits do not depend on the machine. A disk's rare long stall cannot be told from a freeze.
 const LIMITS: Record<string, { falseCuts: number; followerMs: number }> = {
   "one rack": { falseCuts: 0, followerMs: 200 },
@@ -10,6 +10,7 @@ const LIMITS: Record<string, { falseCuts: number; followerMs: number }> = {
   "100 ms between sites": { falseCuts: 0, followerMs: 1500 },
   "jittery disks": { falseCuts: RUNS / 500, followerMs: 800 },
   "a starved proxy": { falseCuts: 0, followerMs: 2500 },
+  "1 % of packets lost": { falseCuts: 0, followerMs: 1000 },
 };
 
 for (const [name, profile] of Object.entries(PROFILES)) {

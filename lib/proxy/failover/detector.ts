@@ -46,7 +46,7 @@ const NEW_LEADER_LAG_MS = 600;
 const STRANDED_BY_MOVE_MS = 1000;
 const MAX_SLOW_MS = 1000;
 const STALL_GRACE = 2;
-const MAX_STALL_GRACE_MS = 5000;
+const MAX_STALL_GRACE_MS = 3000;
 
 /** The witness rule. It has no clock and does no I/O: the caller reports outcomes, ticks, and does the work. */
 export class Detector<S extends Subject> {
@@ -54,7 +54,7 @@ export class Detector<S extends Subject> {
   #wakeAt = Infinity;
   /** Silence counts only from here: before it nobody answered, or we were not running. */
   #answeringSince = -Infinity;
-  #stallOverAt = -Infinity;
+  #stall = { firstAnswerAt: -Infinity, overAt: -Infinity };
   #lastProvenAt = -Infinity;
   #term?: { number: number; seenAt: number };
   #newLeader?: { at: number; settledAt: number; suspect: S | undefined };
@@ -120,7 +120,8 @@ export class Detector<S extends Subject> {
       const witnessed = subjects.some((other) =>
         other !== subject && other.standing.provenAt >= since + thresholdMs / 2
       );
-      if (due(Math.max(since + thresholdMs, this.#stallOverAt, this.#graceUntil(subject, roundMs))) && witnessed) {
+      const stallOverAt = standing.silentSince <= this.#stall.firstAnswerAt ? this.#stall.overAt : -Infinity;
+      if (due(Math.max(since + thresholdMs, stallOverAt, this.#graceUntil(subject, roundMs))) && witnessed) {
         const reason = `no answer for ${formatDuration(now - standing.silentSince)} while another member answered`;
         standing.demote("silent", reason, now, subject.drained);
         work.cut.push(subject);
@@ -197,7 +198,9 @@ export class Detector<S extends Subject> {
     if (term !== undefined && (termChanged || this.#term === undefined)) this.#term = { number: term, seenAt: now };
     if (endsSilence) this.#answeringSince = now;
     // What stalled all members, such as a large delete, takes some longer than others.
-    if (endsSilence && !termChanged) this.#stallOverAt = now + Math.min(MAX_STALL_GRACE_MS, STALL_GRACE * waitedMs);
+    if (endsSilence && !termChanged) {
+      this.#stall = { firstAnswerAt: now, overAt: now + Math.min(MAX_STALL_GRACE_MS, STALL_GRACE * waitedMs) };
+    }
     standing.passed(now);
     this.#lastProvenAt = Math.max(this.#lastProvenAt, standing.provenAt);
   }

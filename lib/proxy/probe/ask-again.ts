@@ -1,4 +1,5 @@
-const MAX_REPEATS = 3;
+/** They are spread evenly over the time that a member has to answer. */
+export const ASKS = 4;
 
 /**
  * Gives the first result of `ask`, which is called again, a few times, while none has come. TCP resends a lost packet
@@ -9,7 +10,7 @@ export async function askAgainWhileOverdue<T>(ask: (repeat: number) => Promise<T
   let timer: ReturnType<typeof setTimeout> | undefined;
   const attempt = (repeat: number): void => {
     ask(repeat).then(resolve, reject);
-    if (repeat < MAX_REPEATS) timer = setTimeout(() => attempt(repeat + 1), thresholdMs / (MAX_REPEATS + 1));
+    if (repeat + 1 < ASKS) timer = setTimeout(() => attempt(repeat + 1), thresholdMs / ASKS);
   };
   attempt(0);
   try {
