@@ -52,7 +52,11 @@ export async function moveClients(pool: Pool, move: Move, signal: AbortSignal): 
           link.onLastAnswer = () => void (link.waits() || pool.close([link], reason));
         }
       }
-      pool.close(links.filter((link) => isDone(link, now)), reason);
+      // A write fails if it is sent before the client has noticed the close, and a client that is dialling and shaking
+      // hands for its idle connections notices late. So the busy ones go first.
+      const busyFirst = now < startedAt + deadlineMs / 2 &&
+        links.some((link) => link.onLastAnswer && !isDone(link, now) && link.activeAt > startedAt - IDLE_MS);
+      pool.close(links.filter((link) => isDone(link, now) && (link.calls || !busyFirst)), reason);
     } while (links.some((link) => !link.closed) && await rest(POLL_MS, signal));
   } finally {
     forget();
