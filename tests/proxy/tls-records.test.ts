@@ -8,6 +8,7 @@ Deno.test("pings and window updates are told from requests and answers", () => {
   const cases: [string, number[], boolean][] = [
     ["a ping under TLS 1.3", record(34), true],
     ["a window update and a ping under TLS 1.2", [...record(37), ...record(41)], true],
+    ["a window update, a ping and the answer to one, in one record", record(64), true],
     ["half a ping", record(34).slice(0, 12), false],
     ["a ping before a request", [...record(34), ...record(70)], false],
     ["a handshake message", record(34, 22), false],

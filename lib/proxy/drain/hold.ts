@@ -1,9 +1,8 @@
 import { rest, scope } from "../../sys/time.ts";
 import type { Pool } from "../pool/pool.ts";
-import type { Link } from "../relay/link.ts";
+import { type Link, OVERLAP_MEMORY_MS } from "../relay/link.ts";
 import type { Relay } from "../relay/relay.ts";
 
-const OVERLAP_MEMORY_MS = 1000;
 const SETTLE_MS = 25;
 const MAX_SETTLE_MS = 250;
 

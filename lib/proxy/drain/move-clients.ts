@@ -1,7 +1,8 @@
 import { rest } from "../../sys/time.ts";
 import type { CutReason } from "../pool/observer.ts";
 import type { Pool } from "../pool/pool.ts";
-import type { Link } from "../relay/link.ts";
+import { GAP_MS } from "../relay/last-answer.ts";
+import { type Link, OVERLAP_MEMORY_MS } from "../relay/link.ts";
 
 const POLL_MS = 10;
 const IDLE_MS = 250;
@@ -29,36 +30,45 @@ export interface Move {
 export async function moveClients(pool: Pool, move: Move, signal: AbortSignal): Promise<void> {
   const { member, reason, lateReason = reason, deadlineMs } = move;
   const startedAt = performance.now();
-  const leftToEtcd = (link: Link): boolean => member === "restarts" && link.encrypted === true;
-  const idleMs = (link: Link, now: number): number => {
-    if (member === "stops") return STOPPING_IDLE_MS;
-    // Even an idle connection may send a write just as it is closed. One that has been idle for long is unlikely to.
-    if (leftToEtcd(link)) return Math.min(LONG_IDLE_MS, Math.max(IDLE_MS, (now - link.openedAt) / 2));
-    return Math.min(IDLE_MS, deadlineMs / 2);
-  };
-  const isDone = (link: Link, now: number): boolean =>
-    link.calls ? link.calls.finished : !link.waits() && now - link.activeAt >= idleMs(link, now);
   let links: Link[] = [];
   const forget = (): void => links.forEach((link) => link.onLastAnswer = undefined);
   try {
     do {
       const now = performance.now();
       forget();
-      links = [...move.links()].filter((link) => !link.closed && !(leftToEtcd(link) && now > startedAt + 2 * IDLE_MS));
+      links = [...move.links()].filter((link) => !link.closed);
       if (now >= startedAt + deadlineMs) return void (member === "restarts" || pool.close(links, lateReason));
-      for (const link of links) {
-        if (link.calls) link.sayGoodbye();
-        else if (member !== "stops" && !leftToEtcd(link)) {
-          link.onLastAnswer = () => void (link.waits() || pool.close([link], reason));
-        }
+      const ways = new Map(links.map((link) => [link, wayOut(link, move, startedAt, now)]));
+      const busyFirst = now < startedAt + deadlineMs / 2 && ways.values().some((way) => way.endsWith("gap"));
+      for (const [link, way] of ways) {
+        if (way === "goodbye") link.sayGoodbye();
+        if (way === "make a gap") link.onLastAnswer = () => void (link.waits() || pool.close([link], reason));
       }
-      // A write fails if it is sent before the client has noticed the close, and a client that is dialling and shaking
-      // hands for its idle connections notices late. So the busy ones go first.
-      const busyFirst = now < startedAt + deadlineMs / 2 &&
-        links.some((link) => link.onLastAnswer && !isDone(link, now) && link.activeAt > startedAt - IDLE_MS);
-      pool.close(links.filter((link) => isDone(link, now) && (link.calls || !busyFirst)), reason);
+      // A write fails if it is sent before the client has noticed the close, and a client that is shaking hands for
+      // dozens of idle connections notices late. So the busy ones go first.
+      const closes = (way?: Way): boolean => way === "close" || (way === "close as idle" && !busyFirst);
+      pool.close(links.filter((link) => closes(ways.get(link))), reason);
+      links = links.filter((link) => ways.get(link) !== "leave");
     } while (links.some((link) => !link.closed) && await rest(POLL_MS, signal));
   } finally {
     forget();
   }
+}
+
+type Way = "goodbye" | "close" | "close as idle" | "await a gap" | "make a gap" | "wait" | "leave";
+
+function wayOut(link: Link, { member, deadlineMs }: Move, startedAt: number, now: number): Way {
+  if (link.calls) return link.calls.finished ? "close" : "goodbye";
+  const idleMs = link.waits() ? 0 : now - link.activeAt;
+  if (member === "stops") return idleMs >= STOPPING_IDLE_MS ? "close" : "wait";
+  if (member === "restarts" && link.encrypted) {
+    // Even an idle connection may send a write just as it is closed. One that has been idle for long is unlikely to.
+    if (idleMs >= Math.min(LONG_IDLE_MS, Math.max(IDLE_MS, (now - link.openedAt) / 2))) return "close";
+    return now < startedAt + 2 * IDLE_MS ? "wait" : "leave";
+  }
+  if (idleMs >= Math.min(IDLE_MS, deadlineMs / 2)) return "close as idle";
+  // Where many callers share a connection, no answer stops the next request, and a client with nothing to read notices
+  // a close soonest.
+  const shared = link.overlappedAt > startedAt - OVERLAP_MEMORY_MS && now < startedAt + deadlineMs / 3;
+  return !shared ? "make a gap" : idleMs >= GAP_MS ? "close" : "await a gap";
 }

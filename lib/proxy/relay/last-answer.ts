@@ -1,5 +1,5 @@
 // An answer comes in pieces, and others may be on their way, so it is the last only after a gap.
-const GAP_MS = 25;
+export const GAP_MS = 25;
 const MAX_KEPT_MS = 150;
 // Less than the member can send before it needs a window update from the client.
 const MAX_KEPT_BYTES = 16 * 1024;

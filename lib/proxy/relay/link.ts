@@ -9,6 +9,8 @@ import { beginsTls, type HandshakeEnd, HandshakeTurns, isControlFrames } from ".
 const SMALL_BYTES = 1024;
 // Pieces of one message follow each other more closely than this.
 const SAME_MESSAGE_MS = 2;
+/** A connection whose requests overlapped within this time is taken to have many callers. */
+export const OVERLAP_MEMORY_MS = 1000;
 const LINGER_MS = 1000;
 
 export interface LinkOwner {

@@ -3,8 +3,8 @@ const HANDSHAKE = 22;
 const APPLICATION_DATA = 23;
 const RECORD_HEADER_BYTES = 5;
 const MAX_CONTROL_BYTES = 160;
-// HTTP/2's control frames, alone or in their usual pairs, plus what TLS 1.3 (17 bytes) or 1.2 (24) adds to a record.
-const CONTROL_RECORD_BYTES = new Set([9, 13, 17, 26, 30].flatMap((frames) => [frames + 17, frames + 24]));
+// HTTP/2's control frames, alone or as gRPC batches them, plus what TLS 1.3 (17 bytes) or 1.2 (24) adds to a record.
+const CONTROL_RECORD_BYTES = new Set([9, 13, 17, 26, 30, 34, 47].flatMap((frames) => [frames + 17, frames + 24]));
 // An encrypted alert takes 24 bytes, and a change of cipher before it 6. No step of a handshake is that short.
 const MAX_ALERT_BYTES = 30;
 
