@@ -62,6 +62,13 @@ namespaceTest("the packages install and proxy", async (t) => {
     await assertUnitIsValid(root, "/usr/lib/systemd/system/quorate.service", folder);
   });
 
+  await t.step("it has unpacked the program where the service will look, as the service's user", () => {
+    const uid = Number(Deno.readTextFileSync(`${root}/etc/passwd`).match(/^quorate:x:(\d+)/m)[1]);
+    const runtime = `${root}/var/cache/quorate/runtime`;
+    const program = readdirSync(runtime, { recursive: true }).find((path) => path.endsWith("/quorate.js"));
+    assert.equal(Deno.statSync(`${runtime}/${program}`).uid, uid);
+  });
+
   await t.step("it has completions, and a man page that formats cleanly", async () => {
     const share = `${root}/usr/share`;
     const complete = `. "$0"; complete -p quorate`;
