@@ -10,7 +10,8 @@ const EVERY_MS = 10_000;
 
 /** Meets each TLS member as a new client would: now and then, and at every call while that fails. */
 export class FreshHandshakes {
-  readonly #seen = new WeakMap<Backend, { at: number; certificate?: string }>();
+  /** `refused` is the certificate that it showed while clients were failing. */
+  readonly #seen = new WeakMap<Backend, { at: number; refused?: string }>();
 
   constructor(readonly pool: Pool, readonly signal: AbortSignal) {}
 
@@ -30,8 +31,8 @@ export class FreshHandshakes {
       const socket = await openSocket(endpoint, host, tls.current, wait.signal, ["h2"]) as TLSSocket;
       const { fingerprint256 } = socket.getPeerCertificate();
       socket.destroy();
-      if (fingerprint256 !== (seen.certificate ?? fingerprint256)) handshakes.forgetClients();
-      seen.certificate = fingerprint256;
+      if (fingerprint256 !== (seen.refused ?? fingerprint256)) handshakes.forgetClients();
+      seen.refused = handshakes.clientsFail(now) ? fingerprint256 : undefined;
       if (handshakes.problem !== undefined) this.pool.options.log.info("member takes new clients", logFields(backend));
       handshakes.problem = undefined;
     } catch (error) {
