@@ -32,6 +32,13 @@ groups:
         annotations:
           summary: "{{ $labels.url }} is {{ $labels.state }}, as seen from {{ $labels.instance }}."
 
+      - alert: QuorateMemberUnusable
+        expr: quorate_proxy_member_usable == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "New connections to {{ $labels.url }} fail their TLS handshake. Run quorate doctor."
+
       - alert: QuorateMemberFlapping
         expr: increase(quorate_proxy_member_transitions_total{state=~"silent|down"}[15m]) > 3
         labels: { severity: warning }
