@@ -1,6 +1,11 @@
 import { createPrivateKey, type KeyObject, X509Certificate } from "node:crypto";
 import { isIp, tryParseEndpoint } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
+import { formatTime } from "../core/units.ts";
+
+// Object identifiers in DER. The runtime does not give a certificate's extended key usage.
+const EXTENDED_KEY_USAGE = "0603551d25";
+const SERVER_AUTH = "06082b06010505070301";
 
 interface PemBlock {
   label: string;
@@ -56,6 +61,14 @@ export function parsePrivateKey(text: string, what: string): { pem: string; pars
     // No cause: a parser's message may quote the key.
     throw new QuorateError("usage", `${what} holds a damaged private key`);
   }
+}
+
+/** What makes a server's certificate useless whoever signed it, in words that follow "its certificate". */
+export function faultOf({ validFrom, validTo, raw }: X509Certificate, now: number): string | undefined {
+  if (now > Date.parse(validTo)) return `expired at ${formatTime(Date.parse(validTo))}`;
+  if (now < Date.parse(validFrom)) return `is not valid until ${formatTime(Date.parse(validFrom))}`;
+  const forOthers = raw.includes(EXTENDED_KEY_USAGE, "hex") && !raw.includes(SERVER_AUTH, "hex");
+  return forOthers ? "may not be used by a server (it lacks serverAuth)" : undefined;
 }
 
 /** As Go's TLS client decides: by the SANs alone, never the common name. */

@@ -1,11 +1,16 @@
 // TLS over a route's socket: to a member, an API server, a supervisor or an egress proxy.
+import { X509Certificate } from "node:crypto";
 import type { Socket } from "node:net";
 import tls from "node:tls";
 import { type Endpoint, isIp } from "../core/endpoint.ts";
 import { messageOf, QuorateError, systemReason } from "../core/errors.ts";
-import { abortable } from "../sys/time.ts";
+import { abortable, scope } from "../sys/time.ts";
+import { faultOf } from "./pem.ts";
 import type { Route } from "./route.ts";
 import type { TlsMaterial } from "./tls-files.ts";
+
+const SECOND_LOOK_MS = 1000;
+const CERTIFICATE_FAULT = "CERTIFICATE_FAULT";
 
 export interface Trust extends TlsMaterial {
   /** The name to ask for and verify, in place of the endpoint's host. */
@@ -48,8 +53,28 @@ export async function openSocket(
   } catch (error) {
     secure?.destroy();
     plain.destroy();
-    throw error;
+    throw await withTrueCause(error, endpoint, route, trust, signal);
   }
+}
+
+/**
+ * The runtime says "unable to verify" whatever is wrong with a certificate. A second connection, on which we show and
+ * send nothing, gets the certificate itself.
+ */
+export async function withTrueCause(
+  error: unknown,
+  endpoint: Endpoint,
+  route: Route,
+  { serverName, unverified }: Trust,
+  signal: AbortSignal,
+): Promise<unknown> {
+  if (unverified || (error as { code?: unknown } | undefined)?.code !== "UNABLE_TO_VERIFY_LEAF_SIGNATURE") return error;
+  using wait = scope(signal, SECOND_LOOK_MS);
+  const socket = await openSocket(endpoint, route, { serverName, unverified: true }, wait.signal).catch(() => {});
+  const shown = (socket as tls.TLSSocket | undefined)?.getPeerCertificate();
+  socket?.destroy();
+  const fault = shown?.raw && faultOf(new X509Certificate(shown.raw), Date.now());
+  return fault ? Object.assign(new Error(fault, { cause: error }), { code: CERTIFICATE_FAULT }) : error;
 }
 
 /** `who` names the server, with its address. A certificate that either side refused is `denied`. */
@@ -82,8 +107,8 @@ export function explainTls(error: unknown, ours?: TlsMaterial): { reason: string
     const names = text.replace(/^.*?altnames: /s, "");
     return fault(`its certificate does not cover this address (${names})`, "use one that it covers");
   }
-  if (/EXPIRED|NOT_YET_VALID/.test(text)) {
-    return fault("its certificate has expired or is not yet valid", "check it and the clock");
+  if (text.startsWith(CERTIFICATE_FAULT)) {
+    return fault(`its certificate ${messageOf(error)}`, "issue it a new one, unless this node's clock is wrong");
   }
   if (!/UNABLE_TO|SELF_SIGNED|CERT_|INVALID_CA|INVALID_PURPOSE|peer certificate/.test(text)) return undefined;
   return ours?.ca === undefined

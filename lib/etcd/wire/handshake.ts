@@ -6,7 +6,7 @@ import { messageOf, QuorateError } from "../../core/errors.ts";
 import { formatDuration } from "../../core/units.ts";
 import { destroySoon, startSession, WINDOW_BYTES } from "../../net/http2-session.ts";
 import type { TlsMaterial } from "../../net/tls-files.ts";
-import { explainTls, startTls } from "../../net/tls-socket.ts";
+import { explainTls, startTls, withTrueCause } from "../../net/tls-socket.ts";
 import { abortable, scope } from "../../sys/time.ts";
 import { EtcdError } from "../errors.ts";
 import type { Transport } from "./transport.ts";
@@ -51,7 +51,9 @@ export async function openConnection(
     return { session, socket, certificate };
   } catch (error) {
     destroySoon(session, socket, plain);
-    const cause = session && endpoint.tls ? await listenForAlert(endpoint, transport, dial.signal) ?? error : error;
+    const cause = session && endpoint.tls
+      ? await listenForAlert(endpoint, transport, dial.signal) ?? error
+      : await withTrueCause(error, endpoint, transport.route, material, dial.signal);
     throw dial.signal.aborted ? dial.signal.reason : explain(cause, endpoint, material, plain !== undefined);
   }
 }

@@ -58,6 +58,20 @@ Deno.test("a failed connection names its cause", async (t) => {
       assert.match(result.json().error.message, message);
     });
   }
+
+  const unfit = [
+    [{ days: -1 }, /its certificate expired at \d{4}-/],
+    [{ notBefore: new Date(Date.now() + 86_400_000) }, /its certificate is not valid until \d{4}-/],
+    [{ usage: "client" }, /lacks serverAuth/],
+  ] as const;
+  for (const [options, message] of unfit) {
+    await t.step(`the right CA's certificate, with ${Object.keys(options)} wrong`, async () => {
+      await cluster.authority!.issue("server-1", { hosts: [member.host], ...options });
+      const result = await list(member.clientUrl, ...cluster.tlsFlags);
+      assert.equal(result.code, 7, result.stderr);
+      assert.match(result.json().error.message, message);
+    });
+  }
 });
 
 Deno.test("a member's orderly stop ends idle and busy connections, and the next call dials afresh", async () => {
