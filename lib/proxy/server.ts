@@ -4,7 +4,7 @@ import { type ByteStream, isRefusal, tuneConnection } from "../net/route.ts";
 import { explainTls, openSocket } from "../net/tls-socket.ts";
 import { streamOver } from "../net/tunnel-streams.ts";
 import type { Logger } from "../sys/log.ts";
-import { abortable, rest, scope } from "../sys/time.ts";
+import { abortable, rest, type Scope, scope } from "../sys/time.ts";
 import type { Backend } from "./pool/backend.ts";
 import type { Monitor } from "./pool/monitor.ts";
 import type { RefusalReason } from "./pool/observer.ts";
@@ -39,6 +39,8 @@ interface Joiner {
   giveUpAt: number;
   /** For a client in plain text: the protocol to name when the proxy adds TLS. */
   alpn?: string;
+  /** Ends its wait for a member. */
+  wait?: Scope;
 }
 
 /** Accepts clients and joins each to a member. It owns a client's socket until a link does. */
@@ -90,14 +92,15 @@ export class Server {
   async #join(arrival: Arrival, alpn?: string): Promise<void> {
     const { pool, signal } = this.options;
     const startedAt = performance.now();
-    const joiner = { arrival, alpn, startedAt, giveUpAt: startedAt + pool.options.transport.dialTimeoutMs };
+    const joiner: Joiner = { arrival, alpn, startedAt, giveUpAt: startedAt + pool.options.transport.dialTimeoutMs };
     const tried = new Set<Backend>();
     this.#joiners.add(joiner);
     this.#check ??= setTimeout(() => this.#checkJoiners(), CHECK_MS);
     while (!signal.aborted && !arrival.left && performance.now() < joiner.giveUpAt) {
       const backend = pool.admitting ? pool.best(tried) : undefined;
       if (!backend) {
-        using wait = scope(signal, Math.min(tried.size > 0 ? RETRY_MS : Infinity, joiner.giveUpAt - performance.now()));
+        const waitMs = Math.min(tried.size > 0 ? RETRY_MS : Infinity, joiner.giveUpAt - performance.now());
+        using wait = joiner.wait = scope(signal, waitMs);
         await pool.changed(wait.signal).catch(() => {});
         tried.clear();
       } else if (await this.#dial(backend, joiner)) {
@@ -165,7 +168,10 @@ export class Server {
     const { pool, log } = this.options;
     const now = performance.now();
     // A client that is joined promptly may end its side early, and still wait for the answer.
-    for (const { arrival, startedAt } of this.#joiners) if (now - startedAt > PROMPT_MS) arrival.watch();
+    for (const { arrival, startedAt, wait } of this.#joiners) {
+      if (arrival.left) wait?.abort();
+      else if (now - startedAt > PROMPT_MS) arrival.watch();
+    }
     for (const backend of pool.backends) {
       const another = pool.answering().some((other) => other !== backend && other.shunnedUntil < now);
       for (const [dial, { startedAt, giveUpAt }] of backend.dials) {
