@@ -3,9 +3,11 @@ import { existsSync } from "node:fs";
 import { tool } from "../../scripts/tools/tool.ts";
 import { freePort } from "../rig/addresses.ts";
 import { startCluster } from "../rig/cluster.ts";
+import { startDns } from "../rig/dns.ts";
 import { readText, startEcho } from "../rig/echo.ts";
 import { EtcdClient } from "../rig/client.ts";
 import { namespaceTest } from "../rig/namespace.ts";
+import { connectionsOf } from "../rig/network.ts";
 import { mustRun, spawn, tether } from "../rig/process.ts";
 import { startProxy } from "../rig/proxy.ts";
 import { memberInUse, waitAllHealthy } from "../rig/proxy-view.ts";
@@ -15,6 +17,67 @@ import { tempFolder } from "../rig/temp.ts";
 import { until } from "../rig/wait.ts";
 
 const env = { QUORATE_PRESET: "none" };
+
+/** The proxy sees `file` in the place of one of the machine's, by a mount that is private to it. */
+function spawnProxySeeing(file: string, place: string, flags: string[]) {
+  const mount = ["--mount", "sh", "-c", `mount --bind "$0" ${place} && exec "$@"`, file];
+  return spawn("unshare", [...mount, quorateBinary(), "proxy", ...flags], { env });
+}
+
+namespaceTest("a member stays in use while either of the probe's two connections loses its packets", async () => {
+  await using cluster = await startCluster({ size: 3 });
+  await using proxy = await startProxy(cluster, ["--failover-after", "2s", "--no-register"]);
+  await waitAllHealthy(proxy, cluster.members);
+  const victim = await memberInUse(proxy, cluster);
+  const ports = await until("both connections", () => {
+    const open = connectionsOf(proxy.pid, 2379).filter(({ host }) => host === victim.host);
+    return open.length === 2 && open.map(({ fromPort }) => fromPort);
+  });
+  using watch = await quietWatch(proxy.url);
+  assert.equal(watch.memberId, victim.id);
+  const answers = () => proxy.metric("quorate_proxy_probe_duration_seconds_count", { url: victim.clientUrl });
+  for (const port of ports) {
+    await cluster.network.drop(`ip daddr ${victim.host} tcp sport ${port}`);
+    const before = await answers();
+    await until("three more answers", async () => watch.closed || await answers() >= before + 3);
+    await cluster.network.heal();
+    assert.equal(watch.closed, undefined, proxy.log());
+  }
+});
+
+namespaceTest("new clients are served while the name server is silent", async () => {
+  await using cluster = await startCluster({ size: 1, start: false });
+  const [{ host }] = cluster.members;
+  await cluster.members[0].start({ flags: ["--advertise-client-urls=http://etcd.test:2379"] });
+  using _dns = await startDns(host, { srv: {}, a: { "etcd.test": host } });
+  using folder = tempFolder();
+  const address = `127.0.0.1:${freePort()}`;
+  const resolver = folder.write("resolv.conf", `nameserver ${host}\noptions timeout:30\n`);
+  const flags = ["--listen", address, "--endpoints", "etcd.test", "--state-dir", folder.path];
+  await using proxy = spawnProxySeeing(resolver, "/etc/resolv.conf", flags);
+  await proxy.waitForLog("member is healthy");
+  await cluster.network.drop(`ip daddr ${host} udp dport 53`);
+  await until("a look-up to be lost", () => cluster.network.dropped());
+  using client = new EtcdClient(`http://${address}`);
+  assert.ok(await client.put("key", "value") > 1);
+});
+
+Deno.test("the request of a client that gave up during an outage is not passed on afterwards", async () => {
+  await using cluster = await startCluster({ size: 1 });
+  await using proxy = await startProxy(cluster, ["--dial-timeout", "10m"]);
+  await cluster.members[0].kill();
+  await proxy.child.waitForLog("member is down");
+  const client = await Deno.connect({ hostname: proxy.host, port: proxy.port });
+  const body = JSON.stringify({ key: btoa("late"), value: btoa("value") });
+  const head = `POST /v3/kv/put HTTP/1.1\r\nHost: etcd\r\nContent-Length: ${body.length}\r\n\r\n`;
+  await client.write(new TextEncoder().encode(head + body));
+  await until("the client to wait", async () => (await proxy.status()).connections === 1);
+  client.close();
+  await until("the client to be forgotten", async () => (await proxy.status()).connections === 0);
+  await cluster.start();
+  using etcd = new EtcdClient(proxy.url);
+  assert.equal(await etcd.get("late"), undefined);
+});
 
 namespaceTest("a member that takes no new connection keeps its old clients, and new ones go elsewhere", async () => {
   await using cluster = await startCluster({ size: 3 });
@@ -36,9 +99,7 @@ namespaceTest("a name that comes to mean another cluster gets no client", async 
   const pointAt = (host: string) => folder.write("hosts", `${host} etcd.test\n`);
   const address = `127.0.0.1:${freePort()}`;
   const flags = ["--listen", address, "--endpoints", "etcd.test", "--state-dir", folder.path, "--dial-timeout", "2s"];
-  // The mount is private to this one process.
-  const withHosts = ["--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', pointAt(ours.members[0].host)];
-  await using proxy = spawn("unshare", [...withHosts, quorateBinary(), "proxy", ...flags], { env });
+  await using proxy = spawnProxySeeing(pointAt(ours.members[0].host), "/etc/hosts", flags);
   await proxy.waitForLog("member is healthy");
   const reached = async () => {
     using client = new EtcdClient(`http://${address}`);

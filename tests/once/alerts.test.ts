@@ -53,6 +53,7 @@ Deno.test("the example alerts fit a real proxy's metrics", async (t) => {
   await assertFires(["QuorateForeignCluster"], [/member_state.*state="stranger"/, "1+0"]);
   await assertFires(["QuorateMemberUnhealthy"], down);
   await assertFires(["QuorateMaintenanceOverdue"], down, [/member_drained/, "1+0"]);
+  await assertFires(["QuorateMemberUnusable"], [/member_usable/, "0+0"]);
   await assertFires(["QuorateMemberFlapping"], [/transitions_total.*state="down"/, "0+1"]);
   await assertFires(["QuorateRefusingClients"], [/refused_total/, "0+1"]);
   await assertFires(["QuorateNearConnectionLimit"], [/proxy_clients/, "90+0"], [/max_connections/, "100+0"]);

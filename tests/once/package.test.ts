@@ -39,6 +39,7 @@ function emulated({ qemu }) {
 namespaceTest("the packages install and proxy", async (t) => {
   await using cluster = await startCluster({ size: 1, tls: true });
   using folder = tempFolder();
+  Deno.chmodSync(folder.path, 0o711);
   const packages = resolve(Deno.env.get("QUORATE_PACKAGES") ?? folder.file("packages"));
   if (!existsSync(packages)) await task(repositoryRoot, "package", "--output", packages);
   const root = folder.file("root");

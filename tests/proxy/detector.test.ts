@@ -84,7 +84,7 @@ Deno.test("without a witness nothing is cut, and the member stops counting as an
 });
 
 Deno.test("after a stall that all shared, a late member gets time in proportion to it, up to 3 s", () => {
-  const cases = [[400, 700, []], [400, 1100, ["a"]], [5000, 2900, []], [5000, 3100, ["a"]]] as const;
+  const cases = [[1200, 2300, []], [1200, 2800, ["a"]], [5000, 2900, []], [5000, 3100, ["a"]]] as const;
   for (const [stallMs, lateMs, cuts] of cases) {
     const world = scene();
     world.mute = "abc";

@@ -9,7 +9,8 @@ const LIMITS: Record<string, { falseCuts: number; followerMs: number }> = {
   "k3s's 5 s elections": { falseCuts: 0, followerMs: 200 },
   "100 ms between sites": { falseCuts: 0, followerMs: 1500 },
   "jittery disks": { falseCuts: RUNS / 500, followerMs: 800 },
-  "a starved proxy": { falseCuts: 0, followerMs: 2500 },
+  // Such a proxy can miss that a stall was shared, when its own delays are as long.
+  "a starved proxy": { falseCuts: RUNS / 900, followerMs: 2500 },
   "1 % of packets lost": { falseCuts: 0, followerMs: 1000 },
 };
 

@@ -9,13 +9,12 @@ import { mustRun } from "./process.ts";
 
 const DOOMED = "0x51";
 
-/** Matches replies on the peer connections that a member has open, which carry neither its address nor its group. */
-function repliesTo(member: Member, from?: Member): string[] {
-  if (!member.running) return [];
+/** A process's connections to this port: the address that each leads to, and the port that it comes from. */
+export function connectionsOf(pid: number, toPort: number): { host: string; fromPort: number }[] {
   const inodes = new Set<string>();
-  for (const { name } of Deno.readDirSync(`/proc/${member.pid}/fd`)) {
+  for (const { name } of Deno.readDirSync(`/proc/${pid}/fd`)) {
     try {
-      inodes.add(Deno.readLinkSync(`/proc/${member.pid}/fd/${name}`));
+      inodes.add(Deno.readLinkSync(`/proc/${pid}/fd/${name}`));
     } catch {
       // Closed since the listing.
     }
@@ -24,10 +23,16 @@ function repliesTo(member: Member, from?: Member): string[] {
     const [, local, remote, , , , , , , inode] = line.trim().split(/\s+/);
     const [hex, remotePort] = remote.split(":");
     const host = hex.match(/../g)!.reverse().map((octet) => parseInt(octet, 16)).join(".");
-    const wanted = inodes.has(`socket:[${inode}]`) && parseInt(remotePort, 16) === 2380 &&
-      (from?.host ?? host) === host;
-    return wanted ? [`ip saddr ${host} tcp sport 2380 tcp dport ${parseInt(local.split(":")[1], 16)}`] : [];
+    const wanted = inodes.has(`socket:[${inode}]`) && parseInt(remotePort, 16) === toPort;
+    return wanted ? [{ host, fromPort: parseInt(local.split(":")[1], 16) }] : [];
   });
+}
+
+/** Matches replies on the peer connections that a member has open, which carry neither its address nor its group. */
+function repliesTo(member: Member, from?: Member): string[] {
+  if (!member.running) return [];
+  return connectionsOf(member.pid, 2380).filter(({ host }) => (from?.host ?? host) === host)
+    .map(({ host, fromPort }) => `ip saddr ${host} tcp sport 2380 tcp dport ${fromPort}`);
 }
 
 /** Test files share the namespace, and each counts its groups from the same number, so a group alone is not enough. */

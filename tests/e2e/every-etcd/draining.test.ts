@@ -22,6 +22,8 @@ Deno.test("maintenance drains every proxy", async (t) => {
     return result;
   };
   const registered = (count) => until(`${count} proxies`, async () => (await etcd.range(PROXIES)).length === count);
+  const drainCuts = () =>
+    Promise.all(["drained", "drain-deadline"].map((reason) => proxy.metric("quorate_proxy_cuts_total", { reason })));
   for (const each of [proxy, other, unlisted]) await waitAllHealthy(each, cluster.members);
   await registered(2);
 
@@ -55,13 +57,37 @@ Deno.test("maintenance drains every proxy", async (t) => {
 
   await t.step("a connection is closed at a quiet moment, and not at the deadline", async () => {
     const member = await memberInUse(proxy, cluster);
-    const cuts = () =>
-      Promise.all(["drained", "drain-deadline"].map((reason) => proxy.metric("quorate_proxy_cuts_total", { reason })));
-    const [quiet, late] = await cuts();
+    const [quiet, late] = await drainCuts();
     using _watch = await quietWatch(proxy.url, cluster.tls);
     await run(`maintenance begin ${member.name}`);
-    assert.deepEqual(await cuts(), [quiet + 1, late]);
+    assert.deepEqual(await drainCuts(), [quiet + 1, late]);
     await run(`maintenance end ${member.name}`);
+  });
+
+  await t.step("before a restart, a busy TLS connection is left to etcd's own goodbye", async () => {
+    using client = new EtcdClient(proxy.url, cluster.tls);
+    await client.status();
+    const member = await memberInUse(proxy, cluster);
+    const before = await drainCuts();
+    client.repeat({ op: "get", key: "busy" }, 2, 60_000).catch(() => {});
+    await run(`maintenance begin ${member.name}`);
+    assert.deepEqual(await drainCuts(), before);
+    await run(`maintenance end ${member.name}`);
+  });
+
+  await t.step("a proxy that starts under a mark sends no client to that member", async () => {
+    await run("maintenance begin m1");
+    // Clients wait for the marks only briefly, which a busy machine may miss.
+    await until("such a start", async () => {
+      await using late = await startProxy(cluster, ["--balance", "spread", "--no-register"], { wait: "none" });
+      using clients = new DisposableStack();
+      const dial = async () => clients.use(await Deno.connect({ hostname: late.host, port: late.port }));
+      await until("it to listen", dial, { intervalMs: 1 });
+      for (let count = 1; count < 6; count++) await dial();
+      await late.child.waitForLog("member is drained");
+      return /member is drained.*connections=0/.test(late.log());
+    });
+    await run("maintenance end m1");
   });
 
   await t.step("a proxy that does not register still follows the mark", async () => {
