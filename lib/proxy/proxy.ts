@@ -212,7 +212,8 @@ export class RunningProxy {
   async #seeClientsOut(endsAt: number): Promise<void> {
     const pool = this.#pool;
     const move = { member: "pauses", reason: "stopping", links: () => pool.links() } as const;
-    while (this.#server.connections > 0 && performance.now() < endsAt) {
+    const { relay } = this.#server.options;
+    while (this.#server.connections + relay.lingering > 0 && performance.now() < endsAt) {
       const deadlineMs = endsAt - performance.now();
       if (speaksEtcd(this.settings)) await moveClients(pool, { ...move, deadlineMs }, this.#life.signal);
       await sleep(10);

@@ -3,7 +3,7 @@ import { Buffer } from "node:buffer";
 import { randomBytes } from "node:crypto";
 import { PREFACE } from "../../lib/proxy/relay/frames.ts";
 import { writeAll } from "../../lib/sys/files.ts";
-import { EtcdClient } from "../rig/client.ts";
+import { EtcdClient, fill } from "../rig/client.ts";
 import { startCluster } from "../rig/cluster.ts";
 import { readText } from "../rig/echo.ts";
 import { memberInUse, waitAllHealthy } from "../rig/proxy-view.ts";
@@ -96,6 +96,22 @@ Deno.test("the socket of --plain-listen", async (t) => {
     await until("only the watch to be left", async () => (await proxy.status()).connections === 1);
     assert.equal(watch.closed, undefined);
     assert.equal(watch.memberId, (await memberInUse(proxy, cluster)).id);
+  });
+
+  await t.step("lets a slow reader have all of its answer when the proxy stops", async () => {
+    await proxy.restart({ args: [...cluster.quorateFlags, "--stop-timeout", "1h"] });
+    await fill(cluster, 2_000_000);
+    const body = JSON.stringify({ key: btoa("/fill/"), range_end: btoa("/fill0") });
+    const head = `POST /v3/kv/range HTTP/1.1\r\nHost: etcd\r\nContent-Length: ${body.length}\r\n\r\n`;
+    const client = await send(head + body);
+    assert.match(await readText(client), /^HTTP\/1.1 200/);
+    // An idle connection is closed after 250 ms, and this one must not be taken for one.
+    const idle = await send("GET /version HTTP/1.1\r\nHost: etcd\r\n\r\n");
+    await readText(idle);
+    proxy.child.signal("SIGTERM");
+    await new Response(idle.readable).text();
+    assert.match((await new Response(client.readable).text()).slice(-40), /"count":"8"\}\s+0\s+$/);
+    assert.equal((await proxy.child.exit).code, 0);
   });
 
   await t.step("can be opened to a group", async () => {

@@ -7,6 +7,8 @@ import { type Link, OVERLAP_MEMORY_MS } from "../relay/link.ts";
 const POLL_MS = 10;
 const IDLE_MS = 250;
 const LONG_IDLE_MS = 5000;
+const BUSY_FIRST_MS = 1000;
+const AWAIT_GAP_MS = 700;
 // A member that stops has a second for a slow call after the last answer.
 const STOPPING_IDLE_MS = 1000;
 
@@ -38,8 +40,11 @@ export async function moveClients(pool: Pool, move: Move, signal: AbortSignal): 
       forget();
       links = [...move.links()].filter((link) => !link.closed);
       if (now >= startedAt + deadlineMs) return void (member === "restarts" || pool.close(links, lateReason));
+      // A client that reads a large answer slowly holds the bytes up, which is not a quiet moment.
+      for (const link of links) if (link.sending) link.activeAt = now;
       const ways = new Map(links.map((link) => [link, wayOut(link, move, startedAt, now)]));
-      const busyFirst = now < startedAt + deadlineMs / 2 && ways.values().some((way) => way.endsWith("gap"));
+      const busyFirst = now < startedAt + Math.min(BUSY_FIRST_MS, deadlineMs / 2) &&
+        ways.values().some((way) => way.endsWith("gap"));
       for (const [link, way] of ways) {
         if (way === "goodbye") link.sayGoodbye();
         if (way === "make a gap") link.onLastAnswer = () => void (link.waits() || pool.close([link], reason));
@@ -58,7 +63,7 @@ export async function moveClients(pool: Pool, move: Move, signal: AbortSignal): 
 type Way = "goodbye" | "close" | "close as idle" | "await a gap" | "make a gap" | "wait" | "leave";
 
 function wayOut(link: Link, { member, deadlineMs }: Move, startedAt: number, now: number): Way {
-  if (link.calls) return link.calls.finished ? "close" : "goodbye";
+  if (link.calls) return link.calls.finished && !link.sending ? "close" : "goodbye";
   const idleMs = link.waits() ? 0 : now - link.activeAt;
   if (member === "stops") return idleMs >= STOPPING_IDLE_MS ? "close" : "wait";
   if (member === "restarts" && link.encrypted) {
@@ -69,6 +74,7 @@ function wayOut(link: Link, { member, deadlineMs }: Move, startedAt: number, now
   if (idleMs >= Math.min(IDLE_MS, deadlineMs / 2)) return "close as idle";
   // Where many callers share a connection, no answer stops the next request, and a client with nothing to read notices
   // a close soonest.
-  const shared = link.overlappedAt > startedAt - OVERLAP_MEMORY_MS && now < startedAt + deadlineMs / 3;
+  const shared = link.overlappedAt > startedAt - OVERLAP_MEMORY_MS &&
+    now < startedAt + Math.min(AWAIT_GAP_MS, deadlineMs / 3);
   return !shared ? "make a gap" : idleMs >= GAP_MS ? "close" : "await a gap";
 }

@@ -11,7 +11,6 @@ const SMALL_BYTES = 1024;
 const SAME_MESSAGE_MS = 2;
 /** A connection whose requests overlapped within this time is taken to have many callers. */
 export const OVERLAP_MEMORY_MS = 1000;
-const LINGER_MS = 1000;
 
 export interface LinkOwner {
   asked(now: number): void;
@@ -38,7 +37,9 @@ export class Link {
   #lastAnswer?: LastAnswer;
   /** The last write to the client. Each waits for the one before. */
   #sent: Promise<void> = Promise.resolve();
+  #unsent = 0;
   #lingers = false;
+  readonly #clientEnded: Promise<void>;
   #directionsOpen = 2;
 
   constructor(
@@ -47,12 +48,21 @@ export class Link {
     readonly owner: LinkOwner,
     readonly relay: Relay,
   ) {
-    this.#pump(client, member, (bytes) => relay.gate?.then(() => this.#toMember(bytes)) ?? this.#toMember(bytes));
+    this.#clientEnded = this.#pump(
+      client,
+      member,
+      (bytes) => relay.gate?.then(() => this.#toMember(bytes)) ?? this.#toMember(bytes),
+    );
     this.#pump(member, client, (bytes) => this.#toClient(bytes));
   }
 
   get closed(): boolean {
     return this.#directionsOpen <= 0;
+  }
+
+  /** The client has not yet taken all that is meant for it. */
+  get sending(): boolean {
+    return this.#unsent > 0;
   }
 
   /** Only where the bytes are HTTP/2 that we can read. */
@@ -86,8 +96,8 @@ export class Link {
   #closeSockets(): void {
     if (this.#lingers) {
       // A client acknowledges an answer as it reads it. A closed socket would meet that with a reset, and lose the rest.
-      this.#sent.then(() => this.client.closeWrite()).catch(() => {});
-      setTimeout(() => closeQuietly(this.client), LINGER_MS);
+      const sent = this.#sent.then(() => this.client.closeWrite());
+      this.relay.closeAfter(Promise.all([sent, this.#clientEnded]), this.client);
     } else closeQuietly(this.client);
     closeQuietly(this.member);
   }
@@ -98,8 +108,9 @@ export class Link {
     let buffer: Uint8Array = small;
     try {
       for (let length = await from.read(buffer); length !== null; length = await from.read(buffer)) {
+        if (this.closed && this.#lingers) continue;
         // A client that speaks does not wait for its turn to be closed.
-        if (this.closed) return this.#lingers ? undefined : this.#closeSockets();
+        if (this.closed) return this.#closeSockets();
         await forward(buffer.subarray(0, length));
         if (length === buffer.length) buffer = buffer === small ? this.relay.borrow() : buffer;
         else if (buffer !== small) {
@@ -156,7 +167,16 @@ export class Link {
   }
 
   #send(bytes: Uint8Array): Promise<void> {
-    return this.#sent = this.#sent.then(() => writeAll(this.client, bytes));
+    return this.#sent = this.#sendInTurn(bytes);
+  }
+
+  async #sendInTurn(bytes: Uint8Array): Promise<void> {
+    try {
+      if (this.#unsent++ > 0) await this.#sent;
+      await writeAll(this.client, bytes);
+    } finally {
+      this.#unsent--;
+    }
   }
 
   #sendAside(bytes: Uint8Array): void {

@@ -1,14 +1,19 @@
+import { tidyUp } from "../../sys/time.ts";
+
 const LARGE_BYTES = 256 * 1024;
 const MAX_SPARE_BUFFERS = 16;
 // A close costs about 0.1 ms. The first turn waits until the busy clients, who were closed at once, are back.
 const CLOSES_PER_TURN = 30;
 const FIRST_TURN_MS = 50;
 const TURN_MS = 4;
+const LINGER_MS = 1000;
 
 /** What all of a proxy's connections share. */
 export class Relay {
   /** While this is set, clients' bytes wait for it. */
   gate?: Promise<void>;
+  /** Clients whose link has ended, and who may still be reading their last answer. */
+  lingering = 0;
   readonly #spare: Uint8Array[] = [];
   readonly #toClose: (() => void)[] = [];
 
@@ -20,6 +25,13 @@ export class Relay {
   #closeSome(): void {
     for (const close of this.#toClose.splice(0, CLOSES_PER_TURN)) close();
     if (this.#toClose.length > 0) setTimeout(() => this.#closeSome(), TURN_MS);
+  }
+
+  async closeAfter(done: Promise<unknown>, client: { close(): void }): Promise<void> {
+    this.lingering++;
+    await tidyUp(() => done, LINGER_MS);
+    this.lingering--;
+    closeQuietly(client);
   }
 
   borrow(): Uint8Array {
