@@ -4,6 +4,8 @@ import { type Address, isIp } from "../core/endpoint.ts";
 import { type ByteStream, directRoute, type Route } from "./route.ts";
 
 const LOOK_UP_EVERY_MS = 2000;
+// A dial that we give up sooner says nothing about the host.
+const HUNG_MS = 2000;
 
 /**
  * The route to one address. Once its name has led somewhere, every dial goes there, and the name is looked up only in
@@ -30,12 +32,12 @@ export class KnownHost implements Route {
   stream(address: Address, signal: AbortSignal): Promise<ByteStream> {
     if (!this.#name) return this.route.stream(address, signal);
     const ipOf = (stream: ByteStream): string => (stream as Deno.TcpConn).remoteAddr.hostname;
-    return this.#dial(address, (to) => directRoute.stream(to, signal), ipOf);
+    return this.#dial(address, signal, (to) => directRoute.stream(to, signal), ipOf);
   }
 
   socket(address: Address, signal: AbortSignal): Promise<Socket> {
     if (!this.#name) return this.route.socket(address, signal);
-    return this.#dial(address, (to) => directRoute.socket(to, signal), (socket) => socket.remoteAddress);
+    return this.#dial(address, signal, (to) => directRoute.socket(to, signal), (socket) => socket.remoteAddress);
   }
 
   /** The address with its name replaced, where that is known. */
@@ -53,14 +55,23 @@ export class KnownHost implements Route {
     if (found.length > 0) this.#use(found.includes(inUse) ? [...new Set([inUse, ...found])] : found);
   }
 
-  async #dial<T>(address: Address, open: (to: Address) => Promise<T>, ipOf: (to: T) => string | undefined): Promise<T> {
+  async #dial<T>(
+    address: Address,
+    signal: AbortSignal,
+    open: (to: Address) => Promise<T>,
+    ipOf: (to: T) => string | undefined,
+  ): Promise<T> {
     const [ip] = this.#ips;
+    const startedAt = performance.now();
     try {
       const opened = await open(this.resolved(address));
       if (this.#ips.length === 0) this.#ips = [ipOf(opened) ?? []].flat();
       return opened;
     } catch (error) {
-      if (ip !== undefined && ip === this.#ips[0]) this.#use([...this.#ips.slice(1), ip]);
+      const ourDoing = signal.aborted
+        ? performance.now() - startedAt < HUNG_MS
+        : /^E[MN]FILE$/.test((error as { code?: string }).code ?? "");
+      if (!ourDoing && ip !== undefined && ip === this.#ips[0]) this.#use([...this.#ips.slice(1), ip]);
       throw error;
     }
   }
