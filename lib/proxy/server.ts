@@ -141,7 +141,7 @@ export class Server {
     } catch (error) {
       if (dial.signal.aborted) return false;
       if (isRefusal(error)) monitor.exclude(backend, "down", "connection refused");
-      else if (addsTls) noteFailedHandshake(pool, backend, error);
+      else if (addsTls) this.#ownHandshakeFailed(backend, error);
       else log.warn("cannot connect a client to a member", { ...logFields(backend), reason: systemReason(error) });
       return false;
     } finally {
@@ -160,7 +160,13 @@ export class Server {
     const { tls } = this.options.pool.options.transport;
     const socket = await openSocket(backend.endpoint, backend.host, tls.current, signal, [alpn]);
     // Under TLS 1.3, a member rejects our certificate only after our side of the handshake is done.
-    return streamOver(socket.once("error", (error) => explainTls(error) && backend.handshakeEnded("refused")));
+    return streamOver(socket.once("error", (error) => explainTls(error) && this.#ownHandshakeFailed(backend, error)));
+  }
+
+  #ownHandshakeFailed(backend: Backend, error: unknown): void {
+    const { pool } = this.options;
+    pool.observer?.handshakeFailed(backend);
+    noteFailedHandshake(pool, backend, error);
   }
 
   /** Gives up dials that hang. One timer serves all, since a timer each costs a twentieth of a connection. */

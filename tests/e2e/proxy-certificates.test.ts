@@ -49,3 +49,17 @@ Deno.test("a member that new clients cannot use", async (t) => {
     await until("the roll to be allowed", async () => (await begin(next)).code === 0, { timeoutMs: 90_000 });
   });
 });
+
+Deno.test("the proxy notices by itself that members refuse its certificate, and that it has been renewed", async () => {
+  await using cluster = await startCluster({ size: 1, tls: true });
+  const issue = (days) => cluster.authority.issue("proxy", { usage: "client", days });
+  const { ca, cert, key } = await issue(1);
+  const flags = ["--endpoints", cluster.endpoints[0], "--cacert", ca, "--cert", cert, "--key", key];
+  await using proxy = await startProxy(flags, [], { plain: true });
+  await issue(-1);
+  await proxy.child.waitForLog(/new clients cannot use this member.*our client certificate/);
+  await issue(1);
+  await proxy.child.waitForLog("member takes new clients");
+  using watch = await quietWatch(proxy.plainUrl);
+  assert.equal(watch.memberId, cluster.members[0].id);
+});

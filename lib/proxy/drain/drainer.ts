@@ -60,9 +60,11 @@ export class Drainer {
     return this.options.pool.changed(signal).then(() => true, () => false);
   }
 
-  /** The IDs of the members with which clients' TLS handshakes fail. */
+  /** The IDs of the members with which clients' TLS handshakes fail, or the proxy's own. */
   failingMembers(): string[] {
-    const failing = this.options.pool.backends.filter(({ handshakes }) => handshakes.clientsFail(performance.now()));
+    const failing = this.options.pool.backends.filter(({ handshakes }) =>
+      handshakes.problem !== undefined || handshakes.clientsFail(performance.now())
+    );
     return [...new Set(failing.flatMap(({ memberId }) => memberId ?? []))].sort();
   }
 

@@ -1,12 +1,14 @@
+import { once } from "node:events";
 import type { TLSSocket } from "node:tls";
 import { systemReason } from "../../core/errors.ts";
 import { isRefusal } from "../../net/route.ts";
 import { explainTls, openSocket } from "../../net/tls-socket.ts";
-import { scope } from "../../sys/time.ts";
+import { abortable, scope } from "../../sys/time.ts";
 import type { Backend } from "../pool/backend.ts";
 import { logFields, type Pool } from "../pool/pool.ts";
 
 const EVERY_MS = 10_000;
+const VERDICT_MS = 1000;
 
 /** Meets each TLS member as a new client would: now and then, and at every call while that fails. */
 export class FreshHandshakes {
@@ -30,7 +32,7 @@ export class FreshHandshakes {
     try {
       const socket = await openSocket(endpoint, host, tls.current, wait.signal, ["h2"]) as TLSSocket;
       const { fingerprint256 } = socket.getPeerCertificate();
-      socket.destroy();
+      await awaitAcceptance(socket, wait.signal).finally(() => socket.destroy());
       if (fingerprint256 !== (seen.refused ?? fingerprint256)) handshakes.forgetClients();
       seen.refused = handshakes.clientsFail(now) ? fingerprint256 : undefined;
       if (handshakes.problem !== undefined) this.pool.options.log.info("member takes new clients", logFields(backend));
@@ -42,10 +44,16 @@ export class FreshHandshakes {
   }
 }
 
+/** Under TLS 1.3 a member refuses our certificate only after the handshake. One that accepts it sends its settings. */
+async function awaitAcceptance(socket: TLSSocket, signal: AbortSignal): Promise<void> {
+  using wait = scope(signal, VERDICT_MS);
+  await abortable(once(socket, "data"), wait.signal).catch((error) => explainTls(error) && Promise.reject(error));
+}
+
 export function noteFailedHandshake({ options: { log, transport } }: Pool, backend: Backend, error: unknown): void {
   const reason = explainTls(error, transport.tls.current)?.reason ?? systemReason(error);
   if (reason !== backend.handshakes.problem) {
-    log.warn("new clients cannot use this member, so they go to the others", { ...logFields(backend), reason });
+    log.warn("new clients cannot use this member, so others are preferred", { ...logFields(backend), reason });
   }
   backend.handshakes.problem = reason;
 }
