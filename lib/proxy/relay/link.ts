@@ -7,6 +7,9 @@ import { beginsTls, type HandshakeEnd, HandshakeTurns, isControlFrames } from ".
 
 // A pending read holds its buffer, so a large one is borrowed only after a full read, when more is waiting.
 const SMALL_BYTES = 1024;
+// That takes two reads and two writes, so a connection that often needs it gets a larger buffer of its own.
+const BUSY_BYTES = 16 * 1024;
+const BUSY_AFTER_LOANS = 100;
 // Pieces of one message follow each other more closely than this.
 const SAME_MESSAGE_MS = 2;
 /** A connection whose requests overlapped within this time is taken to have many callers. */
@@ -104,18 +107,20 @@ export class Link {
 
   /** No read until the last one is written out: that is the back-pressure. */
   async #pump(from: ByteStream, to: ByteStream, forward: (bytes: Uint8Array) => Promise<void> | void): Promise<void> {
-    const small = new Uint8Array(SMALL_BYTES);
-    let buffer: Uint8Array = small;
+    let own = new Uint8Array(SMALL_BYTES);
+    let buffer: Uint8Array = own;
+    let loans = 0;
     try {
       for (let length = await from.read(buffer); length !== null; length = await from.read(buffer)) {
         if (this.closed && this.#lingers) continue;
         // A client that speaks does not wait for its turn to be closed.
         if (this.closed) return this.#closeSockets();
         await forward(buffer.subarray(0, length));
-        if (length === buffer.length) buffer = buffer === small ? this.relay.borrow() : buffer;
-        else if (buffer !== small) {
+        if (length === buffer.length) buffer = buffer === own ? this.relay.borrow() : buffer;
+        else if (buffer !== own) {
           this.relay.giveBack(buffer);
-          buffer = small;
+          if (++loans === BUSY_AFTER_LOANS) own = new Uint8Array(BUSY_BYTES);
+          buffer = own;
         }
       }
       if (to === this.client) {
