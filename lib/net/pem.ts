@@ -1,6 +1,6 @@
 import { createPrivateKey, type KeyObject, X509Certificate } from "node:crypto";
 import { isIp, tryParseEndpoint } from "../core/endpoint.ts";
-import { QuorateError } from "../core/errors.ts";
+import { orUndefined, QuorateError } from "../core/errors.ts";
 import { formatTime } from "../core/units.ts";
 
 // Object identifiers in DER. The runtime does not give a certificate's extended key usage.
@@ -55,12 +55,15 @@ export function parsePrivateKey(text: string, what: string): { pem: string; pars
   if (block.encrypted) {
     throw new QuorateError("usage", `${what} is protected by a passphrase; decrypt it with "openssl pkey"`);
   }
-  try {
-    return { pem: block.text, parsed: createPrivateKey(block.text) };
-  } catch {
-    // No cause: a parser's message may quote the key.
-    throw new QuorateError("usage", `${what} holds a damaged private key`);
+  // As in Go, the content decides and not the label.
+  for (const label of ["PRIVATE KEY", "RSA PRIVATE KEY", "EC PRIVATE KEY"]) {
+    const pem = block.text.replaceAll(` ${block.label}-----`, ` ${label}-----`);
+    const parsed = orUndefined(() => createPrivateKey(pem));
+    if (parsed) return { pem, parsed };
   }
+  // No cause: a parser's message may quote the key.
+  const remedy = block.label.startsWith("OPENSSH") ? "a key for SSH, not for TLS" : "a damaged private key";
+  throw new QuorateError("usage", `${what} holds ${remedy}`);
 }
 
 /** What makes a server's certificate useless whoever signed it, in words that follow "its certificate". */

@@ -1,4 +1,5 @@
 import { createPublicKey, type KeyObject } from "node:crypto";
+import tls from "node:tls";
 import { messageOf, QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { MAX_INPUT_BYTES, readInputText } from "../sys/files.ts";
@@ -18,6 +19,11 @@ export interface TlsMaterial {
   key?: string;
 }
 
+/** With no CA given: the machine's own, or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`, beside the public ones. */
+export function trustedRoots(ca: string | undefined): string[] {
+  return ca === undefined ? [...new Set([...tls.getCACertificates("system"), ...tls.rootCertificates])] : [ca];
+}
+
 export async function loadTlsFiles(paths: TlsPaths): Promise<TlsMaterial> {
   if ((paths.cert === undefined) !== (paths.key === undefined)) {
     throw new QuorateError("usage", "a client certificate needs its key: give both --cert and --key");
@@ -34,6 +40,12 @@ export async function loadTlsFiles(paths: TlsPaths): Promise<TlsMaterial> {
       `the key ${quote(paths.key)} does not match the certificate ${
         quote(paths.cert)
       }; give the pair that was issued together`,
+    );
+  }
+  if ((key.parsed.asymmetricKeyDetails?.modulusLength ?? Infinity) < 2048) {
+    throw new QuorateError(
+      "usage",
+      `${quote(paths.key)} is an RSA key of under 2048 bits, which is not accepted; issue a new pair`,
     );
   }
   return { ca, cert: cert.pem, key: key.pem };

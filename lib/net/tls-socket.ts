@@ -7,10 +7,11 @@ import { messageOf, QuorateError, systemReason } from "../core/errors.ts";
 import { abortable, scope } from "../sys/time.ts";
 import { faultOf } from "./pem.ts";
 import type { Route } from "./route.ts";
-import type { TlsMaterial } from "./tls-files.ts";
+import { type TlsMaterial, trustedRoots } from "./tls-files.ts";
 
 const SECOND_LOOK_MS = 1000;
 const CERTIFICATE_FAULT = "CERTIFICATE_FAULT";
+const GIVEN_AS_CA = "GIVEN_AS_CA";
 
 export interface Trust extends TlsMaterial {
   /** The name to ask for and verify, in place of the endpoint's host. */
@@ -20,7 +21,8 @@ export interface Trust extends TlsMaterial {
 }
 
 export function startTls(socket: Socket, { address }: Endpoint, trust: Trust, ALPNProtocols?: string[]): tls.TLSSocket {
-  const { ca, cert, key, serverName, unverified } = trust;
+  const { cert, key, serverName, unverified } = trust;
+  const ca = unverified ? undefined : trustedRoots(trust.ca);
   const host = serverName ?? (address.transport === "tcp" ? address.hostname : "localhost");
   // An IP address may not be sent as the server name; `host` is what the certificate is checked against.
   const servername = isIp(host) ? undefined : host;
@@ -65,16 +67,27 @@ export async function withTrueCause(
   error: unknown,
   endpoint: Endpoint,
   route: Route,
-  { serverName, unverified }: Trust,
+  { serverName, unverified, ca }: Trust,
   signal: AbortSignal,
 ): Promise<unknown> {
-  if (unverified || (error as { code?: unknown } | undefined)?.code !== "UNABLE_TO_VERIFY_LEAF_SIGNATURE") return error;
+  const unableToVerify = (failure: unknown): boolean =>
+    (failure as { code?: unknown } | undefined)?.code === "UNABLE_TO_VERIFY_LEAF_SIGNATURE";
+  if (unverified || !unableToVerify(error)) return error;
+  const because = (code: string, fault?: string): Error => Object.assign(new Error(fault, { cause: error }), { code });
   using wait = scope(signal, SECOND_LOOK_MS);
-  const socket = await openSocket(endpoint, route, { serverName, unverified: true }, wait.signal).catch(() => {});
-  const shown = (socket as tls.TLSSocket | undefined)?.getPeerCertificate();
-  socket?.destroy();
-  const fault = shown?.raw && faultOf(new X509Certificate(shown.raw), Date.now());
-  return fault ? Object.assign(new Error(fault, { cause: error }), { code: CERTIFICATE_FAULT }) : error;
+  try {
+    const socket = await openSocket(endpoint, route, { serverName, unverified: true }, wait.signal) as tls.TLSSocket;
+    const { raw } = socket.getPeerCertificate();
+    socket.destroy();
+    const shown = new X509Certificate(raw);
+    const fault = faultOf(shown, Date.now());
+    if (fault) return because(CERTIFICATE_FAULT, fault);
+    return ca?.replace(/\s/g, "").includes(shown.raw.toString("base64")) ? because(GIVEN_AS_CA) : error;
+  } catch (again) {
+    // With no check of the certificate, only the handshake's own signature is left to fail.
+    const fault = "has a key that is not accepted, such as RSA of under 2048 bits";
+    return unableToVerify(again) ? because(CERTIFICATE_FAULT, fault) : error;
+  }
 }
 
 /** `who` names the server, with its address. A certificate that either side refused is `denied`. */
@@ -106,6 +119,9 @@ export function explainTls(error: unknown, ours?: TlsMaterial): { reason: string
   if (/ALTNAME/.test(text)) {
     const names = text.replace(/^.*?altnames: /s, "");
     return fault(`its certificate does not cover this address (${names})`, "use one that it covers");
+  }
+  if (text.startsWith(GIVEN_AS_CA)) {
+    return fault("its own certificate was given as the CA", "give the CA that signed it");
   }
   if (text.startsWith(CERTIFICATE_FAULT)) {
     return fault(`its certificate ${messageOf(error)}`, "issue it a new one, unless this node's clock is wrong");

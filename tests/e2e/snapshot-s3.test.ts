@@ -79,6 +79,7 @@ Deno.test("snapshots in a real S3 server", async (t) => {
     const fromFile = { AWS_ACCESS_KEY_ID: undefined, AWS_SECRET_ACCESS_KEY: undefined, AWS_PROFILE: "ops" };
     const save = ["save", odd, ...here, "--compress", "--s3-endpoint", s3.httpsUrl];
     assert.match((await run(save, 7, fromFile)).error.message, /--s3-cacert/);
+    await run([...save, "--dry-run"], 0, { ...fromFile, SSL_CERT_FILE: s3.ca });
     const { place } = await run([...save, "--s3-cacert", s3.ca], 0, fromFile);
     const k3s = ["--preset", "k3s", "--preset-dir", folder.file("k3s"), "--s3-endpoint", s3.httpsUrl];
     const { snapshot: found, steps } = await run(["restore", "--latest", odd, ...k3s], 0, { AWS_CA_BUNDLE: s3.ca });

@@ -22,6 +22,14 @@ Deno.test("PEM files", async (t) => {
     }
   });
 
+  await t.step("a key is read by its content, whatever its label says", async () => {
+    const pkcs8 = readPems(await authority.issue("other", { keyType: "ed25519" })).key;
+    for (const [pem, wrong] of [[pkcs8, "ED25519 "], [pkcs8, "RSA "], [key, ""], [key, "ECDSA "]]) {
+      const { parsed } = parsePrivateKey(pem.replace(/(EC )?PRIVATE/g, `${wrong}PRIVATE`), "it");
+      assert.equal(parsed.asymmetricKeyType, pem === key ? "ec" : "ed25519");
+    }
+  });
+
   await t.step("each fault is named", () => {
     const cases = [
       [parseCertificates, key, /holds no PEM certificate/],

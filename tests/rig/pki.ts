@@ -24,7 +24,7 @@ export interface CertificateOptions {
   /** From now; may be fractional, or negative for an expired certificate. */
   days?: number;
   notBefore?: Date;
-  keyType?: "ec" | "rsa" | "ed25519";
+  keyType?: "ec" | "rsa" | "rsa1024" | "ed25519";
   /** "traditional" is PKCS#1 for RSA and SEC1 for EC. */
   keyFormat?: "pkcs8" | "traditional";
 }
@@ -37,7 +37,12 @@ export interface Authority {
 }
 
 const DAY_MS = 86_400_000;
-const NEW_KEY = { ec: ["ec", "-pkeyopt", "ec_paramgen_curve:P-256"], rsa: ["rsa:2048"], ed25519: ["ed25519"] };
+const NEW_KEY = {
+  ec: ["ec", "-pkeyopt", "ec_paramgen_curve:P-256"],
+  rsa: ["rsa:2048"],
+  rsa1024: ["rsa:1024"],
+  ed25519: ["ed25519"],
+};
 const USAGE = { server: "serverAuth", client: "clientAuth", both: "serverAuth,clientAuth" };
 
 // `openssl ca` is the only subcommand that takes exact validity dates before OpenSSL 3.4.

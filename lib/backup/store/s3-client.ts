@@ -3,6 +3,7 @@ import { createHash } from "node:crypto";
 import { AwsV4Signer } from "aws4fetch";
 import { type ErrorKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { formatDuration } from "../../core/units.ts";
+import { trustedRoots } from "../../net/tls-files.ts";
 import { garbageCounter } from "../../sys/garbage.ts";
 import type { Logger } from "../../sys/log.ts";
 import { retry } from "../../sys/retry.ts";
@@ -51,7 +52,7 @@ export class S3Client implements Disposable {
 
   constructor(readonly settings: S3Settings, readonly log: Logger) {
     const { ca, proxy } = settings;
-    this.#http = Deno.createHttpClient({ caCerts: ca ? [ca] : [], proxy: proxy ? { url: proxy } : undefined });
+    this.#http = Deno.createHttpClient({ caCerts: trustedRoots(ca), proxy: proxy ? { url: proxy } : undefined });
   }
 
   send(request: S3Request, signal: AbortSignal): Promise<S3Reply> {

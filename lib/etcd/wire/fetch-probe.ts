@@ -2,6 +2,7 @@ import { Buffer } from "node:buffer";
 import type { IRangeResponse } from "etcd3/lib/rpc.js";
 import type { Endpoint } from "../../core/endpoint.ts";
 import { Deframer, frame } from "../../net/grpc-framing.ts";
+import { trustedRoots } from "../../net/tls-files.ts";
 import { GRPC_CODES } from "../errors.ts";
 import { HEALTH_KEY } from "../status.ts";
 import { methodCodec } from "./codec.ts";
@@ -33,7 +34,7 @@ export class FetchProbe {
       const { ca, cert, key } = tls.current;
       const identity = cert !== undefined && key !== undefined ? { cert, key } : {};
       this.#client ??= Deno.createHttpClient({
-        caCerts: ca === undefined ? [] : [ca],
+        caCerts: trustedRoots(ca),
         ...identity,
         http1: false,
         http2: true,

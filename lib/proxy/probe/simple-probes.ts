@@ -2,6 +2,7 @@ import { type Endpoint, endpointAt } from "../../core/endpoint.ts";
 import { messageOf, systemReason } from "../../core/errors.ts";
 import { httpGet } from "../../net/http-get.ts";
 import { isRefusal, type Route } from "../../net/route.ts";
+import { trustedRoots } from "../../net/tls-files.ts";
 import { scope } from "../../sys/time.ts";
 import type { Outcome } from "../failover/detector.ts";
 import type { Backend } from "../pool/backend.ts";
@@ -37,7 +38,7 @@ export function pingProbe({ port, ca, route, signal }: PingOptions): Probe {
     if (route.tunnels(supervisor.address)) {
       return (await httpGet(supervisor, "/ping", { who: "it", route, tls: { ca: ca() }, signal })).status;
     }
-    const client = clients.get(backend) ?? Deno.createHttpClient({ caCerts: [ca() ?? []].flat() });
+    const client = clients.get(backend) ?? Deno.createHttpClient({ caCerts: trustedRoots(ca()) });
     clients.set(backend, client);
     const response = await fetch(`${supervisor.url}/ping`, { client, redirect: "error", signal });
     await response.arrayBuffer();

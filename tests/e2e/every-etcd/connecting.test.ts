@@ -17,6 +17,7 @@ Deno.test("a failed connection names its cause", async (t) => {
   const { ca, cert, key } = cluster.tls!;
   const stranger = await (await createAuthority(folder.path, "other")).issue("stranger", { usage: "client" });
   const expired = await cluster.authority!.issue("expired", { usage: "client", days: -1 });
+  const small = await cluster.authority!.issue("small", { usage: "client", keyType: "rsa1024" });
   const list = (url: string, ...flags: string[]) => quorate(["member", "list", "--json", "--endpoints", url, ...flags]);
   const identity = ["--cert", cert, "--key", key];
 
@@ -25,6 +26,13 @@ Deno.test("a failed connection names its cause", async (t) => {
     assert.equal(result.code, 0, result.stderr);
     assert.equal(result.json().clusterId, cluster.id);
     assert.equal(result.json().members[0].id, member.id);
+  });
+
+  await t.step("with no --cacert, the machine's CAs count", async () => {
+    const result = await quorate(["health", "--endpoints", member.clientUrl, ...identity], {
+      env: { SSL_CERT_FILE: ca },
+    });
+    assert.equal(result.code, 0, result.stderr);
   });
 
   const cases: [string, string, string[], number, RegExp][] = [
@@ -46,6 +54,14 @@ Deno.test("a failed connection names its cause", async (t) => {
       /client certificate/,
     ],
     ["a key of another certificate", member.clientUrl, ["--cert", cert, "--key", stranger.key], 2, /does not match/],
+    ["a key that is too small", member.clientUrl, ["--cert", small.cert, "--key", small.key], 2, /under 2048 bits/],
+    [
+      "its own certificate as the CA",
+      member.clientUrl,
+      ["--cacert", member.tls!.server.cert, ...identity],
+      7,
+      /given as the CA/,
+    ],
     ["a missing file", member.clientUrl, ["--cacert", folder.file("none")], 2, /cannot read the CA file/],
     ["plain HTTP to a TLS port", `http://${member.address}`, [], 4, /if it uses TLS/],
     ["a closed port", `${member.host}:1`, [], 4, /connection refused/],
@@ -63,6 +79,7 @@ Deno.test("a failed connection names its cause", async (t) => {
     [{ days: -1 }, /its certificate expired at \d{4}-/],
     [{ notBefore: new Date(Date.now() + 86_400_000) }, /its certificate is not valid until \d{4}-/],
     [{ usage: "client" }, /lacks serverAuth/],
+    [{ keyType: "rsa1024" }, /under 2048 bits/],
   ] as const;
   for (const [options, message] of unfit) {
     await t.step(`the right CA's certificate, with ${Object.keys(options)} wrong`, async () => {
