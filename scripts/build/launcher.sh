@@ -27,9 +27,29 @@
     printf '%s\n' "$PWD"
   }
 
+  # The pieces are counted, since a cleaner of old temporary files takes those of commands that are seldom run.
   ready() {
-    quorate_home=$(trusted "$1" 2>/dev/null) &&
-      [ -x "$quorate_home/@RUNTIME_ID@/quorate" ] && [ -s "$quorate_home/@PROGRAM_ID@/quorate.js" ]
+    quorate_home=$(trusted "$1" 2>/dev/null) && set -- "$quorate_home/@PROGRAM_ID@"/*.js &&
+      [ $# -eq @PROGRAM_FILES@ ] && [ -x "$quorate_home/@RUNTIME_ID@/quorate" ]
+  }
+
+  # Arguments: ulimit's flag, its value now, and the least with which the runtime starts.
+  allow() {
+    [ "$2" = unlimited ] || [ "$2" -ge "$3" ] || ulimit -S "$1" "$3" 2>/dev/null ||
+      fail "\"ulimit $1\" is $2, and quorate needs $3 to start; raise that limit, or $4 in a systemd unit"
+  }
+
+  # Arguments: four limits, and the current folder unless that has been deleted.
+  fit_in() {
+    # The runtime reserves this address space, and uses next to none of it.
+    allow -v "$1" 50331648 LimitAS
+    allow -d "$2" 1048576 LimitDATA
+    allow -s "$3" 2048 LimitSTACK
+    allow -n "$4" 64 LimitNOFILE
+    [ $# -gt 4 ] && return
+    # Under / a relative path would come to mean another file. Under /proc it means none.
+    echo "warning: the current folder has been deleted, so relative paths will not work" >&2
+    cd /proc 2>/dev/null || fail "there is no /proc; change to another folder"
   }
 
   part() { tail -c "+$1" <"$quorate_file" | head -c "$2" | gzip -dc; }
@@ -93,6 +113,7 @@
     ;;
   esac
 
+  fit_in $(ulimit -v; ulimit -d; ulimit -s; ulimit -n; cd -P . 2>/dev/null && [ -n "$PWD" ] && echo here)
   quorate_file=$0
   quorate_needs="an absolute path with 150 MB free, not mounted noexec, that no other user can change or rename"
   if [ -n "${QUORATE_CACHE_DIR-}" ]; then

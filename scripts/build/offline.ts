@@ -24,9 +24,9 @@ async function compressedRuntime(runtime: Uint8Array, id: string): Promise<Uint8
   return compressed;
 }
 
-/** A script that writes the program's files into the folder that it is given. The entry comes last, and marks it whole. */
-async function unpacker(bundlePath: string): Promise<Uint8Array> {
-  return new TextEncoder().encode(`for (const [name, code] of ${JSON.stringify(await programFiles(bundlePath))}) {
+/** A script that writes the program's files into the folder that it is given. */
+function unpacker(files: [string, string][]): Uint8Array {
+  return new TextEncoder().encode(`for (const [name, code] of ${JSON.stringify(files)}) {
   const path = Deno.args[0] + "/" + name, work = path + "." + crypto.randomUUID();
   Deno.writeTextFileSync(work, code);
   Deno.openSync(work).syncSync();
@@ -42,7 +42,8 @@ export async function buildOffline(
   architecture: Architecture,
   output: string,
 ): Promise<void> {
-  const [program, runtime] = await Promise.all([unpacker(bundlePath), Deno.readFile(runtimePath)]);
+  const [files, runtime] = await Promise.all([programFiles(bundlePath), Deno.readFile(runtimePath)]);
+  const program = unpacker(files);
   const runtimeId = contentId(runtime);
   const packedProgram = gzipSync(program);
   const packedRuntime = await compressedRuntime(runtime, runtimeId);
@@ -52,6 +53,7 @@ export async function buildOffline(
     const values: Record<string, string> = {
       RUNTIME_ID: runtimeId,
       PROGRAM_ID: contentId(program),
+      PROGRAM_FILES: String(files.length),
       PROGRAM_START: number(launcherBytes + 1),
       PROGRAM_BYTES: number(packedProgram.length),
       RUNTIME_START: number(launcherBytes + packedProgram.length + 1),

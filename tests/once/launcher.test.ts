@@ -52,6 +52,29 @@ Deno.test("the offline build unpacks itself", async (t) => {
     assert.deepEqual(unpacked(), [...current, recent, "notes"].sort());
   });
 
+  await t.step("a piece that has been cleaned away is unpacked again", async () => {
+    const piece = unpacked().map((id) => `${cache}/runtime/${id}/7.js`).find(existsSync);
+    Deno.removeSync(piece);
+    assertRan(await version(cache));
+    assert.ok(existsSync(piece));
+  });
+
+  await t.step("a low limit is raised, or named", async () => {
+    const under = (limit) =>
+      run("sh", ["-c", `ulimit ${limit}; "$0" --version`, binary], { env: { QUORATE_CACHE_DIR: cache } });
+    for (const limit of ["-v 8000000", "-d 100000", "-s 256", "-n 16"]) {
+      assertRan(await under(`-S ${limit}`));
+      assertRefused(await under(limit), new RegExp(`^error: "ulimit ${limit.replace(" ", '" is ')}`));
+    }
+  });
+
+  await t.step("it runs from a folder that has been deleted, where no relative path means a file", async () => {
+    const script = 'mkdir gone; cd gone; rmdir ../gone; "$0" --version && "$0" snapshot list etc';
+    const result = await run("sh", ["-c", script, binary], { cwd: folder.path, env: { QUORATE_CACHE_DIR: cache } });
+    assert.match(result.stdout, /^quorate \d/);
+    assert.deepEqual([result.code, /current folder has been deleted/.test(result.stderr)], [6, true]);
+  });
+
   await t.step("a folder that others can change is refused, at any depth, even once it is filled", async () => {
     for (const [path, mode] of [[`${cache}/runtime`, 0o1777], [cache, 0o770], [folder.path, 0o707]]) {
       Deno.chmodSync(path, mode);
