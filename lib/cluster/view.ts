@@ -36,7 +36,7 @@ export interface MemberView extends Member {
   readMs?: number;
   /** Present when it answered at all. */
   client?: EtcdClient;
-  /** `client` dials an advertised URL. Otherwise it may be a proxy, and reach another member after a reconnect. */
+  /** `client` dials an address of this member's own. Otherwise it may be a proxy, and reach another after a reconnect. */
   direct: boolean;
   status?: Status;
   /** Why it gave no status. Some versions keep it for root, so a member that is up may have none. */
@@ -96,12 +96,13 @@ export function assembleView(sightings: Sighting[], expectedId: string | undefin
   const rivals = sameId.filter((s) => source !== undefined && areRivals(s, source));
   const ours = sameId.filter((s) => !rivals.includes(s));
   const kine = source !== undefined && isKineList(source.list!.members);
+  const oneEach = source !== undefined && isOneAddressEach(sightings, source.list!.members);
   const members = kine
     ? sightings.filter((s) => !s.header || ours.includes(s)).map((s) =>
       memberView({ ...source.list!.members[0], peerUrls: [], clientUrls: [s.client.endpoint.url] }, [s], [s])
     )
     : source?.list?.members.map((member) =>
-      memberView(member, ours.filter((s) => s.header!.memberId === member.id), sightings)
+      memberView(member, ours.filter((s) => s.header!.memberId === member.id), sightings, oneEach)
     ) ?? [];
   // A cut-off member still names its old leader, so those that are up are asked first.
   const informed = members.filter((m) => m.status && (m.up || !source.up)).map((m) => m.status!)
@@ -143,10 +144,20 @@ function areRivals(a: Sighting, b: Sighting): boolean {
   return a.up && b.up && (a.apartFrom === b || b.apartFrom === a || contradicts(a.list!, b.list!));
 }
 
-function memberView(member: Member, own: Sighting[], all: Sighting[]): MemberView {
+/** Whether the first endpoints are the members' own addresses, as with containers' published ports, and not a proxy's. */
+function isOneAddressEach(sightings: Sighting[], members: Member[]): boolean {
+  const first = sightings.filter((s) => s.first);
+  const claims = first.flatMap(({ header }) => header?.memberId ?? []);
+  return first.length >= members.filter(({ started, learner }) => started && !learner).length &&
+    new Set(claims).size === claims.length;
+}
+
+function memberView(member: Member, own: Sighting[], all: Sighting[], oneEach: boolean = false): MemberView {
   const advertised = clientEndpoints(member).map((endpoint) => endpoint.url);
   const isDirect = (s: Sighting): boolean => advertised.includes(s.client.endpoint.url);
   const best = own.toSorted((a, b) => +b.up - +a.up || +isDirect(b) - +isDirect(a))[0] as Sighting | undefined;
+  const isOfNoUse = (url: string): boolean =>
+    all.some((s) => s.client.endpoint.url === url && s.settled && !own.includes(s));
   const tried = best ?? all.find(isDirect);
   const up = best?.up === true && !member.learner;
   const status = best?.status ?? own.find((s) => s.status)?.status;
@@ -158,7 +169,7 @@ function memberView(member: Member, own: Sighting[], all: Sighting[]): MemberVie
     up,
     readMs: up ? best.readMs : undefined,
     client: best?.header && best.client,
-    direct: best !== undefined && isDirect(best),
+    direct: best !== undefined && (isDirect(best) || (oneEach && best.first && advertised.every(isOfNoUse))),
     status,
     statusError: status ? undefined : best?.statusError,
     list: best?.list?.members,

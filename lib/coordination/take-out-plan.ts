@@ -95,7 +95,8 @@ function judgeStop(
   const busy = intent.force ? undefined : awaitDefragmentation(members.filter((member) => defrag || member !== target));
   if (busy) return busy;
   if (defrag && !(target.up && target.direct && target.status)) {
-    const indirect = "its own client URLs do not answer, and another address may be a proxy";
+    const indirect =
+      "its own client URLs do not answer, and another address may be a proxy; give one endpoint for each voter";
     return { step: "skip", why: target.problem ?? (target.direct ? "it gives no status" : indirect) };
   }
   if (harmless) return [];
