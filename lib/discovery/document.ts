@@ -7,6 +7,7 @@ export async function readDocument(path: string, what: string): Promise<unknown>
   const text = await readInputText(path, what);
   // In the bundle's pieces, a CommonJS package has only its default export.
   const { parseAllDocuments } = (await import("yaml")).default;
+  (await import("../core/yaml-limits.ts")).requireModestYaml(text, `${what} ${quote(path)}`);
   let line: number | undefined;
   try {
     for (const document of parseAllDocuments(text, { merge: true, uniqueKeys: false, logLevel: "silent" })) {

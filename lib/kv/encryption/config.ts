@@ -3,6 +3,7 @@ import { parseDocument } from "yaml";
 import { blaming, QuorateError } from "../../core/errors.ts";
 import { valueAt } from "../../core/json.ts";
 import { quote } from "../../core/text.ts";
+import { requireModestYaml } from "../../core/yaml-limits.ts";
 import { type CipherName, CIPHERS } from "./ciphers.ts";
 import { formatResource, NEVER_ENCRYPTED, parseResource, type Resource } from "./resource.ts";
 
@@ -26,6 +27,7 @@ const mistake = (why: string): QuorateError => new QuorateError("usage", why);
 
 /** Reads kube-apiserver's EncryptionConfiguration. `what` names the file. Errors never quote a secret. */
 export function parseEncryptionConfig(text: string, what: string): EncryptionConfig {
+  requireModestYaml(text, what);
   return blaming(what, () => readRules(parseYaml(text)));
 }
 
