@@ -2,13 +2,18 @@ import { SIGNAL_EXIT_CODES } from "./lib/cli/exit-codes.ts";
 import type { OutputStream } from "./lib/cli/host.ts";
 import { run } from "./lib/cli/run.ts";
 import { Interrupted } from "./lib/core/errors.ts";
+import { makeBlocking } from "./lib/sys/descriptors.ts";
 import { operatorEnvironment } from "./lib/sys/environment.ts";
 
-function outputStream(stream: typeof Deno.stdout): OutputStream {
+function outputStream(stream: typeof Deno.stdout, fd: number): OutputStream {
+  makeBlocking(fd);
   return {
     isTerminal: stream.isTerminal(),
     write(bytes: Uint8Array): void {
       for (let sent = 0; sent < bytes.length;) sent += stream.writeSync(bytes.subarray(sent));
+    },
+    async writeInBackground(bytes: Uint8Array): Promise<void> {
+      for (let sent = 0; sent < bytes.length;) sent += await stream.write(bytes.subarray(sent));
     },
   };
 }
@@ -27,11 +32,8 @@ Deno.exit(
     args: Deno.args,
     env: operatorEnvironment(),
     stdin: Deno.stdin,
-    stdout: outputStream(Deno.stdout),
-    stderr: {
-      ...outputStream(Deno.stderr),
-      writeInBackground: async (bytes) => (await import("./lib/sys/files.ts")).writeAll(Deno.stderr, bytes),
-    },
+    stdout: outputStream(Deno.stdout, 1),
+    stderr: outputStream(Deno.stderr, 2),
     stop: stop.signal,
     onHangup(action: () => void): () => void {
       Deno.addSignalListener("SIGHUP", action);

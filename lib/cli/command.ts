@@ -37,6 +37,8 @@ export interface Command<F extends Flags = Flags> {
   timeoutMs: number | ((flags: Values<F>) => number);
   /** It keeps running, so its log lines have times. */
   longRunning?: boolean | ((flags: Values<F>) => boolean);
+  /** How much longer than other commands it may take to end after a signal. */
+  stopsWithinMs?(flags: Values<F>): number;
   /** Prints through `context.out`. Returns an error's kind to exit with its code without a message. */
   run(context: Context, invocation: Invocation<F>): Promise<void | ErrorKind>;
 }

@@ -2,14 +2,18 @@ import { Cluster } from "../cluster/cluster.ts";
 import { limitsWithin } from "../cluster/look.ts";
 import { type ListedView, membersUp, refuseKine } from "../cluster/view.ts";
 import { Operation } from "../coordination/operation.ts";
+import { DeadlinePassed } from "../core/errors.ts";
 import type { Access, ResolveOptions } from "../discovery/access.ts";
 import { resolveAccess } from "../discovery/resolve.ts";
 import { runOperatorCommand } from "../sys/child.ts";
 import type { Deadline } from "../sys/deadline.ts";
 import type { Logger, Reporting } from "../sys/log.ts";
+import { withGrace } from "../sys/time.ts";
 import type { GlobalValues } from "./global-flags.ts";
 import type { Host } from "./host.ts";
 import type { Output } from "./output.ts";
+
+const READ_GRACE_MS = 500;
 
 export const LOCAL_VIEW = "the cluster has no quorum, so this is a local view and may be out of date";
 
@@ -37,7 +41,19 @@ export class Context implements Disposable {
 
   /** Reads the TLS files and finds the first endpoints. It does not talk to etcd. */
   access(proxy?: ResolveOptions["proxy"]): Promise<Access> {
-    return resolveAccess(this.globals, { env: this.host.env, log: this.log, signal: this.signal, proxy });
+    return this.reading(resolveAccess(this.globals, { env: this.host.env, log: this.log, signal: this.signal, proxy }));
+  }
+
+  /** For work that reads the operator's files, which no signal can interrupt. */
+  async reading<T>(work: Promise<T>): Promise<T> {
+    let ended = false;
+    try {
+      return await withGrace(work.finally(() => ended = true), this.signal, READ_GRACE_MS);
+    } catch (error) {
+      if (ended || !(error instanceof DeadlinePassed)) throw error;
+      const cause = "a file that it was given may be a pipe with no writer, or on a mount that hangs";
+      throw new DeadlinePassed(`${error.message}, while reading its settings; ${cause}`);
+    }
   }
 
   /** The same one on each call. It is closed when the command ends. */

@@ -2,6 +2,8 @@ export interface OutputStream {
   isTerminal: boolean;
   /** Throws `Deno.errors.BrokenPipe` when nobody reads any more. */
   write(bytes: Uint8Array): void;
+  /** The same, but signals and timers are still heard while the reader stalls. */
+  writeInBackground(bytes: Uint8Array): Promise<void>;
 }
 
 /** All that the command line takes from the process. */
@@ -10,7 +12,7 @@ export interface Host {
   env: Record<string, string>;
   stdin: { isTerminal(): boolean; read(buffer: Uint8Array): Promise<number | null> };
   stdout: OutputStream;
-  stderr: OutputStream & { writeInBackground(bytes: Uint8Array): Promise<void> };
+  stderr: OutputStream;
   /** Aborts with `Interrupted` on SIGINT or SIGTERM. */
   stop: AbortSignal;
   /** Returns the function that stops listening. */

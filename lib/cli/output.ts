@@ -1,13 +1,18 @@
+import { QuorateError, systemReason } from "../core/errors.ts";
+import { valueAt } from "../core/json.ts";
 import { printable, printableJson } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
 import type { Progress } from "../sys/log.ts";
+import { withGrace } from "../sys/time.ts";
 import type { Host } from "./host.ts";
 
 const COLOURS = { red: 31, green: 32, yellow: 33 } as const;
 const PROGRESS_EVERY_MS = 100;
 const BAR_WIDTH = 20;
+const PIPE_BYTES = 32 * 1024;
+export const LAST_LINES_MS = 2000;
 
-/** Thrown by `write` once the reader has gone, as with `| head`. It ends the command with exit 0. */
+/** Thrown by `write` and `flush` once the reader has gone, as with `| head`. It ends the command with exit 0. */
 export class PipeClosed extends Error {}
 
 /** The result on stdout; logs and progress on stderr. */
@@ -17,6 +22,11 @@ export class Output implements Progress {
   #progressShown = false;
   /** Whether anything has gone to stdout. */
   started = false;
+  /** Whether the result says that something was changed. */
+  reportsChange = false;
+  #sent: Promise<void> = Promise.resolve();
+  #bytes = 0;
+  #failure?: Error;
 
   constructor(readonly host: Host, readonly json: boolean, readonly showsProgress: boolean) {}
 
@@ -27,23 +37,35 @@ export class Output implements Progress {
   /** Prints `document` under `--json`, else the lines. The caller makes text from etcd `printable`. */
   result(document: unknown, lines: string | string[]): void {
     const text = this.json ? [printableJson(document)] : [lines].flat();
-    try {
-      if (text.length > 0) this.write(`${text.join("\n")}\n`);
-    } catch (error) {
-      // The command is done, and its exit code still counts.
-      if (!(error instanceof PipeClosed)) throw error;
-    }
+    this.reportsChange = valueAt(document, "changed") === true && valueAt(document, "dryRun") !== true;
+    if (text.length > 0) this.#send(this.#encoder.encode(`${text.join("\n")}\n`));
   }
 
-  /** For results that stream, or are bytes. */
+  /** For results that stream, or are bytes. It throws once an earlier write has failed. */
   write(data: string | Uint8Array): void {
+    if (this.#failure) throw this.#failure;
+    this.#send(typeof data === "string" ? this.#encoder.encode(data) : new Uint8Array(data));
+  }
+
+  /** Waits until the reader has taken all, or for a moment more once the signal has aborted. */
+  async flush(signal: AbortSignal): Promise<void> {
+    await withGrace(this.#sent, signal, LAST_LINES_MS);
+    if (this.#failure) throw this.#failure;
+  }
+
+  #send(bytes: Uint8Array): void {
+    const { stdout } = this.host;
     this.clear();
     this.started = true;
-    try {
-      this.host.stdout.write(typeof data === "string" ? this.#encoder.encode(data) : data);
-    } catch (error) {
-      throw error instanceof Deno.errors.BrokenPipe ? new PipeClosed() : error;
-    }
+    // Written at once, it stays in order with the log. Only what a pipe may not hold has to leave us free meanwhile.
+    const sent = stdout.isTerminal || (this.#bytes += bytes.length) <= PIPE_BYTES
+      ? Promise.try(() => stdout.write(bytes))
+      : this.#sent.then(() => stdout.writeInBackground(bytes));
+    this.#sent = sent.catch((cause) => {
+      this.#failure ??= cause instanceof Deno.errors.BrokenPipe
+        ? new PipeClosed()
+        : new QuorateError("failed", `cannot write to stdout: ${systemReason(cause)}`, { cause });
+    });
   }
 
   /** A log that cannot be written must not stop the work. */

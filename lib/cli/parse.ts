@@ -122,8 +122,9 @@ function usageError(error: CommanderError, name: string | undefined, argv: strin
   const inGroup = commandNames().filter((known) => known.startsWith(`${first} `)).map((known) => known.split(" ")[1]);
   const page = ["quorate", name ?? (inGroup.length > 0 ? first : []), "--help"].flat().join(" ");
   const missing = inGroup.length > 0 ? `"${first}" needs one of ${inGroup.join(", ")}` : "no command was given";
-  // A mistyped flag may carry a secret: --password=hunter2.
+  // What was not understood may be a secret: --password=hunter2, -phunter2, or the value after "kv put KEY".
   const said = error.message.replace(/^error: /, "").replace(/^(unknown option '[^=']*)=.*'/, "$1'")
+    .replace(/^(unknown option '-[^-]).*'/, "$1'").replace(/^(too many arguments.*? got \d+).*/s, "$1")
     .replace(/\.?\n/g, " ").replace(/\.$/, "");
   return new QuorateError("usage", `${error.code === "commander.help" ? missing : said}; see "${page}"`);
 }

@@ -2,19 +2,23 @@ import manifest from "../../deno.json" with { type: "json" };
 import { Interrupted, messageOf, orUndefined, QuorateError } from "../core/errors.ts";
 import { Deadline } from "../sys/deadline.ts";
 import { createLogger, type Logger, LogQueue } from "../sys/log.ts";
+import { withGrace } from "../sys/time.ts";
+import { warnOfEtcdctlSettings } from "./etcdctl-hints.ts";
 import { EXIT_CODES, SIGNAL_EXIT_CODES } from "./exit-codes.ts";
 import { readFlags } from "./flags.ts";
 import { generalFlags, globalFlags, type GlobalValues } from "./global-flags.ts";
 import type { Host } from "./host.ts";
-import { Output, PipeClosed } from "./output.ts";
+import { LAST_LINES_MS, Output, PipeClosed } from "./output.ts";
 
-const LAST_LINES_MS = 2000;
+// Enough to end CMD and give a reservation back. What still runs then is stuck, as on a mount that hangs.
+const TIDY_UP_MS = 15_000;
 
 type OutputSettings = Pick<GlobalValues, "json" | "quiet" | "logLevel" | "logFormat">;
 
 /** Runs one command line, and returns its exit code. */
 export async function run(host: Host): Promise<number> {
   let { out, log, queue } = openStreams(host, guessSettings(host), false);
+  let presetNamed = false;
   try {
     // Loading the parser takes longer than all else that --version does.
     const parsed = host.args.join(" ") === "--version"
@@ -22,6 +26,7 @@ export async function run(host: Host): Promise<number> {
       : await (await import("./parse.ts")).parseCommandLine(host.args);
     if (typeof parsed === "string") {
       out.write(parsed);
+      await out.flush(host.stop);
       return 0;
     }
     const { command, args, operatorCommand, given } = parsed;
@@ -37,10 +42,23 @@ export async function run(host: Host): Promise<number> {
     }
     const { Context } = await import("./context.ts");
     using context = new Context(host, globals, out, log, deadline);
-    const kind = await command.run(context, { args, flags, operatorCommand });
+    presetNamed = (globals.presetDir ?? globals.preset ?? "none") !== "none";
+    const running = command.run(context, { args, flags, operatorCommand });
+    const kind = await withGrace(running, deadline.signal, TIDY_UP_MS + (command.stopsWithinMs?.(flags) ?? 0));
+    // A slow reader is no reason to miss a default deadline. The exit code tells what was done, whatever is printed.
+    await out.flush(deadline.chosen ? deadline.signal : host.stop).catch((error) => {
+      if (error instanceof PipeClosed) return;
+      if (!out.reportsChange) throw error;
+      log.warn(`the change is made, but its result could not be printed (${messageOf(error)})`);
+    });
+    if (kind) warnOfEtcdctlSettings(host.env, kind, presetNamed, log);
     return kind ? EXIT_CODES[kind] : 0;
   } catch (error) {
-    return error instanceof PipeClosed ? 0 : report(error, host, out, log);
+    if (error instanceof PipeClosed) return 0;
+    if (error instanceof QuorateError) warnOfEtcdctlSettings(host.env, error.kind, presetNamed, log);
+    const code = report(error, host, out, log);
+    await out.flush(AbortSignal.abort()).catch(() => {});
+    return code;
   } finally {
     out.clear();
     await queue?.flush(LAST_LINES_MS);
@@ -84,8 +102,6 @@ function report(error: unknown, host: Host, out: Output, log: Logger): number {
   for (let cause = error; cause instanceof Error; cause = cause.cause) {
     for (const line of cause.stack?.split("\n") ?? []) log.debug(line);
   }
-  try {
-    if (out.json && !out.started) out.result({ error: { kind, message, ...known?.details } }, []);
-  } catch { /* stdout itself is what failed */ }
+  if (out.json && !out.started) out.result({ error: { kind, message, ...known?.details } }, []);
   return interruption ? SIGNAL_EXIT_CODES[interruption.signal] : EXIT_CODES[known?.kind ?? "failed"];
 }

@@ -2,12 +2,17 @@ import { spawn } from "node:child_process";
 import { constants } from "node:os";
 import { QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
+import { keepDescriptorsFromChildren } from "./descriptors.ts";
 import { after, onAbort } from "./time.ts";
 
 const KILL_AFTER_MS = 5000;
+const SHELL_CODES: Record<number, string> = {
+  126: "could not be started, or exited with code 126",
+  127: "was not found, or exited with code 127",
+};
 
 /**
- * Runs the operator's CMD, without a shell and with only `env`, and throws a `command` error unless it exits 0.
+ * Runs the operator's CMD, word for word and with only `env`, and throws a `command` error unless it exits 0.
  * It writes to our stderr itself: a pipe would stay open in whatever CMD leaves running.
  */
 export async function runOperatorCommand(
@@ -16,7 +21,9 @@ export async function runOperatorCommand(
   signal: AbortSignal,
 ): Promise<void> {
   signal.throwIfAborted();
-  const child = spawn(argv[0], argv.slice(1), { env, stdio: ["inherit", 2, 2] });
+  keepDescriptorsFromChildren();
+  // The runtime's own redirection leaves the child extra copies of the descriptor.
+  const child = spawn("/bin/sh", ["-c", 'exec "$@" >&2', "quorate", ...argv], { env, stdio: "inherit" });
   let cancelKill = (): void => {};
   const forget = onAbort(signal, () => {
     child.kill("SIGTERM");
@@ -24,17 +31,12 @@ export async function runOperatorCommand(
   });
   // The codes are those that a shell would report.
   const { exitCode, how } = await new Promise<{ exitCode: number; how: string }>((resolve) => {
-    child.on("error", (error: NodeJS.ErrnoException) =>
-      resolve(
-        error.code === "ENOENT"
-          ? { exitCode: 127, how: "was not found" }
-          : { exitCode: 126, how: `could not be started (${error.code ?? error.message})` },
-      ));
+    child.on("error", ({ message }) => resolve({ exitCode: 126, how: `could not be started (${message})` }));
     child.on("exit", (code, killer) =>
       resolve(
         killer
           ? { exitCode: 128 + constants.signals[killer], how: `was ended by ${killer}` }
-          : { exitCode: code ?? 1, how: `exited with code ${code}` },
+          : { exitCode: code ?? 1, how: SHELL_CODES[code!] ?? `exited with code ${code}` },
       ));
   });
   forget();

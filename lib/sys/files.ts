@@ -1,4 +1,5 @@
 import { Buffer } from "node:buffer";
+import { access, constants } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { QuorateError, systemReason } from "../core/errors.ts";
 import { decodeText, quote } from "../core/text.ts";
@@ -8,6 +9,9 @@ export const MAX_INPUT_BYTES = 1_000_000;
 
 /** Reads a file that the operator named; pipes work too. `what` names it in errors: "the CA file". */
 export async function readInput(path: string, what: string, maxBytes: number = MAX_INPUT_BYTES): Promise<Buffer> {
+  if (/\n|-----BEGIN/.test(path)) {
+    throw new QuorateError("usage", `the content of ${what} was given in place of its path`);
+  }
   try {
     using file = await Deno.open(path);
     const bytes = await readWithin(file, maxBytes);
@@ -37,6 +41,12 @@ export async function readInputText(path: string, what: string, maxBytes?: numbe
 
 /** A password or token: one line, without the space around it. Errors never show the content. */
 export async function readSecret(path: string, what: string): Promise<string> {
+  // A path into a folder that exists is no secret that was typed in its place.
+  const known = /.\//.test(path) ? dirname(path) : path;
+  if (!await statIfExists(known).catch((error) => error instanceof Deno.errors.PermissionDenied)) {
+    const why = "it is not shown, since it may be the secret itself";
+    throw new QuorateError("usage", `cannot read ${what}: there is no file at the path that was given (${why})`);
+  }
   const secret = (await readInputText(path, what, 64_000)).trim();
   if (secret === "") throw new QuorateError("usage", `${what} ${quote(path)} is empty`);
   if (secret.includes("\n")) throw new QuorateError("usage", `${what} ${quote(path)} must hold one line only`);
@@ -49,6 +59,21 @@ export async function statIfExists(path: string): Promise<Deno.FileInfo | undefi
   } catch (error) {
     if (error instanceof Deno.errors.NotFound || error instanceof Deno.errors.NotADirectory) return undefined;
     throw error;
+  }
+}
+
+/** The runtime judges by the mode alone, which does not bind root. */
+export async function mayWrite(path: string): Promise<boolean> {
+  return Deno.uid() === 0 || await access(path, constants.W_OK).then(() => true, () => false);
+}
+
+/** Open to all whatever the umask, since what goes into them may be another user's. */
+export function makeParents(path: string): void {
+  const umask = Deno.umask(0o022);
+  try {
+    Deno.mkdirSync(dirname(path), { recursive: true });
+  } finally {
+    Deno.umask(umask);
   }
 }
 

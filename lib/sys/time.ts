@@ -67,6 +67,13 @@ export function scope(parent: AbortSignal | undefined, timeoutMs?: number, timeo
   return { signal: controller.signal, abort, [Symbol.dispose]: () => abort() };
 }
 
+/** Gives work `ms` to end by itself once the signal has aborted, and then stops waiting with the signal's reason. */
+export async function withGrace<T>(work: Promise<T>, signal: AbortSignal, ms: number): Promise<T> {
+  using limit = scope(undefined);
+  const forget = onAbort(signal, () => onAbort(limit.signal, after(ms, () => limit.abort(signal.reason))));
+  return await abortable(work, limit.signal).finally(forget);
+}
+
 /** For work that comes after a command's own signal has aborted. False if it failed, or took too long. */
 export async function tidyUp(
   work: (signal: AbortSignal) => Promise<unknown>,

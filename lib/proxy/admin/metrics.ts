@@ -1,4 +1,5 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import { printable } from "../../core/text.ts";
 import type { MethodCodec } from "../../etcd/wire/codec.ts";
 import type { CallObserver } from "../../etcd/wire/transport.ts";
 import { STATES } from "../failover/standing.ts";
@@ -92,7 +93,7 @@ export class ProxyMetrics implements ProxyObserver {
     this.#healthy.set(new Set(healthy.map(({ id, url }) => id === null || id === "0" ? url : id)).size);
     for (const gauge of [this.#connections, this.#state, this.#drained, this.#usable]) gauge.reset();
     for (const { id, name, url, state, drained, usable, connections } of status.members) {
-      const labels = { member: name || (id ?? ""), url };
+      const labels = { member: printable(name || (id ?? "")), url: printable(url) };
       this.#connections.set(labels, connections);
       this.#drained.set(labels, +drained);
       this.#usable.set(labels, +usable);

@@ -62,7 +62,7 @@ export class StateFolder implements Disposable {
   async load(): Promise<ProxyState | undefined> {
     try {
       if (!await statIfExists(this.#statePath)) return undefined;
-      const state = STATE_FORMAT.decode(await readInputText(this.#statePath, "the state file"));
+      const state = STATE_FORMAT.decode(await readRegular(this.#statePath, "the state file"));
       this.#saved = encodeState(state);
       return state;
     } catch (error) {
@@ -100,7 +100,7 @@ export class StateFolder implements Disposable {
   async adoption(): Promise<string | undefined> {
     if (!await statIfExists(this.#adoptionPath).catch(() => undefined)) return undefined;
     try {
-      return ADOPTION_FORMAT.decode(await readInputText(this.#adoptionPath, "the adoption file")).clusterId;
+      return ADOPTION_FORMAT.decode(await readRegular(this.#adoptionPath, "the adoption file")).clusterId;
     } catch (error) {
       if (await statIfExists(this.#adoptionPath)) {
         this.#once.warn("ignoring the adoption file", { path: this.#adoptionPath, reason: messageOf(error) });
@@ -128,4 +128,10 @@ export class StateFolder implements Disposable {
     this.#lock?.close();
     this.#lock = undefined;
   }
+}
+
+/** Opening a pipe would wait for a writer. */
+async function readRegular(path: string, what: string): Promise<string> {
+  if (!(await Deno.stat(path)).isFile) throw new QuorateError("usage", "it is not a regular file");
+  return await readInputText(path, what);
 }

@@ -9,7 +9,7 @@ export const serverDirFlag: Flag<string> = required(text("DIR", "the server fold
 
 export async function bootstrapJob(context: Context, dir: string): Promise<BootstrapJob> {
   const { globals, host: { env }, log, signal } = context;
-  const token = await findToken(globals, env, await findPresets(globals, env), dir);
+  const token = await context.reading(findToken(globals, env, await findPresets(globals, env), dir));
   if (token.bearer) {
     throw new QuorateError("usage", `${token.origin} holds a token for joining agents; give the server token`);
   }

@@ -15,7 +15,7 @@ export default defineCommand({
   async run(context, { args, flags }) {
     const { out, log } = context;
     const { keyspace, key } = keyArgument(args[0], flags);
-    const keyring = await loadKeyring(flags.encryptionConfig, keyspace);
+    const keyring = await context.reading(loadKeyring(flags.encryptionConfig, keyspace));
     const { revision, kv } = await readKey(await context.clusterToRead(), key);
     if (!kv) throw new QuorateError("not-found", `there is no key ${quoteKey(key)}; see "quorate kv list --keys-only"`);
     const envelope = envelopeOf(kv.value);

@@ -48,7 +48,7 @@ export default defineCommand({
     if (flags.count && limit !== undefined) throw new QuorateError("usage", "give --count or --limit, not both");
     const keyspace = new Keyspace(flags.keyPrefix);
     const prefix = keyspace.prefix(nameArgument(args[0] ?? "", flags));
-    const keyring = await loadKeyring(flags.encryptionConfig, keyspace);
+    const keyring = await context.reading(loadKeyring(flags.encryptionConfig, keyspace));
     const cluster = await context.clusterToRead();
     if (flags.count) {
       const total = await countPrefix(cluster, prefix);
@@ -56,12 +56,19 @@ export default defineCommand({
     }
     const pages = scanPrefix(cluster, prefix, { limit, keysOnly, leases: context.out.json });
     if (flags.encryptionReport) return await printReport(context, pages, new EncryptionReport(keyring));
-    await (context.out.json ? printJson : printLines)(context.out, pages, {
+    await (context.out.json ? printJson : printLines)(context.out, asFastAsRead(pages, context), {
       name: (kv) => keyspace.name(kv.key),
       value: (kv) => keysOnly ? undefined : plainValue(kv, keyring, context.log),
     });
   },
 });
+
+async function* asFastAsRead(pages: Pages, { out, signal }: Context): Pages {
+  for await (const page of pages) {
+    await out.flush(signal);
+    yield page;
+  }
+}
 
 async function printLines(out: Output, pages: Pages, columns: Columns): Promise<void> {
   let chunk = new DataView(new ArrayBuffer(CHUNK_BYTES));

@@ -36,7 +36,7 @@ export default defineCommand({
   async run(context, { args, flags }) {
     const { file, ifRevision, force, dryRun } = flags;
     const { keyspace, key } = keyArgument(args[0], flags);
-    const keyring = await loadKeyring(flags.encryptionConfig, keyspace);
+    const keyring = await context.reading(loadKeyring(flags.encryptionConfig, keyspace));
     const input = file === undefined || file === "-"
       ? readStdin(context.host.stdin)
       : readInput(file, "the value's file", MAX_VALUE_BYTES);

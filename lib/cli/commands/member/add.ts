@@ -4,6 +4,7 @@ import { leftBehind } from "../../../members/join.ts";
 import { assignmentLines } from "../../../members/newcomer.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { toggle } from "../../flags.ts";
+import { PipeClosed } from "../../output.ts";
 import { additionFields, newcomerFlags, printChange } from "./shared.ts";
 
 export default defineCommand({
@@ -28,9 +29,14 @@ export default defineCommand({
       ? new Operation(cluster, context.reporting, flags.dryRun)
       : await context.startOperation("changing members", flags.dryRun);
     const addition = awaited ?? await addMember(operation, { ...flags, ...newcomer });
-    await saveAssignments(operation, flags.envFile, addition.assignments).catch((error) => {
+    const unfinished = (error: unknown): never => {
       throw addition.member ? leftBehind(error, operation, { ...addition.member, name: newcomer.name }) : error;
-    });
+    };
+    await saveAssignments(operation, flags.envFile, addition.assignments).catch(unfinished);
     printChange(context, operation, additionFields(addition, newcomer.name), assignmentLines(addition.assignments));
+    // An etcd that is started without these lines founds a cluster of its own.
+    if (flags.envFile === undefined) {
+      await context.out.flush(context.signal).catch((error) => error instanceof PipeClosed || unfinished(error));
+    }
   },
 });

@@ -106,6 +106,7 @@ export default defineCommand({
   ],
   timeoutMs: TIMEOUTS.none,
   longRunning: true,
+  stopsWithinMs: (flags) => flags.stopTimeout,
   async run(context, { flags }) {
     const { host, signal } = context;
     const writes = flags.removeSelf ? "--remove-self" : flags.compactInterval > 0 ? "--compact-interval" : undefined;
@@ -128,7 +129,7 @@ export default defineCommand({
       probeIntervalMs: flags.probeInterval,
       failoverAfterMs: flags.failoverAfter,
       stateDir: flags.stateDir ?? defaultStateDir(host.env, Deno.uid()),
-      supervisorTls: await TlsFiles.load({ cacert: flags.supervisorCacert }),
+      supervisorTls: await context.reading(TlsFiles.load({ cacert: flags.supervisorCacert })),
       rediscover: () => resolveAccess(context.globals, { env: host.env, log: silentLogger, signal, proxy: where }),
     }, context.log);
     reload = () => void proxy.reloadTls();
