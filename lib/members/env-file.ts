@@ -1,13 +1,17 @@
 import { Buffer } from "node:buffer";
-import { access, constants } from "node:fs/promises";
 import { dirname } from "node:path";
 import { QuorateError, systemReason } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
-import { readInput, statIfExists, writeAtomic } from "../sys/files.ts";
+import { mayWrite, readInput, statIfExists, writeAtomic } from "../sys/files.ts";
 import { assignmentLine, type Assignments } from "./newcomer.ts";
 
 const BOM = "\xef\xbb\xbf";
 const ASSIGNMENT = /[ \t]*(export[ \t]+)?([A-Za-z_]\w*)[ \t]*=[ \t]*/y;
+// JSON's brace, YAML's or PEM's dashes, or a YAML key.
+const OTHER_FORMAT = /^(\xef\xbb\xbf)?[ \t]*(\{\s*("|$)|---|"?[\w.-]+"?:(\s|$))/;
+const HEADING = /^(\xef\xbb\xbf)?\s*\[[\w.-]+\]\s*$/;
+const COMMENT_OR_BLANK = /^(\xef\xbb\xbf)?\s*([#;]|$)/;
+const NEEDS_NO_QUOTES = /^[\w@%+=:,./[\]-]+$/;
 const LINE = /[^\r\n]*(?:\r\n?|\n|$)/y;
 
 type Write = () => Promise<void>;
@@ -31,7 +35,7 @@ export async function prepareEnvFile(path: string, assignments: Assignments): Pr
 
   const folder = dirname(target);
   if (!(await statIfExists(folder))?.isDirectory) throw unusable("its folder does not exist; create it first");
-  await access(folder, constants.W_OK).catch((cause) => Promise.reject(unusable("its folder is not writable", cause)));
+  if (!await mayWrite(folder)) throw unusable("its folder is not writable");
   const keep = info ? { mode: info.mode! & 0o7777, owner: { uid: info.uid, gid: info.gid } } : { mode: 0o644 };
   return () =>
     writeAtomic(target, content, keep).catch((cause) => {
@@ -44,6 +48,8 @@ interface Statement {
   text: string;
   key?: string;
   exported?: boolean;
+  /** Absent for an empty value. */
+  quoted?: boolean;
   /** A comment after a quoted value. */
   comment?: string;
   /** A second command on the line, which a rewrite would lose. */
@@ -54,7 +60,24 @@ interface Statement {
 export function mergeAssignments(content: Uint8Array, assignments: Assignments): Uint8Array {
   const text = Buffer.from(content).toString("latin1");
   if (text.includes("\0")) throw new QuorateError("usage", "it is UTF-16 or not text; save it as UTF-8");
-  const line = (key: string): string => Buffer.from(assignmentLine(key, assignments[key])).toString("latin1");
+  const statements = [...statementsOf(text)];
+  if (isOtherFormat(statements)) {
+    const remedy = "leave out --env-file, and set the printed values there yourself";
+    throw new QuorateError(
+      "usage",
+      `it is of another format, such as YAML or a unit file, and not lines of NAME=value; ${remedy}`,
+    );
+  }
+  // Docker takes quotes as part of the value, so a file that does without them gets none.
+  const withQuotes = statements.filter(({ quoted }) => quoted);
+  const bare = text !== "" && withQuotes.every(({ key }) => Object.hasOwn(assignments, key!)) &&
+    (withQuotes.length === 0 || statements.some(({ quoted }) => quoted === false));
+  const line = (key: string): string => {
+    const value = assignments[key];
+    return bare && NEEDS_NO_QUOTES.test(value)
+      ? `${key}=${value}`
+      : Buffer.from(assignmentLine(key, value)).toString("latin1");
+  };
   const missing = new Set(Object.keys(assignments));
   const parts: string[] = [];
   // Only a line feed ends a line for a shell, and a final backslash would join ours to the one before.
@@ -62,7 +85,7 @@ export function mergeAssignments(content: Uint8Array, assignments: Assignments):
     const before = parts.at(-1) ?? "\n";
     parts.push(`${before.endsWith("\n") ? "" : "\n"}${/\\(\r\n?|\n)?$/.test(before) ? "\n" : ""}${ours}\n`);
   };
-  for (const { text: original, key, exported, comment = "", crowded } of statementsOf(text)) {
+  for (const { text: original, key, exported, comment = "", crowded } of statements) {
     if (key === undefined || !Object.hasOwn(assignments, key)) parts.push(original);
     else if (crowded) throw new QuorateError("usage", `${key} shares its line with more; give it a line of its own`);
     else if (missing.delete(key)) {
@@ -75,6 +98,16 @@ export function mergeAssignments(content: Uint8Array, assignments: Assignments):
   return Buffer.from(parts.join(""), "latin1");
 }
 
+function isOtherFormat(statements: Statement[]): boolean {
+  const keys = statements.flatMap(({ key }) => key ?? []);
+  // systemd passes over a heading, and some of etcd's own files have them.
+  const isEtcds = keys.some((key) => key.startsWith("ETCD_"));
+  return statements.some(({ key, text }) =>
+    key === undefined && !COMMENT_OR_BLANK.test(text) &&
+    (keys.length === 0 || OTHER_FORMAT.test(text) || (HEADING.test(text) && !isEtcds))
+  );
+}
+
 function* statementsOf(text: string): Generator<Statement> {
   for (let start = 0, end = 0; start < text.length; start = end) {
     ASSIGNMENT.lastIndex = start === 0 && text.startsWith(BOM) ? BOM.length : start;
@@ -84,11 +117,13 @@ function* statementsOf(text: string): Generator<Statement> {
       yield { text: text.slice(start, end) };
       continue;
     }
-    const afterQuotes = skipQuoted(text, ASSIGNMENT.lastIndex, match[2]);
+    const valueAt = ASSIGNMENT.lastIndex;
+    const afterQuotes = skipQuoted(text, valueAt, match[2]);
     end = endOfValue(text, afterQuotes);
     const [unquoted, comment] = text.slice(afterQuotes, end).split(/[ \t](?=#)(.*)/);
     const crowded = /[ \t;]\w+=|;|&&/.test(unquoted);
-    yield { text: text.slice(start, end), key: match[2], exported: match[1] !== undefined, comment, crowded };
+    const quoted = afterQuotes > valueAt || (unquoted.trim() === "" ? undefined : false);
+    yield { text: text.slice(start, end), key: match[2], exported: match[1] !== undefined, quoted, comment, crowded };
   }
 }
 
