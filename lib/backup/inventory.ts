@@ -12,32 +12,33 @@ export interface Found {
   size: number;
   createdMs: number;
   record?: SnapshotRecord;
-  /** Why its record cannot be used, or does not fit the file. */
+  /** Why it or its record cannot be used, or why the two do not fit. */
   problem?: string;
 }
 
 export async function describeFile(store: Store, file: StoredFile, hasRecord: boolean = true): Promise<Found> {
-  const { name, size } = file;
-  const found = { name, size, place: placeOf(store, name), createdMs: timeInName(name) ?? file.modifiedMs };
-  const bytes = hasRecord ? await store.readSmall(recordName(name), MAX_RECORD_BYTES) : undefined;
-  if (!bytes) return found;
+  const { name, size, modifiedMs, problem } = file;
+  const found = { name, size, place: placeOf(store, name), createdMs: timeInName(name, modifiedMs) ?? modifiedMs };
+  if (problem) return { ...found, problem };
   try {
+    const bytes = hasRecord ? await store.readSmall(recordName(name), MAX_RECORD_BYTES) : undefined;
+    if (!bytes) return found;
     const record = SNAPSHOT_FORMAT.decode(bytes);
     const problem = record.size === size ? undefined : `it has ${size} bytes, and its record says ${record.size}`;
     return { ...found, createdMs: Date.parse(record.createdAt), record, problem };
   } catch (error) {
-    if (!isKind(error, "usage")) throw error;
+    // Anything but an outage is this one file's fault.
+    if (!isKind(error, "usage", "failed", "denied")) throw error;
     return { ...found, problem: messageOf(error) };
   }
 }
 
-/** Newest first. `wanted` spares the reading of records that the caller has no use for. */
+/** Those among the store's `files`, newest first. `wanted` spares the reading of records that are of no use. */
 export async function findSnapshots(
   store: Store,
+  files: StoredFile[],
   wanted: (name: string) => boolean = () => true,
-  listing?: StoredFile[],
 ): Promise<Found[]> {
-  const files = listing ?? await store.list();
   const names = new Set(files.map(({ name }) => name));
   const hasRecord = ({ name }: StoredFile): boolean => names.has(recordName(name));
   const snapshots = files.filter((file) => (looksLikeSnapshot(file.name) || hasRecord(file)) && wanted(file.name));

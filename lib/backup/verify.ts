@@ -3,21 +3,28 @@ import { printable } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
 import { garbageCounter } from "../sys/garbage.ts";
 import type { Reporting } from "../sys/log.ts";
+import { HEAD_BYTES } from "./format/bolt.ts";
 import { SnapshotCheck } from "./format/checksum.ts";
 import { type Contents, readContents } from "./format/contents.ts";
 import { recordName } from "./format/names.ts";
+import { openPacked, type Packing } from "./format/packing.ts";
 import { chunksOf, Damage, type Problem, type Source } from "./format/source.ts";
-import { isZip, openZip } from "./format/zip.ts";
 import { describeFile, type Found } from "./inventory.ts";
 import type { Scratch } from "./store/scratch.ts";
 import { placeOf, type Store } from "./store/store.ts";
+import { requireRoom } from "./store/writable.ts";
+
+const MAX_UNPACKED_BYTES = 128e9;
+// A copy of a live database has up to 16 MiB that it does not use yet.
+const MAX_SPARE_BYTES = 32 * 1024 * 1024;
 
 export interface Checked {
   sha256: string;
   /** A database with no checksum, which was let through. */
   bare: boolean;
   compressed: boolean;
-  /** Absent for a zip that was not unpacked: its pages cannot be read out of order. */
+  packing?: Packing;
+  /** Absent for a compressed file that was not unpacked: its pages cannot be read out of order. */
   contents?: Contents;
 }
 
@@ -35,22 +42,35 @@ export interface VerifyOptions extends Reporting {
 /** Reads every byte, and throws a `Damage` unless they make a whole snapshot. */
 export async function checkSource(source: Source, options: VerifyOptions): Promise<Checked> {
   const { signal, progress, copyTo } = options;
-  const compressed = await isZip(source);
-  const { size, chunks } = compressed
-    ? await openZip(source, signal)
-    : { size: source.size, chunks: chunksOf(source, signal) };
+  const packed = await openPacked(source, signal);
+  const compressed = packed !== undefined;
   const check = new SnapshotCheck();
   const countGarbage = garbageCounter();
-  for await (const chunk of chunks) {
+  let size = packed ? undefined : source.size;
+  for await (const chunk of packed?.chunks ?? chunksOf(source, signal)) {
     countGarbage(chunk.length);
     signal.throwIfAborted();
     check.update(chunk);
+    if (size === undefined && check.size >= HEAD_BYTES) size = await unpackedSize(check, copyTo);
+    if (size !== undefined && Math.max(check.size, packed?.size ?? 0) > size + MAX_SPARE_BYTES) {
+      throw new Damage("database", `it unpacks to far more than the ${formatSize(size)} of the database in it`);
+    }
     await copyTo?.append(chunk);
-    progress.show(`verifying ${formatSize(check.size)} of ${formatSize(size)}`, check.size / size);
+    if (size) progress.show(`verifying ${formatSize(check.size)} of ${formatSize(size)}`, check.size / size);
   }
   const verdict = check.finish(options);
   const plain = await copyTo?.finish() ?? (compressed ? undefined : source);
-  return { ...verdict, compressed, contents: plain && await readContents(plain) };
+  return { ...verdict, compressed, packing: packed?.packing, contents: plain && await readContents(plain) };
+}
+
+/** A few megabytes can unpack to terabytes, so the database's first pages set the limit. */
+async function unpackedSize({ usedBytes }: SnapshotCheck, copyTo: Scratch | undefined): Promise<number> {
+  if (usedBytes === undefined) throw new Damage("database", "its first pages are damaged");
+  if (usedBytes > MAX_UNPACKED_BYTES) {
+    throw new Damage("database", `it unpacks to over the limit of ${formatSize(MAX_UNPACKED_BYTES)}`);
+  }
+  if (copyTo) await requireRoom(copyTo.folder, usedBytes);
+  return usedBytes;
 }
 
 export async function verifySnapshot(store: Store, name: string, options: VerifyOptions): Promise<Verified> {

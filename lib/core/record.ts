@@ -5,6 +5,8 @@ import { tryParseId } from "./member.ts";
 import { decodeText } from "./text.ts";
 
 const INVALID = Symbol("invalid");
+// What is kept is written out again, which takes a stack as deep.
+const MAX_DEPTH = 32;
 
 export type Field<T> = (value: unknown) => T | typeof INVALID;
 type Fields<T> = { [Name in keyof T]-?: Field<T[Name]> };
@@ -36,6 +38,11 @@ export const field = {
 
 function readFields<T>(value: unknown, fields: Fields<T>): [string, unknown][] {
   return Object.entries<Field<unknown>>(fields).map(([name, read]) => [name, read(valueAt(value, name))]);
+}
+
+function nestsDeeper(value: unknown, levels: number): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  return levels === 0 || Object.values(value).some((inner) => nestsDeeper(inner, levels - 1));
 }
 
 export class UnreadableRecord extends QuorateError {
@@ -76,6 +83,9 @@ export class RecordFormat<T> {
     const read = readFields(value, fields);
     const wrong = found === version ? read.find(([, result]) => result === INVALID)?.[0] : "version";
     if (wrong) throw new UnreadableRecord(`${subject} has no valid "${wrong}"`);
+    if (keepsUnknown && nestsDeeper(value, MAX_DEPTH)) {
+      throw new UnreadableRecord(`${subject} is nested over ${MAX_DEPTH} levels deep`);
+    }
     return keepsUnknown ? value as T : Object.fromEntries(read) as T;
   }
 

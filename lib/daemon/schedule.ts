@@ -9,7 +9,7 @@ const MAX_JITTER_MS = 5000;
 const RECONCILE_EVERY_MS = 600_000;
 const RECONCILE_RETRY_CAP_MS = 30_000;
 // Timers do not follow the wall clock when it is set, so no sleep is long.
-const LONGEST_SLEEP_MS = 30_000;
+const LONGEST_SLEEP_MS = 5000;
 
 /** The first time after the given one, in milliseconds. */
 export type Schedule = (afterMs: number) => number;
@@ -58,8 +58,9 @@ export async function runSchedule(
   log: Logger,
   signal: AbortSignal,
 ): Promise<never> {
+  let plannedAtMs = 0;
   const planSave = (): number => {
-    const atMs = nextSaveMs(schedule, Date.now(), Math.random());
+    const atMs = nextSaveMs(schedule, plannedAtMs = Date.now(), Math.random());
     log.info(`the next snapshot is at ${new Date(atMs).toISOString()}`);
     return atMs;
   };
@@ -79,6 +80,10 @@ export async function runSchedule(
         sparingly.warn("cannot reconcile the catalog; trying again", { reason: messageOf(error) });
       }
       reconcileAt = performance.now() + reconcileDelayMs(failures, Math.random());
+    }
+    if (Date.now() < plannedAtMs - MAX_JITTER_MS) {
+      log.warn("the clock has been set back");
+      saveAtMs = planSave();
     }
     if (Date.now() >= saveAtMs) {
       try {

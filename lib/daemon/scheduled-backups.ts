@@ -1,8 +1,11 @@
+import { join } from "node:path";
 import { reconcile, type ReconcileOptions } from "../backup/save/catalog.ts";
+import { mountPointOf } from "../backup/store/folder-store.ts";
 import type { Store } from "../backup/store/store.ts";
 import { Cluster } from "../cluster/cluster.ts";
 import type { Endpoint } from "../core/endpoint.ts";
-import { isKind } from "../core/errors.ts";
+import { isKind, QuorateError } from "../core/errors.ts";
+import { quote } from "../core/text.ts";
 import type { Access } from "../discovery/access.ts";
 import type { Reporting } from "../sys/log.ts";
 import { runSchedule, type Schedule } from "./schedule.ts";
@@ -22,12 +25,15 @@ export async function runScheduledBackups(
 ): Promise<void> {
   const { signal, log, progress } = options;
   // A mistake in the flags should stop the service now, not fail each save from tonight on.
-  (await job.openStore(true))[Symbol.dispose]();
+  using first = await job.openStore(true);
+  let mount = first.s3 ? undefined : await mountPointOf(first.location);
   await job.access().catch((error) => isKind(error, "usage") ? Promise.reject(error) : undefined);
   let remembered: Endpoint[] = [];
   // Each job starts afresh, since certificates and keys are renewed, and a restore changes the cluster's ID.
-  const afresh = async <T>(work: (cluster: Cluster, store: Store) => Promise<T>, create: boolean): Promise<T> => {
-    using store = await job.openStore(create);
+  const afresh = async <T>(work: (cluster: Cluster, store: Store) => Promise<T>): Promise<T> => {
+    // A folder whose mount has gone must not be made again on the disk beneath, nor taken for an empty one.
+    using store = await job.openStore(false);
+    if (mount !== undefined) mount = await requireMounted(store.location, mount);
     using cluster = new Cluster(await job.access(), { signal, log, remembered });
     try {
       return await work(cluster, store);
@@ -37,9 +43,15 @@ export async function runScheduledBackups(
     }
   };
   const jobs = {
-    save: () => afresh(job.save, true),
-    // A folder whose mount is gone must not be made again, and then taken for an empty one.
-    reconcile: async () => void await afresh((cluster, store) => reconcile(cluster, store, options), false),
+    save: () => afresh(job.save),
+    reconcile: async () => void await afresh((cluster, store) => reconcile(cluster, store, options)),
   };
   await runSchedule(schedule, jobs, log, signal);
+}
+
+/** Gives the folder's mount point, which may have come later than the one that it had `before`. */
+async function requireMounted(folder: string, before: string): Promise<string> {
+  const now = await mountPointOf(folder);
+  if (now === before || !before.startsWith(join(now, "/"))) return now;
+  throw new QuorateError("failed", `${quote(before)} is no longer mounted; mount it, or restart this command`);
 }

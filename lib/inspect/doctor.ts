@@ -5,7 +5,7 @@ import { hostIn, isUnspecified } from "../core/endpoint.ts";
 import { messageOf } from "../core/errors.ts";
 import { clientEndpoints } from "../core/member.ts";
 import { type Access, isRancher } from "../discovery/access.ts";
-import { readQuotaMetric } from "../etcd/quota.ts";
+import { readQuotaMetric } from "../etcd/http.ts";
 import { findRestoreTools } from "../etcd/restore-tool.ts";
 import { DEFAULT_QUOTA_BYTES } from "../etcd/status.ts";
 import { parseCertificates } from "../net/pem.ts";

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
+import { gzipSync } from "node:zlib";
 import * as fc from "fast-check";
 import { unzipSync, zipSync } from "fflate";
 import { SnapshotCheck } from "../../lib/backup/format/checksum.ts";
@@ -77,6 +78,11 @@ Deno.test("each kind of bad file is named", async () => {
     [zipSync({ a: SNAPSHOT.subarray(0, 9000) }), "cut"],
     [zipSync({ "x/": new Uint8Array(), "x/a": SNAPSHOT, "__MACOSX/._a": new Uint8Array(3) }, { level: 0 }), SHA256],
     [ZIP64, SHA256],
+    [gzipSync(SNAPSHOT), SHA256],
+    [gzipSync(SNAPSHOT).subarray(0, -30), "zip"],
+    [gzipSync(gzipSync(SNAPSHOT)), "not-a-snapshot"],
+    [gzipSync(Buffer.concat([SNAPSHOT, Buffer.alloc(40e6)])), "database"],
+    [zipSync({ a: Buffer.concat([SNAPSHOT, Buffer.alloc(40e6)]) }, { level: 0 }), "database"],
   ];
   for (const [index, [bytes, expected]] of cases.entries()) {
     assert.equal(await problemOf(bytes), expected, `case ${index}`);

@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import * as fc from "fast-check";
 import { parseNamePart } from "../../lib/backup/format/names.ts";
 import { SNAPSHOT_FORMAT } from "../../lib/backup/format/record.ts";
+import { chooseLatest } from "../../lib/backup/latest.ts";
 import { inspectDataFolder, Staging } from "../../lib/backup/restore/data-folder.ts";
 import {
   derivedClusterId,
@@ -13,9 +14,10 @@ import {
 } from "../../lib/backup/restore/plan.ts";
 import { locationPrefix } from "../../lib/backup/save/catalog.ts";
 import { chooseDonor } from "../../lib/backup/save/download.ts";
-import { chooseLatest, inSeries, signOfWipe, surplus } from "../../lib/backup/series.ts";
+import { inSeries, signOfWipe, surplus } from "../../lib/backup/series.ts";
 import { parseLocation, parsePlace } from "../../lib/backup/store/location.ts";
-import { loadS3Settings, parseProfiles } from "../../lib/backup/store/s3-settings.ts";
+import { parseSections } from "../../lib/backup/store/aws-profile.ts";
+import { loadS3Settings } from "../../lib/backup/store/s3-settings.ts";
 import { parseListing } from "../../lib/backup/store/s3-xml.ts";
 import { QuorateError } from "../../lib/core/errors.ts";
 import { nextSaveMs, parseSchedule, reconcileDelayMs } from "../../lib/daemon/schedule.ts";
@@ -29,6 +31,7 @@ const LISTING = `<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuat
 <Contents><Key>p/&lt;&#252;&#x41;</Key><Size>5</Size><LastModified>2023-11-14T22:13:20Z</LastModified></Contents></ListBucketResult>`;
 const read = (text: string) => SNAPSHOT_FORMAT.decode(new TextEncoder().encode(text));
 const RECORD = read(VERSION_1);
+const NOW = 100;
 
 function found(createdMs: number, revision: number, changes = {}) {
   const name = `s${createdMs}`;
@@ -63,20 +66,30 @@ Deno.test("retention keeps the newest, the good one and everyone else's", async 
     fc.property(files, fc.integer({ min: 1, max: 4 }), fc.nat(99), (list, keep, good) => {
       const own = list.filter(([, changes]) => Object.keys(changes).length === 0).map(([time]) => time);
       const expected = own.filter((time) => time !== good && own.filter((other) => other > time).length >= keep);
-      const series = inSeries(list.map(([time, changes]) => found(time, time, changes)), RECORD);
+      const series = inSeries(list.map(([time, changes]) => found(time, time, changes)), RECORD, NOW);
       assert.deepEqual(surplus(series, keep, `s${good}`).map((file) => file.createdMs), expected.sort((a, b) => a - b));
-      assert.equal(signOfWipe(series), undefined);
+      assert.equal(signOfWipe(series, NOW), undefined);
     }),
     { seed: 1, numRuns: 500 },
   );
 });
 
 Deno.test("--latest doubts a wipe and a mix of clusters, but not another node's clock", () => {
-  assert.match(chooseLatest([found(3, 9), found(2, 8), found(1, 500)], "/b", undefined).doubt!, /wiped/);
-  assert.equal(chooseLatest([found(2, 9), found(1, 10, { node: "n2" })], "/b", undefined).doubt, undefined);
+  assert.match(chooseLatest([found(3, 9), found(2, 8), found(1, 500)], "/b", undefined, NOW).doubt!, /wiped/);
+  assert.equal(chooseLatest([found(2, 9), found(1, 10, { node: "n2" })], "/b", undefined, NOW).doubt, undefined);
   const mixed = [found(2, 1, { clusterId: "1" }), found(1, 9)];
-  assert.match(chooseLatest(mixed, "/b", undefined).doubt!, /--cluster-id/);
-  assert.deepEqual(chooseLatest(mixed, "/b", RECORD.clusterId), { name: "s1", doubt: undefined });
+  assert.match(chooseLatest(mixed, "/b", undefined, NOW).doubt!, /--cluster-id/);
+  assert.deepEqual(chooseLatest(mixed, "/b", RECORD.clusterId, NOW), { name: "s1", doubt: undefined });
+});
+
+Deno.test("a date in the future gives way to the revision", () => {
+  const revisions = (...files) => inSeries(files, RECORD, NOW).map(({ record }) => record.revision);
+  assert.deepEqual(revisions(found(900, 2), found(1, 1), found(2, 3)), [3, 2, 1], "a clock was ahead");
+  assert.deepEqual(revisions(found(901, 1), found(902, 2), found(1, 3)), [3, 2, 1], "the clock is behind");
+  const wiped = inSeries([found(900, 500), found(1, 2)], RECORD, NOW);
+  assert.match(signOfWipe(wiped, NOW), /s900, which is dated in the future, has 500/);
+  assert.match(chooseLatest([found(900, 1), found(1, 2)], "/b", undefined, NOW).doubt, /s900 is dated .* future/);
+  assert.equal(chooseLatest([found(902, 2), found(901, 1)], "/b", undefined, NOW).doubt, undefined);
 });
 
 Deno.test("every node plans the same cluster, without learners", () => {
@@ -171,6 +184,23 @@ Deno.test("S3's settings: a flag, then a variable, then the profile", async () =
   await assert.rejects(load("abc", {}, { AWS_ACCESS_KEY_ID: "X" }), /no S3 credentials/);
 });
 
+Deno.test("AWS's config file is read as AWS's tools read it", async () => {
+  using home = tempFolder();
+  const env = { HOME: home.path, AWS_CONFIG_FILE: "~/config", AWS_ACCESS_KEY_ID: "X", AWS_SECRET_ACCESS_KEY: "Y" };
+  const load = (text, more = {}) => (home.write("config", text), loadS3Settings("abc", {}, { ...env, ...more }));
+  const [s3, other] = ["endpoint_url = http://s3", "endpoint_url = http://other"];
+  const cases = [
+    [`[default]\n${other}\nservices = lab\n[services lab]\ns3 =\n  ${s3}\nsts =\n  ${other}\n`, "http://s3/abc"],
+    [`[default]\n${s3}\nec2 =\n  ${other}\n`, "http://s3/abc"],
+    [`[default]\ns3 =\n\taddressing_style = virtual\n${s3}\n`, "http://abc.s3"],
+    [`[profile  default]\n  output =\n  ${s3}\n`, "http://s3/abc"],
+    [`[default]\n${other}\nignore_configured_endpoint_urls = true\n`, "https://abc.s3.us-east-1.amazonaws.com"],
+  ];
+  for (const [text, url] of cases) assert.equal((await load(text)).bucketUrl, url, text);
+  await assert.rejects(load("[default]\nservices = lab\n"), /names the services "lab"/);
+  await assert.rejects(load(`[profile lab]\n${s3}\n`, { AWS_PROFILE: "lba" }), /no profile "lba"/);
+});
+
 Deno.test("no part of a key in a refused URL is repeated", async () => {
   const env = { HOME: "/nonexistent", AWS_ACCESS_KEY_ID: "X", AWS_SECRET_ACCESS_KEY: "Y" };
   const discreet = (error: Error) => error instanceof QuorateError && !/hush/.test(error.message);
@@ -214,7 +244,7 @@ Deno.test("the parsers throw only our own errors", async () => {
   const samples: [(text: string) => unknown, string][] = [
     [read, VERSION_1],
     [parseListing, LISTING],
-    [parseProfiles, "[default]\naws_access_key_id = A ; note\n"],
+    [parseSections, "[default]\naws_access_key_id = A ; note\n"],
     [parsePlace, "s3://bucket/prefix/name"],
     [parseInitialCluster, "a=https://10.0.0.1:2380,b=http://[::1]:2380"],
     [parseSchedule, "0 */12 1-5 * MON"],

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { QuorateError } from "../../lib/core/errors.ts";
-import { podFlags } from "../../lib/discovery/presets/kubeadm.ts";
+import { podFlags } from "../../lib/discovery/presets/pod.ts";
 import { readKubeconfig } from "../../lib/discovery/sources/kubeconfig.ts";
 import { memberEndpoints } from "../../lib/discovery/presets/layout.ts";
 import { parseDomain } from "../../lib/discovery/sources/srv.ts";

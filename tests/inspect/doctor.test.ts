@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { quotaInMetrics } from "../../lib/etcd/quota.ts";
+import { quotaInMetrics } from "../../lib/etcd/http.ts";
 import { covers } from "../../lib/net/pem.ts";
 import { checkExpiry } from "../../lib/inspect/certificate-checks.ts";
 import { checkQuota, checkVersions } from "../../lib/inspect/cluster-checks.ts";

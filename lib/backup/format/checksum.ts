@@ -1,10 +1,16 @@
 import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
 import { hasBoltMagic, HEAD_BYTES, parseMeta } from "./bolt.ts";
+import { packingOf } from "./packing.ts";
 import { Damage } from "./source.ts";
 
 const DIGEST_BYTES = 32;
 const SECTOR_BYTES = 512;
+
+/** As etcd tells a snapshot from a bare database. */
+export function endsInChecksum(size: number): boolean {
+  return size % SECTOR_BYTES === DIGEST_BYTES;
+}
 
 /** Checks a snapshot as it passes: a bbolt database, then the SHA-256 of that database. */
 export class SnapshotCheck {
@@ -13,6 +19,11 @@ export class SnapshotCheck {
   /** The last bytes seen, which are not hashed until more follow. */
   #tail: Buffer = Buffer.alloc(0);
   size = 0;
+
+  /** The length of the database by its own first pages, once `HEAD_BYTES` have passed. */
+  get usedBytes(): number | undefined {
+    return parseMeta(this.#head)?.usedBytes;
+  }
 
   update(chunk: Uint8Array): void {
     const before = this.size;
@@ -31,8 +42,8 @@ export class SnapshotCheck {
   /** Gives the SHA-256 in hex, or throws what is wrong. A bare database has none of its own, so it gets the file's. */
   finish({ allowBare = false } = {}): { sha256: string; bare: boolean } {
     this.#requireDatabase();
-    const usedBytes = parseMeta(this.#head)?.usedBytes;
-    if (this.size % SECTOR_BYTES === DIGEST_BYTES && this.size > (usedBytes ?? 0)) {
+    const { usedBytes } = this;
+    if (endsInChecksum(this.size) && this.size > (usedBytes ?? 0)) {
       const digest = this.#hash.digest();
       if (digest.equals(this.#tail)) return { sha256: digest.toString("hex"), bare: false };
       throw new Damage("checksum", "its content does not match its SHA-256, so it is damaged");
@@ -54,7 +65,7 @@ export class SnapshotCheck {
   #requireDatabase(): void {
     if (this.size === 0) throw new Damage("cut", "it is empty");
     if (hasBoltMagic(this.#head) || parseMeta(this.#head)) return;
-    const gzip = this.#head.readUInt16BE(0) === 0x1f8b;
-    throw new Damage("not-a-snapshot", gzip ? "it is a gzip file, which gunzip unpacks" : "it is not an etcd snapshot");
+    const packing = packingOf(this.#head);
+    throw new Damage("not-a-snapshot", packing ? `${packing} must unpack it first` : "it is not an etcd snapshot");
   }
 }

@@ -3,6 +3,7 @@ import { quote } from "../../core/text.ts";
 
 // Two of these, the time and the record's endings must fit in a file name of 255 bytes.
 const MAX_PART_LENGTH = 100;
+const DAY_MS = 86_400_000;
 
 /** A base name or a node's name, which become part of a file's name and of an S3 key. */
 export function parseNamePart(text: string): string {
@@ -24,15 +25,22 @@ export function snapshotStem(base: string, node: string, timeMs: number): string
   return `${base}-${node}-${Math.floor(timeMs / 1000)}`;
 }
 
-/** The time in a name of k3s's form. */
-export function timeInName(name: string): number | undefined {
-  const seconds = /^[^.].*-(\d{10})(\.zip)?$/s.exec(name)?.[1];
-  return seconds === undefined ? undefined : Number(seconds) * 1000;
+/**
+ * The time at the end of a name, as k3s puts it there. Ten digits can as well be a date and an hour, or a build's number. So they count only
+ * if k3s was making snapshots by then, and the file was not written before it.
+ */
+export function timeInName(name: string, modifiedMs: number): number | undefined {
+  const ms = Number(/^[^.].*-(\d{10})(\.zip|\.gz)?$/s.exec(name)?.[1]) * 1000;
+  return ms >= Date.UTC(2020, 0) && ms <= modifiedMs + DAY_MS ? ms : undefined;
 }
 
-/** Names of k3s's form, and the endings that people give to etcdctl's files. */
+/** The endings that people give to etcdctl's files. */
+export function hasSnapshotEnding(name: string): boolean {
+  return /\.(db|snap|snapshot)(\.zip|\.gz)?$/.test(name);
+}
+
 export function looksLikeSnapshot(name: string): boolean {
-  return timeInName(name) !== undefined || /^[^.].*\.(db|snap|snapshot)(\.zip)?$/s.test(name);
+  return !name.startsWith(".") && (hasSnapshotEnding(name) || /.-\d{10}(\.zip|\.gz)?$/s.test(name));
 }
 
 export function recordName(snapshotName: string): string {

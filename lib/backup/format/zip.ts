@@ -38,8 +38,12 @@ function pack(...fields: ZipField[]): Buffer {
   }));
 }
 
-/** Runs chunks through zlib with back-pressure. Each is used up before the next is asked for. */
-async function* through(zlib: Transform, chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Buffer> {
+/** With back-pressure: each chunk is used up before the next is asked for. `damage` is thrown if zlib refuses them. */
+export async function* throughZlib(
+  zlib: Transform,
+  chunks: AsyncIterable<Uint8Array>,
+  damage?: Damage,
+): AsyncGenerator<Buffer> {
   const closed = new Promise<void>((resolve) => zlib.once("close", resolve));
   const feeding = (async () => {
     for await (const chunk of chunks) {
@@ -50,6 +54,8 @@ async function* through(zlib: Transform, chunks: AsyncIterable<Uint8Array>): Asy
   })().catch((error) => void zlib.destroy(error));
   try {
     yield* zlib;
+  } catch (error) {
+    throw damage && String((error as { code?: unknown }).code).startsWith("Z_") ? damage : error;
   } finally {
     zlib.destroy();
     await feeding;
@@ -67,11 +73,6 @@ interface DirectoryEntry {
 }
 
 const damaged = (why: string): Damage => new Damage("zip", `the zip file is damaged: ${why}`);
-
-/** By content, since files get renamed. */
-export async function isZip(source: Source): Promise<boolean> {
-  return source.size >= 4 && (await readRange(source, 0, 4)).readUInt32LE(0) === LOCAL_HEADER;
-}
 
 /** The one file in a zip. Its chunks are checked against the zip's own size and CRC. */
 export async function openZip(
@@ -98,18 +99,16 @@ export async function openZip(
 }
 
 async function* unpack(entry: DirectoryEntry, packed: AsyncIterable<Buffer>): AsyncGenerator<Uint8Array> {
-  const chunks = entry.method === STORED ? packed : through(createInflateRaw({ chunkSize: 64 * 1024 }), packed);
+  const chunks = entry.method === STORED
+    ? packed
+    : throughZlib(createInflateRaw({ chunkSize: 64 * 1024 }), packed, damaged("it does not inflate"));
   let crc = 0;
   let size = 0;
-  try {
-    for await (const chunk of chunks) {
-      size += chunk.length;
-      if (size > entry.size) break;
-      crc = crc32(chunk, crc);
-      yield chunk;
-    }
-  } catch (error) {
-    throw String((error as { code?: unknown }).code).startsWith("Z_") ? damaged("it does not inflate") : error;
+  for await (const chunk of chunks) {
+    size += chunk.length;
+    if (size > entry.size) break;
+    crc = crc32(chunk, crc);
+    yield chunk;
   }
   if (size !== entry.size || crc !== entry.crc) throw damaged("its content does not match its size and CRC");
 }
@@ -194,7 +193,7 @@ export async function writeZip(
   }
 
   await target.append(localHeader());
-  for await (const packed of through(createDeflateRaw({ level: LEVEL, chunkSize: 64 * 1024 }), summed())) {
+  for await (const packed of throughZlib(createDeflateRaw({ level: LEVEL, chunkSize: 64 * 1024 }), summed())) {
     packedSize += packed.length;
     await target.append(packed);
   }

@@ -2,30 +2,36 @@ import { dirname, join } from "node:path";
 import { QuorateError } from "../../core/errors.ts";
 import { field, RecordFormat } from "../../core/record.ts";
 import { quote } from "../../core/text.ts";
-import { type Owner, statIfExists, syncFolder, writeAtomic } from "../../sys/files.ts";
+import { makeParents, type Owner, statIfExists, syncFolder, writeAtomic } from "../../sys/files.ts";
 import { cannotWrite } from "../store/writable.ts";
+import { placeWal, walStamp } from "./wal-folder.ts";
 
 const STAGING_PREFIX = ".quorate-restore-";
 const RECEIPT = "quorate-restore.json";
 
-const RECEIPT_FORMAT = new RecordFormat<{ restoredFrom: string; database: string }>({
+const RECEIPT_FORMAT = new RecordFormat<{ restoredFrom: string; database: string; wal?: string }>({
   subject: "the receipt",
   version: 1,
-  fields: { restoredFrom: field.text, database: field.text },
+  fields: { restoredFrom: field.text, database: field.text, wal: field.optional(field.text) },
 });
 
 /** What was restored into the folder, if etcd has not touched it since. Any other content is refused. */
-export async function inspectDataFolder(path: string): Promise<{ restoredFrom?: string }> {
-  const info = await statIfExists(path);
-  if (!info) return {};
-  // A file system of its own has lost+found, and a restore that was killed leaves its staging folder.
-  const isContent = ({ name }: Deno.DirEntry): boolean => name !== "lost+found" && !name.startsWith(STAGING_PREFIX);
-  if (info.isDirectory && !(await Array.fromAsync(Deno.readDir(path))).some(isContent)) return {};
+export async function inspectDataFolder(path: string, walDir?: string): Promise<{ restoredFrom?: string }> {
+  if (await isVacant(path)) return {};
   try {
-    const { restoredFrom, database } = RECEIPT_FORMAT.decode(await Deno.readTextFile(join(path, "member", RECEIPT)));
-    if (database === await databaseStamp(path)) return { restoredFrom };
+    const { restoredFrom, database, wal } = RECEIPT_FORMAT.decode(
+      await Deno.readTextFile(join(path, "member", RECEIPT)),
+    );
+    if (database === await databaseStamp(path) && wal === (walDir && await walStamp(walDir))) return { restoredFrom };
   } catch { /* not a restore of ours */ }
   throw occupied(path);
+}
+
+export async function isVacant(path: string): Promise<boolean> {
+  const info = await statIfExists(path);
+  // A file system of its own has lost+found, and a restore that was killed leaves its staging folder.
+  const isContent = ({ name }: Deno.DirEntry): boolean => name !== "lost+found" && !name.startsWith(STAGING_PREFIX);
+  return !info || (info.isDirectory && !(await Array.fromAsync(Deno.readDir(path))).some(isContent));
 }
 
 export function occupied(path: string): QuorateError {
@@ -53,7 +59,7 @@ export class Staging implements AsyncDisposable {
   static async create(dataDir: string): Promise<Staging> {
     try {
       const existed = await statIfExists(dataDir) !== undefined;
-      await Deno.mkdir(dirname(dataDir), { recursive: true });
+      makeParents(dataDir);
       if (!existed) await Deno.mkdir(dataDir, { mode: 0o700 });
       using held = new DisposableStack();
       // Only the lock tells a killed restore's staging folder from a running one's. Some file systems have none.
@@ -75,18 +81,29 @@ export class Staging implements AsyncDisposable {
     return join(this.path, "data");
   }
 
-  /** Without an `owner`, the data goes to whoever owns the data folder. */
-  async commit(restoredFrom: string, owner: Owner | undefined): Promise<void> {
+  /** Without an `owner`, the data goes to whoever owns the data folder, and so does the log unless its own is a user's. */
+  async commit(restoredFrom: string, owner: Owner | undefined, walDir: string | undefined): Promise<void> {
     const member = join(this.target, "member");
+    await using undo = new AsyncDisposableStack();
     try {
-      const receipt = { restoredFrom, database: await databaseStamp(this.target) };
-      await writeAtomic(join(member, RECEIPT), `${RECEIPT_FORMAT.encode(receipt)}\n`);
       const folder = await Deno.stat(this.dataDir);
-      await settle(member, owner ?? (Deno.uid() === 0 ? folder : undefined));
+      const heir = owner ?? (Deno.uid() === 0 ? folder : undefined);
+      if (walDir) {
+        const present = await statIfExists(walDir);
+        await placeWal(join(member, "wal"), walDir, !owner && heir && present?.uid ? present : heir, undo);
+      }
+      const receipt = {
+        restoredFrom,
+        database: await databaseStamp(this.target),
+        wal: walDir && await walStamp(walDir),
+      };
+      await writeAtomic(join(member, RECEIPT), `${RECEIPT_FORMAT.encode(receipt)}\n`);
+      await settle(member, heir);
       if (owner) await Deno.chown(this.dataDir, owner.uid, owner.gid);
       if (folder.uid === Deno.uid() || Deno.uid() === 0) await Deno.chmod(this.dataDir, 0o700);
       // A rename fails on a folder with content, so an etcd that started meanwhile loses nothing.
       await Deno.rename(member, join(this.dataDir, "member"));
+      undo.move();
       await syncFolder(this.dataDir);
       await syncFolder(dirname(this.dataDir));
     } catch (error) {

@@ -1,24 +1,31 @@
 import { findSelf } from "../../cluster/self.ts";
+import { MAX_ENDPOINTS, parseEndpoint } from "../../core/endpoint.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
 import { chooseRestoreTool, requireRestoreTools, type RestoreTool, runRestoreTool } from "../../etcd/restore-tool.ts";
+import { directRoute } from "../../net/route.ts";
 import { findOwner } from "../../sys/accounts.ts";
 import type { Reporting } from "../../sys/log.ts";
+import { scope } from "../../sys/time.ts";
 import type { Peer } from "../format/contents.ts";
-import { isZip } from "../format/zip.ts";
+import { openPacked } from "../format/packing.ts";
 import { Scratch } from "../store/scratch.ts";
 import { placeOf, type Store } from "../store/store.ts";
 import { requireWritable } from "../store/writable.ts";
 import { type Verified, verifySnapshot } from "../verify.ts";
-import { inspectDataFolder, occupied, Staging } from "./data-folder.ts";
+import { inspectDataFolder, isVacant, occupied, Staging } from "./data-folder.ts";
 import { membersToRestore, planRestore, refuseDoubtfulLearners, type RestorePlan, type RestoreWishes } from "./plan.ts";
+import { walOccupied } from "./wal-folder.ts";
 
 // etcd's own advice: more than a busy cluster writes in a week.
 const USUAL_BUMP = 1_000_000_000;
+const DIAL_MS = 1000;
 
 export interface RestoreOptions extends Reporting, RestoreWishes {
   /** Absolute. */
   dataDir: string;
+  /** Absolute, and apart from the data. */
+  walDir?: string;
   etcdutl?: string;
   owner?: string;
   bumpRevision?: number;
@@ -35,18 +42,24 @@ export interface Restored {
   tool: RestoreTool;
   bump: number;
   changed: boolean;
+  /** A peer URL at which the member that this would replace still runs. */
+  runningAt?: string;
 }
 
 /** Makes one member's data folder from a snapshot. The folder gets the whole of it, or stays as it was. */
 export async function restore(store: Store, name: string, options: RestoreOptions): Promise<Restored> {
-  const { dataDir, dryRun, log } = options;
-  const { restoredFrom } = await inspectDataFolder(dataDir);
+  const { dataDir, walDir, dryRun, log } = options;
+  const { restoredFrom } = await inspectDataFolder(dataDir, walDir);
   const owner = options.owner === undefined ? undefined : await findOwner(options.owner, options.env);
   const tools = await requireRestoreTools(options.etcdutl, options);
   if (restoredFrom === undefined) await requireWritable(dataDir);
+  if (restoredFrom === undefined && walDir) {
+    if (!await isVacant(walDir)) throw walOccupied(walDir);
+    await requireWritable(walDir);
+  }
 
   await using staging = dryRun || restoredFrom !== undefined ? undefined : await Staging.create(dataDir);
-  await using copy = await needsCopy(store, name)
+  await using copy = await needsCopy(store, name, options.signal)
     ? await Scratch.create(staging?.path ?? options.tempDir, "restore", staging !== undefined)
     : undefined;
   const snapshot = await verifySnapshot(store, name, { ...options, allowBare: options.skipHashCheck, copyTo: copy });
@@ -59,10 +72,15 @@ export async function restore(store: Store, name: string, options: RestoreOption
   const tool = chooseRestoreTool(tools, snapshot.record?.etcdVersion ?? snapshot.contents!.storageVersion, log);
   const bump = chooseBump(tool, options);
 
-  const listed = membersToRestore(snapshot.record?.members ?? snapshot.contents!.members, options);
+  const former = snapshot.record?.members ?? snapshot.contents!.members;
+  const listed = membersToRestore(former, options);
   const plan = planRestore(listed, options, options.name ?? await localMember(listed), snapshot.sha256);
   const identity = `${snapshot.sha256} ${plan.clusterId} ${plan.self.name} ${bump}`;
   if (restoredFrom !== undefined && restoredFrom !== identity) throw occupied(dataDir);
+  const runningAt = await findRunning(former, plan.self.name, options.signal);
+  if (runningAt) {
+    log.warn(`etcd still runs at ${runningAt}, so this is only a copy; do not start it beside that cluster`);
+  }
   if (staging) {
     options.progress.show(`restoring into ${dataDir}`);
     const { success, output } = await runRestoreTool(tool.path, [
@@ -83,15 +101,24 @@ export async function restore(store: Store, name: string, options: RestoreOption
       const said = lines.findLast((line) => /^(Error|panic):/.test(line)) ?? lines.at(-1)!;
       throw new QuorateError("failed", `${tool.path} could not restore ${placeOf(store, name)}: ${printable(said)}`);
     }
-    await staging.commit(identity, owner);
+    await staging.commit(identity, owner, walDir);
   }
-  return { snapshot, plan, tool, bump, changed: restoredFrom === undefined };
+  return { snapshot, plan, tool, bump, changed: restoredFrom === undefined, runningAt };
 }
 
-async function needsCopy(store: Store, name: string): Promise<boolean> {
+async function needsCopy(store: Store, name: string, signal: AbortSignal): Promise<boolean> {
   if (store.s3) return true;
   using source = await store.open(name);
-  return source !== undefined && await isZip(source);
+  return source !== undefined && await openPacked(source, signal) !== undefined;
+}
+
+/** The other members are asked only where this one is new: in a real restore, they may have been started already. */
+async function findRunning(former: Peer[], name: string, signal: AbortSignal): Promise<string | undefined> {
+  const own = former.filter((member) => member.name === name);
+  using wait = scope(signal, DIAL_MS);
+  const dials = (own.length > 0 ? own : former).flatMap(({ peerUrls }) => peerUrls).slice(0, MAX_ENDPOINTS)
+    .map(async (url) => ((await directRoute.stream(parseEndpoint(url).address, wait.signal)).close(), url));
+  return await Promise.any(dials).catch(() => undefined);
 }
 
 function chooseBump(tool: RestoreTool, { bumpRevision, log }: RestoreOptions): number {

@@ -1,4 +1,5 @@
 import { dirname, join, resolve } from "node:path";
+import { QuorateError } from "../../core/errors.ts";
 import { commandLine, type Step } from "../../core/steps.ts";
 import { type RancherNode, rejoinSteps, resetSteps, stopCommands } from "../../discovery/presets/k3s-steps.ts";
 import type { Store } from "../store/store.ts";
@@ -16,7 +17,7 @@ export interface NextSteps {
 
 /** `sharedWords` are the other flags that another node needs, such as those to read the same S3 object. */
 export function stepsAfterRestore(
-  { snapshot, plan, bump }: Restored,
+  { snapshot, plan, bump, runningAt }: Restored,
   options: RestoreOptions,
   sharedWords: string[],
 ): NextSteps {
@@ -26,6 +27,7 @@ export function stepsAfterRestore(
     command: commandLine(
       ...["quorate", "snapshot", "restore", snapshot.place, "--data-dir", options.dataDir, "--name", name],
       ...["--initial-cluster", plan.initialCluster, "--bump-revision", String(bump)],
+      ...optional("--wal-dir", options.walDir),
       // A derived token is not passed on: a node that is given another file by mistake must not join this cluster.
       ...optional("--initial-cluster-token", options.initialClusterToken),
       ...optional("--owner", options.owner),
@@ -36,19 +38,28 @@ export function stepsAfterRestore(
   }));
   const adoptCommand = commandLine("quorate", "adopt", plan.clusterId);
   const copy = snapshot.place.startsWith("s3://") ? "" : ", copy the snapshot there";
+  const folders = options.walDir ? "data and WAL folders" : "data folder";
+  const wal = options.walDir
+    ? `etcd must run with --wal-dir ${commandLine(options.walDir)}`
+    : "If etcd has a --wal-dir, first move it and this data away and restore with that flag, or the old log comes back";
+  const onlyACopy = runningAt && {
+    what: `etcd still runs at ${commandLine(runningAt)}, so this is only a copy: leave the proxies as they are. ` +
+      "To put it into service, stop etcd on every node first, and run this command again for the last step",
+    commands: [],
+  };
   return {
     otherNodes,
     adoptCommand,
     steps: [
       ...otherNodes.map(({ name, command }) => ({
-        what: `On ${commandLine(name)}: stop etcd, move its data folder away${copy}, and run`,
+        what: `On ${commandLine(name)}: stop etcd, move its ${folders} away${copy}, and run`,
         commands: [command],
       })),
       {
-        what: `Start etcd on ${otherNodes.length > 0 ? "every member" : "this node"}, and run`,
+        what: `${wal}. Start etcd on ${otherNodes.length > 0 ? "every member" : "this node"}, and run`,
         commands: ["quorate wait"],
       },
-      { what: "On each node that runs a proxy, run", commands: [adoptCommand] },
+      onlyACopy || { what: "On each node that runs a proxy, run", commands: [adoptCommand] },
       ...cures(snapshot),
     ],
   };
@@ -68,6 +79,9 @@ function cures({ contents }: Verified): Step[] {
 /** k3s and RKE2 restore by themselves, since they also rewrite their own state from the snapshot. */
 export function clusterResetSteps(node: RancherNode, host: string, snapshot: Verified, store: Store): Step[] {
   const { s3 } = store;
+  if (s3 && snapshot.packing === "gzip") {
+    throw new QuorateError("refused", `${node.name} cannot read a gzip file from S3; download it, and name that copy`);
+  }
   // Some releases of k3s cannot restore a zip by its path.
   const unzips = snapshot.compressed && !s3;
   const path = unzips ? join(node.dir, "server/db/to-restore.db") : snapshot.place;
@@ -81,8 +95,9 @@ export function clusterResetSteps(node: RancherNode, host: string, snapshot: Ver
     `--etcd-s3-bucket=${s3.bucket}`,
     ...(s3.prefix ? [`--etcd-s3-folder=${s3.prefix}`] : []),
   ];
+  const unpacker = snapshot.packing === "gzip" ? ["gzip", "-dc"] : ["unzip", "-p"];
   const makeFolder = commandLine("mkdir", "-p", dirname(path));
-  const unzip = `(umask 077; ${makeFolder} && ${commandLine("unzip", "-p", snapshot.place)} > ${commandLine(path)})`;
+  const unzip = `(umask 077; ${makeFolder} && ${commandLine(...unpacker, snapshot.place)} > ${commandLine(path)})`;
   const where = `this server, which must have the token that the cluster had then${s3 ? NEEDS_KEYS : ""}`;
   return [
     { what: "On every server, run", commands: stopCommands(node, "stop") },

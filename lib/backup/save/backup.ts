@@ -1,13 +1,16 @@
 import type { Cluster } from "../../cluster/cluster.ts";
 import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
+import { isAtLeast } from "../../core/etcd-version.ts";
 import { memberLabel } from "../../core/member.ts";
+import { plural } from "../../core/text.ts";
 import { formatDuration } from "../../core/units.ts";
+import { holdsV2Keys } from "../../etcd/http.ts";
 import type { Reporting } from "../../sys/log.ts";
 import { abortable, scope } from "../../sys/time.ts";
 import type { Recorded } from "../series.ts";
 import type { Store } from "../store/store.ts";
-import { reconcile } from "./catalog.ts";
-import { findDonor } from "./download.ts";
+import { locationPrefix, readCatalog, reconcile } from "./catalog.ts";
+import { type Choice, findDonor } from "./download.ts";
 import { prune, type Pruned } from "./prune.ts";
 import { foreseeSave, type SaveOptions, saveSnapshot } from "./save.ts";
 
@@ -28,10 +31,9 @@ export interface Backup extends Pruned {
 /** One whole turn: save, prune, and bring the catalog up to date. */
 export async function backUp(cluster: Cluster, store: Store, options: BackupOptions): Promise<Backup> {
   const { keep, dryRun, log } = options;
-  const choice = await findDonor(cluster, options);
+  const choice = await beginBackup(cluster, options);
   const { clusterId, quorum } = choice.view;
-  log.info(cluster.describe());
-  if (!quorum) log.warn(`there is no quorum, so ${memberLabel(choice.donor)} may lack the last writes`);
+  if (store.made && quorum) await warnIfFolderHadGone(cluster, store, options);
   const saved = await (dryRun ? foreseeSave(choice, store, options) : saveSnapshot(cluster, choice, store, options));
   if (dryRun) log.info(`would save revision ${saved.record.revision} from ${memberLabel(choice.donor)}`);
 
@@ -53,6 +55,34 @@ export async function backUp(cluster: Cluster, store: Store, options: BackupOpti
   }
   const catalogued = !dryRun && quorum && await tryToReconcile(() => Promise.resolve(cluster), store, options);
   return { saved, stale: !quorum, catalogued, ...pruned };
+}
+
+/** Chooses the member to read from, and says what its snapshot will lack. */
+export async function beginBackup(cluster: Cluster, options: BackupOptions): Promise<Choice> {
+  const { log, signal } = options;
+  const choice = await findDonor(cluster, options);
+  const { view, donor } = choice;
+  log.info(cluster.describe());
+  if (!view.quorum) log.warn(`there is no quorum, so ${memberLabel(donor)} may lack the last writes`);
+  if (!isAtLeast(donor.status.version, "3.6") && await holdsV2Keys(donor.client, signal)) {
+    log.warn(
+      "the cluster has keys of etcd's v2 API, which no snapshot holds; a restore loses them, so copy them apart",
+    );
+  }
+  return choice;
+}
+
+/** A script may well delete its own folder after each save, so this is no refusal. */
+async function warnIfFolderHadGone(
+  cluster: Cluster,
+  store: Store,
+  { node, log, signal }: BackupOptions,
+): Promise<void> {
+  const known = await readCatalog(cluster.anyClient(), locationPrefix(store, node), signal).catch(() => []);
+  if (known.length === 0) return;
+  log.warn(
+    `${store.location} held ${plural(known.length, "snapshot")}, but had gone and was made again; check its mount`,
+  );
 }
 
 /** The files are safe whatever becomes of their copies in etcd, as under NOSPACE, so a failure is only a warning. */

@@ -1,4 +1,5 @@
 // The copies in etcd of the snapshots' records. The files are the truth; this only follows them.
+import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
 import type { Cluster } from "../../cluster/cluster.ts";
 import type { ClusterView } from "../../cluster/view.ts";
@@ -18,6 +19,7 @@ import { PATIENCE_MS } from "./download.ts";
 export const CATALOG_PREFIX = "/quorate/v1/snapshots/";
 // etcd takes 128 operations and 1.5 MB in one transaction.
 const BATCH_KEYS = 50;
+const BATCH_BYTES = 200_000;
 const MAX_ROUNDS = 5;
 
 export interface CatalogEntry {
@@ -78,23 +80,26 @@ export async function reconcile(cluster: Cluster, store: Store, options: Reconci
     // The catalog is read first, so a copy that a save adds meanwhile is not taken for one whose file is gone.
     const entries = await readCatalog(client, prefix, signal);
     const files = await store.list();
-    const sizes = new Map(files.map(({ name, size }) => [prefix + name, size]));
-    const stale = entries.filter(({ key, record }) => !sizes.has(key) || (record && record.size !== sizes.get(key)));
+    const byKey = new Map(files.map((file) => [prefix + file.name, file]));
+    const stale = entries.filter(({ key, record }) => {
+      const file = byKey.get(key);
+      return !file || (record && !file.problem && record.size !== file.size);
+    });
     const current = new Set(entries.map(({ key }) => key)).difference(new Set(stale.map(({ key }) => key)));
-    const missing = (await findSnapshots(store, (name) => !current.has(prefix + name), files))
+    const missing = (await findSnapshots(store, files, (name) => !current.has(prefix + name)))
       .flatMap(({ name, place, record, problem }) =>
         record && !problem && (store.s3 || record.node === node) && belongsTo(view, record)
           ? [{ ...record, name, place, s3Endpoint: store.s3?.endpoint }]
           : []
       );
     // Deletions go apart, and first: etcd still takes them under NOSPACE.
-    for (const batch of batches(stale)) {
+    for (const batch of batches(stale, ({ key }) => key)) {
       const when = batch.map(({ key, modRevision }) => lastChangedAt(key, modRevision));
       const then = batch.map(({ key }) => ({ delete: { key } }));
       if (!dryRun && !(await txn(client, { when, then }, { signal })).succeeded) throw overtaken;
       for (const { key } of batch) removed.add(placeOf(store, key.slice(prefix.length)));
     }
-    for (const batch of batches(missing)) {
+    for (const batch of batches(missing, formatRecord)) {
       const then = batch.map((record) => ({ put: { key: prefix + record.name, value: formatRecord(record) } }));
       if (!dryRun) await txn(client, { then }, { signal });
       for (const { place } of batch) added.add(place);
@@ -107,7 +112,13 @@ export async function reconcile(cluster: Cluster, store: Store, options: Reconci
   });
 }
 
-function batches<T>(items: T[]): T[][] {
-  const length = Math.ceil(items.length / BATCH_KEYS);
-  return Array.from({ length }, (_, index) => items.slice(index * BATCH_KEYS, (index + 1) * BATCH_KEYS));
+function* batches<T>(items: T[], textOf: (item: T) => string): Generator<T[]> {
+  for (let next = 0; next < items.length;) {
+    const batch: T[] = [];
+    for (let bytes = 0; next < items.length && batch.length < BATCH_KEYS && bytes < BATCH_BYTES; next++) {
+      batch.push(items[next]);
+      bytes += Buffer.byteLength(textOf(items[next]));
+    }
+    yield batch;
+  }
 }

@@ -1,10 +1,12 @@
+import { isKind, messageOf } from "../../core/errors.ts";
 import type { Reporting } from "../../sys/log.ts";
 import { recordName } from "../format/names.ts";
-import { Damage } from "../format/source.ts";
 import { findSnapshots } from "../inventory.ts";
 import { inSeries, type Recorded, type Series, signOfWipe, surplus } from "../series.ts";
 import type { Store } from "../store/store.ts";
 import { verifySnapshot } from "../verify.ts";
+
+const MAX_WARNINGS = 10;
 
 export interface PruneOptions extends Reporting, Series {
   keep: number;
@@ -22,28 +24,40 @@ export interface Pruned {
 
 export async function prune(store: Store, options: PruneOptions): Promise<Pruned> {
   const { base, node, keep, saved, log } = options;
-  const found = await findSnapshots(store, (name) => name.startsWith(`${base}-${node}-`) && name !== saved?.name);
+  const files = await store.list((name) => name.replace(/^\./, "").startsWith(`${base}-${node}-`));
+  const found = await findSnapshots(store, files, (name) => name !== saved?.name);
   for (const { place, problem } of found) if (problem) log.warn(`${place} is neither counted nor pruned: ${problem}`);
-  const series = inSeries(saved ? [saved, ...found] : found, options);
+  const nowMs = Math.max(Date.now(), saved?.createdMs ?? 0);
+  const series = inSeries(saved ? [saved, ...found] : found, options, nowMs);
+  const future = series.find(({ createdMs }) => createdMs > nowMs);
+  if (future) log.warn(`${future.place} is dated in the future, so a clock was or is wrong`);
   const holdBack = (heldBack: string, remedy: string): Pruned => {
     log.warn(`nothing is pruned, because ${heldBack}; ${remedy}`);
     return { pruned: [], heldBack };
   };
-  const wipe = signOfWipe(series);
+  const wipe = signOfWipe(series, nowMs);
   if (wipe) return holdBack(wipe, "if that was meant, move the older snapshots away");
   if (series.length <= keep) return { pruned: [] };
   const good = saved ?? await newestGood(store, series, options);
   if (!good) return holdBack("none of these snapshots is good", "save a new one");
-  const doomed = surplus(series, keep, good.name);
+  return { pruned: await removeAll(store, surplus(series, keep, good.name), options) };
+}
+
+/** A file that cannot be deleted, such as one under a lock, fails the command but does not keep the others. */
+async function removeAll(store: Store, doomed: Recorded[], { dryRun, signal, log }: PruneOptions): Promise<string[]> {
+  const failures: unknown[] = [];
   for (const { name, place } of doomed) {
-    options.signal.throwIfAborted();
-    if (!options.dryRun) {
-      await store.remove(name);
-      await store.remove(recordName(name));
+    signal.throwIfAborted();
+    try {
+      if (!dryRun) await store.remove(name).then(() => store.remove(recordName(name)));
+      log.info(`${dryRun ? "would prune" : "pruned"} ${place}`);
+    } catch (error) {
+      if (!isKind(error, "failed", "denied")) throw error;
+      if (failures.push(error) <= MAX_WARNINGS) log.warn(`${place} cannot be pruned`);
     }
-    log.info(`${options.dryRun ? "would prune" : "pruned"} ${place}`);
   }
-  return { pruned: doomed.map(({ place }) => place) };
+  if (failures.length > 0) throw failures[0];
+  return doomed.map(({ place }) => place);
 }
 
 async function newestGood(store: Store, series: Recorded[], reporting: Reporting): Promise<Recorded | undefined> {
@@ -52,8 +66,8 @@ async function newestGood(store: Store, series: Recorded[], reporting: Reporting
       await verifySnapshot(store, candidate.name, reporting);
       return candidate;
     } catch (error) {
-      if (!(error instanceof Damage)) throw error;
-      reporting.log.warn(error.message);
+      if (!isKind(error, "usage", "failed", "denied")) throw error;
+      reporting.log.warn(messageOf(error));
     }
   }
 }

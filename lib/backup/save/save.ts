@@ -24,6 +24,8 @@ export interface SaveOptions extends DownloadOptions {
   tempDir: string;
 }
 
+type Facts = Pick<Download, "startedMs" | "revision" | "sha256"> & { size: number };
+
 /** When this returns, the snapshot has been verified and is durable. When it throws, there is none. */
 export async function saveSnapshot(
   cluster: Cluster,
@@ -31,7 +33,7 @@ export async function saveSnapshot(
   store: Store,
   options: SaveOptions,
 ): Promise<Recorded> {
-  const { base, node, compress, log } = options;
+  const { base, node, compress } = options;
   const inFolder = store.s3 === undefined;
   const folder = inFolder ? store.location : options.tempDir;
   const newScratch = (final: boolean): Promise<Scratch> => Scratch.create(folder, node, inFolder && final);
@@ -48,7 +50,7 @@ export async function saveSnapshot(
       const saved = describeSave(got, store, stem, options, { ...got, size: (zip ?? raw).size });
       options.signal.throwIfAborted();
       if (await store.publish(saved.name, zip ?? raw, formatRecord(saved.record))) {
-        log.info(`saved revision ${got.revision} from ${memberLabel(got.donor)}: ${formatSize(saved.size)}, verified`);
+        logSaved(got, saved.size, options);
         return saved;
       }
     }
@@ -61,10 +63,16 @@ export async function saveSnapshot(
 /** What a save would make now, as far as that is known without reading it. */
 export async function foreseeSave(choice: Choice, store: Store, options: SaveOptions): Promise<Recorded> {
   await checkDestination(choice, store, options);
-  const { header, dbSizeBytes } = choice.donor.status;
-  const startedMs = Date.now();
-  const facts = { startedMs, revision: header.revision, size: dbSizeBytes, sha256: "" };
-  return describeSave(choice, store, snapshotStem(options.base, options.node, startedMs), options, facts);
+  const facts = expectedFacts(choice);
+  return describeSave(choice, store, snapshotStem(options.base, options.node, facts.startedMs), options, facts);
+}
+
+export function expectedFacts({ donor: { status } }: Choice): Facts {
+  return { startedMs: Date.now(), revision: status.header.revision, size: status.dbSizeBytes, sha256: "" };
+}
+
+export function logSaved({ revision, donor }: Download, size: number, { log }: SaveOptions): void {
+  log.info(`saved revision ${revision} from ${memberLabel(donor)}: ${formatSize(size)}, verified`);
 }
 
 /** Wrong keys or a full disk should show before gigabytes have been read, and in a dry run. */
@@ -88,12 +96,12 @@ async function pack({ source, startedMs }: Download, name: string, zip: Scratch,
   await checkSource(await zip.finish(), options);
 }
 
-function describeSave(
+export function describeSave(
   { view, donor }: Choice,
-  store: Store,
+  store: Pick<Store, "location" | "s3">,
   stem: string,
   { base, node, compress }: SaveOptions,
-  { startedMs, revision, size, sha256 }: { startedMs: number; revision: number; size: number; sha256: string },
+  { startedMs, revision, size, sha256 }: Facts,
 ): Recorded {
   const name = compress ? `${stem}.zip` : stem;
   const record: SnapshotRecord = {

@@ -5,7 +5,7 @@ import { statIfExists, syncFolder, writeAll } from "../../sys/files.ts";
 import { recordName } from "../format/names.ts";
 import { fileSource, readRange, type Source } from "../format/source.ts";
 import type { Scratch } from "./scratch.ts";
-import { MAX_LISTED_FILES, type Store, type StoredFile } from "./store.ts";
+import { MAX_LISTED_FILES, type Store, type StoredFile, tooManyFiles } from "./store.ts";
 import { cannotWrite } from "./writable.ts";
 
 function cannotRead(path: string, cause: unknown): QuorateError {
@@ -18,7 +18,7 @@ function cannotRead(path: string, cause: unknown): QuorateError {
 }
 
 export class FolderStore implements Store {
-  private constructor(readonly location: string) {}
+  private constructor(readonly location: string, readonly made: boolean = false) {}
 
   static async open(path: string, create: boolean): Promise<FolderStore> {
     const folder = resolve(path);
@@ -31,19 +31,27 @@ export class FolderStore implements Store {
       await Deno.mkdir(folder, { recursive: true, mode: 0o700 }).then(() => syncFolder(dirname(folder)))
         .catch((error) => Promise.reject(cannotWrite(folder, error)));
     }
-    return new FolderStore(await Deno.realPath(folder));
+    return new FolderStore(await Deno.realPath(folder), !found);
   }
 
-  async list(): Promise<StoredFile[]> {
-    const files: StoredFile[] = [];
+  async list(only?: (name: string) => boolean): Promise<StoredFile[]> {
+    const names: string[] = [];
     try {
-      for await (const { name } of Deno.readDir(this.location)) {
-        const info = await statIfExists(join(this.location, name));
-        if (info?.isFile) files.push({ name, size: info.size, modifiedMs: info.mtime?.getTime() ?? 0 });
-        if (files.length > MAX_LISTED_FILES) throw new Error(`it has over ${MAX_LISTED_FILES} files`);
+      for await (const { name, isDirectory } of Deno.readDir(this.location)) {
+        if (!isDirectory && (!only || only(name))) names.push(name);
+        if (!only && names.length > MAX_LISTED_FILES) throw tooManyFiles(this.location);
       }
     } catch (error) {
       throw cannotRead(this.location, error);
+    }
+    const files: StoredFile[] = [];
+    for (const name of names) {
+      try {
+        const info = await statIfExists(join(this.location, name));
+        if (info?.isFile) files.push({ name, size: info.size, modifiedMs: info.mtime?.getTime() ?? 0 });
+      } catch (error) {
+        files.push({ name, size: 0, modifiedMs: 0, problem: `it cannot be read: ${systemReason(error)}` });
+      }
     }
     return files;
   }
@@ -93,4 +101,16 @@ export class FolderStore implements Store {
   }
 
   [Symbol.dispose](): void {}
+}
+
+/** Where the file system that holds this folder is mounted. */
+export async function mountPointOf(folder: string): Promise<string> {
+  try {
+    const { dev } = await Deno.stat(folder);
+    let top = folder;
+    while (top !== "/" && (await Deno.stat(dirname(top))).dev === dev) top = dirname(top);
+    return top;
+  } catch (error) {
+    throw cannotRead(folder, error);
+  }
 }

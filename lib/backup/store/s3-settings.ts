@@ -1,10 +1,10 @@
-import { join, resolve } from "node:path";
+import { resolve } from "node:path";
 import { isIp } from "../../core/endpoint.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
 import { loadTlsFiles } from "../../net/tls-files.ts";
-import { readInputText, statIfExists } from "../../sys/files.ts";
 import { quoteWithoutKeys } from "../format/names.ts";
+import { type AwsSettings, readProfile } from "./aws-profile.ts";
 
 export interface S3Flags {
   s3Endpoint?: string;
@@ -27,39 +27,13 @@ export interface S3Settings {
   credentials: { accessKeyId: string; secretAccessKey: string; sessionToken?: string };
 }
 
-type Profile = Map<string, string>;
-
-/** The sections of AWS's credentials or config file. Nested settings are read as if they were the section's own. */
-export function parseProfiles(text: string): Map<string, Profile> {
-  const profiles = new Map<string, Profile>();
-  let profile: Profile | undefined;
-  for (const line of text.split("\n").map((written) => written.replace(/(^|\s)[#;].*/s, "").trim())) {
-    const equals = line.indexOf("=");
-    if (line.startsWith("[") && line.endsWith("]")) {
-      const name = line.slice(1, -1).trim().replace(/^profile\s+/, "");
-      profiles.set(name, profile = profiles.get(name) ?? new Map());
-    } else if (equals > 0) {
-      const value = line.slice(equals + 1).trim().replace(/^(["'])(.*)\1$/, "$2");
-      if (value !== "") profile?.set(line.slice(0, equals).trim().toLowerCase(), value);
-    }
-  }
-  return profiles;
-}
-
 /** A flag wins over AWS's variable, and that over the profile. Nothing is asked of the network. */
 export async function loadS3Settings(bucket: string, flags: S3Flags, env: Record<string, string>): Promise<S3Settings> {
   const variable = (...names: string[]): string | undefined => names.map((name) => env[name]?.trim()).find(Boolean);
   const profileName = variable("AWS_PROFILE", "AWS_DEFAULT_PROFILE") ?? "default";
-  const readProfile = async (named: string | undefined, usual: string): Promise<Profile> => {
-    const path = named ?? join(env.HOME || "/root", ".aws", usual);
-    if (!await statIfExists(path).catch(() => undefined)) return new Map();
-    return parseProfiles(await readInputText(path, `AWS's ${usual} file`)).get(profileName) ?? new Map();
-  };
   const credentialsFile = variable("AWS_SHARED_CREDENTIALS_FILE");
-  const profile = new Map([
-    ...await readProfile(variable("AWS_CONFIG_FILE"), "config"),
-    ...await readProfile(credentialsFile, "credentials"),
-  ]);
+  const found = await readProfile(profileName, env);
+  const profile: AwsSettings = found ?? new Map();
 
   // The keys come from one place: half of a pair from each would only be refused by the server.
   const fromVariables = variable("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY") !== undefined;
@@ -82,10 +56,15 @@ export async function loadS3Settings(bucket: string, flags: S3Flags, env: Record
 
   const region = flags.s3Region ?? variable("AWS_REGION", "AWS_DEFAULT_REGION") ?? profile.get("region") ?? "us-east-1";
   if (!/^[\w-]{1,64}$/.test(region)) throw new QuorateError("usage", `${quote(region)} is not an S3 region`);
-  const endpoint = parseServer(
-    flags.s3Endpoint ?? variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL") ?? profile.get("endpoint_url") ??
-      `s3.${region}.amazonaws.com${region.startsWith("cn-") ? ".cn" : ""}`,
-  );
+  const ignored = variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS") ?? profile.get("ignore_configured_endpoint_urls");
+  const configured = variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL") ?? profile.get("s3.endpoint_url") ??
+    profile.get("endpoint_url");
+  const server = flags.s3Endpoint ?? (ignored?.toLowerCase() === "true" ? undefined : configured);
+  // The profile that was meant may name another server than Amazon's.
+  if (server === undefined && !found && profileName !== "default") {
+    throw new QuorateError("usage", `AWS's files have no profile ${quote(profileName)}; check AWS_PROFILE`);
+  }
+  const endpoint = parseServer(server ?? `s3.${region}.amazonaws.com${region.startsWith("cn-") ? ".cn" : ""}`);
   const cacert = flags.s3Cacert ?? variable("AWS_CA_BUNDLE") ?? profile.get("ca_bundle");
   if (flags.s3Proxy !== undefined && !/^https?:$/.test(URL.parse(flags.s3Proxy)?.protocol ?? "")) {
     throw new QuorateError("usage", "--s3-proxy is not a URL like http://proxy.example:3128");
@@ -96,7 +75,11 @@ export async function loadS3Settings(bucket: string, flags: S3Flags, env: Record
   return {
     bucket,
     endpoint: endpoint.href.replace(/\/$/, ""),
-    bucketUrl: bucketUrl(endpoint, bucket, flags.s3Addressing ?? profile.get("addressing_style")),
+    bucketUrl: bucketUrl(
+      endpoint,
+      bucket,
+      flags.s3Addressing ?? profile.get("s3.addressing_style") ?? profile.get("addressing_style"),
+    ),
     region,
     ca: (await loadTlsFiles({ cacert })).ca,
     caFile: cacert && resolve(cacert),

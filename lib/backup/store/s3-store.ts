@@ -9,7 +9,7 @@ import { S3Client, S3Error, type S3Reply, type S3Request } from "./s3-client.ts"
 import type { S3Settings } from "./s3-settings.ts";
 import { escapeXml, parseListing, xmlText } from "./s3-xml.ts";
 import type { Scratch } from "./scratch.ts";
-import { holds, MAX_LISTED_FILES, placeOf, type Store, type StoredFile } from "./store.ts";
+import { holds, MAX_LISTED_FILES, placeOf, type Store, type StoredFile, tooManyFiles } from "./store.ts";
 
 // S3's own limits: no smaller part, and no more of them.
 const PART_BYTES = 5 * 1024 * 1024;
@@ -32,19 +32,20 @@ export class S3Store implements Store {
     this.#client = new S3Client(settings, reporting.log);
   }
 
-  async list(): Promise<StoredFile[]> {
+  async list(only?: (name: string) => boolean): Promise<StoredFile[]> {
     const files: StoredFile[] = [];
     const query: Record<string, string> = { "list-type": "2", prefix: this.#keyPrefix, delimiter: "/" };
-    for (let pages = 0; pages < MAX_PAGES && files.length <= MAX_LISTED_FILES; pages++) {
+    for (let pages = 0; pages < MAX_PAGES && (only || files.length <= MAX_LISTED_FILES); pages++) {
       const { objects, next } = parseListing((await this.#send({ method: "GET", query })).body.toString());
       for (const { key, ...facts } of objects) {
         const name = key.slice(this.#keyPrefix.length);
-        if (key.startsWith(this.#keyPrefix) && name !== "" && !name.includes("/")) files.push({ name, ...facts });
+        const direct = key.startsWith(this.#keyPrefix) && name !== "" && !name.includes("/");
+        if (direct && (!only || only(name))) files.push({ name, ...facts });
       }
       if (next === undefined) return files;
       query["continuation-token"] = next;
     }
-    throw new QuorateError("failed", `${this.location} has over ${MAX_LISTED_FILES} objects; use a prefix of its own`);
+    throw tooManyFiles(this.location);
   }
 
   async open(name: string): Promise<(Source & Disposable) | undefined> {

@@ -1,3 +1,4 @@
+import { QuorateError } from "../../core/errors.ts";
 import type { Source } from "../format/source.ts";
 import type { Scratch } from "./scratch.ts";
 
@@ -7,6 +8,8 @@ export interface StoredFile {
   name: string;
   size: number;
   modifiedMs: number;
+  /** Why it cannot be looked at. Its size and time are then 0. */
+  problem?: string;
 }
 
 /** A folder, or a prefix in a bucket. Its calls end with the signal that it was opened with. */
@@ -15,8 +18,13 @@ export interface Store extends Disposable {
   location: string;
   /** Absent for a folder. */
   s3?: { endpoint: string; region: string; bucket: string; prefix: string; caFile?: string };
-  /** The files directly in it, hidden ones too. It throws if it cannot see them all. */
-  list(): Promise<StoredFile[]>;
+  /** The folder was not there until this store made it. */
+  made?: boolean;
+  /**
+   * The files directly in it, hidden ones too. It throws if it cannot name them all. With `only` there is no limit on
+   * their number, since that is how a location is pruned back under it.
+   */
+  list(only?: (name: string) => boolean): Promise<StoredFile[]>;
   /** Undefined if there is no such file. */
   open(name: string): Promise<(Source & Disposable) | undefined>;
   /** A small file's first bytes, up to the limit. */
@@ -28,6 +36,11 @@ export interface Store extends Disposable {
   publish(name: string, snapshot: Scratch, record: string): Promise<boolean>;
   /** A file that is already gone is no error. */
   remove(name: string): Promise<void>;
+}
+
+export function tooManyFiles(location: string): QuorateError {
+  const remedy = 'run "quorate snapshot prune" for each node, or give quorate a location of its own';
+  return new QuorateError("failed", `${location} has over ${MAX_LISTED_FILES} files; ${remedy}`);
 }
 
 export function placeOf(store: Pick<Store, "location">, name: string): string {

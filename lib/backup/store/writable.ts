@@ -1,9 +1,9 @@
-import { access, constants, statfs } from "node:fs/promises";
+import { statfs } from "node:fs/promises";
 import { dirname } from "node:path";
 import { QuorateError, systemReason } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
 import { formatSize } from "../../core/units.ts";
-import { statIfExists } from "../../sys/files.ts";
+import { mayWrite, statIfExists } from "../../sys/files.ts";
 
 export function cannotWrite(folder: string, cause: unknown): QuorateError {
   if (cause instanceof QuorateError) return cause;
@@ -18,7 +18,7 @@ export async function requireWritable(folder: string): Promise<string> {
     let nearest = folder;
     while (!await statIfExists(nearest)) nearest = dirname(nearest);
     if (!(await Deno.stat(nearest)).isDirectory) throw new Error(`${quote(nearest)} is not a folder`);
-    await access(nearest, constants.W_OK).catch(() => Promise.reject(new Error(`${quote(nearest)} is not writable`)));
+    if (!await mayWrite(nearest)) throw new Error(`${quote(nearest)} is not writable`);
     return nearest;
   } catch (error) {
     throw cannotWrite(folder, error);

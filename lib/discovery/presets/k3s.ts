@@ -74,10 +74,14 @@ async function greet(path: string, signal: AbortSignal): Promise<"plain" | "tls"
   return reply[3] === HTTP2_SETTINGS_FRAME ? "plain" : "tls";
 }
 
-/** The host at which the other servers reach this one, while its member's configuration is there to say. */
+/** One of etcd's settings, while the member's configuration is there to say. */
+export async function memberSetting(dir: string, name: string): Promise<string | undefined> {
+  return textAt(await readDocument(join(dir, "server/db/etcd/config"), "etcd's configuration").catch(() => {}), name);
+}
+
+/** The host at which the other servers reach this one. */
 export async function advertisedHost(dir: string): Promise<string | undefined> {
-  const config = await readDocument(join(dir, "server/db/etcd/config"), "etcd's configuration").catch(() => {});
-  const address = dialable(textAt(config, "initial-advertise-peer-urls")).at(0)?.address;
+  const address = dialable(await memberSetting(dir, "initial-advertise-peer-urls")).at(0)?.address;
   return address?.transport === "tcp" ? address.hostname : undefined;
 }
 

@@ -9,7 +9,7 @@ import { plural, quote } from "../../core/text.ts";
 import { formatSize } from "../../core/units.ts";
 import { compact, txn } from "../../etcd/kv.ts";
 import { disarmNospace, hasRoomFor, isNospace, listAlarms } from "../../etcd/maintenance.ts";
-import { readQuotaMetric } from "../../etcd/quota.ts";
+import { readQuotaMetric } from "../../etcd/http.ts";
 import { alarmedIds } from "../../etcd/status.ts";
 import { announceCompaction, type Compaction, compactionTarget, readHistory } from "../compaction.ts";
 import { defragMembers, type DefragOutcome } from "../defrag.ts";

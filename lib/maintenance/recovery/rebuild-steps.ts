@@ -12,6 +12,7 @@ interface KubeadmNode {
   name: "kubeadm";
   dir: string;
   dataDir: string;
+  walDir?: string;
 }
 
 const STOP = "On every member, stop the API server and etcd. Make sure that the silent ones stay off: " +
@@ -54,7 +55,7 @@ function plainSteps(seed: Seed, others: Member[]): Step[] {
   return [
     { what: `${STOP}. The commands take etcd to be the unit etcd.service`, commands: ["systemctl stop etcd"] },
     {
-      what: `On ${label}, set DATA to etcd's data folder, and copy that`,
+      what: `On ${label}, set DATA to etcd's data folder, and copy that. If etcd has a --wal-dir, copy that too`,
       commands: ['cp -a "${DATA:?}" "${DATA%/}.copy-$(date +%s)"'],
     },
     {
@@ -71,8 +72,8 @@ function plainSteps(seed: Seed, others: Member[]): Step[] {
       commands: [`rm ${DROP_IN}`, restart],
     },
     ...others.map((member) => ({
-      what:
-        `On ${memberLabel(member)}, set DATA too, and join afresh. Give the file that its unit reads as --env-file. ` +
+      what: `On ${memberLabel(member)}, set DATA too, move any --wal-dir away, and join afresh. ` +
+        "Give the file that its unit reads as --env-file. " +
         "Under --config-file etcd ignores that file, so leave out all from --env-file on, set the printed values in " +
         `the configuration, and start etcd yourself. ${RESUME}`,
       commands: [
@@ -85,8 +86,9 @@ function plainSteps(seed: Seed, others: Member[]): Step[] {
 }
 
 /** The others rejoin as etcd members only. `kubeadm join` would need a running API server, and a reset node. */
-function kubeadmSteps(seed: Seed, others: Member[], { dir, dataDir }: KubeadmNode): Step[] {
+function kubeadmSteps(seed: Seed, others: Member[], { dir, dataDir, walDir }: KubeadmNode): Step[] {
   const label = memberLabel(seed);
+  const wal = walDir ? [walDir] : [];
   const [running, stopped] = [join(dir, "manifests"), join(dir, "stopped")];
   const [manifest, edited] = ["etcd.yaml", "edited.yaml"].map((name) => commandLine(join(stopped, name)));
   const start = (name: string): string => commandLine("mv", join(stopped, name), running);
@@ -107,7 +109,10 @@ function kubeadmSteps(seed: Seed, others: Member[], { dir, dataDir }: KubeadmNod
         "while pidof etcd; do sleep 1; done",
       ],
     },
-    { what: `On ${label}, copy etcd's data folder`, commands: [withDate("cp -a", dataDir, ".copy-")] },
+    {
+      what: `On ${label}, copy etcd's data folder`,
+      commands: [dataDir, ...wal].map((folder) => withDate("cp -a", folder, ".copy-")),
+    },
     {
       what: `On ${label}, start etcd with --force-new-cluster. ${LOSS}`,
       commands: [startEdited("'s|^( *- )etcd$|&\\n\\1--force-new-cluster|'", "--force-new-cluster")],
@@ -122,7 +127,7 @@ function kubeadmSteps(seed: Seed, others: Member[], { dir, dataDir }: KubeadmNod
         `If that machine is gone, "kubeadm join" can add another by now. ${RESUME}`,
       commands: [
         [
-          withDate("mv", join(dataDir, "member"), ".old-"),
+          ...[join(dataDir, "member"), ...wal].map((folder) => withDate("mv", folder, ".old-")),
           joinCommand(member, seed, "--", "sh", "-c", joining),
           start("kube-apiserver.yaml"),
         ].join(" && "),

@@ -2,7 +2,7 @@
 import { Cluster, ELECTION_MS } from "../../cluster/cluster.ts";
 import type { ListedView } from "../../cluster/view.ts";
 import { type Access, isRancher } from "../../discovery/access.ts";
-import { stackedDataDir } from "../../discovery/presets/kubeadm.ts";
+import { stackedFolders } from "../../discovery/presets/kubeadm.ts";
 import { sleep } from "../../sys/time.ts";
 import { planRecovery, type RecoveryPlan, votersMissing } from "./lost-quorum.ts";
 import type { NodeKind } from "./rebuild-steps.ts";
@@ -30,6 +30,6 @@ async function lookPastElection(cluster: Cluster, remainingMs: number): Promise<
 
 async function nodeKind(preset: Access["preset"]): Promise<NodeKind> {
   if (!preset || isRancher(preset)) return preset;
-  const dataDir = await stackedDataDir(preset.dir);
-  return dataDir === undefined ? undefined : { name: "kubeadm", dir: preset.dir, dataDir };
+  const folders = await stackedFolders(preset.dir);
+  return folders && { name: "kubeadm", dir: preset.dir, ...folders };
 }

@@ -74,6 +74,7 @@ Deno.test("snapshot files, ours and other tools'", async (t) => {
     assert.equal(restored.initialCluster, `m1=${cluster.members[0].peerUrl}`);
     assert.equal((await snapshot(["verify", zip, "--max-age", "24h"], 1)).json().error.problem, "too-old");
     const early = folder.write("on-demand-n1-9000000000", bytes);
+    Deno.utimeSync(early, 9e9, 9e9);
     assert.equal((await snapshot(["verify", early, "--max-age", "24h"], 1)).json().error.problem, "future");
   });
 

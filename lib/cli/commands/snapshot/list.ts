@@ -42,7 +42,7 @@ export default defineCommand({
 
 async function fromLocation(context: Context, location: string, flags: S3Flags): Promise<Found[]> {
   using store = await openLocation(context, parseLocation(location), flags);
-  return await findSnapshots(store);
+  return await findSnapshots(store, await store.list());
 }
 
 async function fromCatalog(context: Context): Promise<Found[]> {

@@ -2,14 +2,15 @@ import { resolve } from "node:path";
 import { parseInitialCluster } from "../../../backup/restore/plan.ts";
 import { restore } from "../../../backup/restore/restore.ts";
 import { clusterResetSteps, formatSteps, stepsAfterRestore } from "../../../backup/restore/steps.ts";
+import { separateWalDir } from "../../../backup/restore/wal-folder.ts";
 import { verifySnapshot } from "../../../backup/verify.ts";
 import { parsePeerUrls } from "../../../core/endpoint.ts";
-import { QuorateError } from "../../../core/errors.ts";
+import { messageOf, QuorateError } from "../../../core/errors.ts";
 import { commandLine } from "../../../core/steps.ts";
 import { isRancher } from "../../../discovery/access.ts";
-import type { RancherNode } from "../../../discovery/presets/k3s-steps.ts";
-import { advertisedHost } from "../../../discovery/presets/k3s.ts";
-import { findPresets, onlyPreset } from "../../../discovery/presets/preset.ts";
+import { advertisedHost, memberSetting } from "../../../discovery/presets/k3s.ts";
+import { stackedFolders } from "../../../discovery/presets/kubeadm.ts";
+import { findPresets, onlyPreset, type Preset } from "../../../discovery/presets/preset.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { count, dryRunFlag, parsed, text, toggle } from "../../flags.ts";
@@ -24,6 +25,10 @@ export default defineCommand({
   flags: {
     latest: latestFlag,
     dataDir: text("DIR", "etcd's data folder, which must be missing or empty (required, except under k3s and RKE2)"),
+    walDir: text(
+      "DIR",
+      "etcd's --wal-dir, if it has one; also missing or empty (default: kubeadm's, for its data folder)",
+    ),
     name: text("NAME", "the member that this node is (default: found by its address or host name)"),
     peerUrls: parsed("URLS", "its peer URLs (default: those that it had)", parsePeerUrls),
     initialCluster: parsed("NAME=URL,…", "all members (default: the snapshot's voters)", parseInitialCluster),
@@ -43,7 +48,10 @@ export default defineCommand({
   timeoutMs: TIMEOUTS.none,
   async run(context, { args, flags }) {
     const { dryRun } = flags;
-    const preset = await rancherPreset(context);
+    const installed = onlyPreset(await findPresets(context.globals, context.host.env));
+    // A restore reads no certificates and asks no server: on that day they may all be gone.
+    const preset = isRancher(installed) ? installed : undefined;
+    if (preset && !preset.named) context.log.info(`using the ${preset.name} preset, detected in ${preset.dir}`);
     if (!preset && flags.dataDir === undefined) throw new QuorateError("usage", "--data-dir DIR is required");
     using chosen = await chooseSnapshot(context, args[0], flags);
     const { store, name, doubt } = chosen;
@@ -53,6 +61,10 @@ export default defineCommand({
     if (preset) {
       const snapshot = await verifySnapshot(store, name, reporting);
       const host = await advertisedHost(preset.dir);
+      const walDir = await memberSetting(preset.dir, "wal-dir");
+      if (walDir) {
+        context.log.warn(`etcd keeps its log in ${walDir}; move that away on every server once all are stopped`);
+      }
       if (!host) {
         context.log.warn("the steps name this server by its host name, which the others must be able to resolve");
       }
@@ -65,7 +77,18 @@ export default defineCommand({
     }
 
     const dataDir = resolve(flags.dataDir!);
-    const options = { ...flags, ...reporting, dataDir, tempDir: tempDir(context, flags), env: context.host.env };
+    const walDir = separateWalDir(
+      flags.walDir ? resolve(flags.walDir) : await presetWalDir(context, installed, dataDir),
+      dataDir,
+    );
+    const options = {
+      ...flags,
+      ...reporting,
+      dataDir,
+      walDir,
+      tempDir: tempDir(context, flags),
+      env: context.host.env,
+    };
     const restored = await restore(store, name, options);
     const { snapshot, plan, bump } = restored;
     // Where k3s is installed, a command without the preset would restore nothing, and still exit 0.
@@ -77,6 +100,8 @@ export default defineCommand({
       dryRun,
       clusterId: plan.clusterId,
       dataDir,
+      walDir: walDir ?? null,
+      runningAt: restored.runningAt ?? null,
       name: plan.self.name,
       peerUrls: plan.self.peerUrls,
       initialCluster: plan.initialCluster,
@@ -95,10 +120,17 @@ export default defineCommand({
   },
 });
 
-/** A restore reads no certificates and asks no server: on that day they may all be gone. */
-async function rancherPreset({ globals, host, log }: Context): Promise<RancherNode | undefined> {
-  const preset = onlyPreset(await findPresets(globals, host.env));
-  if (!isRancher(preset)) return undefined;
-  if (!preset.named) log.info(`using the ${preset.name} preset, detected in ${preset.dir}`);
-  return preset;
+/** Only for etcd's own data folder: a copy elsewhere must leave the real log alone. */
+async function presetWalDir(
+  { log }: Context,
+  preset: Preset | undefined,
+  dataDir: string,
+): Promise<string | undefined> {
+  const stacked = preset && await stackedFolders(preset.dir).catch((error) => void log.warn(messageOf(error)));
+  if (!stacked?.walDir) return undefined;
+  const own = resolve(stacked.dataDir) === dataDir;
+  log[own ? "info" : "warn"](
+    `kubeadm's etcd keeps its log in ${stacked.walDir}${own ? "" : ", which is left as it is"}`,
+  );
+  return own ? stacked.walDir : undefined;
 }

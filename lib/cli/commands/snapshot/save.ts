@@ -1,19 +1,25 @@
-import { backUp } from "../../../backup/save/backup.ts";
+import { resolve } from "node:path";
+import { hasSnapshotEnding } from "../../../backup/format/names.ts";
+import { backUp, type BackupOptions } from "../../../backup/save/backup.ts";
+import { exportSnapshot } from "../../../backup/save/export.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
 import type { Store } from "../../../backup/store/store.ts";
 import { Cluster } from "../../../cluster/cluster.ts";
 import { QuorateError } from "../../../core/errors.ts";
-import { printable } from "../../../core/text.ts";
+import { printable, quote } from "../../../core/text.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
+import type { Context } from "../../context.ts";
 import { dryRunFlag, text, toggle } from "../../flags.ts";
+import { PipeClosed } from "../../output.ts";
 import { baseFlag, keepFlag, locationArgument, nodeFlag, nodeName, s3Flags, tempDir, tempDirFlag } from "./flags.ts";
 import { openLocation, snapshotJson } from "./shared.ts";
 
 export default defineCommand({
   summary: "save a verified snapshot, and print where it went",
   description: "It is read from a member that is up to date, checked against etcd's SHA-256, and only then named.",
-  args: [locationArgument],
+  args: [{ ...locationArgument, help: `${locationArgument.help}; or --output`, optional: true }],
   flags: {
+    output: text("FILE", "in place of LOCATION: one file of this name, as etcdctl saves it; - is stdout"),
     name: baseFlag,
     keep: keepFlag,
     compress: toggle("store it as a zip file, as k3s does"),
@@ -26,15 +32,28 @@ export default defineCommand({
   },
   examples: [
     "quorate snapshot save /var/backups/etcd --keep 14",
+    "quorate snapshot save --output etcd.db",
     'quorate snapshot save s3://backups/etcd --compress --keep 28 --cron "0 */6 * * *"',
   ],
   timeoutMs: TIMEOUTS.none,
   longRunning: (flags) => flags.cron !== undefined,
   async run(context, { args, flags }) {
-    const { dryRun, cron } = flags;
-    const location = parseLocation(args[0]);
+    const { dryRun, cron, output } = flags;
+    if ((args[0] === undefined) === (output === undefined)) {
+      throw new QuorateError("usage", "give either LOCATION or --output FILE");
+    }
     const node = nodeName(flags);
     const options = { ...flags, ...context.reporting, node, base: flags.name, tempDir: tempDir(context, flags) };
+    if (output !== undefined) {
+      if (cron !== undefined || flags.keep !== undefined || flags.compress) {
+        throw new QuorateError("usage", "--cron, --keep and --compress need a LOCATION in place of --output");
+      }
+      return await saveTo(context, output, options);
+    }
+    const location = parseLocation(args[0]);
+    if (args[0] === "-" || hasSnapshotEnding(args[0])) {
+      context.log.warn(`${quote(args[0])} is taken as a folder; for one file of that name, give it with --output`);
+    }
     const open = (create = !dryRun): Promise<Store> => openLocation(context, location, flags, create);
     const save = async (cluster: Cluster, store: Store): Promise<boolean> => {
       const { saved, stale, pruned, heldBack = null, catalogued } = await backUp(cluster, store, options);
@@ -55,3 +74,25 @@ export default defineCommand({
     await runScheduledBackups(parseSchedule(cron), { access: () => context.access(), openStore: open, save }, options);
   },
 });
+
+async function saveTo(context: Context, output: string, options: BackupOptions): Promise<void> {
+  const { out } = context;
+  const piped = output === "-";
+  if (piped && (out.isTerminal || out.json)) {
+    throw new QuorateError("usage", "--output - needs stdout for the snapshot: redirect it, and leave out --json");
+  }
+  if (/^\s*[a-z\d]+:\/\/|\/$/i.test(output)) {
+    throw new QuorateError("usage", "--output takes a local file; leave it out for a LOCATION");
+  }
+  const toStdout = async (bytes: Uint8Array): Promise<void> => {
+    out.write(bytes);
+    await out.flush(context.signal).catch((error) => {
+      throw error instanceof PipeClosed
+        ? new QuorateError("failed", "the reader left before the snapshot's end")
+        : error;
+    });
+  };
+  const { saved, stale } = await exportSnapshot(await context.cluster(), piped ? toStdout : resolve(output), options);
+  const facts = { ...snapshotJson(saved), stale, pruned: [], heldBack: null, catalogued: false };
+  if (!piped) out.result({ changed: true, dryRun: options.dryRun, ...facts }, printable(saved.place));
+}

@@ -1,5 +1,5 @@
-import { findSnapshots, type Found } from "../../../backup/inventory.ts";
-import { chooseLatest, type Latest } from "../../../backup/series.ts";
+import type { Found } from "../../../backup/inventory.ts";
+import { findLatest, type Latest } from "../../../backup/latest.ts";
 import { type Location, openStore, parseLocation, parsePlace } from "../../../backup/store/location.ts";
 import type { S3Flags } from "../../../backup/store/s3-settings.ts";
 import type { Store } from "../../../backup/store/store.ts";
@@ -9,7 +9,7 @@ import type { Context } from "../../context.ts";
 import { flagName } from "../../flags.ts";
 
 export function openLocation(context: Context, location: Location, flags: S3Flags, create = false): Promise<Store> {
-  return openStore(location, { ...context.reporting, s3Flags: flags, env: context.host.env, create });
+  return context.reading(openStore(location, { ...context.reporting, s3Flags: flags, env: context.host.env, create }));
 }
 
 /** For a cluster that cannot be reached: says what would let the command do without it. */
@@ -32,9 +32,7 @@ export async function chooseSnapshot(
   const { location, name } = written === undefined ? { location: parseLocation(flags.latest!) } : parsePlace(written);
   using opened = new DisposableStack();
   const store = opened.use(await openLocation(context, location, flags));
-  const chosen = name !== undefined
-    ? { name }
-    : chooseLatest(await findSnapshots(store), store.location, context.globals.clusterId);
+  const chosen = name !== undefined ? { name } : await findLatest(store, context.globals.clusterId, context.reporting);
   const kept = opened.move();
   return { ...chosen, store, [Symbol.dispose]: () => kept.dispose() };
 }
@@ -61,7 +59,7 @@ export function snapshotJson(found: Found | Verified): Record<string, unknown> {
     s3Endpoint: record?.s3Endpoint ?? null,
     createdAt: new Date(createdMs).toISOString(),
     size,
-    compressed: checked?.compressed ?? record?.compressed ?? name.endsWith(".zip"),
+    compressed: checked?.compressed ?? record?.compressed ?? /\.(zip|gz)$/.test(name),
     revision: checked?.contents?.revision ?? record?.revision ?? null,
     sha256: (checked?.sha256 ?? record?.sha256) || null,
     clusterId: record?.clusterId ?? null,

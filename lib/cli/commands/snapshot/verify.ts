@@ -1,3 +1,4 @@
+import { CLOCK_SKEW_MS } from "../../../backup/latest.ts";
 import { verifySnapshot } from "../../../backup/verify.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { printable } from "../../../core/text.ts";
@@ -6,8 +7,6 @@ import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { duration } from "../../flags.ts";
 import { latestFlag, s3Flags, snapshotArgument } from "./flags.ts";
 import { chooseSnapshot, snapshotJson } from "./shared.ts";
-
-const CLOCK_SKEW_MS = 300_000;
 
 export default defineCommand({
   summary: "read a whole snapshot, and check it against etcd's SHA-256",

@@ -1,0 +1,65 @@
+// One snapshot as etcdctl saves it: under the operator's own name, with no record, retention or catalog.
+import { basename, dirname, join } from "node:path";
+import type { Cluster } from "../../cluster/cluster.ts";
+import { QuorateError } from "../../core/errors.ts";
+import { quote } from "../../core/text.ts";
+import { statIfExists, syncFolder } from "../../sys/files.ts";
+import { hasBoltMagic } from "../format/bolt.ts";
+import { endsInChecksum } from "../format/checksum.ts";
+import { recordName } from "../format/names.ts";
+import { readHead } from "../format/packing.ts";
+import { chunksOf, fileSource } from "../format/source.ts";
+import type { Recorded } from "../series.ts";
+import { Scratch, sweepScratch } from "../store/scratch.ts";
+import { cannotWrite, requireRoom, requireWritable } from "../store/writable.ts";
+import { type BackupOptions, beginBackup } from "./backup.ts";
+import { download } from "./download.ts";
+import { describeSave, expectedFacts, logSaved } from "./save.ts";
+
+/** An absolute path, or whoever takes the bytes. They are given out only once all of them have been verified. */
+export type ExportTarget = string | ((bytes: Uint8Array) => Promise<void>);
+
+export async function exportSnapshot(
+  cluster: Cluster,
+  target: ExportTarget,
+  options: BackupOptions,
+): Promise<{ saved: Recorded; stale: boolean }> {
+  const { node, signal } = options;
+  const toFile = typeof target === "string";
+  const [folder, name] = toFile ? [dirname(target), basename(target)] : [options.tempDir, "-"];
+  if (await requireWritable(folder) !== folder) throw cannotWrite(folder, "it does not exist");
+  if (toFile) await requireReplaceable(target);
+  const choice = await beginBackup(cluster, options);
+  await requireRoom(folder, choice.donor.status.dbSizeBytes);
+  const where = { location: folder };
+  if (options.dryRun) {
+    return { saved: describeSave(choice, where, name, options, expectedFacts(choice)), stale: !choice.view.quorum };
+  }
+
+  await sweepScratch(folder, node);
+  const got = await download(cluster, choice, () => Scratch.create(folder, node, toFile), options);
+  await using scratch = got.scratch;
+  signal.throwIfAborted();
+  if (toFile) {
+    await Deno.rename(scratch.path, target).then(() => syncFolder(folder))
+      .catch((error) => Promise.reject(cannotWrite(folder, error)));
+  } else for await (const chunk of chunksOf(got.source, signal)) await target(chunk);
+  logSaved(got, scratch.size, options);
+  return { saved: describeSave(got, where, name, options, { ...got, size: scratch.size }), stale: !got.view.quorum };
+}
+
+/** A slip of the hand must not replace etcd's live database, or anything else that is no snapshot. */
+async function requireReplaceable(path: string): Promise<void> {
+  const refusal = (why: string): QuorateError => new QuorateError("refused", `${quote(path)} ${why}`);
+  if (await statIfExists(join(dirname(path), recordName(basename(path))))) {
+    throw refusal("has a record, which would no longer fit it; choose another name");
+  }
+  const info = await Deno.lstat(path).catch(() => undefined);
+  if (!info) return;
+  if (!info.isFile) {
+    throw refusal('is not a regular file; for a folder leave out --output, and for a pipe give "--output -"');
+  }
+  using file = await Deno.open(path);
+  if (info.size === 0 || (endsInChecksum(info.size) && hasBoltMagic(await readHead(await fileSource(file))))) return;
+  throw refusal("exists and is not a snapshot, so it is not replaced; choose another name");
+}

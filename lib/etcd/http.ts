@@ -1,0 +1,33 @@
+// What etcd tells only over HTTP. A port that serves gRPC alone tells none of it.
+import { listAt, tryParseJson } from "../core/json.ts";
+import { httpGet } from "../net/http-get.ts";
+import { scope } from "../sys/time.ts";
+import { type EtcdClient, SHORT_CALL_MS } from "./client.ts";
+
+/** The quota among Prometheus samples. It is negative where the quota is switched off. */
+export function quotaInMetrics(text: string): number | undefined {
+  const bytes = Number(/^etcd_server_quota_backend_bytes (\S+)$/m.exec(text)?.[1]);
+  return Number.isFinite(bytes) && bytes !== 0 ? bytes : undefined;
+}
+
+/** Before 3.6, etcd tells its quota only in /metrics. */
+export async function readQuotaMetric(client: EtcdClient, signal: AbortSignal): Promise<number | undefined> {
+  return quotaInMetrics(await readPage(client, "/metrics", signal, 2 * SHORT_CALL_MS));
+}
+
+/** Only a member that runs with `--enable-v2` shows them. */
+export async function holdsV2Keys(client: EtcdClient, signal: AbortSignal): Promise<boolean> {
+  return listAt(tryParseJson(await readPage(client, "/v2/keys/", signal, SHORT_CALL_MS)), "node", "nodes").length > 0;
+}
+
+/** Empty if it cannot be had. */
+async function readPage(client: EtcdClient, path: string, signal: AbortSignal, timeoutMs: number): Promise<string> {
+  const { route, tls: { current: tls } } = client.transport;
+  using wait = scope(signal, timeoutMs);
+  try {
+    return (await httpGet(client.endpoint, path, { who: "etcd", route, tls, signal: wait.signal })).body.toString();
+  } catch {
+    signal.throwIfAborted();
+    return "";
+  }
+}
