@@ -36,10 +36,12 @@ const CONVENTIONS = `
 - A flag wins over its variable, and an empty variable counts as unset. Secrets never come from the command line.
 - Tables are sorted by name, unless their rows are ranked or have none. On a terminal they fit 80 columns, by moving the
   last columns under each row. In a pipe, each row is one line.
-- A CMD after \`--\` inherits extra copies of quorate's stderr. So a daemon that it leaves running keeps a pipe such as
-  \`quorate … 2>&1 | tail\` open, even if the daemon's own output is redirected. Send quorate's output to a file instead.
+- A CMD after \`--\` gets quorate's stdin, its stderr as both stdout and stderr, and no other descriptor.
+- If a change was made but its result cannot be printed, that is a warning and exit 0. \`member add\` is exit 1 then,
+  unless it has \`--env-file\`, because etcd must not be started without what it prints.
 - Colour and progress appear only on a terminal, and \`NO_COLOR\` is honoured. A closed pipe (\`| head\`) is not an error.
-- The first SIGINT or SIGTERM asks for an orderly end. The second ends the process at once.`.trim();
+- The first SIGINT or SIGTERM asks for an orderly end, and so does \`--timeout\`. A command that is stuck, as on a mount
+  that hangs, ends 15 s later. A second signal ends the process at once.`.trim();
 
 /** Help texts are plain, so nothing in them may read as Markdown. */
 function plain(text: string): string {
