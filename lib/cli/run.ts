@@ -19,6 +19,8 @@ type OutputSettings = Pick<GlobalValues, "json" | "quiet" | "logLevel" | "logFor
 export async function run(host: Host): Promise<number> {
   let { out, log, queue } = openStreams(host, guessSettings(host), false);
   let presetNamed = false;
+  // What ends the wait for a slow reader. A default deadline is no reason to cut the output short.
+  let impatience = host.stop;
   try {
     // Loading the parser takes longer than all else that --version does.
     const parsed = host.args.join(" ") === "--version"
@@ -43,10 +45,11 @@ export async function run(host: Host): Promise<number> {
     const { Context } = await import("./context.ts");
     using context = new Context(host, globals, out, log, deadline);
     presetNamed = (globals.presetDir ?? globals.preset ?? "none") !== "none";
+    if (deadline.chosen) impatience = deadline.signal;
     const running = command.run(context, { args, flags, operatorCommand });
     const kind = await withGrace(running, deadline.signal, TIDY_UP_MS + (command.stopsWithinMs?.(flags) ?? 0));
-    // A slow reader is no reason to miss a default deadline. The exit code tells what was done, whatever is printed.
-    await out.flush(deadline.chosen ? deadline.signal : host.stop).catch((error) => {
+    // The exit code tells what was done, whatever is printed.
+    await out.flush(impatience).catch((error) => {
       if (error instanceof PipeClosed) return;
       if (!out.reportsChange) throw error;
       log.warn(`the change is made, but its result could not be printed (${messageOf(error)})`);
@@ -57,7 +60,7 @@ export async function run(host: Host): Promise<number> {
     if (error instanceof PipeClosed) return 0;
     if (error instanceof QuorateError) warnOfEtcdctlSettings(host.env, error.kind, presetNamed, log);
     const code = report(error, host, out, log);
-    await out.flush(AbortSignal.abort()).catch(() => {});
+    await out.flush(impatience).catch(() => {});
     return code;
   } finally {
     out.clear();
