@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { type Cluster, startCluster } from "../rig/cluster.ts";
 import { Network } from "../rig/network.ts";
-import { mustRun } from "../rig/process.ts";
+import { mustRun, spawn } from "../rig/process.ts";
 import { startProxy } from "../rig/proxy.ts";
 import { quorate } from "../rig/quorate.ts";
 import { until } from "../rig/wait.ts";
@@ -125,11 +125,11 @@ Deno.test("one cluster", async (t) => {
   await t.step("a proxy stops although its disk does not answer", async () => {
     const stateDir = cluster.folder.file("stalled");
     await using proxy = await startProxy(cluster, ["--state-dir", stateDir]);
-    // Opening a pipe that nobody writes to never returns. The proxy looks for this file every second.
-    await mustRun("mkfifo", [`${stateDir}/adopt.json`]);
-    const isStuck = ({ name }) =>
-      /wait_for_partner|fifo_open/.test(Deno.readTextFileSync(`/proc/${proxy.pid}/task/${name}/wchan`));
-    await until("it to be stuck", () => [...Deno.readDirSync(`/proc/${proxy.pid}/task`)].some(isStuck));
+    // The proxy looks for this file every second. Opening it blocks for 45 s, since its holder keeps a write lease.
+    const hold = `$SIG{IO} = sub { warn "wanted" }; open F, ">", "new" and fcntl F, 1024, 1 or die $!;
+      rename "new", "adopt.json"; sleep while 1`;
+    await using holder = spawn("perl", ["-e", hold], { cwd: stateDir });
+    await holder.waitForLog("wanted");
     assert.equal((await proxy.stop()).code, 0);
   });
 });

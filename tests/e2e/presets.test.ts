@@ -4,7 +4,7 @@ import { startCluster } from "../rig/cluster.ts";
 import { startDns } from "../rig/dns.ts";
 import { startKine } from "../rig/kine.ts";
 import { namespaceTest } from "../rig/namespace.ts";
-import { quorateOnNode, runOnNode } from "../rig/node-files.ts";
+import { quorateOnNode, runOnNode, writeKubeadmConfig } from "../rig/node-files.ts";
 import { readPems } from "../rig/pki.ts";
 import { spawn } from "../rig/process.ts";
 import { quorate } from "../rig/quorate.ts";
@@ -17,17 +17,10 @@ namespaceTest("the kubeadm preset, on the files that kubeadm makes", async (t) =
   const { host } = cluster.members[0];
   using node = tempFolder();
   // kubeadm refuses to advertise a loopback address, so the member's real one is added.
-  const config = node.write(
-    "kubeadm.yaml",
-    `apiVersion: kubeadm.k8s.io/v1beta4
-kind: InitConfiguration
-localAPIEndpoint: { advertiseAddress: 192.0.2.1 }
-nodeRegistration: { name: cp1, criSocket: "unix://${node.file("cri.sock")}" }
----
-apiVersion: kubeadm.k8s.io/v1beta4
-kind: ClusterConfiguration
-kubernetesVersion: v1.34.0
-encryptionAlgorithm: RSA-2048
+  const config = writeKubeadmConfig(
+    node,
+    "cp1",
+    `encryptionAlgorithm: RSA-2048
 etcd:
   local:
     serverCertSANs: ["${host}"]

@@ -7,7 +7,7 @@ import { tool } from "../../scripts/tools/tool.ts";
 import { startCluster } from "../rig/cluster.ts";
 import { UNCHECKED } from "../rig/member-command.ts";
 import { namespaceTest } from "../rig/namespace.ts";
-import { quorateOnNode, runOnNode } from "../rig/node-files.ts";
+import { quorateOnNode, runOnNode, writeKubeadmConfig } from "../rig/node-files.ts";
 import { quorateBinary } from "../rig/quorate.ts";
 import { snapshot } from "../rig/snapshots.ts";
 import { tempFolder } from "../rig/temp.ts";
@@ -25,18 +25,7 @@ namespaceTest("the steps for kubeadm rebuild a cluster, from kubeadm's own manif
   const manifest = (member) => nodes.get(member).file("etc/kubernetes/manifests/etcd.yaml");
   for (const [member, node] of nodes) {
     // kubeadm refuses a loopback address, so the members' real ones are put in afterwards.
-    const config = node.write(
-      "kubeadm.yaml",
-      `apiVersion: kubeadm.k8s.io/v1beta4
-kind: InitConfiguration
-localAPIEndpoint: { advertiseAddress: 192.0.2.1 }
-nodeRegistration: { name: ${member.name}, criSocket: "unix://${node.file("cri.sock")}" }
----
-apiVersion: kubeadm.k8s.io/v1beta4
-kind: ClusterConfiguration
-kubernetesVersion: v1.34.0
-etcd: { local: { dataDir: ${member.dataDir} } }`,
-    );
+    const config = writeKubeadmConfig(node, member.name, `etcd: { local: { dataDir: ${member.dataDir} } }`);
     const made = await runOnNode(node, await tool("kubeadm"), ["init", "phase", "etcd", "local", "--config", config]);
     assert.equal(made.code, 0, made.stderr);
     Deno.writeTextFileSync(

@@ -5,7 +5,7 @@ import { assertWritesAndWatches, startApiserver } from "../rig/apiserver.ts";
 import { startCluster } from "../rig/cluster.ts";
 import { FENCED, manualPages } from "../rig/manual.ts";
 import { namespaceTest } from "../rig/namespace.ts";
-import { runOnNode } from "../rig/node-files.ts";
+import { runOnNode, writeKubeadmConfig } from "../rig/node-files.ts";
 import { startProxy } from "../rig/proxy.ts";
 import { tempFolder } from "../rig/temp.ts";
 
@@ -15,18 +15,7 @@ namespaceTest("the manual's kubeadm configuration puts kube-apiserver on the pro
   const page = manualPages().get("docs/guides/kube-apiserver.md");
   const [, , , settings] = [...page.matchAll(FENCED)].find(([, , language]) => language === "yaml");
   using node = tempFolder();
-  const config = node.write(
-    "kubeadm.yaml",
-    `apiVersion: kubeadm.k8s.io/v1beta4
-kind: InitConfiguration
-localAPIEndpoint: { advertiseAddress: 192.0.2.1 }
-nodeRegistration: { name: cp1, criSocket: "unix://${node.file("cri.sock")}" }
----
-apiVersion: kubeadm.k8s.io/v1beta4
-kind: ClusterConfiguration
-kubernetesVersion: v1.34.0
-${settings}`,
-  );
+  const config = writeKubeadmConfig(node, "cp1", settings);
   const phase = ["init", "phase", "control-plane", "apiserver", "--config", config];
   const made = await runOnNode(node, await tool("kubeadm"), phase);
   assert.equal(made.code, 0, made.stderr);

@@ -13,3 +13,19 @@ export function runOnNode(root: TempFolder, program: string, args: string[], opt
 export function quorateOnNode(root: TempFolder, args: string[], options?: RunOptions): Promise<Result> {
   return runOnNode(root, quorateBinary(), args, options);
 }
+
+/** Writes kubeadm's configuration with these cluster settings, and gives its path. It refuses a loopback address. */
+export function writeKubeadmConfig(root: TempFolder, nodeName: string, settings: string): string {
+  return root.write(
+    "kubeadm.yaml",
+    `apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+localAPIEndpoint: { advertiseAddress: 192.0.2.1 }
+nodeRegistration: { name: ${nodeName}, criSocket: "unix://${root.file("cri.sock")}" }
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v1.34.0
+${settings}`,
+  );
+}

@@ -46,7 +46,7 @@ Deno.test("adding members", async (t) => {
     assert.deepEqual([error.exitCode, error.memberId], [3, m2.id]);
     assert.match(error.message, new RegExp(`left as a learner.*quorate member remove ${m2.id}`));
     const { stdout } = await member(0, [...addM2, "--env-file", envFile]);
-    assert.equal(Deno.readTextFileSync(envFile), `ETCD_QUOTA_BACKEND_BYTES=8000000000\n${stdout}`);
+    assert.equal(Deno.readTextFileSync(envFile), `ETCD_QUOTA_BACKEND_BYTES=8000000000\n${stdout.replaceAll('"', "")}`);
     assert.equal((await member(0, [...addM2, "--env-file", envFile, "--json"])).json().changed, false);
   });
 
