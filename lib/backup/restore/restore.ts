@@ -8,7 +8,7 @@ import { findOwner } from "../../sys/accounts.ts";
 import type { Reporting } from "../../sys/log.ts";
 import { scope } from "../../sys/time.ts";
 import type { Peer } from "../format/contents.ts";
-import { openPacked } from "../format/packing.ts";
+import { packingOf, readHead } from "../format/packing.ts";
 import { Scratch } from "../store/scratch.ts";
 import { placeOf, type Store } from "../store/store.ts";
 import { requireWritable } from "../store/writable.ts";
@@ -59,7 +59,7 @@ export async function restore(store: Store, name: string, options: RestoreOption
   }
 
   await using staging = dryRun || restoredFrom !== undefined ? undefined : await Staging.create(dataDir);
-  await using copy = await needsCopy(store, name, options.signal)
+  await using copy = await needsCopy(store, name)
     ? await Scratch.create(staging?.path ?? options.tempDir, "restore", staging !== undefined)
     : undefined;
   const snapshot = await verifySnapshot(store, name, { ...options, allowBare: options.skipHashCheck, copyTo: copy });
@@ -106,10 +106,10 @@ export async function restore(store: Store, name: string, options: RestoreOption
   return { snapshot, plan, tool, bump, changed: restoredFrom === undefined, runningAt };
 }
 
-async function needsCopy(store: Store, name: string, signal: AbortSignal): Promise<boolean> {
+async function needsCopy(store: Store, name: string): Promise<boolean> {
   if (store.s3) return true;
   using source = await store.open(name);
-  return source !== undefined && await openPacked(source, signal) !== undefined;
+  return source !== undefined && packingOf(await readHead(source)) !== undefined;
 }
 
 /** The other members are asked only where this one is new: in a real restore, they may have been started already. */
