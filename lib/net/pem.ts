@@ -62,8 +62,8 @@ export function parsePrivateKey(text: string, what: string): { pem: string; pars
     if (parsed) return { pem, parsed };
   }
   // No cause: a parser's message may quote the key.
-  const remedy = block.label.startsWith("OPENSSH") ? "a key for SSH, not for TLS" : "a damaged private key";
-  throw new QuorateError("usage", `${what} holds ${remedy}`);
+  const content = block.label.startsWith("OPENSSH") ? "a key for SSH, not for TLS" : "a damaged private key";
+  throw new QuorateError("usage", `${what} holds ${content}`);
 }
 
 /** What makes a server's certificate useless whoever signed it, in words that follow "its certificate". */

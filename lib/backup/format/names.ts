@@ -26,8 +26,8 @@ export function snapshotStem(base: string, node: string, timeMs: number): string
 }
 
 /**
- * The time at the end of a name, as k3s puts it there. Ten digits can as well be a date and an hour, or a build's number. So they count only
- * if k3s was making snapshots by then, and the file was not written before it.
+ * The time at the end of a name, as k3s puts it there. Ten digits can as well be a date and an hour, or a build's
+ * number. So they count only if k3s was making snapshots by then, and the file was not written before it.
  */
 export function timeInName(name: string, modifiedMs: number): number | undefined {
   const ms = Number(/^[^.].*-(\d{10})(\.zip|\.gz)?$/s.exec(name)?.[1]) * 1000;
