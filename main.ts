@@ -3,7 +3,7 @@ import type { OutputStream } from "./lib/cli/host.ts";
 import { run } from "./lib/cli/run.ts";
 import { Interrupted } from "./lib/core/errors.ts";
 import { makeBlocking } from "./lib/sys/descriptors.ts";
-import { operatorEnvironment } from "./lib/sys/environment.ts";
+import { operatorEnvironment, ownProgram } from "./lib/sys/environment.ts";
 
 function outputStream(stream: typeof Deno.stdout, fd: number): OutputStream {
   makeBlocking(fd);
@@ -29,6 +29,7 @@ for (const signal of ["SIGINT", "SIGTERM"] as const) {
 
 Deno.exit(
   await run({
+    program: ownProgram(),
     args: Deno.args,
     env: operatorEnvironment(),
     stdin: Deno.stdin,

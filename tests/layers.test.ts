@@ -4,15 +4,28 @@ import { dirname, join } from "node:path";
 import { repositoryRoot } from "../scripts/tools/store.ts";
 
 const FEATURES = ["backup", "inspect", "k3s", "kv", "maintenance", "members", "proxy"];
-const LAYERS = [["core"], ["sys"], ["net"], ["etcd"], ["discovery"], ["cluster"], ["coordination"], FEATURES, [
-  "daemon",
-], ["cli"]];
+const LAYERS = [
+  ["core"],
+  ["sys"],
+  ["net"],
+  ["etcd"],
+  ["discovery"],
+  ["cluster"],
+  ["coordination"],
+  FEATURES,
+  [
+    "daemon",
+  ],
+  ["node"],
+  ["cli"],
+];
 const SOLE_IMPORTERS: Record<string, string> = { commander: "cli", etcd3: "etcd" };
 const PURE = [
   "proxy/failover/detector.ts",
   "proxy/identity/address.ts",
   "coordination/take-out-plan.ts",
   "cluster/identity.ts",
+  "node/member/start-rule.ts",
 ];
 
 const lib = join(repositoryRoot, "lib");

@@ -3,14 +3,14 @@ import { printable } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
 import { garbageCounter } from "../sys/garbage.ts";
 import type { Reporting } from "../sys/log.ts";
-import { HEAD_BYTES } from "./format/bolt.ts";
+import { BoltReader, HEAD_BYTES } from "./format/bolt.ts";
 import { SnapshotCheck } from "./format/checksum.ts";
 import { type Contents, readContents } from "./format/contents.ts";
 import { recordName } from "./format/names.ts";
-import { openPacked, type Packing } from "./format/packing.ts";
-import { chunksOf, Damage, type Problem, type Source } from "./format/source.ts";
+import { openPacked, type Packing, packingOf, readHead } from "./format/packing.ts";
+import { chunksOf, Damage, pagedSource, type Problem, type Source } from "./format/source.ts";
 import { describeFile, type Found } from "./inventory.ts";
-import type { Scratch } from "./store/scratch.ts";
+import { Scratch } from "./store/scratch.ts";
 import { placeOf, type Store } from "./store/store.ts";
 import { requireRoom } from "./store/writable.ts";
 
@@ -103,6 +103,39 @@ export async function verifySnapshot(store: Store, name: string, options: Verify
     const remedy = REMEDIES[error.problem] ?? "use another copy or another snapshot";
     throw new Damage(error.problem, `${printable(place)}: ${error.message}; ${remedy}`);
   }
+}
+
+/** Its pages can be read in any order only in a plain file on this machine. */
+export async function needsCopy(store: Store, name: string): Promise<boolean> {
+  if (store.s3) return true;
+  using source = await store.open(name);
+  return source !== undefined && packingOf(await readHead(source)) !== undefined;
+}
+
+export interface OpenedSnapshot extends AsyncDisposable {
+  snapshot: Verified & { contents: Contents };
+  reader: BoltReader;
+}
+
+/** Verifies a snapshot, and opens it for reading. A copy, if it needs one, has no name on the disk. */
+export async function openSnapshot(
+  store: Store,
+  name: string,
+  options: VerifyOptions & { tempDir: string },
+): Promise<OpenedSnapshot> {
+  await using held = new AsyncDisposableStack();
+  const copy = await needsCopy(store, name)
+    ? held.use(await Scratch.create(options.tempDir, "read", false))
+    : undefined;
+  const snapshot = await verifySnapshot(store, name, { ...options, copyTo: copy });
+  const file = copy?.file ?? held.use(await Deno.open(snapshot.place));
+  const reader = await BoltReader.open(await pagedSource(file, options.signal));
+  const kept = held.move();
+  return {
+    snapshot: { ...snapshot, contents: snapshot.contents! },
+    reader,
+    [Symbol.asyncDispose]: () => kept.disposeAsync(),
+  };
 }
 
 const REMEDIES: Partial<Record<Problem, string>> = {

@@ -2,6 +2,26 @@ import type { Command, Section } from "./command.ts";
 
 const SECTIONS: Section[] = [
   {
+    title: "Managed nodes",
+    groups: {
+      token: "make the secret that a cluster's nodes share",
+      node: "make this machine a node of a cluster, and look after it",
+      cert: "issue and list certificates, and change the CA",
+    },
+    commands: {
+      "token new": () => import("./commands/node/token.ts"),
+      "node up": () => import("./commands/node/up.ts"),
+      "node run": () => import("./commands/node/run.ts"),
+      "node status": () => import("./commands/node/status.ts"),
+      "node restart": () => import("./commands/node/restart.ts"),
+      "node leave": () => import("./commands/node/leave.ts"),
+      "node reset": () => import("./commands/node/reset.ts"),
+      "cert issue": () => import("./commands/cert/issue.ts"),
+      "cert list": () => import("./commands/cert/list.ts"),
+      "cert rotate-ca": () => import("./commands/cert/rotate-ca.ts"),
+    },
+  },
+  {
     title: "The local address",
     commands: {
       "proxy": () => import("./commands/proxy/proxy.ts"),
@@ -10,7 +30,7 @@ const SECTIONS: Section[] = [
   },
   {
     title: "Looking",
-    groups: { member: "list, add, promote, remove and replace members" },
+    groups: { member: "list, add, promote, update, remove and replace members" },
     commands: {
       "health": () => import("./commands/inspect/health.ts"),
       "status": () => import("./commands/inspect/status.ts"),
@@ -27,6 +47,7 @@ const SECTIONS: Section[] = [
       "member add": () => import("./commands/member/add.ts"),
       "member promote": () => import("./commands/member/promote.ts"),
       "member join": () => import("./commands/member/join.ts"),
+      "member update": () => import("./commands/member/update.ts"),
       "member remove": () => import("./commands/member/remove.ts"),
       "member replace": () => import("./commands/member/replace.ts"),
     },

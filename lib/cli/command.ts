@@ -20,6 +20,8 @@ export interface Invocation<F extends Flags> {
   flags: Values<F>;
   /** CMD: the words after `--`, if the command takes them. */
   operatorCommand: string[];
+  /** The texts that the command line has for a flag's key. */
+  given(key: string): string[];
 }
 
 export interface Command<F extends Flags = Flags> {

@@ -29,7 +29,6 @@ const ONLY_THEIRS = [
   "check",
   "make-mirror",
   "downgrade",
-  "member update",
 ];
 
 export function etcdctlHint(words: string[]): string | undefined {

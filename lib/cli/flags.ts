@@ -14,6 +14,8 @@ export interface Flag<T> {
   choices?: readonly string[];
   required?: boolean;
   repeatable?: boolean;
+  /** Its value is a flag of another program, and so starts with dashes. */
+  takesFlag?: boolean;
   /** It can also be set as `QUORATE_<FLAG>`. */
   fromEnv?: boolean;
 }

@@ -8,6 +8,8 @@ export interface OutputStream {
 
 /** All that the command line takes from the process. */
 export interface Host {
+  /** The file that the operator ran. */
+  program: string;
   args: string[];
   env: Record<string, string>;
   stdin: { isTerminal(): boolean; read(buffer: Uint8Array): Promise<number | null> };

@@ -105,7 +105,7 @@ function addFlags(parser: Parser, flags: Flags, texts: Map<string, string[]>): v
     parser.addOption(option);
     parser.on(`option:${option.name()}`, (value?: string) => {
       // With an unset shell variable, "--holder $X --json" would take the next flag for the value.
-      if (value?.startsWith("--")) {
+      if (value?.startsWith("--") && !flag.takesFlag) {
         throw new QuorateError("usage", `${flagName(key)} needs a value, but another flag follows it`);
       }
       texts.set(key, [...texts.get(key) ?? [], value ?? "true"]);

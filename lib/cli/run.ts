@@ -46,7 +46,7 @@ export async function run(host: Host): Promise<number> {
     using context = new Context(host, globals, out, log, deadline);
     presetNamed = (globals.presetDir ?? globals.preset ?? "none") !== "none";
     if (deadline.chosen) impatience = deadline.signal;
-    const running = command.run(context, { args, flags, operatorCommand });
+    const running = command.run(context, { args, flags, operatorCommand, given });
     const kind = await withGrace(running, deadline.signal, TIDY_UP_MS + (command.stopsWithinMs?.(flags) ?? 0));
     // The exit code tells what was done, whatever is printed.
     await out.flush(impatience).catch((error) => {

@@ -11,6 +11,7 @@ export async function findSelf<M extends Member>(
   preset: Access["preset"],
   addresses: string[] = nodeAddresses(),
 ): Promise<M | undefined> {
+  if (preset?.name === "node") return members.find(({ name }) => name === preset.nodeMemberName);
   const named = isRancher(preset);
   const candidates = members.filter((member) => !named || member.name === preset.nodeMemberName);
   const lookups = await Promise.all(candidates.map((member) => Promise.all(member.peerUrls.map(addressesOf))));

@@ -12,10 +12,19 @@ const SILENCE_MS = 1000;
 /** etcd counts a peer as connected after 5 s, so its "unhealthy cluster" passes by then if it ever does. */
 const UNHEALTHY_MS = 8000;
 
-export type StepName = "reserve" | "drain" | "hand-over" | "remove" | "add" | "env-file" | "start" | "promote";
+export type StepName =
+  | "reserve"
+  | "drain"
+  | "hand-over"
+  | "remove"
+  | "add"
+  | "env-file"
+  | "start"
+  | "promote"
+  | "update";
 
 export interface Change {
-  step: "add" | "promote" | "remove";
+  step: "add" | "promote" | "remove" | "update";
   /** "the removal of m1" */
   what: string;
   /** The member that must not be the one to serve the request. */

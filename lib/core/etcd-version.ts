@@ -17,7 +17,7 @@ export interface Fault {
   /** The first release without it, for each series that had it. */
   fixedIn: string[];
   /** The work that can set it off. */
-  during?: "defrag" | "force-new-cluster";
+  during?: "defrag" | "force-new-cluster" | "update";
 }
 
 const FAULTS: Fault[] = [
@@ -38,7 +38,7 @@ const FAULTS: Fault[] = [
   { effect: "does not save a learner's promotion in its database", fixedIn: ["3.5.20"] },
   { effect: "can pass an unsaved promotion on to other members", fixedIn: ["3.5.24"] },
   { effect: "can bring removed members back", fixedIn: ["3.5.26"] },
-  { effect: "promotes a learner whose peer URLs are changed", fixedIn: ["3.5.31", "3.6.12"] },
+  { effect: "promotes a learner whose peer URLs are changed", fixedIn: ["3.5.31", "3.6.12"], during: "update" },
 ];
 
 /** The known faults of a release, in one sentence, and the first release of its series that has none of them. */

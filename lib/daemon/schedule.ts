@@ -15,9 +15,9 @@ const LONGEST_SLEEP_MS = 5000;
 export type Schedule = (afterMs: number) => number;
 
 /** Five fields in the node's time zone, six with seconds first, or a name such as `@daily`. */
-export function parseSchedule(text: string, nowMs: number = Date.now()): Schedule {
+export function parseSchedule(text: string, nowMs: number = Date.now(), flag: string = "--cron"): Schedule {
   const bad = (why: string): QuorateError =>
-    new QuorateError("usage", `--cron: ${quote(text)} is not a schedule (${why}); write it like "0 */12 * * *"`);
+    new QuorateError("usage", `${flag}: ${quote(text)} is not a schedule (${why}); write it like "0 */12 * * *"`);
   const fields = text.trim().split(/\s+/);
   // croner would take a date for a single run, and a seventh field for years that run out.
   if (text.length > 200 || text.includes(":") || fields.length > 6) throw bad("it needs five fields");

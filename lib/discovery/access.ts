@@ -4,7 +4,7 @@ import type { Route } from "../net/route.ts";
 import type { TlsFiles } from "../net/tls-files.ts";
 import type { Logger } from "../sys/log.ts";
 
-export const PRESETS = ["kubeadm", "k3s", "rke2", "none"] as const;
+export const PRESETS = ["node", "kubeadm", "k3s", "rke2", "none"] as const;
 export type PresetName = typeof PRESETS[number];
 
 /** What flags and `QUORATE_*` variables say about reaching the cluster. */
@@ -50,7 +50,7 @@ export interface Access {
   dialTimeoutMs: number;
   /** Any other cluster is refused. */
   clusterId?: string;
-  /** The distribution in use, named or detected. `nodeMemberName` is what k3s's or RKE2's name file holds. */
+  /** The distribution in use, named or detected. `nodeMemberName` is a managed node's, or in k3s's or RKE2's name file. */
   preset?: { name: Exclude<PresetName, "none">; dir: string; nodeMemberName?: string };
   /** The supervisor's CA in PEM, once it has been checked against the token, and its port. */
   supervisor?: { ca: string; port: number };

@@ -3,11 +3,12 @@ import { blaming, isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { reachesListener } from "../net/own-address.ts";
 import { TlsFiles, type TlsPaths } from "../net/tls-files.ts";
 import type { Logger } from "../sys/log.ts";
-import type { Access, AccessSettings, ResolveOptions } from "./access.ts";
+import { type Access, type AccessSettings, isRancher, type ResolveOptions } from "./access.ts";
 import { completeTlsPaths, type EndpointSource, givenTlsPaths, hasTlsFile, rankSources } from "./choose.ts";
 import { chooseRoute } from "./egress.ts";
 import { findCredentials } from "./login.ts";
 import { localSupervisor, readNodeMemberName } from "./presets/k3s.ts";
+import { readNodeStatus } from "./presets/node.ts";
 import { findPresets, onlyPreset, type Preset, readLayout } from "./presets/preset.ts";
 import { askSource, type Discovered, type Inquiry } from "./sources/lookup.ts";
 
@@ -25,7 +26,9 @@ export async function resolveAccess(settings: AccessSettings, options: ResolveOp
   const needsTls = !isPlaintext(source) &&
     (!hasTlsFile(givenPaths) || (named && !(givenPaths.cacert && givenPaths.cert)));
   const supplier = source === undefined || needsTls ? onlyPreset(presets) : undefined;
-  if (supplier && !supplier.named) log.info(`using the ${supplier.name} preset, detected in ${supplier.dir}`);
+  // A managed node is quorate's own, and no guess.
+  const say = supplier?.name === "node" ? log.debug : log.info;
+  if (supplier && !supplier.named) say(`using the ${supplier.name} preset, detected in ${supplier.dir}`);
   const layout = supplier && await readLayout(supplier, options.signal);
   const usesPresetTls = layout && needsTls && (source !== undefined || layout.endpoints.some(mayUseTls));
   const paths = usesPresetTls ? completeTlsPaths(givenPaths, layout.tls) : givenPaths;
@@ -49,7 +52,7 @@ export async function resolveAccess(settings: AccessSettings, options: ResolveOp
     credentials,
     route,
     dialTimeoutMs: settings.dialTimeout,
-    clusterId: settings.clusterId,
+    clusterId: settings.clusterId ?? (source ? undefined : layout?.clusterId),
     preset: preset && await describePreset(preset, log),
     supervisor: found.supervisor ?? (proxy && await supervisorForPing(sources.slice(1), preset, inquiry)),
   };
@@ -86,6 +89,7 @@ function withoutProxy(endpoints: Endpoint[], listens: Address[], origin: string,
 
 async function describePreset({ name, dir }: Preset, log: Logger): Promise<Access["preset"]> {
   if (name === "kubeadm") return { name, dir };
+  if (name === "node") return { name, dir, nodeMemberName: (await readNodeStatus(dir).catch(() => {}))?.name };
   const unnamed = (error: unknown): undefined => void log.warn(`--self will match no member: ${messageOf(error)}`);
   return { name, dir, nodeMemberName: await readNodeMemberName(dir).catch(unnamed) };
 }
@@ -98,6 +102,6 @@ async function supervisorForPing(
 ): Promise<Access["supervisor"]> {
   const server = outranked.find((source) => source.kind === "server");
   const remote = server && (await askSource(server, { ...inquiry, caOnly: true })).supervisor;
-  if (remote || !preset || preset.name === "kubeadm") return remote;
+  if (remote || !isRancher(preset)) return remote;
   return await localSupervisor(preset.name, preset.dir).catch((error) => void inquiry.log.debug(messageOf(error)));
 }

@@ -1,5 +1,5 @@
 // What etcd tells only over HTTP. A port that serves gRPC alone tells none of it.
-import { listAt, tryParseJson } from "../core/json.ts";
+import { listAt, textAt, tryParseJson } from "../core/json.ts";
 import { httpGet } from "../net/http-get.ts";
 import { scope } from "../sys/time.ts";
 import { type EtcdClient, SHORT_CALL_MS } from "./client.ts";
@@ -18,6 +18,17 @@ export async function readQuotaMetric(client: EtcdClient, signal: AbortSignal): 
 /** Only a member that runs with `--enable-v2` shows them. */
 export async function holdsV2Keys(client: EtcdClient, signal: AbortSignal): Promise<boolean> {
   return listAt(tryParseJson(await readPage(client, "/v2/keys/", signal, SHORT_CALL_MS)), "node", "nodes").length > 0;
+}
+
+/** The series that all members have agreed to speak, such as "3.5". It rises once the last of them is upgraded. */
+export async function readClusterVersion(client: EtcdClient, signal: AbortSignal): Promise<string | undefined> {
+  const version = textAt(tryParseJson(await readPage(client, "/version", signal, SHORT_CALL_MS)), "etcdcluster");
+  return /^\d+\.\d+/.exec(version ?? "")?.[0];
+}
+
+/** The words that the member was started with. Its variables and its configuration file do not show. */
+export async function readCommandLine(client: EtcdClient, signal: AbortSignal): Promise<string[]> {
+  return listAt(tryParseJson(await readPage(client, "/debug/vars", signal, SHORT_CALL_MS)), "cmdline").map(String);
 }
 
 /** Empty if it cannot be had. */

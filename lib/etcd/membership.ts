@@ -38,6 +38,14 @@ export async function requestPromotion(client: EtcdClient, id: string, options: 
   await client.rpc(options).cluster.memberPromote({ ID: decimalId(id) });
 }
 
+export async function requestUpdate(
+  client: EtcdClient,
+  { id, peerUrls }: Pick<Member, "id" | "peerUrls">,
+  options: CallOptions,
+): Promise<void> {
+  await client.rpc(options).cluster.memberUpdate({ ID: decimalId(id), peerURLs: peerUrls });
+}
+
 export async function requestRemoval(client: EtcdClient, id: string, options: CallOptions): Promise<void> {
   await client.rpc(options).cluster.memberRemove({ ID: decimalId(id) });
 }

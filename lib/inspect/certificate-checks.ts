@@ -16,6 +16,8 @@ export interface SeenCertificates {
   /** Our own, with its chain. */
   client: Certificate[];
   trusted: Certificate[];
+  /** Those on the peer ports and in the preset's files, where they are none of the above. */
+  more?: { what: string; certificate: Certificate; remedy: string; memberId?: string }[];
 }
 
 const RENEW = {
@@ -39,7 +41,10 @@ export function checkExpiry(seen: SeenCertificates, now: number, windowMs: numbe
   const authorities = authoritiesInUse(seen).flatMap((authority) =>
     check(`the CA certificate ${authority.subject.replaceAll("\n", ", ")}`, authority, RENEW.authority)
   );
-  return [...served, ...own, ...authorities];
+  const more = (seen.more ?? []).flatMap(({ what, certificate, remedy, memberId }) =>
+    check(what, certificate, remedy, memberId)
+  );
+  return [...served, ...own, ...authorities, ...more];
 }
 
 /** A bundle may keep retired CAs, and an old copy of a renewed one; neither breaks anything by expiring. */

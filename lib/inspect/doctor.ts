@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { type ClusterView, membersUp, type MemberView } from "../cluster/view.ts";
 import { hostIn, isUnspecified } from "../core/endpoint.ts";
 import { messageOf } from "../core/errors.ts";
-import { clientEndpoints } from "../core/member.ts";
+import { clientEndpoints, memberLabel } from "../core/member.ts";
 import { type Access, isRancher } from "../discovery/access.ts";
 import { readQuotaMetric } from "../etcd/http.ts";
 import { findRestoreTools } from "../etcd/restore-tool.ts";
@@ -21,9 +21,10 @@ import {
   checkVoters,
   silent,
 } from "./cluster-checks.ts";
+import { certificatesBeyond, withoutRepeats } from "./certificate-search.ts";
 import { checkData } from "./data-check.ts";
 import type { TimeLeft } from "./examine.ts";
-import { type Check, type Finding, unchecked } from "./finding.ts";
+import { type Check, type CheckOutcome, type Finding, unchecked } from "./finding.ts";
 import { readOwnRecords } from "./status.ts";
 
 const DEFAULT_PROXY_HOST = "127.0.0.1";
@@ -37,6 +38,15 @@ export interface DoctorOptions {
   quotaBytes?: number;
   /** Empty for the addresses of the registered proxies. */
   proxyHosts: string[];
+  /** The checks that need other features. */
+  joined: Record<"settings" | "upgrade", (signal: AbortSignal) => Promise<CheckOutcome>>;
+}
+
+export interface Diagnosis {
+  findings: ({ check: Check } & Finding)[];
+  warnings: string[];
+  /** Those that had nothing to go by. */
+  skipped: Check[];
 }
 
 /** Runs the checks at once. One that fails, or is not done just before the deadline, is a finding itself. */
@@ -44,17 +54,26 @@ export async function diagnose(
   view: ClusterView,
   options: DoctorOptions,
   time: TimeLeft,
-): Promise<({ check: Check } & Finding)[]> {
+): Promise<Diagnosis> {
   using limit = scope(time.signal, 0.95 * time.remainingMs, () => new Error("it was not done within --timeout"));
   const { signal } = limit;
   const { access } = options;
   const parse = (pem?: string): X509Certificate[] => pem ? parseCertificates(pem, "a TLS file").parsed : [];
-  const checks: Record<Check, () => Finding[] | Promise<Finding[]>> = {
+  const checks: Record<Check, () => Finding[] | Promise<Finding[] | CheckOutcome>> = {
     "members": () => checkMembers(view),
     "certificates": async () => {
       const { ca, cert } = access.tls.current;
       const seen = { served: await servedCertificates(view, signal), client: parse(cert), trusted: parse(ca) };
-      return [...checkExpiry(seen, Date.now(), options.expiresWithinMs), ...unseen(view, "the certificate")];
+      const { sightings, warnings } = await certificatesBeyond(view, access, signal);
+      const known = [...seen.served.map(({ certificate }) => certificate), ...seen.client, ...seen.trusted];
+      const more = withoutRepeats(sightings, known as X509Certificate[]).map(({ place, member, certificate }) => ({
+        what: member ? `the peer certificate of ${memberLabel(member)}` : `the certificate in ${place}`,
+        remedy: access.preset?.name === "kubeadm" ? 'renew it with "kubeadm certs renew"' : "renew it",
+        memberId: member?.id,
+        certificate,
+      }));
+      const expiring = checkExpiry({ ...seen, more }, Date.now(), options.expiresWithinMs);
+      return { findings: [...expiring, ...unseen(view, "the certificate")], warnings };
     },
     "sans": async () => {
       const served = await servedCertificates(view, signal);
@@ -73,8 +92,10 @@ export async function diagnose(
     "data": () => checkData(view, signal),
     "restore-tool": async () =>
       isRancher(access.preset) ? [] : checkRestoreTools(view, await findRestoreTools({ env: options.env, signal })),
+    "settings": () => options.joined.settings(signal),
+    "upgrade": () => options.joined.upgrade(signal),
   };
-  const results = await Promise.all(options.checks.map(async (check) => {
+  const results = await Promise.all(options.checks.map(async (check): Promise<Finding[] | CheckOutcome> => {
     try {
       if (view.clusterId !== undefined || check === "restore-tool") return await checks[check]();
       if (check === "members") {
@@ -87,9 +108,14 @@ export async function diagnose(
       return [unchecked(check, messageOf(error), `run doctor again with a longer --timeout, or with --skip ${check}`)];
     }
   }));
-  return results.flatMap((findings, index) =>
-    findings.map((finding) => ({ check: options.checks[index], ...finding }))
-  );
+  const outcomes = results.map((result) => Array.isArray(result) ? { findings: result } : result);
+  return {
+    findings: outcomes.flatMap(({ findings }, index) =>
+      findings.map((finding) => ({ check: options.checks[index], ...finding }))
+    ),
+    warnings: outcomes.flatMap(({ warnings }) => warnings ?? []),
+    skipped: options.checks.filter((_, index) => outcomes[index].skipped),
+  };
 }
 
 /**

@@ -8,6 +8,8 @@ export const CHECKS = [
   "quota",
   "data",
   "restore-tool",
+  "settings",
+  "upgrade",
 ] as const;
 export type Check = typeof CHECKS[number];
 
@@ -26,4 +28,11 @@ export function found(message: string, remedy: string, memberId?: string): Findi
 
 export function unchecked(what: string, why: string, remedy: string, memberId?: string): Finding {
   return { unchecked: true, memberId, message: `could not check ${what}: ${why}`, remedy };
+}
+
+/** A check that has nothing to go by is `skipped`. Warnings are no findings, and leave the exit code alone. */
+export interface CheckOutcome {
+  findings: Finding[];
+  warnings?: string[];
+  skipped?: boolean;
 }

@@ -3,7 +3,9 @@ import type { Reservation } from "../coordination/records.ts";
 import { listProxies, type RegisteredProxy } from "../coordination/registry.ts";
 import { readReservation } from "../coordination/reservation.ts";
 import { messageOf } from "../core/errors.ts";
+import { isAtLeast, seriesOf } from "../core/etcd-version.ts";
 import { SHORT_CALL_MS } from "../etcd/client.ts";
+import { readClusterVersion } from "../etcd/http.ts";
 import { wastedBytes } from "../etcd/status.ts";
 import { scope } from "../sys/time.ts";
 import type { TimeLeft } from "./examine.ts";
@@ -83,4 +85,15 @@ export async function readOwnRecords(view: ClusterView, time: TimeLeft): Promise
     proxies: proxies.status === "fulfilled" ? proxies.value : [],
     unread: failure && messageOf(failure.reason),
   };
+}
+
+/** Where no member serves HTTP, it is that of the oldest member, provided that all have told theirs. */
+export async function clusterVersionOf(view: ClusterView, time: TimeLeft): Promise<string | undefined> {
+  const [member] = view.kine ? [] : membersUp(view);
+  if (!member) return undefined;
+  using wait = scope(time.signal, 0.8 * Math.min(time.remainingMs, 2 * SHORT_CALL_MS));
+  const told = await readClusterVersion(member.client, wait.signal).catch(() => undefined);
+  const versions = view.members.filter(({ started }) => started).map(({ status }) => status?.version);
+  if (told || versions.includes(undefined)) return told;
+  return seriesOf(versions.reduce((oldest, version) => isAtLeast(version!, oldest!) ? oldest : version)!);
 }

@@ -62,7 +62,7 @@ export function assignmentsFor(newcomer: Newcomer, members: Member[]): Assignmen
   if (unwritable) {
     throw new QuorateError(
       "refused",
-      `${quote(unwritable)} cannot be written in ETCD_INITIAL_CLUSTER; correct it with "etcdctl member update"`,
+      `${quote(unwritable)} cannot be written in ETCD_INITIAL_CLUSTER; correct it with "quorate member update"`,
     );
   }
   return {

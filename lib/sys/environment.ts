@@ -18,3 +18,8 @@ export function operatorEnvironment(): Record<string, string> {
   }
   return env;
 }
+
+/** Under the offline launcher, the runtime's own path is that of an unpacked copy. It may be relative. */
+export function ownProgram(): string {
+  return Deno.env.get("QUORATE_LAUNCHED") ?? Deno.execPath();
+}

@@ -127,7 +127,7 @@
       fail "found no folder that is both writable and executable; set QUORATE_CACHE_DIR to $quorate_needs"
   fi
 
-  export QUORATE_LAUNCHED=1 DENO_DIR="$quorate_home/@PROGRAM_ID@/cache" DENO_NO_UPDATE_CHECK=1 DENO_NO_PACKAGE_JSON=1
+  export QUORATE_LAUNCHED="$quorate_file" DENO_DIR="$quorate_home/@PROGRAM_ID@/cache" DENO_NO_UPDATE_CHECK=1 DENO_NO_PACKAGE_JSON=1
   exec "$quorate_home/@RUNTIME_ID@/quorate" run --no-config --no-lock --no-remote --no-npm --no-prompt --quiet \
     @RUNTIME_FLAGS@ "$quorate_home/@PROGRAM_ID@/quorate.js" "$@"
 }

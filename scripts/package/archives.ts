@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 import { join } from "node:path";
 import manifest from "../../deno.json" with { type: "json" };
+import { NODE_UNIT, nodeUnit } from "../../lib/node/service/unit.ts";
 import type { Architecture } from "../build/architecture.ts";
 import { outputOf } from "../tools/store.ts";
 import { packagedFile, type Tree, writeTree } from "./contents.ts";
@@ -23,6 +24,7 @@ export async function makeTarball(
   await writeTree(join(work, top), {
     ...files,
     "lib/systemd/system/quorate.service": packagedFile("quorate.service").replace("=/usr/bin/", "=/usr/local/bin/"),
+    [`lib/systemd/system/${NODE_UNIT}`]: nodeUnit("/usr/local/bin/quorate"),
     "share/doc/quorate/quorate.default": packagedFile("quorate.default"),
   });
   const fixed = ["--sort=name", "--owner=0", "--group=0", "--numeric-owner", `--mtime=${date.toISOString()}`];
@@ -59,6 +61,7 @@ export async function makeDeb({ architecture, files, date }: Release, work: stri
   const installed: Tree = {
     ...Object.fromEntries(Object.entries(files).map(([path, content]) => [debianPath(path), content])),
     "usr/lib/systemd/system/quorate.service": packagedFile("quorate.service"),
+    [`usr/lib/systemd/system/${NODE_UNIT}`]: nodeUnit("/usr/bin/quorate"),
   };
   const sums = Object.entries(installed)
     .map(([path, content]) => `${createHash("md5").update(content).digest("hex")}  ${path}\n`);

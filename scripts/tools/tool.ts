@@ -16,6 +16,8 @@ const PATRONI = { conda: ["postgresql=17", "python=3.12", "pip", "psycopg2"], pi
 
 const SOURCES = {
   client: { peer: "client", main: "." },
+  // Debian's 3.5 is older than any that may be upgraded to 3.6.
+  "upgradable-etcd": { peer: "etcd-3.5", main: "go.etcd.io/etcd/server/v3" },
   kine: { peer: "kine", main: "github.com/k3s-io/kine" },
   "konnectivity-server": { peer: "konnectivity", main: `${KONNECTIVITY}/server` },
   "konnectivity-agent": { peer: "konnectivity", main: `${KONNECTIVITY}/agent` },
@@ -33,6 +35,8 @@ const SOURCES = {
   ip: { debian: "iproute2" },
   openssl: { debian: "openssl" },
   strace: { debian: "strace" },
+  age: { debian: "age" },
+  tmux: { debian: "tmux" },
   unzip: { debian: "unzip" },
   zsh: { debian: "zsh" },
   fish: { debian: "fish" },

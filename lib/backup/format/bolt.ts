@@ -10,10 +10,11 @@ const META_CHECKSUM_AT = 72;
 const MAX_PAGE_BYTES = 65536;
 const BRANCH = 1;
 const LEAF = 2;
-// A damaged file may point in circles, or claim a huge value.
-const MAX_READS = 10_000;
-const MAX_DEPTH = 32;
-const MAX_FIELD_BYTES = 64_000;
+// A page with its overflow holds a few values, and etcd advises 10 MiB for one.
+const MAX_NODE_BYTES = 256 * 1024 * 1024;
+const MAX_PENDING_PAGES = 100_000;
+const MAX_BUCKETS = 1000;
+const MAX_SMALL_BUCKET = 10_000;
 
 /** Enough of a file's start to hold both meta pages. */
 export const HEAD_BYTES = 2 * MAX_PAGE_BYTES;
@@ -58,53 +59,90 @@ export function malformed(): Damage {
   return new Damage("database", "the database inside it is malformed");
 }
 
-export interface Entry {
+/** Views of the page that holds it. */
+export interface BoltEntry {
   key: Buffer;
+  value: Buffer;
+  /** Where the value lies in the file. */
   valueOffset: number;
-  valueBytes: number;
 }
 
 export class BoltReader {
-  #reads = 0;
+  /** Each top-level bucket's header, and after it, in a small one, its only page. */
+  readonly buckets = new Map<string, BoltEntry>();
 
-  constructor(readonly source: Source, readonly meta: Meta) {}
+  private constructor(readonly source: Source, readonly meta: Meta) {}
 
-  /** The offset in the file of each top-level bucket's root page, by name. */
-  async buckets(): Promise<Map<string, number>> {
-    const buckets = new Map<string, number>();
-    for await (const { key, valueOffset } of this.entries(this.meta.rootPage * this.meta.pageBytes)) {
-      const page = u64(await this.#read(valueOffset, BUCKET_HEADER_BYTES), 0);
-      // A small bucket has its one page inside its value.
-      buckets.set(key.toString(), page === 0 ? valueOffset + BUCKET_HEADER_BYTES : page * this.meta.pageBytes);
+  static async open(source: Source): Promise<BoltReader> {
+    const meta = parseMeta(await readRange(source, 0, Math.min(HEAD_BYTES, source.size)));
+    if (!meta) throw malformed();
+    const reader = new BoltReader(source, meta);
+    for await (const leaf of reader.#walk(meta.rootPage, "forwards")) {
+      for (const entry of leaf) reader.buckets.set(entry.key.toString(), entry);
+      if (reader.buckets.size > MAX_BUCKETS) throw malformed();
     }
-    return buckets;
+    return reader;
   }
 
-  /** The entries under a page, greatest key first. */
-  async *entries(offset: number | undefined, depth: number = 0): AsyncGenerator<Entry> {
-    if (offset === undefined) return;
-    const header = await this.#read(offset, PAGE_HEADER_BYTES);
-    const type = header.readUInt16LE(8);
-    if (depth > MAX_DEPTH || (type !== BRANCH && type !== LEAF)) throw malformed();
-    const first = offset + PAGE_HEADER_BYTES;
-    const elements = await this.#read(first, header.readUInt16LE(10) * ELEMENT_BYTES);
-    for (let at = elements.length - ELEMENT_BYTES; at >= 0; at -= ELEMENT_BYTES) {
-      if (type === BRANCH) {
-        yield* this.entries(u64(elements, at + 8) * this.meta.pageBytes, depth + 1);
+  /** A bucket's entries, a page at a time. */
+  async *leaves(bucket: string, direction: Direction = "forwards"): AsyncGenerator<BoltEntry[]> {
+    const { value, valueOffset = 0 } = this.buckets.get(bucket) ?? {};
+    if (!value) return;
+    if (value.length < BUCKET_HEADER_BYTES) throw malformed();
+    if (u64(value, 0) !== 0) return yield* this.#walk(u64(value, 0), direction);
+    yield entriesOf(value.subarray(BUCKET_HEADER_BYTES), valueOffset + BUCKET_HEADER_BYTES, direction);
+  }
+
+  /** For the small buckets. */
+  async entries(bucket: string): Promise<BoltEntry[]> {
+    const all: BoltEntry[] = [];
+    for await (const leaf of this.leaves(bucket)) if (all.push(...leaf) > MAX_SMALL_BUCKET) throw malformed();
+    return all;
+  }
+
+  async *#walk(root: number, direction: Direction): AsyncGenerator<BoltEntry[]> {
+    const { source, meta: { pageBytes } } = this;
+    // A damaged file may point in circles, and then it reads more than there is.
+    let unreadBytes = source.size;
+    const read = (offset: number, length: number): Promise<Buffer> => {
+      if (length > MAX_NODE_BYTES || offset + length > source.size) throw malformed();
+      return readRange(source, offset, length);
+    };
+    for (const pending = [root]; pending.length > 0;) {
+      const offset = pending.pop()! * pageBytes;
+      let page = await read(offset, pageBytes);
+      const overflow = page.readUInt32LE(12);
+      if (overflow > 0) page = await read(offset, (1 + overflow) * pageBytes);
+      if ((unreadBytes -= page.length) < 0 || pending.length > MAX_PENDING_PAGES) throw malformed();
+      if (page.readUInt16LE(8) !== BRANCH) {
+        yield entriesOf(page, offset, direction);
         continue;
       }
-      const keyOffset = first + at + elements.readUInt32LE(at + 4);
-      const key = await this.#read(keyOffset, elements.readUInt32LE(at + 8));
-      yield { key, valueOffset: keyOffset + key.length, valueBytes: elements.readUInt32LE(at + 12) };
+      const children = elementsOf(page).map((at) => u64(page, at + 8));
+      for (const child of direction === "forwards" ? children.reverse() : children) pending.push(child);
     }
   }
+}
 
-  value(entry: Entry): Promise<Buffer> {
-    return this.#read(entry.valueOffset, entry.valueBytes);
-  }
+type Direction = "forwards" | "backwards";
 
-  async #read(offset: number, length: number): Promise<Buffer> {
-    if (++this.#reads > MAX_READS || length > MAX_FIELD_BYTES || offset + length > this.source.size) throw malformed();
-    return await readRange(this.source, offset, length);
-  }
+function elementsOf(page: Buffer): number[] {
+  const count = page.length < PAGE_HEADER_BYTES ? Infinity : page.readUInt16LE(10);
+  if (PAGE_HEADER_BYTES + count * ELEMENT_BYTES > page.length) throw malformed();
+  const offsets: number[] = [];
+  for (let index = 0; index < count; index++) offsets.push(PAGE_HEADER_BYTES + index * ELEMENT_BYTES);
+  return offsets;
+}
+
+function entriesOf(page: Buffer, offset: number, direction: Direction): BoltEntry[] {
+  const elements = elementsOf(page);
+  if (page.readUInt16LE(8) !== LEAF) throw malformed();
+  const entries = elements.map((at) => {
+    const keyAt = at + page.readUInt32LE(at + 4);
+    const valueAt = keyAt + page.readUInt32LE(at + 8);
+    const end = valueAt + page.readUInt32LE(at + 12);
+    if (end > page.length) throw malformed();
+    return { key: page.subarray(keyAt, valueAt), value: page.subarray(valueAt, end), valueOffset: offset + valueAt };
+  });
+  return direction === "forwards" ? entries : entries.reverse();
 }

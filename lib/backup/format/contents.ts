@@ -1,6 +1,7 @@
 import type { Buffer } from "node:buffer";
-import { BoltReader, HEAD_BYTES, malformed, parseMeta } from "./bolt.ts";
-import { Damage, readRange, type Source } from "./source.ts";
+import { BoltReader, malformed } from "./bolt.ts";
+import { mainRevision } from "./keys.ts";
+import { Damage, type Source } from "./source.ts";
 
 const ALARM_NAMES = ["NONE", "NOSPACE", "CORRUPT"];
 
@@ -12,6 +13,8 @@ export interface Peer {
 
 export interface Contents {
   revision: number;
+  /** Nothing older can be read. 0 if it was never compacted. */
+  compactedRevision: number;
   alarms: string[];
   members: Peer[];
   /** The series of etcd whose layout it has. Written from 3.6 on. */
@@ -20,37 +23,26 @@ export interface Contents {
 
 /** What an uncompressed snapshot says about itself. It reads a few pages only. */
 export async function readContents(source: Source): Promise<Contents> {
-  const meta = parseMeta(await readRange(source, 0, Math.min(HEAD_BYTES, source.size)));
-  if (!meta) throw malformed();
-  const reader = new BoltReader(source, meta);
-  const buckets = await reader.buckets();
-  if (!buckets.has("key")) throw new Damage("not-a-snapshot", "it is a bbolt database, but not etcd's");
-
+  const reader = await BoltReader.open(source);
+  if (!reader.buckets.has("key")) throw new Damage("not-a-snapshot", "it is a bbolt database, but not etcd's");
+  const meta = await reader.entries("meta");
+  const marks = meta.filter(({ key }) => key.toString().endsWith("CompactRev")).map(({ value }) => mainRevision(value));
   // The newest revision may have been a deletion that has been compacted away.
-  let revision = 1;
-  for await (const { key } of reader.entries(buckets.get("key"))) {
-    revision = mainRevision(key);
+  let revision = Math.max(1, ...marks);
+  for await (const [newest] of reader.leaves("key", "backwards")) {
+    if (!newest) continue;
+    revision = Math.max(revision, mainRevision(newest.key));
     break;
   }
-  let storageVersion: string | undefined;
-  for await (const entry of reader.entries(buckets.get("meta"))) {
-    if (entry.key.toString() === "storageVersion") storageVersion = (await reader.value(entry)).toString();
-    if (!entry.key.toString().endsWith("CompactRev")) continue;
-    revision = Math.max(revision, mainRevision(await reader.value(entry)));
-  }
-
-  const alarms = new Set<string>();
   // The key is an AlarmMember message, whose last byte is the type.
-  for await (const { key } of reader.entries(buckets.get("alarm"))) alarms.add(ALARM_NAMES[key.at(-1)!] ?? "UNKNOWN");
-
-  const members: Peer[] = [];
-  for await (const entry of reader.entries(buckets.get("members"))) members.push(parsePeer(await reader.value(entry)));
-  return { revision, alarms: [...alarms].sort(), members, storageVersion };
-}
-
-function mainRevision(bytes: Buffer): number {
-  if (bytes.length < 8) throw malformed();
-  return Number(bytes.readBigUInt64BE(0));
+  const alarms = (await reader.entries("alarm")).map(({ key }) => ALARM_NAMES[key.at(-1)!] ?? "UNKNOWN");
+  return {
+    revision,
+    compactedRevision: Math.max(0, ...marks),
+    alarms: [...new Set(alarms)].sort(),
+    members: (await reader.entries("members")).reverse().map(({ value }) => parsePeer(value)),
+    storageVersion: meta.find(({ key }) => key.toString() === "storageVersion")?.value.toString(),
+  };
 }
 
 function parsePeer(json: Buffer): Peer {

@@ -1,5 +1,9 @@
 import { Buffer } from "node:buffer";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { QuorateError } from "../../core/errors.ts";
+import { garbageCounter } from "../../sys/garbage.ts";
+
+const READS_PER_TURN = 512;
 
 export type Problem = "not-a-snapshot" | "cut" | "checksum" | "no-checksum" | "zip" | "database" | "record";
 
@@ -61,4 +65,27 @@ export async function* chunksOf(
     await source.readInto(chunk, offset);
     yield chunk;
   }
+}
+
+/**
+ * For walks over many small pages, which the runtime's threads would slow tenfold. It lets timers and signals in every
+ * few milliseconds.
+ */
+export async function pagedSource(file: Deno.FsFile, signal: AbortSignal): Promise<Source> {
+  const countGarbage = garbageCounter();
+  let reads = 0;
+  return {
+    ...await fileSource(file),
+    async readInto(target, offset) {
+      if (++reads % READS_PER_TURN === 0) await nextTurn();
+      signal.throwIfAborted();
+      countGarbage(target.length);
+      file.seekSync(offset, Deno.SeekMode.Start);
+      for (let filled = 0; filled < target.length;) {
+        const count = file.readSync(target.subarray(filled));
+        if (count === null) throw new Damage("cut", "it shrank while it was read");
+        filled += count;
+      }
+    },
+  };
 }

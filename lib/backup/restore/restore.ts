@@ -8,11 +8,10 @@ import { findOwner } from "../../sys/accounts.ts";
 import type { Reporting } from "../../sys/log.ts";
 import { scope } from "../../sys/time.ts";
 import type { Peer } from "../format/contents.ts";
-import { packingOf, readHead } from "../format/packing.ts";
 import { Scratch } from "../store/scratch.ts";
 import { placeOf, type Store } from "../store/store.ts";
 import { requireWritable } from "../store/writable.ts";
-import { type Verified, verifySnapshot } from "../verify.ts";
+import { needsCopy, type Verified, verifySnapshot } from "../verify.ts";
 import { inspectDataFolder, isVacant, occupied, Staging } from "./data-folder.ts";
 import { membersToRestore, planRestore, refuseDoubtfulLearners, type RestorePlan, type RestoreWishes } from "./plan.ts";
 import { walOccupied } from "./wal-folder.ts";
@@ -104,12 +103,6 @@ export async function restore(store: Store, name: string, options: RestoreOption
     await staging.commit(identity, owner, walDir);
   }
   return { snapshot, plan, tool, bump, changed: restoredFrom === undefined, runningAt };
-}
-
-async function needsCopy(store: Store, name: string): Promise<boolean> {
-  if (store.s3) return true;
-  using source = await store.open(name);
-  return source !== undefined && packingOf(await readHead(source)) !== undefined;
 }
 
 /** The other members are asked only where this one is new: in a real restore, they may have been started already. */

@@ -75,3 +75,9 @@ async function stackedTls(dir: string, cacert: string = join(dir, ETCD_CA)): Pro
   const identity = identities[Math.max(0, present.indexOf(true))];
   return { cacert, cert: `${identity}.crt`, key: `${identity}.key` };
 }
+
+/** What its member is started with from now on. Nothing, with external etcd. */
+export async function stackedFlags(dir: string): Promise<Map<string, string> | undefined> {
+  const path = join(dir, ETCD_MANIFEST);
+  return await isPresent(path) ? podFlags(await readDocument(path, "the etcd manifest"), "etcd") : undefined;
+}

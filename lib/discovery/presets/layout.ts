@@ -8,6 +8,8 @@ import { statIfExists } from "../../sys/files.ts";
 export interface Layout {
   endpoints: Endpoint[];
   tls: TlsPaths;
+  /** Only a managed node knows it. */
+  clusterId?: string;
 }
 
 export const LOCAL_TLS_MEMBER: Endpoint = parseEndpoint("https://127.0.0.1");

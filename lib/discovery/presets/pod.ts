@@ -14,6 +14,13 @@ function containerOf(pod: unknown, name: string): unknown {
 export function podFlags(pod: unknown, containerName: string): Map<string, string> {
   const container = containerOf(pod, containerName);
   const env = new Map(listAt(container, "env").map((each) => [textAt(each, "name") ?? "", textAt(each, "value")]));
+  const words = [...listAt(container, "command"), ...listAt(container, "args")]
+    .map((word) => (textAt(word) ?? "").replace(/\$\((\w+)\)/g, (written, name) => env.get(name) ?? written));
+  return flagsIn(words, containerName === "etcd" ? env : new Map());
+}
+
+/** `env` has etcd's variables, which its flags outrank. A switch is "true". */
+export function flagsIn(words: string[], env: Map<string, string | undefined>): Map<string, string> {
   const flags = new Map<string, string>();
   const set = (written: string, value: string | undefined): void => {
     const name = written.replaceAll("_", "-");
@@ -23,13 +30,12 @@ export function podFlags(pod: unknown, containerName: string): Map<string, strin
     else flags.delete(name);
   };
   for (const [name, value] of env) {
-    if (containerName === "etcd" && name.startsWith("ETCD_")) set(name.slice(5).toLowerCase(), value);
+    if (name.startsWith("ETCD_")) set(name.slice(5).toLowerCase(), value);
   }
-  const words = [...listAt(container, "command"), ...listAt(container, "args")]
-    .map((word) => (textAt(word) ?? "").replace(/\$\((\w+)\)/g, (written, name) => env.get(name) ?? written));
   words.forEach((word, index) => {
     const [, name, inline] = /^--?(\w[\w-]*)(?:=(.*))?$/s.exec(word) ?? [];
-    if (name && (inline !== undefined || !words[index + 1]?.startsWith("-"))) set(name, inline ?? words[index + 1]);
+    const next = words[index + 1];
+    if (name) set(name, inline ?? (next === undefined || next.startsWith("-") ? "true" : next));
   });
   return flags;
 }

@@ -6,6 +6,7 @@ import { type Environment, isFlag, own } from "../choose.ts";
 import { hasRancherServer, rancherLayout, whichRancher } from "./k3s.ts";
 import { hasKubeadm, KUBEADM_DIR, kubeadmLayout } from "./kubeadm.ts";
 import { isPresent, type Layout } from "./layout.ts";
+import { hasNode, nodeLayout, usualNodeDir } from "./node.ts";
 
 export interface Preset {
   name: Exclude<PresetName, "none">;
@@ -14,13 +15,13 @@ export interface Preset {
   named: boolean;
 }
 
-const USUAL_DIRS: Record<Preset["name"], string> = {
+const USUAL_DIRS: Record<Exclude<Preset["name"], "node">, string> = {
   kubeadm: KUBEADM_DIR,
   k3s: "/var/lib/rancher/k3s",
   rke2: "/var/lib/rancher/rke2",
 };
 
-/** The preset that was named, or else each one that is installed. */
+/** The preset that was named, or else each one that is installed. A managed node wins over the others. */
 export async function findPresets(
   settings: Pick<AccessSettings, "preset" | "presetDir">,
   env: Environment,
@@ -30,8 +31,11 @@ export async function findPresets(
     const overruled = isFlag(own(settings, "presetDir", env)) && !isFlag(own(settings, "preset", env));
     if (!overruled) return [];
   } else if (settings.preset !== undefined) {
-    return [{ name: settings.preset, dir: dir ?? USUAL_DIRS[settings.preset], named: true }];
+    const name = settings.preset;
+    return [{ name, dir: dir ?? (name === "node" ? resolve(usualNodeDir(env)) : USUAL_DIRS[name]), named: true }];
   }
+  const nodeDir = dir ?? resolve(usualNodeDir(env));
+  if (await hasNode(nodeDir)) return [{ name: "node", dir: nodeDir, named: dir !== undefined }];
   const candidates: Preset[] = dir === undefined
     ? Object.entries(USUAL_DIRS).map(([name, dir]) => ({ name: name as Preset["name"], dir, named: false }))
     : [{ name: "kubeadm", dir, named: true }, { name: await whichRancher(dir), dir, named: true }];
@@ -41,7 +45,9 @@ export async function findPresets(
   if (dir !== undefined && !installed.includes(true)) {
     throw new QuorateError(
       "usage",
-      `--preset-dir ${quote(dir)} holds no files of kubeadm, k3s or RKE2; give a folder like ${KUBEADM_DIR}`,
+      `--preset-dir ${
+        quote(dir)
+      } holds no files of kubeadm, k3s or RKE2, nor a managed node; give a folder like ${KUBEADM_DIR}`,
     );
   }
   return candidates.filter((_, index) => installed[index]);
@@ -64,5 +70,6 @@ export async function readLayout({ name, dir }: Preset, signal: AbortSignal): Pr
   if (!await isPresent(dir)) {
     throw new QuorateError("usage", `the ${name} preset's folder ${quote(dir)} does not exist; give --preset-dir`);
   }
+  if (name === "node") return await nodeLayout(dir);
   return name === "kubeadm" ? kubeadmLayout(dir) : rancherLayout(name, dir, signal);
 }

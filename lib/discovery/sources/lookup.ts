@@ -1,5 +1,5 @@
 // Asks a source of first endpoints: patiently for a command, and briefly for the proxy.
-import { type Endpoint, endpointAt, ETCD_CLIENT_PORT, parseEndpoints } from "../../core/endpoint.ts";
+import { type Endpoint, endpointAt, ETCD_CLIENT_PORT, parseEndpoints, type TcpAddress } from "../../core/endpoint.ts";
 import { blaming, isKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { formatDuration } from "../../core/units.ts";
 import type { Route } from "../../net/route.ts";
@@ -53,15 +53,19 @@ async function askSupervisor(source: EndpointSource, inquiry: Inquiry): Promise<
   const { fetchCa, fetchMembers, parseServerUrl } = await import("./supervisor.ts");
   const { findToken } = await import("./token.ts");
   const { route, log } = inquiry;
-  const address = blaming(source.origin, () => parseServerUrl(source.value));
-  const endpoint = endpointAt(address, true);
+  const { isNodeToken, NODE_SUPERVISOR_PORT, supervisorsCa } = await import("./node-token.ts");
+  const parse = (port?: number): TcpAddress => blaming(source.origin, () => parseServerUrl(source.value, port));
+  const written = parse();
   const token = await findToken(inquiry.settings, inquiry.env, inquiry.presets);
-  if (token.caHash === undefined) {
+  const managed = isNodeToken(token.text);
+  const address = managed ? parse(NODE_SUPERVISOR_PORT) : written;
+  const endpoint = endpointAt(address, true);
+  if (token.caHash === undefined && !managed) {
     log.warn(
       `the token has no CA hash, so ${endpoint.url} is taken on trust; use the long form, which starts with K10`,
     );
   }
-  let ca: string | undefined;
+  let ca = managed ? (await supervisorsCa(token.text)).cert : undefined;
   const endpoints = await persist(`the supervisor ${endpoint.url}`, async (signal) => {
     ca ??= await fetchCa({ endpoint, token, route, signal });
     return inquiry.caOnly ? [] : await fetchMembers({ endpoint, token, route, signal }, ca);

@@ -1,4 +1,4 @@
-// The HTTPS port of a k3s or RKE2 server.
+// The HTTPS port of a k3s or RKE2 server, or of a managed node.
 import { Buffer } from "node:buffer";
 import { createHash, type X509Certificate } from "node:crypto";
 import { type Endpoint, parseEndpoint, type TcpAddress } from "../../core/endpoint.ts";
@@ -8,6 +8,7 @@ import { httpGet, type HttpReply } from "../../net/http-get.ts";
 import { parseCertificates } from "../../net/pem.ts";
 import type { Route } from "../../net/route.ts";
 import { dialable } from "../presets/layout.ts";
+import { isNodeToken } from "./node-token.ts";
 import { statusFailure } from "./status-failure.ts";
 import type { Token } from "./token.ts";
 
@@ -20,10 +21,10 @@ export interface SupervisorCall {
   signal: AbortSignal;
 }
 
-export function parseServerUrl(text: string): TcpAddress {
+export function parseServerUrl(text: string, usualPort?: number): TcpAddress {
   const example = "write it like https://10.0.0.1:6443 (port 9345 for RKE2)";
   if (text.includes("@")) throw new QuorateError("usage", `the token goes in --token-file; ${example}`);
-  const { address, tls } = parseEndpoint(text, { tls: true, port: text.includes("://") ? 443 : 6443 });
+  const { address, tls } = parseEndpoint(text, { tls: true, port: usualPort ?? (text.includes("://") ? 443 : 6443) });
   if (tls && address.transport === "tcp") return address;
   throw new QuorateError("usage", `a supervisor speaks HTTPS only; ${example}`);
 }
@@ -77,7 +78,9 @@ export async function fetchMembers(
     httpGet(endpoint, "/db/info", { who: WHO, route, signal, headers, tls: { ca } });
   // A load balancer in front may have a certificate that the system trusts instead.
   const reply = await get(ca).catch((error) =>
-    isKind(error, "denied") ? get().catch(() => Promise.reject(error)) : Promise.reject(error)
+    isKind(error, "denied") && !isNodeToken(token.text)
+      ? get().catch(() => Promise.reject(error))
+      : Promise.reject(error)
   );
   if (reply.status !== 200) {
     const remedy = reply.status === 400 || reply.status === 404

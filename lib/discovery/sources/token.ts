@@ -59,7 +59,7 @@ export async function findToken(
   };
   if (settings.tokenFile !== undefined) return await read(settings.tokenFile);
   const preset = presets.length === 1 && presets[0].name !== "kubeadm" ? presets[0] : undefined;
-  const presetDir = preset && join(preset.dir, "server");
+  const presetDir = preset && (preset.name === "node" ? preset.dir : join(preset.dir, "server"));
   const token = (preset?.named ? await readIn(presetDir) : undefined) ?? await inherited() ??
     await readIn(serverDir) ?? await readIn(presetDir);
   if (token) return token;

@@ -43,6 +43,11 @@ export function decodeRangePage(reply: Buffer): RangePage {
   return { ...summary, kvs: { length: offsets.length, slice } };
 }
 
+/** etcd's KeyValue message, which is also how it stores a key. */
+export function decodeKeyValue(message: Buffer): KeyValue {
+  return keyValue(protobuf.Reader.create(message), message.length);
+}
+
 function checked<T>(decode: () => T): T {
   try {
     return decode();

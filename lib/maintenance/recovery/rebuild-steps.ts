@@ -6,7 +6,7 @@ import { commandLine, type Step, withDate } from "../../core/steps.ts";
 import { type RancherNode, rejoinSteps, resetSteps, stopCommands } from "../../discovery/presets/k3s-steps.ts";
 
 /** This node's own paths. The steps take the other nodes to be laid out alike. */
-export type NodeKind = RancherNode | KubeadmNode | undefined;
+export type NodeKind = RancherNode | KubeadmNode | { name: "node" } | undefined;
 
 interface KubeadmNode {
   name: "kubeadm";
@@ -27,12 +27,24 @@ type Seed = Member & { through: string[] };
 export function rebuildSteps(member: Member, others: Member[], node: NodeKind, credentials: string[]): Step[] {
   const urls = clientEndpoints(member).map(({ url }) => url);
   const seed = { ...member, through: [...urls.length > 0 ? ["--endpoints", urls.join(",")] : [], ...credentials] };
+  if (node?.name === "node") return managedSteps(member, others);
   const steps = !node
     ? plainSteps(seed, others)
     : node.name === "kubeadm"
     ? kubeadmSteps(seed, others, node)
     : rancherSteps(seed, node);
   return [...steps, { what: "Check the cluster", commands: [commandLine("quorate", "health", ...seed.through)] }];
+}
+
+function managedSteps(seed: Member, others: Member[]): Step[] {
+  const lost = others.filter(({ learner }) => !learner).map(({ name, id }) => name || id).join();
+  return [
+    {
+      what: `On ${memberLabel(seed)}, make it a cluster of one. ${LOSS}`,
+      commands: [commandLine("quorate", "node", "reset", "--lost", lost)],
+    },
+    { what: "On each other node that still has its old data, join afresh", commands: ["quorate node up --rejoin"] },
+  ];
 }
 
 function checkStep(seed: Seed): Step {

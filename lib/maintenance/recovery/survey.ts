@@ -30,6 +30,7 @@ async function lookPastElection(cluster: Cluster, remainingMs: number): Promise<
 
 async function nodeKind(preset: Access["preset"]): Promise<NodeKind> {
   if (!preset || isRancher(preset)) return preset;
+  if (preset.name === "node") return { name: "node" };
   const folders = await stackedFolders(preset.dir);
   return folders && { name: "kubeadm", dir: preset.dir, ...folders };
 }

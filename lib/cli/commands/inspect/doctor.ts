@@ -4,9 +4,12 @@ import { QuorateError } from "../../../core/errors.ts";
 import { plural, printable, quote } from "../../../core/text.ts";
 import { diagnose, tokenWarnings } from "../../../inspect/doctor.ts";
 import { examine } from "../../../inspect/examine.ts";
-import { CHECKS } from "../../../inspect/finding.ts";
+import { type Check, type CheckOutcome, CHECKS } from "../../../inspect/finding.ts";
+import { parseTarget } from "../../../inspect/upgrade-checks.ts";
+import { checkSettings } from "../../../node/settings-check.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { choice, duration, parsed, repeated, size, withDefault } from "../../flags.ts";
+import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
 
 export default defineCommand({
   summary: "find what will go wrong later: certificates, versions, voters, quota, diverged data",
@@ -24,10 +27,12 @@ export default defineCommand({
       parseHost,
     )),
     quota: size("etcd's --quota-backend-bytes, for members that do not tell it"),
+    upgradeTo: parsed("VERSION", "check only what stands in the way of this etcd, such as 3.6", parseTarget),
+    ...tempDirFlag,
   },
   examples: ["quorate doctor", "quorate doctor --skip data --expires-within 90d --json"],
   // Hashing a large database takes a while.
-  timeoutMs: 3 * TIMEOUTS.look,
+  timeoutMs: ({ upgradeTo }) => upgradeTo === undefined ? 3 * TIMEOUTS.look : TIMEOUTS.change,
   async run(context, { flags }) {
     const { out, deadline } = context;
     if (flags.quota === 0) throw new QuorateError("usage", "--quota: 0 is no size; etcd reads it as 2GiB");
@@ -39,7 +44,16 @@ export default defineCommand({
         'the endpoint is kine, which doctor cannot check; "quorate health" works with it',
       );
     }
-    const checks = CHECKS.filter((check) => !flags.skip.includes(check));
+    const wanted: Check[] = flags.upgradeTo ? ["members", "upgrade"] : CHECKS.filter((check) => check !== "upgrade");
+    const checks = wanted.filter((check) => !flags.skip.includes(check));
+    const upgrade = async (signal: AbortSignal): Promise<CheckOutcome> => {
+      const { checkUpgrade } = await import("../../../node/upgrade/check.ts");
+      return await checkUpgrade(cluster, view, flags.upgradeTo!, {
+        ...context.reporting,
+        signal,
+        tempDir: tempDir(context, flags),
+      });
+    };
     const options = {
       checks,
       access: cluster.access,
@@ -47,14 +61,19 @@ export default defineCommand({
       expiresWithinMs: flags.expiresWithin,
       quotaBytes: flags.quota,
       proxyHosts: flags.proxyHost,
+      joined: { upgrade, settings: (signal: AbortSignal) => checkSettings(cluster.access, view, signal) },
     };
-    const [findings, warnings] = await Promise.all([
+    const [diagnosis, aboutTokens] = await Promise.all([
       diagnose(view, options, deadline),
       tokenWarnings(view, options, deadline),
     ]);
+    const { findings } = diagnosis;
+    const warnings = [...aboutTokens, ...diagnosis.warnings];
     for (const warning of warnings) context.log.warn(warning);
-    const passed = checks.filter((check) => !findings.some((finding) => finding.check === check));
-    const skipped = CHECKS.filter((check) => !checks.includes(check));
+    const skipped = CHECKS.filter((check) => !checks.includes(check) || diagnosis.skipped.includes(check));
+    const passed = checks.filter((check) =>
+      !skipped.includes(check) && !findings.some((finding) => finding.check === check)
+    );
     out.result({ clusterId: clusterIdOf(view) ?? null, findings, warnings, passed, skipped }, [
       ...findings.flatMap(({ check, message, remedy }) => [
         `${out.paint("yellow", check)}: ${printable(message)}`,

@@ -3,7 +3,7 @@ import type { RegisteredProxy } from "../../../coordination/registry.ts";
 import { describeReservation } from "../../../coordination/reservation.ts";
 import { examine } from "../../../inspect/examine.ts";
 import { judgeHealth, KIND_OF_STATE } from "../../../inspect/health.ts";
-import { type MemberStatus, memberStatuses, readOwnRecords } from "../../../inspect/status.ts";
+import { clusterVersionOf, type MemberStatus, memberStatuses, readOwnRecords } from "../../../inspect/status.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { Context, LOCAL_VIEW } from "../../context.ts";
 import { sizeCell } from "../../output.ts";
@@ -18,7 +18,10 @@ export default defineCommand({
   async run(context) {
     const view = await examine(await context.cluster(), context.deadline);
     const health = judgeHealth(view);
-    const { reservation, proxies, unread } = await readOwnRecords(view, context.deadline);
+    const [{ reservation, proxies, unread }, clusterVersion] = await Promise.all([
+      readOwnRecords(view, context.deadline),
+      clusterVersionOf(view, context.deadline),
+    ]);
     if (unread !== undefined) context.log.warn(`marks and proxies may be missing: ${unread}`);
     const members = memberStatuses(view, reservation);
     const localView = health.state === "no-quorum" && members.length > 0;
@@ -27,6 +30,7 @@ export default defineCommand({
       canLose: health.canLose,
       problems: health.problems,
       clusterId: clusterIdOf(view) ?? null,
+      clusterVersion: clusterVersion ?? null,
       kine: view.kine,
       localView,
       leaderId: view.quorum ? view.leaderId ?? null : null,
@@ -38,7 +42,11 @@ export default defineCommand({
       unread: unread ?? null,
     };
     const paragraphs = [
-      [...verdictLines(health, view, context.out), ...(localView ? [LOCAL_VIEW] : [])],
+      [
+        ...verdictLines(health, view, context.out),
+        ...(clusterVersion ? [`the cluster's version is ${clusterVersion}`] : []),
+        ...(localView ? [LOCAL_VIEW] : []),
+      ],
       memberTable(context, members),
       reservation ? [describeReservation(reservation)] : [],
       proxyTable(context, proxies),

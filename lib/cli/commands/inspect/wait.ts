@@ -1,5 +1,7 @@
+import { isKind } from "../../../core/errors.ts";
 import { quote } from "../../../core/text.ts";
 import { type Goal, waitFor } from "../../../inspect/wait.ts";
+import { retry } from "../../../sys/retry.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { choice, text, toggle } from "../../flags.ts";
 import { chooseMember } from "../../member-argument.ts";
@@ -17,7 +19,9 @@ export default defineCommand({
   timeoutMs: TIMEOUTS.change,
   async run(context, { flags }) {
     const chosen = flags.member !== undefined || flags.self ? chooseMember(flags.member, flags.self) : undefined;
-    const cluster = await context.cluster();
+    // A managed node names no endpoint until its cluster has formed.
+    const when = (error: unknown): boolean => isKind(error, "unavailable");
+    const cluster = await retry(() => context.cluster(), { signal: context.signal, when, capMs: 250 });
     const goal: Goal = {
       condition: flags.for ?? (chosen ? "quorum" : "healthy"),
       member: chosen && {

@@ -1,0 +1,46 @@
+import { refuseKine } from "../../../cluster/view.ts";
+import { Operation } from "../../../coordination/operation.ts";
+import { QuorateError } from "../../../core/errors.ts";
+import { connectAsNode, readNodeToken } from "../../../node/local-node.ts";
+import { rotateCa } from "../../../node/pki/rotation.ts";
+import { defineCommand } from "../../command.ts";
+import { dryRunFlag, toggle } from "../../flags.ts";
+import { allowOutageFlag, existingFolder, nodeDirFlag } from "../node/shared.ts";
+
+const ROTATION_MS = 1_800_000;
+
+export default defineCommand({
+  summary: "give the whole cluster a new CA, one restart at a time",
+  description: "Run it on one node. It stops, and lists the clients, before a phase that would lock one out. A rerun " +
+    "resumes. It is no cure for a leaked token, which opens the new CA too.",
+  flags: {
+    ...nodeDirFlag,
+    again: toggle("begin although the CA was changed less than a day ago"),
+    allowOutage: allowOutageFlag,
+    force: toggle("lock out the clients that were not issued again, and do not wait for nodes that have no etcd"),
+    dryRun: dryRunFlag,
+  },
+  examples: ["quorate cert rotate-ca"],
+  timeoutMs: ROTATION_MS,
+  async run(context, { flags }) {
+    const { dryRun } = flags;
+    const folder = await existingFolder(context, flags);
+    using cluster = await connectAsNode(folder, context.reporting);
+    if (!cluster) throw new QuorateError("unavailable", 'this node has no cluster yet; see "quorate node status"');
+    refuseKine(await cluster.open(), "way to tell the nodes of a new CA");
+    context.log.info(cluster.describe());
+    const phases = await rotateCa(
+      new Operation(cluster, context.reporting, dryRun),
+      await readNodeToken(folder),
+      flags,
+    );
+    const changed = phases.length > 0;
+    const done = changed
+      ? "every node has the new CA, and trusts no other"
+      : "the CA was changed less than a day ago; --again changes it anew";
+    context.out.result(
+      { changed, dryRun, clusterId: cluster.id, phases },
+      dryRun && changed ? `would begin the phase "${phases[0]}"` : done,
+    );
+  },
+});

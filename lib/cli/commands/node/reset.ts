@@ -1,0 +1,72 @@
+import { QuorateError } from "../../../core/errors.ts";
+import { printable, splitList } from "../../../core/text.ts";
+import { LocalNode } from "../../../node/local-node.ts";
+import { awaitServing } from "../../../node/requests.ts";
+import { resetNode } from "../../../node/reset/reset.ts";
+import { finishAbandonedReset } from "../../../node/reset/swap.ts";
+import { defineCommand, TIMEOUTS } from "../../command.ts";
+import { dryRunFlag, joined, text } from "../../flags.ts";
+import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
+import { chooseSnapshot } from "../snapshot/shared.ts";
+import { readWantedNode, settingsFlags } from "./settings.ts";
+import { folderOf } from "./shared.ts";
+
+export default defineCommand({
+  summary: "after lost quorum: make this node a new cluster of one, from its own data or a backup",
+  description:
+    "It refuses while a quorum answers, while a node that can be reached has newer data, and unless --lost " +
+    'names every silent voter. The old data stays aside. It takes the settings of "quorate node up", for an empty machine.',
+  flags: {
+    lost: joined(text("NAMES", "the voters that do not answer, and that you know to be gone or stopped")),
+    snapshot: text("SNAPSHOT", "start from this file or s3://bucket/key, and not from the node's data"),
+    etcdutl: text("PATH", "the restore tool (default: etcdutl on PATH, else etcdctl)"),
+    dryRun: dryRunFlag,
+    ...tempDirFlag,
+    ...settingsFlags,
+  },
+  examples: [
+    "quorate node reset --lost cp2,cp3",
+    "quorate node reset --lost cp1,cp2,cp3 --snapshot etcd.db --token-file token --peers 10.0.1.1,10.0.1.2,10.0.1.3",
+  ],
+  timeoutMs: TIMEOUTS.none,
+  async run(context, invocation) {
+    const { flags, flags: { dryRun } } = invocation;
+    const { log, host: { env } } = context;
+    const folder = folderOf(context, flags);
+    if (context.globals.tokenFile === undefined && !await folder.has("token")) {
+      throw new QuorateError(
+        "usage",
+        "this machine has no node; to rebuild on it, give --snapshot and the cluster's --token-file",
+      );
+    }
+    if (!dryRun) await finishAbandonedReset(folder, log);
+    const wanted = await context.reading(readWantedNode(context, folder, invocation));
+    const { settings } = wanted;
+    if (settings.role !== "etcd") {
+      throw new QuorateError("refused", "only a node that runs etcd can be reset; give --role etcd");
+    }
+    using backup = flags.snapshot === undefined ? undefined : await chooseSnapshot(context, flags.snapshot, flags);
+    const node = await LocalNode.load(folder, settings, log, wanted.token);
+    const options = {
+      ...flags,
+      ...context.reporting,
+      env,
+      tempDir: tempDir(context, flags),
+      lost: splitList(flags.lost ?? ""),
+    };
+    const reset = await resetNode(node, { ...options, backup, beforeChange: wanted.saveSecrets });
+    const running = !dryRun && await folder.isLocked("node");
+    if (running) {
+      const digest = await folder.digest(await folder.savedFlags() ?? []);
+      await awaitServing(folder, { digest, sinceMs: reset.atMs }, context.reporting);
+    }
+    const { changed, clusterId = null, succeeds, aside = null } = reset;
+    const state = dryRun && changed
+      ? "would become a new cluster"
+      : `is ${changed ? "now" : "already"} cluster ${clusterId}`;
+    context.out.result({ changed, dryRun, clusterId, succeeds, aside, serving: running }, [
+      printable(`${settings.name} ${state}, which succeeds ${succeeds}`),
+      ...dryRun || running ? [] : ['start it with "quorate node up"'],
+    ]);
+  },
+});

@@ -1,0 +1,25 @@
+import { QuorateError } from "../../../core/errors.ts";
+import { quote } from "../../../core/text.ts";
+import { NODE_DIR } from "../../../discovery/presets/node.ts";
+import { NodeFolder } from "../../../node/folder.ts";
+import type { Context } from "../../context.ts";
+import { alsoFromEnv, text, toggle } from "../../flags.ts";
+
+export const nodeDirFlag = alsoFromEnv({
+  nodeDir: text("DIR", `everything that the node keeps (default: ${NODE_DIR})`),
+});
+
+export const allowOutageFlag = toggle("accept that a cluster of two voters stops while one of them restarts");
+
+export function folderOf({ globals }: Context, { nodeDir }: { nodeDir?: string }): NodeFolder {
+  return new NodeFolder(nodeDir ?? globals.presetDir ?? NODE_DIR);
+}
+
+export async function existingFolder(context: Context, flags: { nodeDir?: string }): Promise<NodeFolder> {
+  const folder = folderOf(context, flags);
+  if (await folder.has("settings.json")) return folder;
+  throw new QuorateError(
+    "not-found",
+    `there is no node in ${quote(folder.path)}; see "quorate node up", or check --node-dir`,
+  );
+}

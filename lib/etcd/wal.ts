@@ -1,0 +1,103 @@
+// What a member's write-ahead log says of it, while it runs or not. The layout is that of etcd's wal package.
+import { Buffer } from "node:buffer";
+import { join } from "node:path";
+import protobuf from "protobufjs/light.js";
+import { orUndefined, QuorateError, systemReason } from "../core/errors.ts";
+import { quote } from "../core/text.ts";
+
+const [METADATA, ENTRY, STATE, SNAPSHOT] = [1n, 2n, 3n, 5n];
+const WINDOW_BYTES = 1024 * 1024;
+// Every number that we read is within this much of its record's start.
+const HEAD_BYTES = 128;
+
+export interface WalOwner {
+  clusterId: string;
+  memberId: string;
+}
+
+export interface WalPosition extends WalOwner {
+  /** Of the last entry, which is how raft ranks logs. */
+  term: number;
+  index: number;
+  /** The last entry that the member knew to be committed. */
+  commit: number;
+}
+
+/** Nothing, if the folder holds no log. */
+export async function readWalOwner(walDir: string): Promise<WalOwner | undefined> {
+  for await (const { type, numbers } of recordsIn(walDir, 1)) if (type === METADATA) return ownerIn(numbers);
+}
+
+/** Checksums are not verified, so a torn last record may count. */
+export async function readWalPosition(walDir: string): Promise<WalPosition | undefined> {
+  let owner: WalOwner | undefined;
+  let [term, index, commit] = [0, 0, 0];
+  // The newest file may have no entry yet.
+  for await (const { type, numbers } of recordsIn(walDir, 2)) {
+    const number = (field: number): number => Number(numbers[field] ?? 0);
+    if (type === METADATA) owner = ownerIn(numbers);
+    else if (type === ENTRY) [term, index] = [number(2), number(3)];
+    else if (type === STATE) commit = number(3);
+    else if (type === SNAPSHOT && number(1) > index) [term, index] = [number(2), number(1)];
+  }
+  return owner && { ...owner, term, index, commit };
+}
+
+/** Positive if the first log is the more complete one. */
+export function compareLogs(a: Pick<WalPosition, "term" | "index">, b: typeof a): number {
+  return a.term - b.term || a.index - b.index;
+}
+
+function ownerIn(numbers: bigint[]): WalOwner {
+  return { memberId: (numbers[1] ?? 0n).toString(16), clusterId: (numbers[2] ?? 0n).toString(16) };
+}
+
+async function* recordsIn(walDir: string, lastFiles: number): AsyncGenerator<{ type: bigint; numbers: bigint[] }> {
+  try {
+    const names = await Array.fromAsync(Deno.readDir(walDir), ({ name }) => name);
+    for (const name of names.filter((name) => name.endsWith(".wal")).sort().slice(-lastFiles)) {
+      using file = await Deno.open(join(walDir, name));
+      for await (const head of headsIn(file)) {
+        const record = orUndefined(() => leadingFields(head));
+        const inner = record?.rest && orUndefined(() => leadingFields(record.rest!));
+        if (inner) yield { type: record!.numbers[1], numbers: inner.numbers };
+      }
+    }
+  } catch (cause) {
+    if (cause instanceof Deno.errors.NotFound) return;
+    throw new QuorateError("usage", `cannot read etcd's log in ${quote(walDir)}: ${systemReason(cause)}`, { cause });
+  }
+}
+
+/** Each record follows 8 bytes that give its length and its padding. Zeros fill the rest of the file. */
+async function* headsIn(file: Deno.FsFile): AsyncGenerator<Buffer> {
+  const window = Buffer.alloc(WINDOW_BYTES);
+  const { size } = await file.stat();
+  for (let offset = 0, start = 0, filled = 0; offset + 8 <= size;) {
+    if (Math.min(size, offset + 8 + HEAD_BYTES) > start + filled) {
+      await file.seek(start = offset, Deno.SeekMode.Start);
+      filled = await file.read(window) ?? 0;
+    }
+    const at = offset - start;
+    const length = window.readUIntLE(at, 6);
+    if (filled < at + 8 || length === 0 || offset + 8 + length > size) return;
+    yield window.subarray(at + 8, at + 8 + Math.min(length, HEAD_BYTES));
+    offset += 8 + length + (window[at + 7] & 0x80 ? window[at + 7] & 7 : 0);
+  }
+}
+
+/** A message's numbers by field, up to its first field of bytes, which may be cut short. */
+function leadingFields(message: Buffer): { numbers: bigint[]; rest?: Buffer } {
+  const reader = protobuf.Reader.create(message);
+  const numbers: bigint[] = [];
+  while (reader.pos < reader.len) {
+    const tag = reader.uint32();
+    if ((tag & 7) !== 0) {
+      const length = reader.uint32();
+      return { numbers, rest: message.subarray(reader.pos, reader.pos + length) };
+    }
+    const { low, high } = reader.uint64();
+    numbers[tag >> 3 & 15] = BigInt(high >>> 0) << 32n | BigInt(low >>> 0);
+  }
+  return { numbers };
+}

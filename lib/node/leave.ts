@@ -1,0 +1,79 @@
+import type { Cluster } from "../cluster/cluster.ts";
+import { Operation } from "../coordination/operation.ts";
+import { isKind, messageOf, QuorateError } from "../core/errors.ts";
+import { memberLabel } from "../core/member.ts";
+import { voterCount } from "../core/quorum.ts";
+import { readNodeStatus } from "../discovery/presets/node.ts";
+import { txn } from "../etcd/kv.ts";
+import { readWalOwner } from "../etcd/wal.ts";
+import { removeMember } from "../members/remove.ts";
+import type { Reporting } from "../sys/log.ts";
+import { sleep, tidyUp } from "../sys/time.ts";
+import { sendSignal, stopLeftovers } from "./child.ts";
+import type { NodeFolder } from "./folder.ts";
+import { connectAsNode } from "./local-node.ts";
+import { MEMORY_FORMAT } from "./records.ts";
+import { isService, removeService, stopService } from "./service/systemd.ts";
+import { nodeEntryKey } from "./upkeep.ts";
+
+export interface LeaveOptions extends Reporting {
+  env: Record<string, string>;
+  /** Leave although the member cannot be removed. */
+  force: boolean;
+  dryRun: boolean;
+}
+
+/** Removes the member whose data the node has, running or not. Says whether there was one. */
+export async function removeNodeMember(
+  folder: NodeFolder,
+  cluster: Cluster,
+  options: Reporting & { dryRun: boolean },
+): Promise<boolean> {
+  const owner = await readWalOwner(folder.walDir);
+  if (!owner || owner.clusterId !== cluster.id) return false;
+  const { members } = await cluster.open();
+  const member = members.find(({ id }) => id === owner.memberId);
+  if (!member) return false;
+  if (!member.learner && voterCount(members) === 1) {
+    throw new QuorateError("refused", `${memberLabel(member)} is the last voter, so the cluster would end with it`);
+  }
+  options.log.info(cluster.describe());
+  const operation = new Operation(cluster, options, options.dryRun);
+  await removeMember(operation, member, { command: "node leave", live: true, liveRemedy: "", force: false });
+  return true;
+}
+
+export async function leaveCluster(
+  folder: NodeFolder,
+  options: LeaveOptions,
+): Promise<{ changed: boolean; aside?: string }> {
+  const { log, env, signal } = options;
+  const [left, running, service] = await Promise.all([
+    folder.ordered("left"),
+    folder.isLocked("node"),
+    isService(folder),
+  ]);
+  const changed = !left || running || service || await folder.hasData();
+  using cluster = left ? undefined : await connectAsNode(folder, options);
+  const learner = (await folder.read("memory.json", MEMORY_FORMAT))?.joining;
+  await (cluster && removeNodeMember(folder, cluster, options))?.catch((error) => {
+    if (signal.aborted || !isKind(error, "refused", "unavailable", "read-only")) throw error;
+    if (options.force || learner) return log.warn(`the member stays in the list: ${messageOf(error)}`);
+    throw new QuorateError(error.kind, `${messageOf(error)}; --force leaves all the same, and keeps the data aside`);
+  });
+  if (options.dryRun) return { changed };
+  await folder.setOrder("left", true);
+  const status = await readNodeStatus(folder.path);
+  if (service) await stopService(env);
+  else if (running && status) sendSignal(status.pid, "SIGTERM");
+  using held = new DisposableStack();
+  while (!held.use(await folder.lock("node"))) await sleep(0, signal);
+  await stopLeftovers(folder, log);
+  const aside = await folder.setDataAside();
+  if (service) await removeService(env);
+  if (cluster && status && cluster.id !== "0") {
+    const forget = { then: [{ delete: { key: nodeEntryKey(status.name) } }] };
+    await tidyUp((signal) => cluster.call((client) => txn(client, forget, { signal }), { signal }));
+  }
+  return { changed, aside };
+}

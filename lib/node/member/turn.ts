@@ -1,0 +1,68 @@
+// A node's turn to stop its own member.
+import type { Cluster } from "../../cluster/cluster.ts";
+import { MAINTENANCE } from "../../coordination/records.ts";
+import { readStoredReservation, releaseReservation } from "../../coordination/reservation.ts";
+import { TakeOut } from "../../coordination/take-out.ts";
+import { messageOf } from "../../core/errors.ts";
+import type { Member } from "../../core/member.ts";
+import { voterCount } from "../../core/quorum.ts";
+import { beginMaintenance } from "../../maintenance/begin.ts";
+import { abortable, scope } from "../../sys/time.ts";
+import type { LocalNode } from "../local-node.ts";
+import { attempt, nodeOperation } from "../session.ts";
+
+/** How long a node that is told to stop tries for its turn. */
+export const GENTLE_STOP_MS = 10_000;
+
+// By ID, since the restart may be for a new name.
+const holderOf = ({ id }: Pick<Member, "id">): string => `node-${id}`;
+
+export interface TurnOptions {
+  reason: string;
+  allowOutage: boolean;
+  /** Clients that fail their handshakes are no obstacle. */
+  allowFailingClients: boolean;
+}
+
+/** The reservation stands until `endOwnTurn`, even if the node dies meanwhile. */
+export async function takeOwnTurn(
+  node: LocalNode,
+  member: Member,
+  options: TurnOptions,
+  signal: AbortSignal,
+): Promise<void> {
+  using cluster = node.connect(signal);
+  const operation = await nodeOperation(node, cluster, "waiting", signal);
+  // With one voter there is no way to restart without an outage, so asking for a restart accepts it.
+  const allowOutage = options.allowOutage || voterCount(cluster.view.members) === 1;
+  await beginMaintenance(operation, member, { ...options, holder: holderOf(member), allowOutage, force: false });
+}
+
+export async function endOwnTurn(cluster: Cluster, member: Member, signal: AbortSignal): Promise<void> {
+  const reservation = await readStoredReservation(cluster.anyClient(), { signal });
+  if (reservation?.holder === holderOf(member)) await releaseReservation(cluster, reservation, signal);
+}
+
+/** Drains the member and hands over if that can be done in time, and then stops it in any case. */
+export async function stopGently(node: LocalNode, member: Member, stop: () => Promise<void>): Promise<void> {
+  // The lease must last until etcd has stopped, which may be after the limit.
+  using life = scope(undefined);
+  using limit = attempt(life.signal, GENTLE_STOP_MS);
+  using cluster = node.connect(life.signal);
+  await using held = new AsyncDisposableStack();
+  try {
+    const { members, quorum } = await cluster.openList({ signal: limit.signal });
+    const reserved = quorum && await readStoredReservation(cluster.anyClient(), { signal: limit.signal });
+    if (quorum && voterCount(members) > 2 && !(reserved && reserved.memberId === member.id)) {
+      const operation = await abortable(nodeOperation(node, cluster, undefined, life.signal), limit.signal);
+      const claim = { member, operation: MAINTENANCE, reason: "the node is stopping" };
+      const takeOut = held.use(
+        new TakeOut(operation, claim, { act: "stop", id: member.id, allowOutage: false, force: false }),
+      );
+      await operation.repeat((view) => takeOut.advance(view, limit.signal), { signal: limit.signal });
+    }
+  } catch (error) {
+    node.log.warn(`stopping without its turn: ${messageOf(error)}`);
+  }
+  await stop();
+}

@@ -1,0 +1,55 @@
+// Whether this node may become a cluster of one. A partition looks like a loss, so the operator must name what is lost.
+import { QuorateError } from "../../core/errors.ts";
+import { findMember, type Member } from "../../core/member.ts";
+import { majority } from "../../core/quorum.ts";
+import { commandLine } from "../../core/steps.ts";
+import { printable, quote } from "../../core/text.ts";
+import { compareLogs } from "../../etcd/wal.ts";
+
+type Position = Parameters<typeof compareLogs>[0];
+
+export interface FormerVoter extends Member {
+  self: boolean;
+  /** Its etcd answers. */
+  runs: boolean;
+  /** Its supervisor has told this of its log. */
+  log?: Position;
+}
+
+/** `own` is absent for a reset from a backup, than which any member's data counts as newer. */
+export function judgeReset(voters: FormerVoter[], own: Position | undefined, lost: string[]): void {
+  const others = voters.filter(({ self }) => !self);
+  const names = (some: Member[]): string[] => some.map(({ name, id }) => printable(name || id));
+  const refuse = (why: string): never => {
+    throw new QuorateError("refused", why);
+  };
+  const unknown = lost.find((name) => !findMember(voters, name));
+  if (unknown !== undefined) {
+    throw new QuorateError(
+      "not-found",
+      `--lost: no voter is ${quote(unknown)}; the voters are ${names(voters).join(", ")}`,
+    );
+  }
+  if (own && others.length === voters.length) {
+    refuse("this node's member is no voter; reset a node that is, or give --snapshot");
+  }
+  const running = others.filter(({ runs }) => runs);
+  if (own && running.length + 1 >= majority(voters.length)) {
+    const who = ["this node", ...names(running)].join(" and ");
+    refuse(`${who} can make a quorum, which loses nothing; see that each runs, and check the network between them`);
+  }
+  const newer = others.filter(({ runs, log }) => log ? !own || compareLogs(log, own) > 0 : runs);
+  if (newer.length > 0) {
+    const remedy = "run the reset there, or stop that node and name it in --lost to give its data up";
+    refuse(`${names(newer).join(", ")} can be reached, and has data that ${own ? "is" : "may be"} newer; ${remedy}`);
+  }
+  const silent = others.filter(({ runs }) => !runs);
+  if (silent.some((voter) => !lost.some((name) => findMember([voter], name)))) {
+    const flag = commandLine("--lost", names(silent).join());
+    refuse(
+      `${
+        names(silent).join(", ")
+      } may only be cut off from here, and still serve; if it is certain that they do not, give ${flag}`,
+    );
+  }
+}

@@ -1,0 +1,148 @@
+// Installs and removes a node's service.
+import { dirname, join } from "node:path";
+import { QuorateError } from "../../core/errors.ts";
+import { printable, quote } from "../../core/text.ts";
+import { findOwner } from "../../sys/accounts.ts";
+import { makeParents, type Owner, statIfExists, writeAtomic } from "../../sys/files.ts";
+import type { NodeFolder } from "../folder.ts";
+import type { NodeSettings } from "../settings.ts";
+import {
+  NODE_UNIT,
+  nodeDirLine,
+  nodeDropIn,
+  nodeUnit,
+  requireVisibleToService,
+  SERVICE_USER,
+  type UnitSettings,
+} from "./unit.ts";
+
+const OWN_UNIT = `/etc/systemd/system/${NODE_UNIT}`;
+const DROP_IN = `${OWN_UNIT}.d/node-up.conf`;
+const PACKAGED_IN = ["/usr/lib", "/usr/local/lib"];
+const RUNTIME_DIR = "/run/quorate";
+
+type Environment = Record<string, string>;
+
+async function runTool(argv: string[], env: Environment): Promise<{ success: boolean; said: string }> {
+  const command = new Deno.Command(argv[0], {
+    args: argv.slice(1),
+    clearEnv: true,
+    env: { PATH: env.PATH ?? "/usr/bin:/bin" },
+  });
+  const { success, stderr } = await command.output();
+  return { success, said: printable(new TextDecoder().decode(stderr).trim()) };
+}
+
+async function mustRunTool(argv: string[], env: Environment): Promise<void> {
+  const { success, said } = await runTool(argv, env);
+  if (!success) throw new QuorateError("failed", `${argv.slice(0, 2).join(" ")} failed: ${said}`);
+}
+
+const textOf = (path: string): Promise<string | undefined> => Deno.readTextFile(path).catch(() => undefined);
+
+export async function isService({ path }: NodeFolder): Promise<boolean> {
+  return (await textOf(DROP_IN))?.includes(nodeDirLine(path)) ?? false;
+}
+
+/** Refuses what the service could not do, before anything is changed. */
+export async function planService(folder: NodeFolder, settings: NodeSettings, program: string): Promise<UnitSettings> {
+  if (!await statIfExists("/run/systemd/system")) {
+    throw new QuorateError("usage", "systemd does not run on this machine; give --foreground to run the node itself");
+  }
+  if (Deno.uid() !== 0) {
+    throw new QuorateError("usage", "only root can install the service; run as root, or give --foreground");
+  }
+  if (await textOf(DROP_IN) !== undefined && !await isService(folder)) {
+    throw new QuorateError(
+      "refused",
+      `${NODE_UNIT} runs a node in another folder than ${quote(folder.path)}; check --node-dir`,
+    );
+  }
+  const { snapshots: { location }, proxy: { listen, plainListen, adminListen, plainGid } } = settings;
+  const sockets = [...listen, ...plainListen, adminListen].flatMap((at) =>
+    at?.transport === "unix" ? dirname(at.path) : []
+  );
+  const writable = [
+    ...new Set([..."folder" in location && settings.role === "etcd" ? [location.folder] : [], ...sockets]),
+  ]
+    .filter((path) => path !== RUNTIME_DIR && !join(path, "/").startsWith(join(folder.path, "/")));
+  const unit = { program: await Deno.realPath(program), nodeDir: folder.path, writable, gid: plainGid };
+  requireVisibleToService(unit.program, "quorate itself, at");
+  if (settings.role !== "proxy") requireVisibleToService(await Deno.realPath(settings.program), "the program");
+  for (const path of [folder.path, ...writable]) requireVisibleToService(path, "the folder");
+  nodeDropIn(unit);
+  return unit;
+}
+
+/** The unit's files that differ from what they should be. */
+export async function staleUnitFiles(unit: UnitSettings): Promise<[path: string, text: string][]> {
+  const packaged = await Promise.all(
+    PACKAGED_IN.map((prefix) => statIfExists(`${prefix}/systemd/system/${NODE_UNIT}`)),
+  );
+  const files: [string, string][] = [[DROP_IN, nodeDropIn(unit)]];
+  if (!packaged.some(Boolean) || await textOf(OWN_UNIT) !== undefined) files.push([OWN_UNIT, nodeUnit(unit.program)]);
+  const present = await Promise.all(files.map(([path]) => textOf(path)));
+  return files.filter(([, text], index) => present[index] !== text);
+}
+
+export async function installService(folder: NodeFolder, unit: UnitSettings, env: Environment): Promise<void> {
+  const owner = await serviceUser(env);
+  // A running node's files come and go, and are the service's already.
+  if (!await folder.isLocked("node")) await folder.handOver(".", owner);
+  for (const path of unit.writable) await requireServiceFolder(path, owner, env);
+  for (const [path, text] of await staleUnitFiles(unit)) {
+    makeParents(path);
+    await writeAtomic(path, text, { mode: 0o644 });
+  }
+  await mustRunTool(["systemctl", "daemon-reload"], env);
+  await mustRunTool(["systemctl", "enable", "--quiet", NODE_UNIT], env);
+  // Otherwise it would be chance which of the two starts at the next boot.
+  if ((await runTool(["systemctl", "is-enabled", "--quiet", "quorate.service"], env)).success) {
+    await mustRunTool(["systemctl", "disable", "--quiet", "quorate.service"], env);
+  }
+}
+
+export function startService(env: Environment): Promise<void> {
+  return mustRunTool(["systemctl", "start", "--no-block", NODE_UNIT], env);
+}
+
+export function stopService(env: Environment): Promise<void> {
+  return mustRunTool(["systemctl", "stop", NODE_UNIT], env);
+}
+
+export async function removeService(env: Environment): Promise<void> {
+  await runTool(["systemctl", "disable", "--quiet", NODE_UNIT], env);
+  // The drop-in goes last, since it tells a rerun that there is something left to remove.
+  for (const path of [OWN_UNIT, DROP_IN, dirname(DROP_IN)]) await Deno.remove(path).catch(() => {});
+  await mustRunTool(["systemctl", "daemon-reload"], env);
+}
+
+async function serviceUser(env: Environment): Promise<Owner> {
+  return await findOwner(SERVICE_USER, env).catch(async () => {
+    await mustRunTool(
+      ["systemd-sysusers", "--inline", `u ${SERVICE_USER} - "quorate etcd proxy" /var/lib/quorate`],
+      env,
+    );
+    return await findOwner(SERVICE_USER, env);
+  });
+}
+
+/** One that exists is not taken over, since others may use it. */
+async function requireServiceFolder(path: string, owner: Owner, env: Environment): Promise<void> {
+  if (!await statIfExists(path)) {
+    makeParents(path);
+    await Deno.mkdir(path, { mode: 0o755 });
+    return await Deno.chown(path, owner.uid, owner.gid);
+  }
+  const test = new Deno.Command("test", {
+    args: ["-w", path],
+    uid: owner.uid!,
+    gid: owner.gid!,
+    env: { PATH: env.PATH ?? "" },
+  });
+  if ((await test.output()).success) return;
+  throw new QuorateError(
+    "usage",
+    `the user ${SERVICE_USER} may not write to ${quote(path)}; chown it, or name a new folder inside it`,
+  );
+}

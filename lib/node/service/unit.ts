@@ -1,0 +1,107 @@
+// The systemd unit of a node. The packages carry it, and `node up` writes it where they have not.
+import { QuorateError } from "../../core/errors.ts";
+import { printable, quote } from "../../core/text.ts";
+
+export const NODE_UNIT = "quorate-node.service";
+export const SERVICE_USER = "quorate";
+const HIDDEN = /^\/(root|home|tmp|var\/tmp|run\/user)(\/|$)/;
+
+export function nodeUnit(program: string): string {
+  return `[Unit]
+Description=quorate, a managed etcd node
+Documentation=man:quorate(1)
+Wants=network-online.target
+After=network-online.target time-sync.target quorate.service
+# Both would take the proxy's address.
+Conflicts=quorate.service
+# Its clients start after it, and stop before it.
+Before=kubelet.service kube-apiserver.service patroni.service
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+# For the keys of an S3 location.
+EnvironmentFile=-/etc/default/quorate-node
+ExecStart=${unitWord(program)} node run
+Restart=always
+RestartSec=2
+# Only the node is signalled. It drains its member and hands over before it stops etcd.
+KillMode=mixed
+TimeoutStopSec=45
+OOMScoreAdjust=-900
+LimitNOFILE=65536
+User=${SERVICE_USER}
+UMask=0077
+RuntimeDirectory=quorate
+# A pod that has mounted this folder would go on seeing the deleted one, and never the new socket.
+RuntimeDirectoryPreserve=yes
+CacheDirectory=quorate
+CacheDirectoryMode=0700
+ReadWritePaths=-/var/lib/quorate-node
+
+CapabilityBoundingSet=
+NoNewPrivileges=yes
+ProtectSystem=strict
+ProtectHome=yes
+ProtectProc=invisible
+PrivateTmp=yes
+PrivateDevices=yes
+PrivateIPC=yes
+ProtectClock=yes
+ProtectControlGroups=yes
+ProtectHostname=yes
+ProtectKernelLogs=yes
+ProtectKernelModules=yes
+ProtectKernelTunables=yes
+LockPersonality=yes
+RemoveIPC=yes
+RestrictNamespaces=yes
+RestrictRealtime=yes
+RestrictSUIDSGID=yes
+# Netlink lists this node's addresses.
+RestrictAddressFamilies=AF_INET AF_INET6 AF_UNIX AF_NETLINK
+SystemCallFilter=@system-service
+SystemCallErrorNumber=EPERM
+SystemCallArchitectures=native
+
+[Install]
+WantedBy=multi-user.target
+`;
+}
+
+export interface UnitSettings {
+  program: string;
+  nodeDir: string;
+  /** The folders beside the node's that it writes to. */
+  writable: string[];
+  gid?: number;
+}
+
+export function nodeDirLine(nodeDir: string): string {
+  return `ReadWritePaths=${unitWord(nodeDir)}\n`;
+}
+
+export function nodeDropIn({ program, nodeDir, writable, gid }: UnitSettings): string {
+  return [
+    '# Written by "quorate node up". Put settings of your own in another file.\n',
+    `[Unit]\nRequiresMountsFor=${unitWord(nodeDir)}\n\n[Service]\n`,
+    `ExecStart=\nExecStart=${unitWord(program)} node run --node-dir ${unitWord(nodeDir)}\n`,
+    nodeDirLine(nodeDir),
+    ...writable.map((path) => `ReadWritePaths=${unitWord(`-${path}`)}\n`),
+    gid === undefined ? "" : `SupplementaryGroups=${gid}\n`,
+  ].join("");
+}
+
+export function requireVisibleToService(path: string, what: string): void {
+  if (!HIDDEN.test(path)) return;
+  const remedy = "put it under /usr/local, /opt or /var/lib, or give --foreground";
+  throw new QuorateError("usage", `${what} ${quote(path)} is in a folder that the service cannot see; ${remedy}`);
+}
+
+function unitWord(text: string): string {
+  if (printable(text) !== text || /["'\\$]/.test(text)) {
+    throw new QuorateError("usage", `${quote(text)} cannot be written in a unit; use a path without quotes, \\ or $`);
+  }
+  const escaped = text.replaceAll("%", "%%");
+  return /^[\w/.+@%-]+$/.test(escaped) ? escaped : `"${escaped}"`;
+}

@@ -1,0 +1,91 @@
+// `node up`, where there is a systemd.
+import { QuorateError } from "../../core/errors.ts";
+import { commandLine } from "../../core/steps.ts";
+import { type NodeStatus, readNodeStatus } from "../../discovery/presets/node.ts";
+import type { Reporting } from "../../sys/log.ts";
+import type { NodeFolder } from "../folder.ts";
+import { removeNodeMember } from "../leave.ts";
+import { connectAsNode } from "../local-node.ts";
+import { requireFreePorts } from "../node.ts";
+import { MEMORY_FORMAT } from "../records.ts";
+import { askOwnNode, awaitServing } from "../requests.ts";
+import type { NodeSettings } from "../settings.ts";
+import { installService, isService, planService, staleUnitFiles, startService, stopService } from "./systemd.ts";
+
+/** What the command line asks of a node, on top of what it has saved. Nothing has been written. */
+export interface WantedNode {
+  settings: NodeSettings;
+  /** The secrets differ from those in the folder. */
+  newSecrets: boolean;
+  saveSecrets(): Promise<void>;
+  token: string;
+}
+
+export interface UpOptions extends Reporting {
+  /** quorate's own file. */
+  program: string;
+  env: Record<string, string>;
+  rejoin: boolean;
+  noWait: boolean;
+  allowOutage: boolean;
+  dryRun: boolean;
+}
+
+/** What only the operator's own `node up` allows, each for one use. */
+export async function leaveOrders(folder: NodeFolder, { peers, role }: NodeSettings, rejoin: boolean): Promise<void> {
+  const [memory, left] = [await folder.read("memory.json", MEMORY_FORMAT), await folder.ordered("left")];
+  const founds = role === "etcd" && peers.length === 1 && !await folder.hasData() && (!memory?.been || left || rejoin);
+  await folder.setOrder("found", founds);
+  if (rejoin || (left && role === "proxy")) await folder.setOrder("rejoin", true);
+  await folder.setOrder("left", false);
+}
+
+export async function bringUp(
+  folder: NodeFolder,
+  wanted: WantedNode,
+  options: UpOptions,
+): Promise<{ changed: boolean; status?: NodeStatus }> {
+  const { settings } = wanted;
+  const { env, log, dryRun } = options;
+  const unit = await planService(folder, settings, options.program);
+  const running = await folder.isLocked("node");
+  if (running && !await isService(folder)) {
+    throw new QuorateError("refused", "this node runs in the foreground; stop that first");
+  }
+  const status = running ? await readNodeStatus(folder.path) : undefined;
+  // Without an etcd that may be part of a quorum, it can be stopped at once.
+  const active = status !== undefined && !["failed", "out", "stopped"].includes(status.state);
+  const differs = wanted.newSecrets || status?.settings !== await folder.digest(settings.saved);
+  const rejoin = options.rejoin && status?.state !== "serving";
+  if (options.rejoin && !rejoin) log.info("this node serves, so --rejoin is left out");
+  if (active && settings.role === "etcd" && status.program && status.program !== settings.program) {
+    const command = commandLine("quorate", "node", "restart", "--etcd", settings.program);
+    throw new QuorateError(
+      "refused",
+      `this node runs ${commandLine(status.program)}; to change that, with its checks, run: ${command}`,
+    );
+  }
+  if (!running && !await isService(folder)) await requireFreePorts(settings);
+  const restarts = differs || rejoin || (await staleUnitFiles(unit)).length > 0;
+  if (settings.role === "proxy" && await folder.hasData()) {
+    using cluster = await connectAsNode(folder, options);
+    if (cluster) await removeNodeMember(folder, cluster, options);
+  }
+  if (dryRun) return { changed: restarts || !active };
+  if (!active && await isService(folder)) await stopService(env);
+  const sinceMs = restarts || !active ? Date.now() : 0;
+  await wanted.saveSecrets();
+  await leaveOrders(folder, settings, rejoin);
+  if (!active) await folder.saveFlags(settings.saved);
+  await installService(folder, unit, env);
+  if (active && restarts) {
+    await askOwnNode(
+      folder,
+      { flags: settings.saved, allowOutage: options.allowOutage, force: false, patienceMs: 0 },
+      options,
+    );
+  } else await startService(env);
+  const digest = await folder.digest(settings.saved);
+  const changed = restarts || !active;
+  return { changed, status: options.noWait ? undefined : await awaitServing(folder, { digest, sinceMs }, options) };
+}

@@ -1,0 +1,138 @@
+// The HTTPS port at which nodes ask each other. Its certificate comes from the token, so it works before any cluster does.
+import { Buffer } from "node:buffer";
+import { createHash, timingSafeEqual } from "node:crypto";
+import type { IncomingMessage } from "node:http";
+import { createServer } from "node:https";
+import type { Socket } from "node:net";
+import { endpointAt } from "../core/endpoint.ts";
+import { isKind, messageOf, QuorateError } from "../core/errors.ts";
+import { decimalId } from "../core/member.ts";
+import type { RecordFormat } from "../core/record.ts";
+import { ALWAYS_VALID } from "../discovery/sources/node-token.ts";
+import { readWalPosition } from "../etcd/wal.ts";
+import { httpGet } from "../net/http-get.ts";
+import { directRoute } from "../net/route.ts";
+import { makeCertificate, newPrivateKey } from "../net/x509.ts";
+import { rateLimited } from "../sys/log.ts";
+import { after, scope } from "../sys/time.ts";
+import type { LocalNode } from "./local-node.ts";
+import { type Hello, HELLO_FORMAT, LOG_POSITION_FORMAT } from "./records.ts";
+
+const MAX_CONNECTIONS = 128;
+const MAX_CONNECTIONS_PER_ADDRESS = 32;
+const MAX_HEADER_BYTES = 8192;
+const CONNECTION_MS = 15_000;
+const MAX_FAILED_TRIES = 10;
+const FAILED_TRIES_MS = 60_000;
+const MAX_FAILING_ADDRESSES = 1024;
+const HELLO_MS = 2000;
+
+type Route = () => string | Promise<string>;
+
+function authorizationFor(token: string): string {
+  return `Basic ${Buffer.from(`server:${token}`).toString("base64")}`;
+}
+
+export async function serveSupervisor(node: LocalNode): Promise<Disposable> {
+  const { bindIp, supervisorPort } = node.settings;
+  const key = newPrivateKey();
+  const request = { key, commonName: "quorate supervisor", hosts: node.hosts, ...ALWAYS_VALID };
+  const tls = { key, cert: await makeCertificate(request, node.supervisorsCa) };
+  const answer = answerer(node);
+  const server = createServer({ ...tls, maxHeaderSize: MAX_HEADER_BYTES }, async (request, response) => {
+    const [status, body] = await answer(request).catch((error): [number, string] => [500, `${messageOf(error)}\n`]);
+    const type = body.startsWith("{") ? "application/json" : "text/plain";
+    response.writeHead(status, { "content-type": type, connection: "close" }).end(body);
+  });
+  const sockets = new Map<Socket, string | undefined>();
+  server.on("connection", (socket: Socket) => {
+    const fromThere = [...sockets.values()].filter((address) => address === socket.remoteAddress).length;
+    if (sockets.size >= MAX_CONNECTIONS || fromThere >= MAX_CONNECTIONS_PER_ADDRESS) return void socket.destroy();
+    const forget = (): void => {
+      cancel();
+      sockets.delete(socket);
+    };
+    const cancel = after(CONNECTION_MS, () => (forget(), socket.destroy()));
+    sockets.set(socket.on("close", forget).on("error", () => {}), socket.remoteAddress);
+  });
+  await new Promise<void>((resolve, reject) => server.on("error", reject).listen(supervisorPort, bindIp, resolve));
+  return {
+    [Symbol.dispose](): void {
+      server.close();
+      for (const socket of sockets.keys()) socket.destroy();
+    },
+  };
+}
+
+function answerer(node: LocalNode): (request: IncomingMessage) => Promise<[number, string]> {
+  const digest = (text: string): Buffer => createHash("sha256").update(text).digest();
+  const expected = digest(authorizationFor(node.token));
+  const log = rateLimited(node.log, 3, FAILED_TRIES_MS);
+  const failures = new Map<string | undefined, { count: number; since: number }>();
+  const open = new Map<string, Route>([["/ping", () => "pong"], ["/cacerts", () => node.supervisorsCa.cert]]);
+  const guarded = new Map<string, Route>([
+    ["/db/info", () => memberInfo(node)],
+    ["/v1/node", () => HELLO_FORMAT.encode(node.hello())],
+    ["/v1/log", async () => {
+      const { clusterId, term = 0, index = 0 } = await readWalPosition(node.folder.walDir) ?? {};
+      return LOG_POSITION_FORMAT.encode({ clusterId, term, index });
+    }],
+  ]);
+  return async ({ method, url = "", headers, socket: { remoteAddress } }) => {
+    const [path] = url.split("?");
+    if (method !== "GET" && method !== "HEAD") return [405, "only GET and HEAD\n"];
+    if (Number(headers["content-length"] ?? 0) !== 0 || headers["transfer-encoding"]) {
+      return [413, "no route takes a body\n"];
+    }
+    if (open.has(path)) return [200, await open.get(path)!()];
+    const now = performance.now();
+    const earlier = failures.get(remoteAddress);
+    const failed = earlier && now - earlier.since < FAILED_TRIES_MS ? earlier : { count: 0, since: now };
+    if (failed.count >= MAX_FAILED_TRIES) return [429, "too many wrong tokens; try again in a minute\n"];
+    if (!timingSafeEqual(digest(headers.authorization ?? ""), expected)) {
+      if (failures.size >= MAX_FAILING_ADDRESSES) failures.delete(failures.keys().next().value);
+      failures.set(remoteAddress, { ...failed, count: failed.count + 1 });
+      log.warn("the supervisor was asked without the right token", { from: remoteAddress });
+      return [401, "the token is needed\n"];
+    }
+    return guarded.has(path) ? [200, await guarded.get(path)!()] : [404, "no such route\n"];
+  };
+}
+
+/** k3s's shape, in which an ID is a number of up to 20 digits. */
+function memberInfo({ memory, mayServe, settings, endpoints }: LocalNode): string {
+  const kine = { id: "0", name: settings.name, peerUrls: [], clientUrls: [endpoints[0].url], learner: false };
+  const known = !mayServe ? [] : settings.role === "kine" ? [kine] : memory.members;
+  const members = known.map(({ id, name, peerUrls, clientUrls, learner }) => {
+    const rest = JSON.stringify({ name, peerURLs: peerUrls, clientURLs: clientUrls, isLearner: learner || undefined });
+    return `{"ID":${decimalId(id)},${rest.slice(1)}`;
+  });
+  return `{"members":[${members.join()}]}\n`;
+}
+
+/** The token is sent only to a server that has shown that it holds it too. */
+export async function askNode<T>(
+  node: LocalNode,
+  hostname: string,
+  question: { path: string; format: RecordFormat<T>; patienceMs: number },
+  signal: AbortSignal,
+): Promise<T> {
+  const endpoint = endpointAt({ transport: "tcp", hostname, port: node.settings.supervisorPort }, true);
+  using wait = scope(signal, question.patienceMs, () => new QuorateError("unavailable", "it does not answer"));
+  const { status, body } = await httpGet(endpoint, question.path, {
+    who: "its supervisor",
+    route: directRoute,
+    tls: { ca: node.supervisorsCa.cert },
+    headers: { authorization: authorizationFor(node.token) },
+    signal: wait.signal,
+  }).catch((error) => {
+    const foreign = isKind(error, "denied") && !messageOf(error).includes("does not cover");
+    throw foreign ? new QuorateError("denied", "it has another token than this node, or is no quorate node") : error;
+  });
+  if (status === 200) return question.format.decode(body);
+  throw new QuorateError("unavailable", `its supervisor answers with status ${status}`);
+}
+
+export function greetNode(node: LocalNode, hostname: string, signal: AbortSignal): Promise<Hello> {
+  return askNode(node, hostname, { path: "/v1/node", format: HELLO_FORMAT, patienceMs: HELLO_MS }, signal);
+}

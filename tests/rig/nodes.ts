@@ -1,0 +1,244 @@
+// Machines for managed nodes. Each has a network, a host name and a /run of its own, and a bridge joins them.
+import assert from "node:assert/strict";
+import { existsSync, rmSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { defaultEtcd, type EtcdRelease } from "../../scripts/tools/etcd.ts";
+import { tool } from "../../scripts/tools/tool.ts";
+import { EtcdClient } from "./client.ts";
+import { inNamespace } from "./namespace.ts";
+import type { TlsFiles } from "./pki.ts";
+import { type Child, lastLines, mustRun, type Result, type RunOptions, shellQuote, spawn, tether } from "./process.ts";
+import { quorate, quorateBinary, spawnQuorate } from "./quorate.ts";
+import { tempFolder } from "./temp.ts";
+import { until } from "./wait.ts";
+
+const NETWORK = "10.0.0";
+const SERVING_MS = 90_000;
+
+async function ip(...args: string[]): Promise<void> {
+  await mustRun(await tool("ip"), args);
+}
+
+export class Machine {
+  readonly name: string;
+  readonly dir: string;
+  readonly plainUrl: string;
+  host: string;
+  /** The node's current run. */
+  child?: Child;
+  readonly #runs: Child[] = [];
+
+  constructor(readonly fleet: Fleet, readonly number: number, readonly holder: Child) {
+    this.name = `cp${number}`;
+    this.host = `${NETWORK}.${number}`;
+    this.dir = fleet.folder.file(this.name, "node");
+    this.plainUrl = `unix://${fleet.folder.file(this.name, "run/quorate/etcd.sock")}`;
+  }
+
+  get clientUrl(): string {
+    return `https://${this.host}:2379`;
+  }
+
+  get tls(): TlsFiles {
+    return {
+      ca: join(this.dir, "pki/ca.crt"),
+      cert: join(this.dir, "pki/client.pem"),
+      key: join(this.dir, "pki/client.pem"),
+    };
+  }
+
+  /** Before a command, this runs it on the machine. */
+  get enter(): string[] {
+    return ["nsenter", `--target=${this.holder.pid}`, "--net", "--uts", "--mount", `--wd=${this.fleet.folder.path}`];
+  }
+
+  get env(): Record<string, string | undefined> {
+    const PATH = `${this.fleet.folder.file("bin")}:${dirname(this.fleet.release.etcdctl)}:${Deno.env.get("PATH")}`;
+    return { PATH, QUORATE_PRESET: undefined, QUORATE_NODE_DIR: this.dir };
+  }
+
+  /** Of every run so far, without etcd's own lines. */
+  log(): string {
+    return this.#runs.map((run) => run.log()).join("").replace(/^\{"level.*\n/gm, "");
+  }
+
+  spawn(args: string[]): Child {
+    return spawnQuorate([...this.enter.slice(1), quorateBinary(), ...args], { binary: "nsenter", env: this.env });
+  }
+
+  quorate(args: string[], options: RunOptions = {}): Promise<Result> {
+    return quorate([...this.enter.slice(1), quorateBinary(), ...args], {
+      ...options,
+      binary: "nsenter",
+      env: this.env,
+    });
+  }
+
+  /** Checks the exit code, and gives the JSON. */
+  // deno-lint-ignore no-explicit-any
+  async expect(code: number, ...args: string[]): Promise<any> {
+    const result = await this.quorate([...args, "--json"], { timeoutMs: 240_000 });
+    assert.equal(
+      result.code,
+      code,
+      `${this.name}: ${args.join(" ")}\n${result.stderr}${result.stdout}\n${this.fleet.logs()}`,
+    );
+    return result.json();
+  }
+
+  /** With no flags, it is what the service runs after a boot. */
+  start(...flags: string[]): Child {
+    this.#runs.push(
+      this.child = this.spawn(flags.length > 0 ? ["node", "up", "--foreground", ...flags] : ["node", "run"]),
+    );
+    return this.child;
+  }
+
+  up(peers: Machine[], ...flags: string[]): Child {
+    return this.start("--peers", peers.map(({ host }) => host).join(), "--token-file", this.fleet.tokenFile, ...flags);
+  }
+
+  status(): { state?: string; why: string; clusterId?: string; etcdVersion?: string } {
+    const path = join(this.dir, "status.json");
+    const status = existsSync(path) ? JSON.parse(Deno.readTextFileSync(path)) : undefined;
+    return status?.pid === this.child?.pid ? status : { why: "" };
+  }
+
+  async waitFor(state: string, why: RegExp = /./): Promise<void> {
+    const reached = (): boolean => this.status().state === state && why.test(this.status().why);
+    await this.child!.waitFor(`${this.name} to be ${state} ${why}`, reached, {
+      timeoutMs: SERVING_MS,
+      detail: () => this.fleet.logs(),
+    });
+  }
+
+  get etcdPid(): number {
+    return Number([...this.log().matchAll(/runs as process (\d+)/g)].at(-1)![1]);
+  }
+
+  client(): EtcdClient {
+    return new EtcdClient(this.clientUrl, this.tls);
+  }
+
+  /** etcd dies with the node. */
+  async powerOff(): Promise<void> {
+    await this.child?.kill();
+  }
+
+  async wipe(): Promise<void> {
+    await this.powerOff();
+    rmSync(this.dir, { recursive: true, force: true, maxRetries: 5 });
+  }
+
+  plug(connected: boolean): Promise<void> {
+    return ip("link", "set", `to-${this.name}`, ...connected ? ["master", "lan"] : ["nomaster"]);
+  }
+
+  async moveTo(lastOctet: number): Promise<void> {
+    const change = async (...args: string[]) =>
+      mustRun(this.enter[0], [...this.enter.slice(1), await tool("ip"), "address", ...args]);
+    await change("flush", "dev", "eth0");
+    await change("add", `${this.host = `${NETWORK}.${lastOctet}`}/24`, "dev", "eth0");
+  }
+}
+
+export class Fleet implements AsyncDisposable {
+  readonly folder = tempFolder();
+  readonly tokenFile = this.folder.file("token");
+  readonly machines: Machine[] = [];
+
+  constructor(readonly release: EtcdRelease) {}
+
+  /** A script around a program, so that it cannot outlive the node that has started it. */
+  program(name: string, path: string): string {
+    return this.folder.write(
+      `bin/${name}`,
+      `#!/bin/sh\nexec ${[...tether(), path].map(shellQuote).join(" ")} "$@"\n`,
+      0o755,
+    );
+  }
+
+  async addMachine(): Promise<Machine> {
+    const number = this.machines.length + 1;
+    const run = this.folder.file(`cp${number}/run`);
+    Deno.mkdirSync(run, { recursive: true });
+    const boot =
+      'mount -n --bind "$0" /run; echo "$1" > /proc/sys/kernel/hostname; "$2" link set lo up; echo booted; exec sleep 1d';
+    const holder = spawn("unshare", [
+      "--net",
+      "--uts",
+      "--mount",
+      "sh",
+      "-ec",
+      boot,
+      run,
+      `cp${number}`,
+      await tool("ip"),
+    ]);
+    const machine = new Machine(this, number, holder);
+    this.machines.push(machine);
+    await holder.waitForLog("booted");
+    await ip(
+      "link",
+      "add",
+      `to-${machine.name}`,
+      "up",
+      "type",
+      "veth",
+      "peer",
+      "name",
+      "eth0",
+      "netns",
+      `${holder.pid}`,
+    );
+    await mustRun(machine.enter[0], [...machine.enter.slice(1), await tool("ip"), "link", "set", "eth0", "up"]);
+    await machine.moveTo(number);
+    await machine.plug(true);
+    return machine;
+  }
+
+  logs(): string {
+    return this.machines.map((machine) => `--- ${machine.name}\n${lastLines(machine.log(), 25)}`).join("\n");
+  }
+
+  /** Gives the cluster's ID once these, and no others, are its voters, and each of them serves. */
+  async waitHealthy(machines: Machine[]): Promise<string> {
+    for (const machine of machines) await machine.waitFor("serving");
+    const wanted = machines.map(({ name }) => name).sort().join();
+    return await until(`${wanted} to be healthy`, async () => {
+      const { state, members, clusterId } = (await machines[0].quorate(["health", "--json"])).json();
+      const names = members.map(({ name, learner }: { name: string; learner: boolean }) => learner ? "" : name);
+      return state === "healthy" && names.sort().join() === wanted && clusterId;
+    }, { timeoutMs: SERVING_MS, intervalMs: 250, detail: () => this.logs() });
+  }
+
+  form(machines: Machine[], ...flags: string[]): Promise<string> {
+    for (const machine of machines) machine.up(machines, ...flags);
+    return this.waitHealthy(machines);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    for (const machine of this.machines) {
+      await machine.powerOff();
+      await ip("link", "delete", `to-${machine.name}`).catch(() => {});
+      await machine.holder.kill();
+    }
+    await ip("link", "delete", "lan").catch(() => {});
+    this.folder.remove();
+  }
+}
+
+/** The test's own namespace is on the bridge too. */
+export async function startFleet(size: number, release?: EtcdRelease): Promise<Fleet> {
+  if (!inNamespace()) throw new Error("Machines are made only in a namespace made for the tests");
+  await using starting = new AsyncDisposableStack();
+  const fleet = starting.use(new Fleet(release ?? await defaultEtcd()));
+  // A bridge with no address of its own takes a port's, and changes it as ports come and go.
+  await ip("link", "add", "lan", "address", "02:00:00:00:00:01", "up", "type", "bridge");
+  await ip("address", "add", `${NETWORK}.254/24`, "dev", "lan");
+  fleet.program("etcd", fleet.release.etcd);
+  fleet.folder.write("token", (await quorate(["token", "new"])).stdout);
+  while (fleet.machines.length < size) await fleet.addMachine();
+  starting.move();
+  return fleet;
+}
