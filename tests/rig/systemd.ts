@@ -1,0 +1,90 @@
+// A machine that a real systemd runs. Its root is an overlay of ours, and it has no unit but the journal's, so that it
+// starts nothing of this machine's and changes nothing outside itself.
+import { existsSync, readdirSync } from "node:fs";
+import { join } from "node:path";
+import { type Child, spawn } from "./process.ts";
+import { until } from "./wait.ts";
+
+const TARGETS = ["default", "multi-user", "basic", "sysinit", "sockets", "network-online", "shutdown"];
+
+// Arguments: its folder, its host name, the path of ip, and the folder to share.
+const BOOT = `
+  cd "$0"; mkdir -p upper work root
+  mount -n -t overlay overlay -o lowerdir=/,upperdir=upper,workdir=work root
+  cd root
+  mount -n -t proc proc proc; mount -n --bind -o ro proc/sys proc/sys
+  mount -n -t sysfs -o ro sysfs sys; mount -n -t cgroup2 cgroup2 sys/fs/cgroup
+  for path in dev run tmp etc/systemd; do mount -n -t tmpfs -o mode=755 tmpfs $path; done
+  for name in null zero full random urandom tty; do cp -a /dev/$name dev; done
+  mkdir -p dev/shm dev/pts etc/systemd/system usr/local/bin mnt .old; ln -s pts/ptmx dev/ptmx; ln -s /proc/self/fd dev/fd
+  mount -n -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
+  cp lib/systemd/system/systemd-journald.service lib/systemd/system/systemd-journald.socket etc/systemd/system
+  for path in lib/systemd/system lib/systemd/system-generators; do mount -n -t tmpfs -o mode=755 tmpfs $path; done
+  for name in ${
+  TARGETS.join(" ")
+}; do printf '[Unit]\\nDefaultDependencies=no\\n' > lib/systemd/system/$name.target; done
+  printf 'Wants=multi-user.target systemd-journald.socket systemd-journald.service\\n' >> lib/systemd/system/default.target
+  printf '[Journal]\\nStorage=volatile\\nReadKMsg=no\\nAudit=no\\n' > etc/systemd/journald.conf
+  tr -d - < /proc/sys/kernel/random/uuid > etc/machine-id
+  mount -n --rbind "$3" mnt
+  echo "$1" > /proc/sys/kernel/hostname; echo "$1" > etc/hostname; "$2" link set lo up
+  pivot_root . .old; cd /; umount -n -l /.old
+  echo booted
+  exec env -i container=quorate-test setpriv --bounding-set=-sys_boot,-sys_time,-sys_module,-sys_rawio /lib/systemd/systemd`;
+
+function ownCgroup(): string {
+  const mount = Deno.readTextFileSync("/proc/mounts").split("\n").map((line) => line.split(" ")).find(([, , type]) =>
+    type === "cgroup2"
+  );
+  if (!mount) throw new Error("systemd needs a cgroup2 file system");
+  return join(mount[1], /^0::(.*)$/m.exec(Deno.readTextFileSync("/proc/self/cgroup"))![1]);
+}
+
+function removeCgroup(path: string): void {
+  for (const entry of readdirSync(path, { withFileTypes: true })) {
+    if (entry.isDirectory()) removeCgroup(join(path, entry.name));
+  }
+  Deno.removeSync(path);
+}
+
+export interface Container extends AsyncDisposable {
+  holder: Child;
+  /** systemd's, as we see it. */
+  pid: number;
+}
+
+/** It sees `shared` as /mnt. */
+export async function bootContainer(folder: string, name: string, ip: string, shared: string): Promise<Container> {
+  const cgroup = join(ownCgroup(), `quorate-test-${crypto.randomUUID().slice(0, 8)}`);
+  Deno.mkdirSync(cgroup);
+  Deno.mkdirSync(folder, { recursive: true });
+  const own = ["--net", "--uts", "--mount", "--ipc", "--cgroup", "--pid", "--kill-child"];
+  const enterCgroup = 'echo $$ > "$0/cgroup.procs" && exec "$@"';
+  const holder = spawn("sh", [
+    "-c",
+    enterCgroup,
+    cgroup,
+    "unshare",
+    ...own,
+    "sh",
+    "-ec",
+    BOOT,
+    folder,
+    name,
+    ip,
+    shared,
+  ]);
+  const end = async (): Promise<void> => {
+    await holder.kill();
+    await until("the container's cgroup to be empty", () => !existsSync(cgroup) || (removeCgroup(cgroup), true));
+  };
+  try {
+    await holder.waitForLog("booted");
+    const pid = Number(Deno.readTextFileSync(`/proc/${holder.pid}/task/${holder.pid}/children`));
+    await holder.waitFor("systemd", () => existsSync(`/proc/${pid}/root/run/systemd/journal/stdout`));
+    return { holder, pid, [Symbol.asyncDispose]: end };
+  } catch (error) {
+    await end();
+    throw error;
+  }
+}
