@@ -36,6 +36,7 @@ export async function readWalPosition(walDir: string): Promise<WalPosition | und
   for await (const { type, numbers } of recordsIn(walDir, 2)) {
     const number = (field: number): number => Number(numbers[field] ?? 0);
     if (type === METADATA) owner = ownerIn(numbers);
+    else if (isDamaged(type === STATE ? [numbers[3]] : numbers)) continue;
     else if (type === ENTRY) [term, index] = [number(2), number(3)];
     else if (type === STATE) commit = number(3);
     else if (type === SNAPSHOT && number(1) > index) [term, index] = [number(2), number(1)];
@@ -46,6 +47,11 @@ export async function readWalPosition(walDir: string): Promise<WalPosition | und
 /** Positive if the first log is the more complete one. */
 export function compareLogs(a: Pick<WalPosition, "term" | "index">, b: typeof a): number {
   return a.term - b.term || a.index - b.index;
+}
+
+/** No log gets this far, and a record that says so would outrank every sound one. */
+function isDamaged(positions: bigint[]): boolean {
+  return positions.some((position) => position > Number.MAX_SAFE_INTEGER);
 }
 
 function ownerIn(numbers: bigint[]): WalOwner {
