@@ -44,6 +44,7 @@ function mutations(bytes: Uint8Array, places = fc.nat(bytes.length - 1)) {
 Deno.test("a snapshot tells its revision, even a compacted deletion's, and its members", async () => {
   assert.deepEqual(await readContents(sourceOf(SNAPSHOT)), {
     revision: 5,
+    compactedRevision: 5,
     storageVersion: undefined,
     alarms: [],
     members: [{ name: "m1", peerUrls: ["http://127.0.0.1:2380"], learner: false }],
