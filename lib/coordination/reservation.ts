@@ -15,9 +15,16 @@ export class Reserved extends QuorateError {
     const { memberId, lease } = reservation;
     const remedy = lease !== undefined || memberId === undefined
       ? "it ends with that command"
+      : reservation.holder === nodeHolder(memberId)
+      ? "it ends when that node serves again"
       : `when that work is done, run: ${endCommand(reservation)}`;
     super("refused", `${describeReservation(reservation)}; ${remedy}`);
   }
+}
+
+/** A managed node, by its member's ID, since the restart may be for a new name. */
+export function nodeHolder(memberId: string): string {
+  return `node-${memberId}`;
 }
 
 export function endCommand({ memberId, holder }: Pick<Reservation, "memberId" | "holder">): string {

@@ -19,13 +19,12 @@ import type { Signer } from "../net/x509.ts";
 import type { Logger, Reporting } from "../sys/log.ts";
 import type { NodeFolder } from "./folder.ts";
 import { type Authority, openAuthority, sealAuthority, trustedCas } from "./pki/authority.ts";
-import { currentLeaf, type LeafWish, MEMBER_NAME, NODE_CLIENT_NAME } from "./pki/leaves.ts";
+import { currentLeaf, type LeafWish, MEMBER_NAME, NODE_CLIENT_NAME, passingTls } from "./pki/leaves.ts";
 import { type Hello, type Memory, MEMORY_FORMAT } from "./records.ts";
 import { clientEndpointAt, type NodeSettings } from "./settings.ts";
 
 export const AUTHORITY_FILE = "pki/authority.json";
 const DIAL_MS = 5000;
-const PASSING_LEAF_MS = 86_400_000;
 
 export async function readNodeToken(folder: NodeFolder): Promise<string> {
   const token = (await folder.readText("token"))?.trim();
@@ -43,8 +42,7 @@ export async function readLocalAuthority(folder: NodeFolder, token: string): Pro
 
 /** A way into a cluster with a certificate that is made on the spot, and kept nowhere. */
 export async function passingAccess(authority: Authority, endpoints: Access["endpoints"]): Promise<Access> {
-  const leaf = await currentLeaf({}, { commonName: NODE_CLIENT_NAME, lifetimeMs: PASSING_LEAF_MS }, authority.ca);
-  return accessBy(new TlsFiles({}, { ca: trustedCas(authority).join(""), ...leaf }), authority, endpoints);
+  return accessBy(new TlsFiles({}, await passingTls(authority)), authority, endpoints);
 }
 
 /** The node's cluster, for a command. It works with the node stopped, and with its certificates expired. */

@@ -149,12 +149,22 @@ export interface IssuedClient {
   untilMs: number;
   issuer: string;
   trusts: string[];
+  /** Those of `cert issue` that the next run needs too. */
+  flags: string[];
 }
 
 export const CLIENT_FORMAT = new RecordFormat<IssuedClient>({
   subject: "a client's entry",
   version: 1,
-  fields: { name: text, node: text, folder: text, untilMs: count, issuer: text, trusts: texts },
+  fields: {
+    name: text,
+    node: text,
+    folder: text,
+    untilMs: count,
+    issuer: text,
+    trusts: texts,
+    flags: field.orElse(texts, []),
+  },
 });
 
 /** Stops the nodes that wait to try the same program. */

@@ -90,6 +90,8 @@ export class RunningProxy {
   readonly drainer: Drainer;
   readonly #life = new AbortController();
   readonly #accepting = new AbortController();
+  /** A closed listener keeps its port until its pending accept has ended. */
+  #acceptors: Promise<void>[] = [];
   readonly #pool: Pool;
   readonly #roster: Roster;
   readonly #monitor: Monitor;
@@ -153,7 +155,7 @@ export class RunningProxy {
       cluster: this.#roster.clusterId,
     });
     // None of these rejects, and a stop waits for none: each may be stuck on a disk or a look-up.
-    listeners.forEach((listener, index) => this.#server.serve(listener, index >= settings.listen.length));
+    this.#acceptors = listeners.map((listener, index) => this.#server.serve(listener, index >= settings.listen.length));
     this.drainer.run();
     this.#keeper?.save();
     this.#repeat(FILES_EVERY_MS, async () => {
@@ -203,7 +205,7 @@ export class RunningProxy {
     await this.#keeper?.close();
     this.held.folder?.[Symbol.dispose]();
     await clientsGone;
-    await tidyUp(() => Promise.all([tasks, this.#admin?.close()]));
+    await tidyUp(() => Promise.all([tasks, this.#admin?.close(), ...this.#acceptors]));
     this.#life.abort();
     for (const backend of pool.backends) backend.client.close();
   }

@@ -1,23 +1,13 @@
-// Every shell block of the manual. The generated command reference has its own test.
+// Every shell block of the manual.
 import assert from "node:assert/strict";
 import { PATHS } from "../../lib/k3s/format.ts";
 import { readFlags } from "../../lib/cli/flags.ts";
 import { globalFlags } from "../../lib/cli/global-flags.ts";
 import { parseCommandLine } from "../../lib/cli/parse.ts";
 import { startExampleNode } from "../rig/example-node.ts";
-import { manualPages, shellBlocks } from "../rig/manual.ts";
+import { blocksFor, manualBlocks as blocks, ON_SERVERS } from "../rig/manual.ts";
 import { namespaceTest } from "../rig/namespace.ts";
 import { mustRun } from "../rig/process.ts";
-
-const blocks = [...manualPages()].filter(([page]) => page !== "docs/commands.md")
-  .flatMap(([page, text]) => shellBlocks(page, text));
-
-/** A key is a page's name, and how the block's first call of quorate begins, or its first line if it has none. */
-function blocksFor(key: string) {
-  return blocks.filter(({ page, title }) =>
-    `${page.replace(/^docs\/(guides\/)?|\.md$/g, "")}: ${title}`.startsWith(key)
-  );
-}
 
 const EXAMPLE = "sh -e /mnt/example.sh";
 const ETCDCTL = "etcdctl --cacert ca.crt --cert client.crt --key client.key --endpoints";
@@ -38,14 +28,15 @@ const runUntil = (condition: string) =>
   until ${condition}; do kill -0 $pid; sleep 0.1; done
   kill -TERM -$pid; while kill -0 -$pid 2> /dev/null; do sleep 0.02; done`;
 const PROXIES = runUntil(`${ETCDCTL} https://127.0.0.1:23790 put through proxy`);
+// The members share the node's files, so the others only need their restarts.
+const CA_PHASE = `${EXAMPLE}; for n in 2 3; do stop-member $n; start-member $n; quorate wait; done`;
 const membersAre = (names: string) =>
   `test "$(${ETCDCTL} https://10.0.0.1:2379 member list | grep 'false$' | cut -d, -f3 | sort | xargs)" = "${names}"`;
 
 /** In order, on one node: the script that sets the scene, runs the block and checks what it did. */
 const RUN: Record<string, string> = {
   "install: install -m 755": `cp /mnt/bin/quorate dist; ${EXAMPLE}; /usr/local/bin/quorate --version`,
-  "README: quorate health": `new-cluster node-1 node-2 node-3; ${EXAMPLE}`,
-  "getting-started: cat >> /etc/default/quorate": EXAMPLE,
+  "getting-started: cat >> /etc/default/quorate": `new-cluster node-1 node-2 node-3; ${EXAMPLE}`,
   "getting-started: quorate status": `QUORATE_PRESET=none ${EXAMPLE}`,
   // The proxy runs as the service would, on the settings file alone.
   "getting-started: etcdctl": `(set -a; . /etc/default/quorate; exec quorate proxy --preset none) & pid=$!
@@ -81,6 +72,16 @@ const RUN: Record<string, string> = {
   "reboot: quorate maintenance begin": `${EXAMPLE}; quorate wait; quorate maintenance list | grep 'new kernel'`,
   "reboot: quorate maintenance end": `${EXAMPLE}; quorate maintenance list --json | grep '"reservations": *\\[\\]'`,
   "reboot: quorate maintenance run": `${EXAMPLE}; quorate health`,
+  "upgrade-etcd: quorate maintenance run": `${EXAMPLE}; quorate health`,
+  "change-ca: kubeadm init": `cp /etc/kubernetes/pki/etcd/ca.crt first.crt; ${EXAMPLE}`,
+  "change-ca: cat > /root/restart-pods": EXAMPLE,
+  "change-ca: quorate maintenance run --self --reason trust": CA_PHASE,
+  "change-ca: quorate maintenance run --self --reason reissue": CA_PHASE,
+  // The later blocks get their certificates anew too.
+  "change-ca: quorate maintenance run --self --reason drop": `${CA_PHASE}
+    if quorate health --cacert ca.crt --cert client.crt --key client.key; then false; fi
+    pki=/etc/kubernetes/pki/etcd; cp $pki/ca.crt .; cp $pki/healthcheck-client.crt client.crt; cp $pki/healthcheck-client.key client.key
+    if cmp -s ca.crt first.crt; then false; fi`,
   "back-up: quorate snapshot verify": EXAMPLE,
   "restore: quorate snapshot list": EXAMPLE,
   "lost-quorum: quorate recover plan": `stop-member 2 3; ${EXAMPLE}`,
@@ -101,6 +102,8 @@ const RUN: Record<string, string> = {
   // No member has the example's ID, so this is the rerun that finds the old member gone.
   "replace-member: quorate member replace 8e9e": `rm -r /var/lib/etcd-2; ${EXAMPLE}; ${membersAre("cp1 cp2 cp3 cp4")}`,
   "remove-member: quorate member remove cp3": `${EXAMPLE}; ${membersAre("cp1 cp2 cp4")}`,
+  "change-address: quorate member update":
+    `new-cluster cp1 cp2 cp3; ${EXAMPLE}; quorate member list | grep 10.0.0.33:2380`,
 };
 
 /** Why not, or which test does the same. */
@@ -125,7 +128,7 @@ const NOT_RUN: Record<string, string> = {
 };
 
 Deno.test("every shell block is run, or listed with the reason why not", () => {
-  const keys = [...Object.keys(RUN), ...Object.keys(NOT_RUN)];
+  const keys = [...Object.keys(RUN), ...Object.keys(NOT_RUN), ...Object.values(ON_SERVERS)];
   const listed = new Set(keys.flatMap(blocksFor));
   assert.deepEqual(blocks.filter((block) => !listed.has(block)).map(({ page, title }) => `${page}: ${title}`), []);
   // The .deb's block and the tarball's begin alike.

@@ -23,7 +23,7 @@ async function assertCleanedUp(demo, folder) {
   const pids = [...demo.stdout().matchAll(/ pid (\d+)/g)].map((match) => match[1]);
   assert.equal(pids.length, 4);
   const alive = (pid) => existsSync(`/proc/${pid}`) && !/\) Z /.test(Deno.readTextFileSync(`/proc/${pid}/stat`));
-  await until("the members and the proxy to end", () => !pids.some(alive));
+  await until("the nodes and the frozen etcd to end", () => !pids.some(alive));
   assert.deepEqual(readdirSync(folder.path), []);
 }
 
@@ -32,7 +32,8 @@ Deno.test("the demo shows a failover and cleans up", async () => {
   await using demo = startDemo(folder);
   const { code, stdout } = await demo.exit;
   assert.equal(code, 0, demo.log());
-  const frozen = stdout.match(/Freezing (m\d)/)[1];
+  const frozen = stdout.match(/Freezing (cp\d)/)[1];
+  assert.match(stdout, /quorate node up --peers [^]*healthy: cluster \w+ has 3 of 3 voters up/);
   assert.match(stdout, new RegExp(`The proxy logged:\\n(.*\\n)*  .*${frozen}`));
   assert.match(stdout, /longest pause: [\d.]+m?s\.\nWrites acknowledged: [1-9]\d*\. Failed: \d+\. Lost: 0\./);
   await assertCleanedUp(demo, folder);

@@ -47,6 +47,8 @@ const PROGRAMS = {
       "start k3s") ;;
       *) echo "the example node has no systemctl $*" >&2; exit 1 ;;
     esac`,
+  // kubelet starts a static pod's container again. There is no API server here.
+  crictl: `case "$*" in ps*etcd*) echo etcd ;; "stop "*etcd) stop-member 1; start-member 1 ;; esac`,
   ssh: `export NODE=\${1#node-}; shift; exec "$@"`,
   "systemd-run": `shift; exec "$@"`,
   // Where an example starts etcd itself, it is the fourth member.
@@ -58,7 +60,8 @@ const BOOT = `
   "$1" link set lo up; "$1" address add 10.0.0.1/32 dev lo; "$1" route add local 10.0.0.0/24 dev lo
   cd "$0"; mkdir -p real var/lib var/backups var/tmp root run usr/local/bin etc/default home/dist
   bind() { touch "$2"; mount -n --bind -o ro "$1" "$2"; }
-  bind "$2" real/etcd; bind "$3" bin/etcdctl; bind "$4" bin/quorate; [ -z "$5" ] || bind "$5" bin/etcdutl
+  bind "$2" real/etcd; bind "$3" bin/etcdctl; bind "$4" bin/quorate; bind "$5" bin/kubeadm
+  [ -z "$6" ] || bind "$6" bin/etcdutl
   mount -n --rbind . /mnt
   for path in var root run usr/local etc; do mount -n --bind /mnt/$path /$path; done
   echo cp1 > /proc/sys/kernel/hostname
@@ -79,7 +82,7 @@ export async function startExampleNode(): Promise<ExampleNode> {
 
   const { etcd, etcdctl, etcdutl } = await defaultEtcd();
   const own = ["--net", "--mount", "--uts", "--pid", "--mount-proc", "--kill-child"];
-  const programs = [await tool("ip"), etcd, etcdctl, quorateBinary(), etcdutl ?? ""];
+  const programs = [await tool("ip"), etcd, etcdctl, quorateBinary(), await tool("kubeadm"), etcdutl ?? ""];
   const init = starting.use(spawn("unshare", [...own, "sh", "-ec", BOOT, folder.path, ...programs]));
   await init.waitForLog("booted");
 

@@ -39,3 +39,37 @@ export function shellBlocks(page: string, text: string): ShellBlock[] {
     return { page, script, calls, title: calls.length ? `quorate ${calls[0].join(" ")}` : script.split("\n")[0] };
   });
 }
+
+/** The generated command reference has its own test. */
+export const manualBlocks: ShellBlock[] = [...manualPages()].filter(([page]) => page !== "docs/commands.md")
+  .flatMap(([page, text]) => shellBlocks(page, text));
+
+/** A key is a page's name, and how the block's first call of quorate begins, or its first line if it has none. */
+export function blocksFor(key: string): ShellBlock[] {
+  return manualBlocks.filter(({ page, title }) =>
+    `${page.replace(/^docs\/(guides\/)?|\.md$/g, "")}: ${title}`.startsWith(key)
+  );
+}
+
+/** The blocks that need systemd, and so are run by node-guides.test.ts. */
+export const ON_SERVERS = {
+  readme: "README: quorate token new",
+  token: "make-a-cluster: quorate token new",
+  up: "make-a-cluster: quorate node up --peers 10.0.0.1,10.0.0.2,10.0.0.3 ",
+  health: "make-a-cluster: quorate health",
+  issue: "make-a-cluster: quorate cert issue",
+  setting: "make-a-cluster: quorate node up --etcd-arg",
+  grow: "make-a-cluster: quorate node up --peers 10.0.0.1,10.0.0.2,10.0.0.3,",
+  leave: "make-a-cluster: quorate node leave",
+  proxy: "make-a-cluster: quorate node up --role proxy",
+  check: "upgrade-etcd: quorate doctor",
+  upgrade: "upgrade-etcd: quorate node restart",
+  list: "change-ca: quorate cert list",
+  rotate: "change-ca: quorate cert rotate-ca",
+  reissue: "change-ca: quorate cert issue",
+  move: "change-address: quorate node up",
+  reset: "reset-nodes: quorate node reset --lost cp2",
+  refill: "reset-nodes: quorate node up --peers",
+  rejoin: "reset-nodes: quorate node up --rejoin",
+  rebuild: "reset-nodes: quorate node reset --lost cp1",
+};

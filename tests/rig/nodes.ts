@@ -7,7 +7,7 @@ import { tool } from "../../scripts/tools/tool.ts";
 import { EtcdClient } from "./client.ts";
 import { inNamespace } from "./namespace.ts";
 import type { TlsFiles } from "./pki.ts";
-import { type Child, lastLines, mustRun, type Result, type RunOptions, shellQuote, spawn, tether } from "./process.ts";
+import { type Child, lastLines, mustRun, type Result, type RunOptions, spawn, tetheredScript } from "./process.ts";
 import { quorate, quorateBinary, spawnQuorate } from "./quorate.ts";
 import { tempFolder } from "./temp.ts";
 import { until } from "./wait.ts";
@@ -17,6 +17,28 @@ const SERVING_MS = 90_000;
 
 async function ip(...args: string[]): Promise<void> {
   await mustRun(await tool("ip"), args);
+}
+
+/** The test's own namespace is on the bridge too. */
+export async function startLan(): Promise<AsyncDisposable> {
+  if (!inNamespace()) throw new Error("Machines are made only in a namespace made for the tests");
+  // A bridge with no address of its own takes a port's, and changes it as ports come and go.
+  await ip("link", "add", "lan", "address", "02:00:00:00:00:01", "up", "type", "bridge");
+  await ip("address", "add", `${NETWORK}.254/24`, "dev", "lan");
+  return { [Symbol.asyncDispose]: () => ip("link", "delete", "lan") };
+}
+
+/** In the network namespace of that process. Gives the address. */
+export async function setAddress(pid: number, lastOctet: number): Promise<string> {
+  const host = `${NETWORK}.${lastOctet}`;
+  const stdin = `address flush dev eth0\naddress add ${host}/24 dev eth0\nlink set eth0 up\n`;
+  await mustRun("nsenter", [`--target=${pid}`, "--net", await tool("ip"), "-batch", "-"], { stdin });
+  return host;
+}
+
+export async function joinLan(number: number, pid: number): Promise<void> {
+  await ip(...`link add to-cp${number} up master lan type veth peer name eth0 netns ${pid}`.split(" "));
+  await setAddress(pid, number);
 }
 
 export class Machine {
@@ -135,10 +157,25 @@ export class Machine {
   }
 
   async moveTo(lastOctet: number): Promise<void> {
-    const change = async (...args: string[]) =>
-      mustRun(this.enter[0], [...this.enter.slice(1), await tool("ip"), "address", ...args]);
-    await change("flush", "dev", "eth0");
-    await change("add", `${this.host = `${NETWORK}.${lastOctet}`}/24`, "dev", "eth0");
+    this.host = await setAddress(this.holder.pid, lastOctet);
+  }
+
+  /** Kills the command at each line of its log that is new, until a run ends by itself. */
+  async killAtEachStep(...args: string[]): Promise<Result & { kills: number }> {
+    const seen = new Set<string>();
+    for (let kills = 0;; kills++) {
+      const child = this.spawn([...args, "--json"]);
+      const isNew = (line: string): boolean => seen.size < seen.add(line.replace(/\d+/g, "")).size;
+      const due = (): boolean => !child.running || child.stderr().split("\n").slice(0, -1).filter(isNew).length > 0;
+      await until(`a step of ${args.join(" ")}`, due, {
+        intervalMs: 2,
+        timeoutMs: SERVING_MS,
+        detail: () => this.fleet.logs(),
+      });
+      // An error is the last line, and its exit code is the result.
+      const result = await (/^error/m.test(child.stderr()) ? child.exit : child.kill());
+      if (result.signal === null) return Object.assign(result, { kills });
+    }
   }
 }
 
@@ -147,15 +184,10 @@ export class Fleet implements AsyncDisposable {
   readonly tokenFile = this.folder.file("token");
   readonly machines: Machine[] = [];
 
-  constructor(readonly release: EtcdRelease) {}
+  constructor(readonly release: EtcdRelease, readonly lan: AsyncDisposable) {}
 
-  /** A script around a program, so that it cannot outlive the node that has started it. */
   program(name: string, path: string): string {
-    return this.folder.write(
-      `bin/${name}`,
-      `#!/bin/sh\nexec ${[...tether(), path].map(shellQuote).join(" ")} "$@"\n`,
-      0o755,
-    );
+    return this.folder.write(`bin/${name}`, tetheredScript(path), 0o755);
   }
 
   async addMachine(): Promise<Machine> {
@@ -178,22 +210,7 @@ export class Fleet implements AsyncDisposable {
     const machine = new Machine(this, number, holder);
     this.machines.push(machine);
     await holder.waitForLog("booted");
-    await ip(
-      "link",
-      "add",
-      `to-${machine.name}`,
-      "up",
-      "type",
-      "veth",
-      "peer",
-      "name",
-      "eth0",
-      "netns",
-      `${holder.pid}`,
-    );
-    await mustRun(machine.enter[0], [...machine.enter.slice(1), await tool("ip"), "link", "set", "eth0", "up"]);
-    await machine.moveTo(number);
-    await machine.plug(true);
+    await joinLan(number, holder.pid);
     return machine;
   }
 
@@ -223,19 +240,14 @@ export class Fleet implements AsyncDisposable {
       await ip("link", "delete", `to-${machine.name}`).catch(() => {});
       await machine.holder.kill();
     }
-    await ip("link", "delete", "lan").catch(() => {});
+    await this.lan[Symbol.asyncDispose]();
     this.folder.remove();
   }
 }
 
-/** The test's own namespace is on the bridge too. */
 export async function startFleet(size: number, release?: EtcdRelease): Promise<Fleet> {
-  if (!inNamespace()) throw new Error("Machines are made only in a namespace made for the tests");
   await using starting = new AsyncDisposableStack();
-  const fleet = starting.use(new Fleet(release ?? await defaultEtcd()));
-  // A bridge with no address of its own takes a port's, and changes it as ports come and go.
-  await ip("link", "add", "lan", "address", "02:00:00:00:00:01", "up", "type", "bridge");
-  await ip("address", "add", `${NETWORK}.254/24`, "dev", "lan");
+  const fleet = starting.use(new Fleet(release ?? await defaultEtcd(), await startLan()));
   fleet.program("etcd", fleet.release.etcd);
   fleet.folder.write("token", (await quorate(["token", "new"])).stdout);
   while (fleet.machines.length < size) await fleet.addMachine();

@@ -41,6 +41,11 @@ export function shellQuote(word: string): string {
   return `'${word.replaceAll("'", `'\\''`)}'`;
 }
 
+/** A script around a program, so that it cannot outlive the node that has started it. */
+export function tetheredScript(path: string): string {
+  return `#!/bin/sh\nexec ${[...tether(), path].map(shellQuote).join(" ")} "$@"\n`;
+}
+
 export function lastLines(text: string, count = 30): string {
   return text.trimEnd().split("\n").slice(-count).join("\n");
 }

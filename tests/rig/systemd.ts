@@ -2,9 +2,13 @@
 // starts nothing of this machine's and changes nothing outside itself.
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { type Child, spawn } from "./process.ts";
+import { tool } from "../../scripts/tools/tool.ts";
+import { joinLan } from "./nodes.ts";
+import { type Result, run, spawn } from "./process.ts";
+import { tempFolder } from "./temp.ts";
 import { until } from "./wait.ts";
 
+const PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const TARGETS = ["default", "multi-user", "basic", "sysinit", "sockets", "network-online", "shutdown"];
 
 // Arguments: its folder, its host name, the path of ip, and the folder to share.
@@ -14,7 +18,7 @@ const BOOT = `
   cd root
   mount -n -t proc proc proc; mount -n --bind -o ro proc/sys proc/sys
   mount -n -t sysfs -o ro sysfs sys; mount -n -t cgroup2 cgroup2 sys/fs/cgroup
-  for path in dev run tmp etc/systemd; do mount -n -t tmpfs -o mode=755 tmpfs $path; done
+  for path in dev run tmp root usr/local/bin etc/systemd; do mount -n -t tmpfs -o mode=755 tmpfs $path; done
   for name in null zero full random urandom tty; do cp -a /dev/$name dev; done
   mkdir -p dev/shm dev/pts etc/systemd/system usr/local/bin mnt .old; ln -s pts/ptmx dev/ptmx; ln -s /proc/self/fd dev/fd
   mount -n -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
@@ -47,44 +51,35 @@ function removeCgroup(path: string): void {
   Deno.removeSync(path);
 }
 
-export interface Container extends AsyncDisposable {
-  holder: Child;
+export interface Server extends AsyncDisposable {
+  name: string;
   /** systemd's, as we see it. */
   pid: number;
+  /** Runs a script under `sh -e`, as root in /root. */
+  shell(script: string): Promise<Result>;
 }
 
-/** It sees `shared` as /mnt. */
-export async function bootContainer(folder: string, name: string, ip: string, shared: string): Promise<Container> {
+/** It is cpN at 10.0.0.N, on the bridge of `startLan`, and sees `shared` as /mnt. */
+export async function bootServer(number: number, shared: string): Promise<Server> {
+  await using booting = new AsyncDisposableStack();
+  const name = `cp${number}`;
+  const folder = booting.use(tempFolder());
   const cgroup = join(ownCgroup(), `quorate-test-${crypto.randomUUID().slice(0, 8)}`);
   Deno.mkdirSync(cgroup);
-  Deno.mkdirSync(folder, { recursive: true });
+  booting.defer(async () => void await until("the server's cgroup to be empty", () => (removeCgroup(cgroup), true)));
   const own = ["--net", "--uts", "--mount", "--ipc", "--cgroup", "--pid", "--kill-child"];
-  const enterCgroup = 'echo $$ > "$0/cgroup.procs" && exec "$@"';
-  const holder = spawn("sh", [
-    "-c",
-    enterCgroup,
-    cgroup,
-    "unshare",
-    ...own,
-    "sh",
-    "-ec",
-    BOOT,
-    folder,
+  const boot = ["unshare", ...own, "sh", "-ec", BOOT, folder.path, name, await tool("ip"), shared];
+  const holder = booting.use(spawn("sh", ["-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', cgroup, ...boot]));
+  await holder.waitForLog("booted");
+  const pid = Number(Deno.readTextFileSync(`/proc/${holder.pid}/task/${holder.pid}/children`));
+  await holder.waitFor("systemd", () => existsSync(`/proc/${pid}/root/run/systemd/journal/stdout`));
+  await joinLan(number, pid);
+  const enter = [`--target=${pid}`, "--all", "env", "-i", "-C", "/root", "HOME=/root", `PATH=${PATH}`];
+  const booted = booting.move();
+  return {
     name,
-    ip,
-    shared,
-  ]);
-  const end = async (): Promise<void> => {
-    await holder.kill();
-    await until("the container's cgroup to be empty", () => !existsSync(cgroup) || (removeCgroup(cgroup), true));
+    pid,
+    shell: (script) => run("nsenter", [...enter, "sh", "-ec", script], { timeoutMs: 240_000 }),
+    [Symbol.asyncDispose]: () => booted.disposeAsync(),
   };
-  try {
-    await holder.waitForLog("booted");
-    const pid = Number(Deno.readTextFileSync(`/proc/${holder.pid}/task/${holder.pid}/children`));
-    await holder.waitFor("systemd", () => existsSync(`/proc/${pid}/root/run/systemd/journal/stdout`));
-    return { holder, pid, [Symbol.asyncDispose]: end };
-  } catch (error) {
-    await end();
-    throw error;
-  }
 }

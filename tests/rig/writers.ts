@@ -117,6 +117,7 @@ export class Writer implements AsyncDisposable {
 /** Writes through etcd's JSON gateway over one keep-alive connection, and opens a new one after any error. */
 export function startHttpWriter(url: string, options: WriterOptions = {}): Writer {
   const base64 = (text: string): string => Buffer.from(text).toString("base64");
+  const path = /^unix:\/\/(.*)/.exec(url)?.[1];
   let client: Deno.HttpClient | undefined;
   let request: AbortController | undefined;
   const disconnect = (): void => {
@@ -128,9 +129,14 @@ export function startHttpWriter(url: string, options: WriterOptions = {}): Write
       const current = request = new AbortController();
       const timer = setTimeout(() => current.abort(new Error(`no answer in ${timeoutMs} ms`)), timeoutMs);
       try {
-        client ??= httpClient(options.tls);
+        client ??= path ? Deno.createHttpClient({ proxy: { transport: "unix", path } }) : httpClient(options.tls);
         const body = JSON.stringify({ key: base64(key), value: base64(value) });
-        const response = await fetch(`${url}/v3/kv/put`, { method: "POST", body, client, signal: current.signal });
+        const response = await fetch(`${path ? "http://localhost" : url}/v3/kv/put`, {
+          method: "POST",
+          body,
+          client,
+          signal: current.signal,
+        });
         const text = await response.text();
         if (!response.ok || !text.includes('"revision"')) throw new Error(`HTTP ${response.status}: ${text}`);
       } catch (error) {

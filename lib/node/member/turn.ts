@@ -1,7 +1,7 @@
 // A node's turn to stop its own member.
 import type { Cluster } from "../../cluster/cluster.ts";
 import { MAINTENANCE } from "../../coordination/records.ts";
-import { readStoredReservation, releaseReservation } from "../../coordination/reservation.ts";
+import { nodeHolder, readStoredReservation, releaseReservation } from "../../coordination/reservation.ts";
 import { TakeOut } from "../../coordination/take-out.ts";
 import { messageOf } from "../../core/errors.ts";
 import type { Member } from "../../core/member.ts";
@@ -13,9 +13,6 @@ import { attempt, nodeOperation } from "../session.ts";
 
 /** How long a node that is told to stop tries for its turn. */
 export const GENTLE_STOP_MS = 10_000;
-
-// By ID, since the restart may be for a new name.
-const holderOf = ({ id }: Pick<Member, "id">): string => `node-${id}`;
 
 export interface TurnOptions {
   reason: string;
@@ -35,12 +32,12 @@ export async function takeOwnTurn(
   const operation = await nodeOperation(node, cluster, "waiting", signal);
   // With one voter there is no way to restart without an outage, so asking for a restart accepts it.
   const allowOutage = options.allowOutage || voterCount(cluster.view.members) === 1;
-  await beginMaintenance(operation, member, { ...options, holder: holderOf(member), allowOutage, force: false });
+  await beginMaintenance(operation, member, { ...options, holder: nodeHolder(member.id), allowOutage, force: false });
 }
 
 export async function endOwnTurn(cluster: Cluster, member: Member, signal: AbortSignal): Promise<void> {
   const reservation = await readStoredReservation(cluster.anyClient(), { signal });
-  if (reservation?.holder === holderOf(member)) await releaseReservation(cluster, reservation, signal);
+  if (reservation?.holder === nodeHolder(member.id)) await releaseReservation(cluster, reservation, signal);
 }
 
 /** Drains the member and hands over if that can be done in time, and then stops it in any case. */

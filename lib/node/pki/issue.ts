@@ -4,6 +4,7 @@ import { join } from "node:path";
 import type { Cluster } from "../../cluster/cluster.ts";
 import { messageOf, orUndefined, QuorateError, systemReason } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
+import { formatDuration } from "../../core/units.ts";
 import { range, txn } from "../../etcd/kv.ts";
 import { parseCertificates } from "../../net/pem.ts";
 import { makeParents, type Owner, readInputText, statIfExists, writeAtomic } from "../../sys/files.ts";
@@ -65,8 +66,9 @@ export async function issueClient(
     node: request.node,
     folder,
     untilMs,
-    trusts,
     issuer: fingerprintOf(signer.cert),
+    trusts,
+    flags: [...request.noCn ? ["--no-cn"] : [], "--lifetime", formatDuration(request.lifetimeMs)],
   });
   if (cluster && !request.dryRun && (!listed || CLIENT_FORMAT.encode(listed) !== value)) {
     await cluster.call((client) =>

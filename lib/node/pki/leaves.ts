@@ -2,13 +2,15 @@
 import { X509Certificate } from "node:crypto";
 import { orUndefined } from "../../core/errors.ts";
 import { covers, parsePrivateKey } from "../../net/pem.ts";
+import type { TlsMaterial } from "../../net/tls-files.ts";
 import { makeCertificate, newPrivateKey, type Signer } from "../../net/x509.ts";
-import { BACKDATE_MS, isSignedBy } from "./authority.ts";
+import { type Authority, BACKDATE_MS, isSignedBy, trustedCas } from "./authority.ts";
 
 /** The peer port takes no other name, so a client's certificate cannot speak raft. */
 export const MEMBER_NAME = "quorate-member";
 /** etcd's own authentication, where it is turned on, takes this name for its root user. */
 export const NODE_CLIENT_NAME = "root";
+const PASSING_LEAF_MS = 86_400_000;
 const RENEW_AFTER = 2 / 3;
 
 export interface LeafWish {
@@ -38,4 +40,10 @@ export async function currentLeaf(present: Partial<Signer>, wish: LeafWish, ca: 
   const key = sound ? held.pem : newPrivateKey();
   const validity = { fromMs: nowMs - BACKDATE_MS, untilMs: nowMs + wish.lifetimeMs };
   return { key, cert: await makeCertificate({ key, ...wish, ...validity }, ca) };
+}
+
+/** For a command, which keeps its certificate nowhere. */
+export async function passingTls(authority: Authority, present: Partial<Signer> = {}): Promise<TlsMaterial> {
+  const leaf = await currentLeaf(present, { commonName: NODE_CLIENT_NAME, lifetimeMs: PASSING_LEAF_MS }, authority.ca);
+  return { ...leaf, ca: trustedCas(authority).join("") };
 }

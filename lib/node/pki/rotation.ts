@@ -24,6 +24,7 @@ import {
   sealAuthority,
   storeAuthority,
 } from "./authority.ts";
+import { passingTls } from "./leaves.ts";
 
 /** A run this soon after a rotation is taken for its rerun. */
 const RERUN_MS = 86_400_000;
@@ -89,6 +90,9 @@ export async function rotateCa(
     const { sealed, revision } = await readStoredAuthority(cluster, signal);
     if (sealed === undefined) throw new NotYet("unavailable", "the nodes have not stored their CA in etcd");
     const authority = openAuthority(sealed, token, "etcd");
+    // Or we would lock ourselves out.
+    const { tls } = cluster.transport;
+    tls.current = await passingTls(authority, tls.current);
     const recent = !options.again && Date.now() - (authority.rotatedAtMs ?? -Infinity) < RERUN_MS;
     const phase = authority.next ? "reissue" : authority.previous ? "drop" : underWay || recent ? undefined : "trust";
     underWay ||= phase !== "trust";
@@ -124,12 +128,12 @@ export async function rotateCa(
 
 function refuseLockOut(clients: IssuedClient[], { force }: RotationOptions, { log }: Operation): void {
   if (clients.length === 0) return;
-  const commands = clients.map(({ name, node, folder }) =>
-    `on ${printable(node)}: ${commandLine("quorate", "cert", "issue", name, "--out", folder)}`
+  const commands = clients.map(({ name, node, folder, flags }) =>
+    `on ${printable(node)}: ${commandLine("quorate", "cert", "issue", name, "--out", folder, ...flags)}`
   );
   const risk = `the next phase would lock out ${plural(clients.length, "client")}`;
   if (force) return log.warn(`forced: ${risk}: ${clients.map(({ name }) => name).join(", ")}`);
-  const remedy = "issue each again with the flags that it had, restart it, and run this again; --force locks them out";
+  const remedy = "issue each again, restart it, and run this again; --force locks them out";
   const details = { clients: clients.map(({ name, node, folder }) => ({ name, node, folder })) };
   throw new QuorateError("refused", `${risk} (${commands.join("; ")}); ${remedy}`, { details });
 }

@@ -58,7 +58,7 @@ export async function planService(folder: NodeFolder, settings: NodeSettings, pr
       `${NODE_UNIT} runs a node in another folder than ${quote(folder.path)}; check --node-dir`,
     );
   }
-  const { snapshots: { location }, proxy: { listen, plainListen, adminListen, plainGid } } = settings;
+  const { snapshots: { location }, proxy: { listen, plainListen, adminListen, plainGid, stopTimeoutMs } } = settings;
   const sockets = [...listen, ...plainListen, adminListen].flatMap((at) =>
     at?.transport === "unix" ? dirname(at.path) : []
   );
@@ -66,7 +66,7 @@ export async function planService(folder: NodeFolder, settings: NodeSettings, pr
     ...new Set([..."folder" in location && settings.role === "etcd" ? [location.folder] : [], ...sockets]),
   ]
     .filter((path) => path !== RUNTIME_DIR && !join(path, "/").startsWith(join(folder.path, "/")));
-  const unit = { program: await Deno.realPath(program), nodeDir: folder.path, writable, gid: plainGid };
+  const unit = { program: await Deno.realPath(program), nodeDir: folder.path, writable, gid: plainGid, stopTimeoutMs };
   requireVisibleToService(unit.program, "quorate itself, at");
   if (settings.role !== "proxy") requireVisibleToService(await Deno.realPath(settings.program), "the program");
   for (const path of [folder.path, ...writable]) requireVisibleToService(path, "the folder");

@@ -4,6 +4,7 @@ import { printable, quote } from "../../core/text.ts";
 
 export const NODE_UNIT = "quorate-node.service";
 export const SERVICE_USER = "quorate";
+const STOP_SECONDS = 45;
 const HIDDEN = /^\/(root|home|tmp|var\/tmp|run\/user)(\/|$)/;
 
 export function nodeUnit(program: string): string {
@@ -27,7 +28,7 @@ Restart=always
 RestartSec=2
 # Only the node is signalled. It drains its member and hands over before it stops etcd.
 KillMode=mixed
-TimeoutStopSec=45
+TimeoutStopSec=${STOP_SECONDS}
 OOMScoreAdjust=-900
 LimitNOFILE=65536
 User=${SERVICE_USER}
@@ -75,17 +76,20 @@ export interface UnitSettings {
   /** The folders beside the node's that it writes to. */
   writable: string[];
   gid?: number;
+  /** What the proxy may take of the stop. */
+  stopTimeoutMs?: number;
 }
 
 export function nodeDirLine(nodeDir: string): string {
   return `ReadWritePaths=${unitWord(nodeDir)}\n`;
 }
 
-export function nodeDropIn({ program, nodeDir, writable, gid }: UnitSettings): string {
+export function nodeDropIn({ program, nodeDir, writable, gid, stopTimeoutMs = 0 }: UnitSettings): string {
   return [
     '# Written by "quorate node up". Put settings of your own in another file.\n',
     `[Unit]\nRequiresMountsFor=${unitWord(nodeDir)}\n\n[Service]\n`,
     `ExecStart=\nExecStart=${unitWord(program)} node run --node-dir ${unitWord(nodeDir)}\n`,
+    `TimeoutStopSec=${STOP_SECONDS + Math.ceil(stopTimeoutMs / 1000)}\n`,
     nodeDirLine(nodeDir),
     ...writable.map((path) => `ReadWritePaths=${unitWord(`-${path}`)}\n`),
     gid === undefined ? "" : `SupplementaryGroups=${gid}\n`,
