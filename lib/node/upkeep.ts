@@ -34,13 +34,16 @@ export class AuthorityKeeper {
     const own = node.authority!;
     const current = stored?.clusterId === own.clusterId && stored.generation >= own.generation ? stored : undefined;
     const voters = view.members.filter(({ learner }) => !learner).map(({ peerUrls }) => hostIn(peerUrls[0] ?? ""));
-    const opens = node.settings.role === "etcd" &&
+    // The data of an unfinished founding may yet be thrown away, so no client may write to it.
+    const opens = node.settings.role === "etcd" && node.memory.founding === undefined &&
       namesMajority(voters.flatMap((host) => host ?? []), node.settings.peers);
     const wanted = !current
       ? own
       : opens && !current.opened && { ...current, opened: true, generation: current.generation + 1 };
     if (wanted) await storeAuthority(cluster, { sealed: sealAuthority(wanted, node.token), revision }, signal);
-    else if (current!.generation > own.generation) await node.adopt(current!);
+    // It reads the opening back at once, or the node would say for a round that it waits for peers that are there.
+    if (wanted && current) await this.sync(view, signal);
+    else if (current && current.generation > own.generation) await node.adopt(current);
   }
 }
 
