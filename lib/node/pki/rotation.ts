@@ -91,7 +91,7 @@ export async function rotateCa(
     if (sealed === undefined) throw new NotYet("unavailable", "the nodes have not stored their CA in etcd");
     const authority = openAuthority(sealed, token, "etcd");
     // Or we would lock ourselves out.
-    const { tls } = cluster.transport;
+    const { tls } = cluster.access;
     tls.current = await passingTls(authority, tls.current);
     const recent = !options.again && Date.now() - (authority.rotatedAtMs ?? -Infinity) < RERUN_MS;
     const phase = authority.next ? "reissue" : authority.previous ? "drop" : underWay || recent ? undefined : "trust";
