@@ -13,6 +13,13 @@ const STEPS: Record<string, { least: string; goneFlags?: RegExp; dropsV2?: boole
   "3.7": { least: "3.6.11", goneFlags: /^experimental-/ },
 };
 
+/** Neither shows to a client. */
+const V2_WARNINGS = [
+  'v2 data shows only under --enable-v2; if that was ever on, run "etcdutl check v2store" on a stopped member',
+  "3.6 crashes on a v2 request in the log, which even /health leaves on 3.4 or under --enable-v2; if a member ever " +
+  "ran so, restart it once on 3.5 with --snapshot-count=1 and without --enable-v2",
+];
+
 type Seat = Pick<Member, "peerUrls"> & { learner?: boolean };
 
 export interface UpgradingMember extends Member {
@@ -71,9 +78,7 @@ export function judgeUpgrade(members: UpgradingMember[], clusterVersion: string,
       ...partlySeen
         ? [`the variables and configuration files of ${partlySeen} cannot be seen from here; run this there too`]
         : [],
-      ...step.dropsV2
-        ? ['v2 data shows only under --enable-v2; if that was ever on, run "etcdutl check v2store" on a stopped member']
-        : [],
+      ...step.dropsV2 ? V2_WARNINGS : [],
     ],
   };
 }
