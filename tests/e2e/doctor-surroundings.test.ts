@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { isAtLeast, knownFaults } from "../../lib/core/etcd-version.ts";
+import { isAtLeast, knownFaults, seriesOf } from "../../lib/core/etcd-version.ts";
 import { defaultEtcd, etcdRelease } from "../../scripts/tools/etcd.ts";
 import { startCluster } from "../rig/cluster.ts";
 import { startProxy } from "../rig/proxy.ts";
@@ -34,6 +34,11 @@ Deno.test("doctor where the client port serves only gRPC", async (t) => {
     assert.match((await doctor(...k3s)).json().findings[0]?.message ?? "none", tellsQuota ? /none/ : /quota of 10 kB/);
   });
 
+  await t.step("the cluster's version comes from the members' own", async () => {
+    const { stdout } = await quorate(["status", ...cluster.quorateFlags]);
+    assert.ok(stdout.includes(`the cluster's version is ${seriesOf(cluster.release.version)}\n`), stdout);
+  });
+
   await t.step("a node with no restore tool is told what to install", async () => {
     const args = ["doctor", "--json", "--skip", "versions", "--quota", "2GiB", ...cluster.quorateFlags];
     const result = await quorate(args, { env: { PATH: cluster.folder.path } });
@@ -57,6 +62,19 @@ Deno.test("doctor in the middle of an upgrade finds the skew, and each release's
     [knownFaults(upgraded.release.version)?.message].filter(Boolean),
   );
   assert.ok(findings[0].message.includes(`${upgraded.release.version} on ${upgraded.name} (${upgraded.id})`));
+
+  const clusterVersion = async () =>
+    (await quorate(["status", "--json", ...cluster.quorateFlags])).json().clusterVersion;
+  assert.equal(await clusterVersion(), seriesOf(from.version));
+  for (const member of cluster.members.filter((member) => member !== upgraded)) {
+    await member.kill();
+    member.release = upgraded.release;
+    await member.start();
+  }
+  await until(
+    "the cluster's version to rise",
+    async () => await clusterVersion() === seriesOf(upgraded.release.version),
+  );
 });
 
 Deno.test("doctor warns of simple tokens, but only behind a proxy", async () => {

@@ -5,7 +5,7 @@ import { startDns } from "../rig/dns.ts";
 import { startKine } from "../rig/kine.ts";
 import { namespaceTest } from "../rig/namespace.ts";
 import { quorateOnNode, runOnNode, writeKubeadmConfig } from "../rig/node-files.ts";
-import { readPems } from "../rig/pki.ts";
+import { createAuthority, readPems } from "../rig/pki.ts";
 import { spawn } from "../rig/process.ts";
 import { quorate } from "../rig/quorate.ts";
 import { tempFolder } from "../rig/temp.ts";
@@ -77,6 +77,26 @@ etcd:
   await t.step("--preset-dir moves the paths in the manifests too", async () => {
     const result = await quorate([...LIST, "--preset-dir", dir]);
     assert.equal(result.code, 0, result.stderr);
+  });
+
+  await t.step("doctor and cert list cover the certificates that no client meets", async () => {
+    const ask = async (...args) => (await quorate([...args, "--json", "--preset-dir", dir])).json();
+    const expiring = async () => (await ask("doctor")).findings.filter(({ check }) => check === "certificates");
+    assert.deepEqual(await expiring(), []);
+    const authority = await createAuthority(node.file("brief"));
+    const paths = [`${dir}/pki/etcd/peer.crt`, `${dir}/pki/apiserver-etcd-client.crt`];
+    const originals = paths.map((path) => Deno.readFileSync(path));
+    for (const [index, path] of paths.entries()) {
+      Deno.copyFileSync((await authority.issue("brief", { days: index + 1 })).cert, path);
+    }
+    const findings = await expiring();
+    assert.deepEqual(findings.map(({ message }) => /^the certificate in (\S+) expires/.exec(message)?.[1]), paths);
+    for (const { remedy } of findings) assert.match(remedy, /kubeadm certs renew/);
+    const places = (await ask("cert", "list")).certificates.map(({ place }) => place);
+    assert.deepEqual(places.slice(0, 2), paths);
+    const others = ["ca", "healthcheck-client", "server"].map((name) => `${dir}/pki/etcd/${name}.crt`);
+    assert.deepEqual(places.slice(2).sort(), others);
+    paths.forEach((path, index) => Deno.writeFileSync(path, originals[index]));
   });
 
   await t.step("with external etcd, it follows the API server's manifest", async () => {

@@ -22,10 +22,13 @@ async function unpackTarball(path, prefix) {
 }
 
 /** systemd-analyze looks for the program on this machine, so it is shown where the private root has it. */
-async function assertUnitIsValid(root, path, folder) {
-  const unit = Deno.readTextFileSync(root + path).replace("ExecStart=", `ExecStart=${root}`);
-  const { stderr } = await mustRun("systemd-analyze", ["verify", "--man=no", folder.write("quorate.service", unit)]);
-  assert.doesNotMatch(stderr, /quorate/);
+async function assertUnitsAreValid(root, prefix, folder) {
+  for (const [name, command] of [["quorate.service", "proxy"], ["quorate-node.service", "node run"]]) {
+    const text = Deno.readTextFileSync(`${root}${prefix}/lib/systemd/system/${name}`);
+    assert.ok(text.includes(`\nExecStart=${prefix}/bin/quorate ${command}`), text);
+    const unit = folder.write(name, text.replace("ExecStart=", `ExecStart=${root}`));
+    assert.doesNotMatch((await mustRun("systemd-analyze", ["verify", "--man=no", unit])).stderr, /quorate/);
+  }
 }
 
 /** arm64 programs run under qemu, by a rule that only this command's own user namespace has. */
@@ -60,7 +63,7 @@ namespaceTest("the packages install and proxy", async (t) => {
     assert.match(Deno.readTextFileSync(`${root}/etc/passwd`), /^quorate:x:[1-9]/m);
     assert.ok(!existsSync(`${root}/etc/systemd`));
     assert.doesNotMatch((await mustRun("dpkg-deb", ["--contents", deb])).stdout, /^(?!\Srw.r-.r-. root\/root)./m);
-    await assertUnitIsValid(root, "/usr/lib/systemd/system/quorate.service", folder);
+    await assertUnitsAreValid(root, "/usr", folder);
   });
 
   await t.step("it has unpacked the program where the service will look, as the service's user", () => {
@@ -114,7 +117,7 @@ namespaceTest("the packages install and proxy", async (t) => {
 
   await t.step("the tarball", async () => {
     await unpackTarball(tarball("amd64"), `${root}/usr/local`);
-    await assertUnitIsValid(root, "/usr/local/lib/systemd/system/quorate.service", folder);
+    await assertUnitsAreValid(root, "/usr/local", folder);
     await assertProxies(cluster, [`${root}/usr/local/bin/quorate`], { cwd: "/" });
   });
 

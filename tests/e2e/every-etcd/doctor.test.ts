@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { knownFaults } from "../../../lib/core/etcd-version.ts";
+import { CHECKS } from "../../../lib/inspect/finding.ts";
 import { fill } from "../../rig/client.ts";
 import { type Cluster, startCluster } from "../../rig/cluster.ts";
 import { quorate } from "../../rig/quorate.ts";
@@ -29,7 +30,8 @@ Deno.test("doctor on a TLS cluster", async (t) => {
   await t.step("a sound cluster has no findings, even compacted to its latest revision", async () => {
     const { header } = (await cluster.etcdctl(["put", "/precious", "as-it-was-written", "-w", "json"])).json();
     const { passed, skipped } = await doctor(cluster, 0);
-    assert.equal(passed.length + skipped.length, 9);
+    assert.deepEqual([...passed, ...skipped].sort(), CHECKS.toSorted());
+    assert.deepEqual(skipped.filter((check) => check !== "versions"), ["upgrade"]);
     await cluster.etcdctl(["compact", "--physical", String(header.revision)]);
     await doctor(cluster, 0);
   });
@@ -42,7 +44,21 @@ Deno.test("doctor on a TLS cluster", async (t) => {
       /^our client certificate expires in 3d1[12]h, at [^,]*$/,
     );
     const all = await doctor(cluster, 3, "--expires-within", "3650d");
-    assert.deepEqual(all.checks, Array(5).fill("certificates"), "three members, the client and the CA");
+    assert.deepEqual(all.checks, Array(8).fill("certificates"), "both ports of three members, the client and the CA");
+  });
+
+  await t.step("each member's peer port shows its own certificate", async () => {
+    const hosts = [odd.host, "127.0.0.1"];
+    const renew = (days) => cluster.authority!.issue(basename(odd.tls!.peer.cert, ".crt"), { hosts, days });
+    await renew(1.5);
+    const { findings } = await doctor(cluster, 3);
+    assert.deepEqual(findings.map(({ check, memberId }) => [check, memberId]), [["certificates", odd.id]]);
+    assert.match(findings[0].message, /^the peer certificate of m\d .* expires in 1d1[12]h/);
+    const { certificates } = (await quorate(["cert", "list", "--json", ...cluster.quorateFlags])).json();
+    const ports = certificates.filter(({ memberId }) => memberId).map(({ memberId, place }) => `${memberId} ${place}`);
+    assert.deepEqual(ports.sort(), cluster.members.map(({ id, peerUrl }) => `${id} ${peerUrl}`).sort());
+    assert.equal(certificates[0].place, odd.peerUrl);
+    await renew(365);
   });
 
   await t.step("a member that is down is never a pass", async () => {
@@ -53,7 +69,7 @@ Deno.test("doctor on a TLS cluster", async (t) => {
       unchecked,
       ["certificates", "sans", "versions", "quota", "data"].filter((check) => !skipped.includes(check)),
     );
-    assert.deepEqual(passed, ["voters", "learners", "restore-tool"]);
+    assert.deepEqual(passed, ["voters", "learners", "restore-tool", "settings"]);
     assert.ok(findings.every((finding) => finding.memberId === odd.id));
   });
 

@@ -25,7 +25,25 @@ namespaceTest("the plan for lost quorum names the survivor with the last write, 
 
   await behind.kill();
   await ahead.kill();
+  const fromDisk = (...paths) => quorate(["recover", "plan", "--json", ...paths.flatMap((at) => ["--data-dir", at])]);
+  const { clusterId, folders } = (await fromDisk(`${behind.dataDir}/member/wal`, ahead.dataDir)).json();
+  assert.deepEqual([clusterId, folders.map(({ memberId }) => memberId)], [cluster.id, [ahead.id, behind.id]]);
+  assert.ok(folders[0].index >= survivors[0].raftIndex && folders[1].index < survivors[0].raftIndex);
+  assert.equal((await fromDisk(ahead.dataDir, cluster.folder.path)).json().error.kind, "not-found");
+
   await ahead.start({ flags: ["--force-new-cluster"] });
   assert.equal((await cluster.etcdctl(["get", "last"], { member: ahead })).stdout, "last\nwrite\n");
   assert.equal((await plan()).code, 5);
+
+  const aboutSettings = async () =>
+    (await quorate(["doctor", "--json", "--endpoints", ahead.clientUrl])).json().findings
+      .filter(({ check }) => check === "settings").map(({ message }) => message).join();
+  const leftInPlace = new RegExp(`^${ahead.name} \\S+ is started with --force-new-cluster`);
+  assert.match(await aboutSettings(), leftInPlace);
+  await ahead.kill();
+  await ahead.start({ env: { ETCD_FORCE_NEW_CLUSTER: "true" } });
+  assert.match(await aboutSettings(), leftInPlace);
+  await ahead.kill();
+  await ahead.start({ flags: ["--force-new-cluster=false"] });
+  assert.equal(await aboutSettings(), "");
 });
