@@ -8,7 +8,7 @@ import { claimSubnet } from "../tests/rig/addresses.ts";
 import { freezeProcess } from "../tests/rig/freeze.ts";
 import { type Child, mustRun, tetheredScript } from "../tests/rig/process.ts";
 import { quorate, quorateBinary, spawnQuorate } from "../tests/rig/quorate.ts";
-import { type TempFolder, tempFolder } from "../tests/rig/temp.ts";
+import type { TempFolder } from "../tests/rig/temp.ts";
 import { startHttpWriter } from "../tests/rig/writers.ts";
 import { buildUnlessGiven } from "./build/binary.ts";
 import { type EtcdRelease, etcdRelease, releaseIn } from "./tools/etcd.ts";
@@ -47,9 +47,8 @@ function startNode(folder: TempFolder, shared: string[], host: string, index: nu
   return { name, host, dir, adminUrl: `http://${host}:23791`, child };
 }
 
-async function demo(): Promise<void> {
+async function demo(folder: TempFolder): Promise<void> {
   using subnet = claimSubnet();
-  using folder = tempFolder();
   await using running = new AsyncDisposableStack();
   const { etcd } = await quickestEtcd();
   folder.write("etcd", tetheredScript(etcd), 0o755);
@@ -98,9 +97,9 @@ async function demo(): Promise<void> {
 }
 
 await buildUnlessGiven();
-useScratchFolder();
+const scratch = useScratchFolder();
 try {
-  await demo();
+  await demo(scratch);
   console.log("\nEverything is stopped and its files are deleted.");
 } catch (error) {
   console.error(`error: ${messageOf(error)}`);

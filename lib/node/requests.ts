@@ -56,6 +56,11 @@ export async function askOwnNode(
   const resumes = earlier && earlier.program === wish.program && String(earlier.flags) === String(wish.flags);
   const id = resumes ? earlier.id : crypto.randomUUID();
   if (!resumes) await folder.write("request.json", REQUEST_FORMAT, { ...wish, id });
+  return await awaitAnswer(folder, id, reporting);
+}
+
+/** Takes the request back if the wait ends first. */
+export async function awaitAnswer(folder: NodeFolder, id: string, reporting: Reporting): Promise<string> {
   try {
     return await watchNode(folder, reporting, async () => {
       const replaced = (await pendingRequest(folder))?.id !== id;

@@ -89,7 +89,14 @@ namespaceTest("lost quorum is recovered by a person, and the old nodes stay out"
       const name of ["reset.part", "reset/etcd", "reset/authority.json", "reset/memory.json", "reset/settings.json"]
     ) {
       const kill = ["-f", "-P", join(b.dir, name), "-e", "trace=/rename", "-e", "inject=/rename:signal=KILL"];
-      const traced = [...b.enter.slice(1), await tool("strace"), "--seccomp-bpf", ...kill, quorateBinary(), ...reset];
+      const traced = [
+        ...b.enter.slice(1),
+        await tool("strace"),
+        "--output=/dev/null",
+        ...kill,
+        quorateBinary(),
+        ...reset,
+      ];
       const { signal, stderr } = await run("nsenter", traced, { env: b.env });
       assert.equal(signal, "SIGKILL", `${name}: ${stderr}`);
     }

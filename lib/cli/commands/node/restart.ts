@@ -4,7 +4,7 @@ import { readNodeStatus } from "../../../discovery/presets/node.ts";
 import { findProgram } from "../../../node/child.ts";
 import { connectAsNode } from "../../../node/local-node.ts";
 import { etcdVersionOf } from "../../../node/member/etcd.ts";
-import { askOwnNode, pendingRequest } from "../../../node/requests.ts";
+import { askOwnNode, awaitAnswer, awaitServing, pendingRequest } from "../../../node/requests.ts";
 import { isService } from "../../../node/service/systemd.ts";
 import { requireVisibleToService } from "../../../node/service/unit.ts";
 import { checkRestart } from "../../../node/upgrade/restart.ts";
@@ -34,6 +34,8 @@ export default defineCommand({
   async run(context, { flags }) {
     const { dryRun, allowOutage, force } = flags;
     const folder = await existingFolder(context, flags);
+    // Before the status, since the node may finish a killed command's request at any moment.
+    const earlier = await pendingRequest(folder);
     const status = await folder.isLocked("node") ? await readNodeStatus(folder.path) : undefined;
     using cluster = await connectAsNode(folder, context.reporting);
     if (!status?.program || !status.etcdVersion || !cluster) {
@@ -43,8 +45,8 @@ export default defineCommand({
     if (await isService(folder)) requireVisibleToService(await Deno.realPath(program), "the program");
     const version = await etcdVersionOf(program, folder);
     const same = program === status.program && version === status.etcdVersion;
-    const resumes = (await pendingRequest(folder))?.program === program;
-    const changed = resumes || !same || flags.etcd === undefined || status.state !== "serving";
+    const resumes = earlier?.program === program;
+    const changed = resumes || !same || flags.etcd === undefined;
     const wish = {
       name: status.name,
       change: same ? undefined : { from: status.etcdVersion, to: version },
@@ -54,8 +56,12 @@ export default defineCommand({
     if (changed && !resumes) {
       await checkRestart(cluster, wish, { ...context.reporting, tempDir: tempDir(context, flags) });
     }
-    if (changed && !dryRun) {
-      await askOwnNode(folder, { program, allowOutage, force, patienceMs: flags.giveUpAfter }, context.reporting);
+    if (!dryRun) {
+      const request = { program, allowOutage, force, patienceMs: flags.giveUpAfter };
+      if (resumes) await awaitAnswer(folder, earlier.id, context.reporting);
+      else if (changed) await askOwnNode(folder, request, context.reporting);
+      const digest = await folder.digest(await folder.savedFlags() ?? []);
+      await awaitServing(folder, { digest, sinceMs: 0 }, context.reporting);
     }
     const state = !changed ? "already runs" : dryRun ? "would restart on" : "has restarted on";
     context.out.result(
