@@ -6,11 +6,13 @@ import { messageOf } from "../core/errors.ts";
 import { knownFaults } from "../core/etcd-version.ts";
 import { runScheduledBackups } from "../daemon/scheduled-backups.ts";
 import { defragMembers } from "../maintenance/defrag.ts";
+import { releaseIdleMemory } from "../sys/garbage.ts";
 import { rateLimited } from "../sys/log.ts";
 import { rest } from "../sys/time.ts";
 import { nodeOperation, reportingOf, type Session } from "./session.ts";
 
 const RETRY_MS = 60_000;
+const RELEASE_EVERY_MS = 30_000;
 const DEFRAG_PERCENT = 50;
 const DEFRAG_PATIENCE_MS = 300_000;
 const RENEW_CHECKS = { perLifetime: 30, atLeastEveryMs: 60_000 };
@@ -78,4 +80,8 @@ export async function keepCertificates({ node }: Session, signal: AbortSignal): 
       node.log.error(`cannot renew the certificates: ${messageOf(error)}`)
     );
   }
+}
+
+export async function keepSmall(_: Session, signal: AbortSignal): Promise<void> {
+  while (await rest(RELEASE_EVERY_MS, signal)) releaseIdleMemory();
 }

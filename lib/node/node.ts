@@ -11,7 +11,7 @@ import type { Logger } from "../sys/log.ts";
 import { notifySystemd } from "../sys/systemd.ts";
 import { onAbort, rest, scope } from "../sys/time.ts";
 import { CHILD_STOP_MS, stopLeftovers } from "./child.ts";
-import { keepCertificates, keepDefragmented, keepSnapshots } from "./chores.ts";
+import { keepCertificates, keepDefragmented, keepSmall, keepSnapshots } from "./chores.ts";
 import type { NodeFolder } from "./folder.ts";
 import { runKineRole } from "./kine-role.ts";
 import { LocalNode } from "./local-node.ts";
@@ -119,7 +119,7 @@ async function runSession(node: LocalNode, options: NodeOptions): Promise<"stop"
   // The proxy goes first, since its clients' watches would hold up etcd's stop.
   const stopped = new Promise<void>((resolve) => onAbort(life.signal, resolve))
     .then(() => clients.stop()).finally(() => roleLife.abort());
-  const beside = [watchForPause(), keepCertificates(session, life.signal), stopped];
+  const beside = [watchForPause(), keepCertificates(session, life.signal), keepSmall(session, life.signal), stopped];
   await ROLES[settings.role](session).finally(() => (life.abort(), Promise.all(beside)));
   if (clients.failure) throw clients.failure;
   return ending;

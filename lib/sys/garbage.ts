@@ -1,15 +1,29 @@
 const COLLECT_EVERY_BYTES = 2 * 1024 * 1024;
+const MAX_IDLE_HEAP_BYTES = 64e6;
+
+const { gc } = globalThis as { gc?: (options: Record<string, string>) => void };
 
 /**
  * For loops that pass gigabytes through short-lived buffers. V8 lets about 100 MB of those pile up before it looks, so
  * this returns a counter that runs the cheap, young collection every few megabytes. It needs `--expose-gc`.
  */
 export function garbageCounter(): (bytes: number) => void {
-  const { gc } = globalThis as { gc?: (options: { type: "minor" }) => void };
   let pending = 0;
   return (bytes) => {
     if ((pending += bytes) < COLLECT_EVERY_BYTES) return;
     pending = 0;
     gc?.({ type: "minor" });
   };
+}
+
+/**
+ * For a process that idles for months. V8 and malloc keep what a busy minute took, unless they are asked. With a large
+ * heap the pause would be felt by clients, and the process is not idle anyway.
+ */
+export function releaseIdleMemory(): void {
+  if (Deno.memoryUsage().heapUsed > MAX_IDLE_HEAP_BYTES) return;
+  gc?.({ type: "major", execution: "sync", flavor: "last-resort" });
+  const libc = Deno.dlopen("libc.so.6", { malloc_trim: { parameters: ["usize"], result: "i32" } });
+  libc.symbols.malloc_trim(0n);
+  libc.close();
 }

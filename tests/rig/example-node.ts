@@ -58,6 +58,7 @@ const PROGRAMS = {
 // The programs may live under a folder that is about to be hidden. The first process stays, to reap the orphans.
 const BOOT = `
   "$1" link set lo up; "$1" address add 10.0.0.1/32 dev lo; "$1" route add local 10.0.0.0/24 dev lo
+  "$1" route add default via 10.0.0.1 dev lo
   cd "$0"; mkdir -p real var/lib var/backups var/tmp root run usr/local/bin etc/default home/dist
   bind() { touch "$2"; mount -n --bind -o ro "$1" "$2"; }
   bind "$2" real/etcd; bind "$3" bin/etcdctl; bind "$4" bin/quorate; bind "$5" bin/kubeadm

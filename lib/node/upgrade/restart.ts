@@ -33,7 +33,7 @@ export async function checkRestart(
     const reservation = await readReservation(cluster.anyClient(), view, options);
     const down = votersDown(view.members);
     if (down.some(({ id }) => id === reservation?.memberId)) throw new NotYet("refused", describeDown(down));
-    const obstacles = await findObstacles(cluster, view, wish, options);
+    const obstacles = await findObstacles(cluster, view, wish, { ...options, log: once });
     if (obstacles.length === 0) return;
     const doubtful = obstacles.some(({ unchecked }) => unchecked) && ++doubts < MAX_DOUBTS;
     throw new (doubtful ? NotYet : QuorateError)("refused", obstacles.map(({ why }) => why).join(". "));
@@ -57,7 +57,8 @@ async function findObstacles(
   });
   if (plan.step === "refuse") return [{ why: plan.why.replace(/, or give --force.*/, ""), unchecked: plan.doubtful }];
   if (!change) return [];
-  const { findings } = await checkUpgrade(cluster, view, change.to, options);
+  const { findings, warnings = [] } = await checkUpgrade(cluster, view, change.to, options);
+  for (const warning of warnings) options.log.warn(warning);
   const obstacles = findings.map(({ message, remedy, unchecked }) => ({ why: `${message}; ${remedy}`, unchecked }));
   if (obstacles.length > 0 || force) return obstacles;
   const down = votersDown(view.members);
