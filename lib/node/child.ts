@@ -1,5 +1,6 @@
 // etcd or kine as the node's child.
 import { delimiter, join, resolve } from "node:path";
+import { stripVTControlCharacters } from "node:util";
 import { QuorateError, systemReason } from "../core/errors.ts";
 import { textAt, tryParseJson } from "../core/json.ts";
 import { printable, quote } from "../core/text.ts";
@@ -101,10 +102,14 @@ export class NodeChild implements AsyncDisposable {
   }
 
   #note(raw: string): void {
-    const line = printable((this.options.secrets ?? []).reduce((text, secret) => text.replaceAll(secret, "…"), raw));
+    const safe = (this.options.secrets ?? []).reduce((text, secret) => text.replaceAll(secret, "…"), raw);
+    // kine colours its log even into a pipe.
+    const line = printable(stripVTControlCharacters(safe).trimEnd());
     this.options.passOn(`${line}\n`);
     // A usage text or a stack follows the line that gives the cause.
-    const fatal = /^(flag provided|invalid (boolean )?value|panic:)|"level":"(fatal|panic)"|level=fatal/.test(line);
+    const fatal = /^(flag provided|invalid (boolean )?value|panic:|FATA\[)|"level":"(fatal|panic)"|level=fatal/.test(
+      line,
+    );
     if (this.#fatal || line.trim() === "") return;
     const entry = line.startsWith("{") && (fatal || !line.includes('"level":"info"')) ? tryParseJson(line) : undefined;
     if (line.startsWith("{") && !entry) return;

@@ -15,7 +15,7 @@ import { attempt, type Session } from "./session.ts";
 import { clientEndpointAt } from "./settings.ts";
 import { BUSY_ROUND_MS, ROUND_MS } from "./upkeep.ts";
 
-const KINE_CLUSTER_ID = "0";
+export const KINE_CLUSTER_ID = "0";
 const CA_MS = 60_000;
 const MAX_BACKOFF_MS = 30_000;
 const FAILED_AFTER_EXITS = 3;
@@ -29,6 +29,8 @@ export function checkDatastoreUrl(url: string, peers: string[]): void {
       "--datastore-file must hold a URL that starts with sqlite://, postgres:// or mysql://",
     );
   }
+  // SQLite would take it for a part of the file's name, and start empty.
+  if (/\s#/.test(url)) throw new QuorateError("usage", "--datastore-file must hold the URL alone, with no comment");
   if (scheme === "sqlite" && peers.length > 1) {
     throw new QuorateError(
       "usage",

@@ -23,17 +23,26 @@ export async function sql(port: number, statement: string): Promise<string> {
   return (await mustRun(await beside("psql"), args)).stdout.trim();
 }
 
-export async function startPostgres(): Promise<AsyncDisposable & { url: string }> {
+/** With `lan`, it listens at that address too, and asks those who come from there for the password. */
+export async function startPostgres(
+  lan?: { host: string; password: string },
+): Promise<AsyncDisposable & { url: string }> {
   await using starting = new AsyncDisposableStack();
   const data = starting.use(tempFolder()).file("data");
   const port = freePort();
   await mustRun(...unprivileged(await beside("initdb"), "-D", data, "-U", "postgres", "-E", "UTF8", "--no-sync"));
+  if (lan) {
+    Deno.writeTextFileSync(join(data, "pg_hba.conf"), `host all all ${lan.host}/24 scram-sha-256\n`, { append: true });
+  }
+  const listen = lan ? ["-h", `127.0.0.1,${lan.host}`] : [];
   const server = starting.use(
-    spawn(...unprivileged(await tool("postgres"), "-D", data, "-p", `${port}`, "-k", "", "-F")),
+    spawn(...unprivileged(await tool("postgres"), "-D", data, ...listen, "-p", `${port}`, "-k", "", "-F")),
   );
   await server.waitFor("PostgreSQL", () => sql(port, "select 1"));
+  if (lan) await sql(port, `alter user postgres password '${lan.password}'`);
   const started = starting.move();
-  const url = `postgres://postgres@127.0.0.1:${port}/kine?sslmode=disable`;
+  const way = lan ? `:${encodeURIComponent(lan.password)}@${lan.host}` : "@127.0.0.1";
+  const url = `postgres://postgres${way}:${port}/kine?sslmode=disable`;
   return { url, [Symbol.asyncDispose]: () => started.disposeAsync() };
 }
 
@@ -48,8 +57,11 @@ export interface Patroni extends AsyncDisposable {
 /** The longest that Patroni waits for etcd before it demotes. Its default is 10. */
 export const RETRY_TIMEOUT_SECONDS = 5;
 
-/** `etcd3` is that section of its configuration. Its loop runs every second, so that faults meet it at work. */
-export async function startPatroni(name: string, etcd3: object): Promise<Patroni> {
+/**
+ * `etcd3` is that section of its configuration, and `enter` puts it on another machine. Its loop runs every second, so
+ * that faults meet it at work.
+ */
+export async function startPatroni(name: string, etcd3: object, enter: string[] = []): Promise<Patroni> {
   await using starting = new AsyncDisposableStack();
   const folder = starting.use(tempFolder());
   const [port, api] = [freePort(), `127.0.0.1:${freePort()}`];
@@ -71,9 +83,9 @@ export async function startPatroni(name: string, etcd3: object): Promise<Patroni
     },
     watchdog: { mode: "off" },
   };
-  const child = starting.use(
-    spawn(...unprivileged(await tool("patroni"), folder.write("patroni.yml", JSON.stringify(config)))),
-  );
+  const file = folder.write("patroni.yml", JSON.stringify(config));
+  const [program, ...args] = [...enter, ...unprivileged(await tool("patroni"), file).flat()];
+  const child = starting.use(spawn(program, args));
   const ready = /the leader with the lock|a secondary, and following a leader/;
   await child.waitForLog(ready, { timeoutMs: 120_000 });
   const started = starting.move();
