@@ -23,23 +23,34 @@ export interface LeaveOptions extends Reporting {
   dryRun: boolean;
 }
 
-/** Removes the member whose data the node has, running or not. Says whether there was one. */
+/** Removes the node's member, running or not. Says whether there was one. */
 export async function removeNodeMember(
   folder: NodeFolder,
   cluster: Cluster,
   options: Reporting & { dryRun: boolean },
 ): Promise<boolean> {
   const owner = await readWalOwner(folder.walDir);
-  if (!owner || owner.clusterId !== cluster.id) return false;
+  if (owner && owner.clusterId !== cluster.id) return false;
+  // With its data gone, it is the one that had its name.
+  const name = (await readNodeStatus(folder.path))?.name;
+  const memory = await folder.read("memory.json", MEMORY_FORMAT);
+  const known = memory?.members.find((member) => memory.been && member.name === name);
+  const ownId = owner?.memberId ?? known?.id;
+  if (ownId === undefined) return false;
   const { members } = await cluster.open();
-  const member = members.find(({ id }) => id === owner.memberId);
+  const member = members.find(({ id }) => id === ownId);
   if (!member) return false;
   if (!member.learner && voterCount(members) === 1) {
     throw new QuorateError("refused", `${memberLabel(member)} is the last voter, so the cluster would end with it`);
   }
   options.log.info(cluster.describe());
   const operation = new Operation(cluster, options, options.dryRun);
-  await removeMember(operation, member, { command: "node leave", live: true, liveRemedy: "", force: false });
+  await removeMember(operation, member, {
+    command: "node leave",
+    live: owner !== undefined,
+    liveRemedy: "another machine may be running in this node's place",
+    force: false,
+  });
   return true;
 }
 
@@ -65,9 +76,10 @@ export async function leaveCluster(
   await folder.setOrder("left", true);
   const status = await readNodeStatus(folder.path);
   if (service) await stopService(env);
-  else if (running && status) sendSignal(status.pid, "SIGTERM");
   using held = new DisposableStack();
-  while (!held.use(await folder.lock("node"))) await sleep(0, signal);
+  for (let told = service; !held.use(await folder.lock("node")); await sleep(0, signal)) {
+    told ||= await tellToStop(folder);
+  }
   await stopLeftovers(folder, log);
   const aside = await folder.setDataAside();
   if (service) await removeService(env);
@@ -76,4 +88,16 @@ export async function leaveCluster(
     await tidyUp((signal) => cluster.call((client) => txn(client, forget, { signal }), { signal }));
   }
   return { changed, aside };
+}
+
+/** The ID in its status may be an earlier run's, or another namespace's. */
+async function tellToStop(folder: NodeFolder): Promise<boolean> {
+  const pid = (await readNodeStatus(folder.path))?.pid;
+  const lock = await Deno.realPath(folder.at("node.lock"));
+  const linkOf = ({ name }: Deno.DirEntry): Promise<string> => Deno.readLink(`/proc/${pid}/fd/${name}`).catch(() => "");
+  const holds = (await Array.fromAsync(Deno.readDir(`/proc/${pid}/fd`), linkOf).catch((): string[] => [])).includes(
+    lock,
+  );
+  if (holds) sendSignal(pid!, "SIGTERM");
+  return holds;
 }

@@ -115,11 +115,11 @@ export class LocalNode {
     return this.#tls !== undefined && this.#authority!.opened;
   }
 
-  /** Those that the members' certificates cover, and the supervisor's. */
+  /** Those that its certificates cover. A client of any peer's proxy may reach this member. */
   get hosts(): string[] {
-    const { address, bindIp, name } = this.settings;
+    const { address, bindIp, name, peers } = this.settings;
     const dnsName = /^[a-z\d][a-z\d.-]*$/i.test(name) ? [name.toLowerCase()] : [];
-    return [...new Set([address, bindIp, ...dnsName, "localhost", "127.0.0.1", "::1"])];
+    return [...new Set([address, bindIp, ...dnsName, ...peers, "localhost", "127.0.0.1", "::1"])];
   }
 
   /** Members that are known, or else the peers. */

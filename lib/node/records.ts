@@ -133,12 +133,22 @@ export interface NodeEntry {
   stalePeers: boolean;
   /** The generation of the authority that it has put into effect. */
   generation: number;
+  /** Says which of its peers serves another cluster. */
+  rival?: string;
 }
 
 export const NODE_ENTRY_FORMAT = new RecordFormat<NodeEntry>({
   subject: "a node's entry",
   version: 1,
-  fields: { name: text, clusterId: id, memberId: optional(id), peers: texts, stalePeers: flag, generation: count },
+  fields: {
+    name: text,
+    clusterId: id,
+    memberId: optional(id),
+    peers: texts,
+    stalePeers: flag,
+    generation: count,
+    rival: optional(text),
+  },
 });
 
 /** One folder that `cert issue` has written. CAs go by their SHA-256. */

@@ -6,7 +6,7 @@ import { printable } from "../core/text.ts";
 import type { Access } from "../discovery/access.ts";
 import { type CheckOutcome, found } from "../inspect/finding.ts";
 import { isSwitchedOn, readMemberFlags } from "../inspect/member-flags.ts";
-import { namesMajority } from "./member/start-rule.ts";
+import { namesMajority, SPLIT_REMEDY } from "./member/start-rule.ts";
 import { readNodeEntries } from "./records.ts";
 
 export async function checkSettings(access: Access, view: ClusterView, signal: AbortSignal): Promise<CheckOutcome> {
@@ -27,7 +27,10 @@ export async function checkSettings(access: Access, view: ClusterView, signal: A
     .sort();
   const remedy = `run there: quorate node up --peers ${voters.join()}`;
   const warnings: string[] = [];
-  for (const { name, peers, memberId } of entries.filter(({ memberId }) => memberId)) {
+  for (const { name, peers, memberId, rival } of entries.filter(({ memberId }) => memberId)) {
+    if (rival) {
+      findings.push(found(printable(`there are two clusters: ${name} sees that ${rival}`), SPLIT_REMEDY, memberId));
+    }
     const omission = printable(
       `the --peers of ${name} leave out ${voters.filter((host) => !peers.includes(host)).join(", ")}`,
     );

@@ -54,7 +54,7 @@ export function nodeEntryKey(name: string): string {
 export async function publishEntry(
   node: LocalNode,
   cluster: Cluster,
-  facts: Pick<NodeEntry, "memberId" | "generation">,
+  facts: Pick<NodeEntry, "memberId" | "generation" | "rival">,
   signal: AbortSignal,
 ): Promise<void> {
   const { name, peers } = node.settings;

@@ -47,6 +47,7 @@ export type StartStep =
     | { step: "replace"; clusterId: string; member: Member }
   );
 
+export const SPLIT_REMEDY = 'stop the side whose data you give up, and then run "quorate node up --rejoin" there';
 const REJOIN = 'to move its data aside and join afresh, run "quorate node up --rejoin"';
 
 export function decideStart(facts: StartFacts): StartStep {

@@ -17,7 +17,7 @@ import { greetOthers, newerAuthority } from "../survey.ts";
 import { beginTrial, concludeTrial } from "../upgrade/trial.ts";
 import { AuthorityKeeper, BUSY_ROUND_MS, publishEntry, rememberMembers, ROUND_MS } from "../upkeep.ts";
 import { LearnerSweep } from "./learners.ts";
-import { describeSkew } from "./start-rule.ts";
+import { describeSkew, SPLIT_REMEDY } from "./start-rule.ts";
 import { endOwnTurn, takeOwnTurn } from "./turn.ts";
 
 const STEP_MS = 30_000;
@@ -37,6 +37,7 @@ export class MemberWatch {
   #upAt = -Infinity;
   #memberId?: string;
   #ready = false;
+  #rival?: string;
   #greetedAt = performance.now();
   /** etcd reads its CAs only as it starts. */
   readonly #trusted: string;
@@ -134,7 +135,11 @@ export class MemberWatch {
 
   #publish({ id }: Member, signal: AbortSignal): Promise<void> {
     const { node } = this.session;
-    return publishEntry(node, this.cluster, { memberId: id, generation: node.authority!.generation }, signal);
+    return publishEntry(node, this.cluster, {
+      memberId: id,
+      generation: node.authority!.generation,
+      rival: this.#rival,
+    }, signal);
   }
 
   async #announce(member: Member): Promise<void> {
@@ -161,13 +166,10 @@ export class MemberWatch {
       await node.adopt(newer);
       return newer.clusterId !== own.clusterId || trustedCas(newer).join("") !== this.#trusted;
     }
-    const rival = others.find(({ clusterId = "", state }) =>
-      state === "serving" && clusterId !== own.clusterId &&
-      (own.succeeds.includes(clusterId) || clusterId === newer?.clusterId)
-    );
+    const rival = others.find(({ clusterId, state }) => state === "serving" && clusterId !== own.clusterId);
+    this.#rival = rival && `${rival.address} serves cluster ${rival.clusterId}`;
     if (rival && quorum) {
-      const split = `${rival.address} serves cluster ${rival.clusterId}, and this node ${own.clusterId}`;
-      this.#log.error(`the cluster has split at a reset: ${split}; stop the side whose data you give up`);
+      this.#log.error(`there are two clusters: ${this.#rival}, and this node ${own.clusterId}; ${SPLIT_REMEDY}`);
     }
     return false;
   }

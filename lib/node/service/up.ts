@@ -6,6 +6,7 @@ import type { Reporting } from "../../sys/log.ts";
 import type { NodeFolder } from "../folder.ts";
 import { removeNodeMember } from "../leave.ts";
 import { connectAsNode } from "../local-node.ts";
+import { refuseIfDialled } from "../member/mistakes.ts";
 import { requireFreePorts } from "../node.ts";
 import { MEMORY_FORMAT } from "../records.ts";
 import { askOwnNode, awaitServing } from "../requests.ts";
@@ -71,6 +72,7 @@ export async function bringUp(
     using cluster = await connectAsNode(folder, options);
     if (cluster) await removeNodeMember(folder, cluster, options);
   }
+  await refuseIfDialled(folder, settings);
   if (dryRun) return { changed: restarts || !active };
   if (!active && await isService(folder)) await stopService(env);
   const sinceMs = restarts || !active ? Date.now() : 0;

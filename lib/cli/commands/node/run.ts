@@ -1,4 +1,5 @@
 import type { NodeFolder } from "../../../node/folder.ts";
+import { refuseIfDialled } from "../../../node/member/mistakes.ts";
 import { lockNode, NODE_STOP_MS, runNode } from "../../../node/node.ts";
 import type { WantedNode } from "../../../node/service/up.ts";
 import { LogQueue } from "../../../sys/log.ts";
@@ -19,6 +20,7 @@ export async function runInForeground(
   prepare: () => Promise<void>,
 ): Promise<void> {
   const { host, log, signal } = context;
+  await refuseIfDialled(folder, wanted.settings);
   await folder.create();
   using _lock = await lockNode(folder);
   await wanted.saveSecrets();

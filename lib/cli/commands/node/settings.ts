@@ -3,15 +3,16 @@ import { dirname, resolve } from "node:path";
 import manifest from "../../../../deno.json" with { type: "json" };
 import { parseNamePart } from "../../../backup/format/names.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
-import { blaming, QuorateError } from "../../../core/errors.ts";
+import { blaming, isKind, QuorateError } from "../../../core/errors.ts";
 import { quote } from "../../../core/text.ts";
 import { parseSchedule } from "../../../daemon/schedule.ts";
 import { isNodeToken, newNodeToken, NODE_SUPERVISOR_PORT } from "../../../discovery/sources/node-token.ts";
 import { findProgram } from "../../../node/child.ts";
 import type { NodeFolder } from "../../../node/folder.ts";
 import { checkDatastoreUrl } from "../../../node/kine-role.ts";
-import { AUTHORITY_FILE } from "../../../node/local-node.ts";
+import { AUTHORITY_FILE, readLocalAuthority } from "../../../node/local-node.ts";
 import { etcdVersionOf, parseEtcdArg } from "../../../node/member/etcd.ts";
+import { refuseTakenName } from "../../../node/member/mistakes.ts";
 import type { WantedNode } from "../../../node/service/up.ts";
 import { locateNode, mergeFlags, type NodeSettings, parseNodeAddress, parsePeers } from "../../../node/settings.ts";
 import { readSecret } from "../../../sys/files.ts";
@@ -161,7 +162,7 @@ export async function readWantedNode(
   // The service has another PATH, and the host name may change, but the member must stay what it was.
   const pins = role === "proxy" || settings.program ? [] : [`--${role}=${await findProgram(role, `--${role}`, env)}`];
   settings = await settingsFrom(mergeFlags(settings.saved, [...pins, `--name=${settings.name}`]), folder, env);
-  if (role === "etcd") await etcdVersionOf(settings.program, folder);
+  if (role === "etcd") await etcdVersionOf(settings.program, folder).then(() => refuseTakenName(folder, settings.name));
   if (
     [...proxy.listen, ...proxy.plainListen].some((at) => at.transport === "unix" && !dirname(at.path).startsWith("/"))
   ) {
@@ -189,12 +190,19 @@ export async function readWantedNode(
     async saveSecrets(): Promise<void> {
       await folder.create();
       // Only a node that has left its cluster gets here with another token, and it keeps nothing of that cluster.
-      if (fresh.some(([name]) => name === "token")) {
+      if (!await opensOwnCa(folder, secrets.token)) {
         for (const name of ["pki", "memory.json", "proxy"]) await folder.remove(name);
       }
       for (const [name, secret] of fresh) await folder.writeText(name, `${secret}\n`);
     },
   };
+}
+
+function opensOwnCa(folder: NodeFolder, token: string): Promise<boolean> {
+  return readLocalAuthority(folder, token).then(
+    () => true,
+    (error) => isKind(error, "denied") ? false : Promise.reject(error),
+  );
 }
 
 async function inCluster(folder: NodeFolder): Promise<boolean> {
@@ -216,6 +224,12 @@ async function lasting(key: string, value: string, env: Record<string, string>):
 async function chooseToken({ globals: { tokenFile } }: Context, folder: NodeFolder, shared: boolean): Promise<string> {
   const saved = (await folder.readText("token"))?.trim();
   const token = tokenFile === undefined ? saved : await readSecret(tokenFile, "the token file");
+  if (saved === undefined && await inCluster(folder) && !(token && await opensOwnCa(folder, token))) {
+    throw new QuorateError(
+      "refused",
+      `${quote(folder.at("token"))} is missing; give this cluster's own with --token-file`,
+    );
+  }
   if (token === undefined && !shared) return newNodeToken();
   if (token === undefined) {
     throw new QuorateError(
