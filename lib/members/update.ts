@@ -11,11 +11,16 @@ import {
   type Turn,
   votersDown,
 } from "../coordination/situation.ts";
+import { parseEndpoint } from "../core/endpoint.ts";
 import { isAtLeast, knownFaults } from "../core/etcd-version.ts";
 import { type Member, memberLabel, removedMeanwhile } from "../core/member.ts";
 import { afterStopping } from "../core/quorum.ts";
 import { requestUpdate } from "../etcd/membership.ts";
+import type { Route } from "../net/route.ts";
+import { scope } from "../sys/time.ts";
 import { clashWith, isNewcomer } from "./newcomer.ts";
+
+const DIAL_MS = 2000;
 
 export interface UpdateRequest {
   peerUrls: string[];
@@ -61,6 +66,17 @@ export function planUpdate(
   return (turn.state === "taken" ? undefined : planTurn(turn, force)) ?? { step: "update" };
 }
 
+/** One whose listed URL is wrong stays up on the connections that it has. Nobody, if no peer port can be seen from here. */
+async function deafMembers(members: Member[], route: Route, signal: AbortSignal): Promise<Member[]> {
+  using wait = scope(signal, DIAL_MS);
+  const dial = async (url: string): Promise<void> =>
+    (await route.stream(parseEndpoint(url).address, wait.signal)).close();
+  const hears = await Promise.all(
+    members.map(({ peerUrls }) => Promise.any(peerUrls.map(dial)).then(() => true, () => false)),
+  );
+  return hears.includes(true) ? members.filter((_, index) => !hears[index]) : [];
+}
+
 /** Returns the member once the list has its new peer URLs. */
 export async function updateMember(operation: Operation, member: Member, request: UpdateRequest): Promise<Member> {
   const { cluster, dryRun, log } = operation;
@@ -70,7 +86,11 @@ export async function updateMember(operation: Operation, member: Member, request
   return await operation.repeat<Member>(async (view) => {
     const target = view.members.find(({ id }) => id === member.id);
     if (!target) throw removedMeanwhile(member);
-    const plan = planUpdate(view, await claimant.readTurn(view, claimant.signal), target, request);
+    const lost = request.force ? [] : await deafMembers(view.members, cluster.access.route, claimant.signal);
+    const members = view.members.map((each) =>
+      each !== target && lost.includes(each) ? { ...each, up: false, problem: "its peer URL does not answer" } : each
+    );
+    const plan = planUpdate({ ...view, members }, await claimant.readTurn(view, claimant.signal), target, request);
     if (plan.step === "refuse" || plan.step === "wait") operation.stopAt(plan);
     if (plan.step === "done") {
       log.info(

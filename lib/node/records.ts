@@ -116,10 +116,12 @@ export const HELLO_FORMAT = new RecordFormat<Hello>({
   },
 });
 
-export const LOG_POSITION_FORMAT = new RecordFormat<{ clusterId?: string; term: number; index: number }>({
+export const LOG_POSITION_FORMAT = new RecordFormat<
+  { clusterId?: string; memberId?: string; term: number; index: number }
+>({
   subject: "the supervisor's answer",
   version: 1,
-  fields: { clusterId: optional(id), term: count, index: count },
+  fields: { clusterId: optional(id), memberId: optional(id), term: count, index: count },
 });
 
 /** A node's own entry in etcd. */

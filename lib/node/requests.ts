@@ -72,6 +72,9 @@ export async function awaitAnswer(folder: NodeFolder, id: string, reporting: Rep
       }
     });
   } finally {
+    if (reporting.signal.aborted) {
+      reporting.log.warn('if the node has had its turn, it goes on; see "quorate node status"');
+    }
     if ((await pendingRequest(folder))?.id === id) await folder.remove("request.json");
   }
 }

@@ -74,8 +74,8 @@ function answerer(node: LocalNode): (request: IncomingMessage) => Promise<[numbe
     ["/db/info", () => memberInfo(node)],
     ["/v1/node", () => HELLO_FORMAT.encode(node.hello())],
     ["/v1/log", async () => {
-      const { clusterId, term = 0, index = 0 } = await readWalPosition(node.folder.walDir) ?? {};
-      return LOG_POSITION_FORMAT.encode({ clusterId, term, index });
+      const { clusterId, memberId, term = 0, index = 0 } = await readWalPosition(node.folder.walDir) ?? {};
+      return LOG_POSITION_FORMAT.encode({ clusterId, memberId, term, index });
     }],
   ]);
   return async ({ method, url = "", headers, socket: { remoteAddress } }) => {

@@ -38,6 +38,7 @@ Deno.test("member update", async (t) => {
     assert.deepEqual([changed, member.peerUrls], [true, [newUrl]]);
     assert.equal((await update(0, moving, newUrl, [], /has those peer URLs already/)).changed, false);
     assert.deepEqual((await listed(moving)).peerUrls, [newUrl]);
+    await update(5, other, `http://${other.host}:2390`, [], /its peer URL does not answer/);
     const reservation = await cluster.etcdctl(["get", "--prefix", "/quorate/", "--keys-only"], { member: leader });
     assert.equal(reservation.stdout, "");
 

@@ -28,6 +28,8 @@ export interface RestoreOptions extends Reporting, RestoreWishes {
   etcdutl?: string;
   owner?: string;
   bumpRevision?: number;
+  /** In place of the usual bump, if the snapshot is below it. */
+  reachRevision?: number;
   skipHashCheck: boolean;
   dryRun: boolean;
   /** Where a run that must not touch the data folder unpacks. */
@@ -69,7 +71,7 @@ export async function restore(store: Store, name: string, options: RestoreOption
     log.warn("there is no record, so the members are the snapshot's own, which may include removed ones", { members });
   }
   const tool = chooseRestoreTool(tools, snapshot.record?.etcdVersion ?? snapshot.contents!.storageVersion, log);
-  const bump = chooseBump(tool, options);
+  const bump = chooseBump(tool, snapshot.contents!.revision, options);
 
   const former = snapshot.record?.members ?? snapshot.contents!.members;
   const listed = membersToRestore(former, options);
@@ -114,8 +116,12 @@ async function findRunning(former: Peer[], name: string, signal: AbortSignal): P
   return await Promise.any(dials).catch(() => undefined);
 }
 
-function chooseBump(tool: RestoreTool, { bumpRevision, log }: RestoreOptions): number {
-  if (tool.canBumpRevision) return bumpRevision ?? USUAL_BUMP;
+function chooseBump(
+  tool: RestoreTool,
+  revision: number,
+  { bumpRevision, reachRevision = 0, log }: RestoreOptions,
+): number {
+  if (tool.canBumpRevision) return bumpRevision ?? (reachRevision > revision ? reachRevision - revision : USUAL_BUMP);
   if (bumpRevision) {
     throw new QuorateError(
       "refused",

@@ -15,7 +15,7 @@ import { type Authority, livingAuthorities, newCa } from "../pki/authority.ts";
 import { readNodeEntries } from "../records.ts";
 import { attempt, nodeOperation } from "../session.ts";
 import { peerUrlAt } from "../settings.ts";
-import { findClusters, greetOthers, newerAuthority } from "../survey.ts";
+import { findClusters, type Greetings, greetOthers, newerAuthority } from "../survey.ts";
 import { type Answering, decideStart, describeSkew, type StartStep } from "./start-rule.ts";
 
 const CHANGE_MS = 30_000;
@@ -90,11 +90,24 @@ async function decide(
     founding: node.memory.founding !== undefined,
     joining: node.memory.joining === true,
     orders: { found, rejoin, left },
-    succeeded: authorities.flatMap(({ succeeds }) => succeeds),
+    succeeded: [...authorities.flatMap(({ succeeds }) => succeeds), ...yieldsToTwin(node, { others, authorities })],
     clusters: await Promise.all(clusters.map((cluster) => describeCluster(node, cluster, data === undefined, signal))),
     others,
   });
   return { plan, authorities, dataOf: data?.clusterId };
+}
+
+/** Gives its own cluster's ID if a peer was reset from the same cluster too, and only that one is to start. */
+function yieldsToTwin({ authority: own, memory }: LocalNode, { others, authorities }: Greetings): string[] {
+  if (!own || !memory.reset || memory.etcdVersion !== undefined) return [];
+  const twins = authorities.filter(({ clusterId, succeeds }) =>
+    clusterId !== own.clusterId && succeeds.length > 0 && succeeds.at(-1) === own.succeeds.at(-1)
+  );
+  const serves = (id: string): boolean =>
+    others.some(({ clusterId, state }) => clusterId === id && state === "serving");
+  const goesFirst = (id: string): boolean =>
+    id < own.clusterId && others.some(({ clusterId, state }) => clusterId === id && state !== "out");
+  return twins.some(({ clusterId }) => serves(clusterId) || goesFirst(clusterId)) ? [own.clusterId] : [];
 }
 
 async function describeCluster(

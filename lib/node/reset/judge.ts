@@ -53,3 +53,11 @@ export function judgeReset(voters: FormerVoter[], own: Position | undefined, los
     );
   }
 }
+
+/** For a reset from a backup, on a node that has data. */
+export function requireOwnDataGivenUp(voters: FormerVoter[], lost: string[]): void {
+  const own = voters.find(({ self }) => self);
+  if (!own || lost.some((name) => findMember([own], name))) return;
+  const remedy = `reset from that data, or name ${printable(own.name || own.id)} in --lost too, to give it up`;
+  throw new QuorateError("refused", `this node has data that may be newer than the backup; ${remedy}`);
+}

@@ -1,5 +1,5 @@
 import { Buffer } from "node:buffer";
-import { randomBytes } from "node:crypto";
+import { randomBytes, X509Certificate } from "node:crypto";
 import { basename, dirname } from "node:path";
 import { findInSnapshot } from "../../backup/format/keys.ts";
 import { restore } from "../../backup/restore/restore.ts";
@@ -10,6 +10,8 @@ import { Cluster } from "../../cluster/cluster.ts";
 import { hostIn } from "../../core/endpoint.ts";
 import { QuorateError } from "../../core/errors.ts";
 import type { Member } from "../../core/member.ts";
+import { quote } from "../../core/text.ts";
+import { formatTime } from "../../core/units.ts";
 import { requireRestoreTools } from "../../etcd/restore-tool.ts";
 import { readWalPosition } from "../../etcd/wal.ts";
 import { sleep } from "../../sys/time.ts";
@@ -20,10 +22,12 @@ import { AUTHORITY_KEY, LOG_POSITION_FORMAT, MEMORY_FORMAT, SETTINGS_FORMAT } fr
 import { clientEndpointAt, peerUrlAt } from "../settings.ts";
 import { askNode } from "../supervisor.ts";
 import { findClusters, greetOthers, newerAuthority } from "../survey.ts";
-import { type FormerVoter, judgeReset } from "./judge.ts";
+import { type FormerVoter, judgeReset, requireOwnDataGivenUp } from "./judge.ts";
 import { snapshotOwnData } from "./own-data.ts";
 import { commitReset, finishReset, RESET_STAGING } from "./swap.ts";
 
+// No cluster writes this fast. So each reset starts above every earlier one, even from an older snapshot.
+const REVISIONS_PER_MS = 100;
 const LOG_QUESTION = { path: "/v1/log", format: LOG_POSITION_FORMAT, patienceMs: 10_000 };
 
 export interface ResetOptions extends VerifyOptions {
@@ -72,6 +76,9 @@ export async function resetNode(node: LocalNode, options: ResetOptions): Promise
   if (
     memory.reset?.request === origin.request && await folder.hasData() && (ownAnswers || memory.members.length === 1)
   ) {
+    if (options.backup) {
+      options.log.warn("nothing is restored again; to go back to it anew, stop the nodes, and reset an empty one");
+    }
     return {
       changed: false,
       clusterId: node.authority!.clusterId,
@@ -90,7 +97,9 @@ export async function resetNode(node: LocalNode, options: ResetOptions): Promise
       `this node's data is of cluster ${own.clusterId}, which was reset into ${authority.clusterId}; reset a node of that`,
     );
   }
-  judgeReset(await formerVoters(node, { ...origin, authority }, own?.memberId, options), own, options.lost);
+  const voters = await formerVoters(node, { ...origin, authority }, own?.memberId, options);
+  judgeReset(voters, own, options.lost);
+  if (options.backup && await folder.hasData()) requireOwnDataGivenUp(voters, options.lost);
   await requireRestoreTools(options.etcdutl, options);
   if (options.dryRun) return { changed: true, succeeds: authority.clusterId, atMs: 0 };
   await options.beforeChange();
@@ -122,7 +131,7 @@ async function originInBackup(
   options: ResetOptions,
 ): Promise<Origin> {
   await using opened = await openSnapshot(store, name, options);
-  const { place, record, contents, sha256 } = opened.snapshot;
+  const { place, record, contents, sha256, createdMs } = opened.snapshot;
   const stored = await findInSnapshot(opened.reader, Buffer.from(AUTHORITY_KEY));
   if (!stored) {
     throw new QuorateError(
@@ -131,6 +140,10 @@ async function originInBackup(
     );
   }
   const authority = openAuthority(stored.value, node.token, place);
+  const ca = new X509Certificate(authority.ca.cert).subject.replaceAll("\n", ", ");
+  options.log.info(
+    `${place} has revision ${contents.revision}, from ${formatTime(createdMs)}, and the CA ${quote(ca)}`,
+  );
   const listed = (record?.members ?? contents.members).map((peer) => ({
     id: "",
     clientUrls: [],
@@ -160,18 +173,20 @@ async function formerVoters(
     throw new QuorateError("refused", `cluster ${view.clusterId} has a quorum, and a reset would split it`);
   }
   const members: (Member & { client?: unknown })[] = view.members.length > 0 ? view.members : origin.members;
-  return await Promise.all(
-    members.filter(({ learner }) => !learner).map(async (member) => {
-      const self = ownId === undefined ? hostOf(member) === node.settings.address : member.id === ownId;
-      const told = self ? undefined : await askNode(node, hostOf(member), LOG_QUESTION, signal).catch(() => undefined);
-      return {
-        ...member,
-        self,
-        runs: member.client !== undefined,
-        log: told?.clusterId === origin.authority.clusterId ? told : undefined,
-      };
-    }),
+  // A node may have another address by now.
+  const hosts = [...new Set([...members.map(hostOf), ...node.settings.peers])].filter((host) =>
+    host !== node.settings.address
   );
+  const told = await Promise.all(hosts.map((host) => askNode(node, host, LOG_QUESTION, signal).catch(() => undefined)));
+  const logs = told.filter((log) => log?.clusterId === origin.authority.clusterId);
+  return members.filter(({ learner }) => !learner).map((member) => ({
+    ...member,
+    self: ownId === undefined ? hostOf(member) === node.settings.address : member.id === ownId,
+    runs: member.client !== undefined,
+    log: member.id
+      ? logs.find((log) => log!.memberId === member.id)
+      : logs.find((log) => log === told[hosts.indexOf(hostOf(member))]),
+  }));
 }
 
 /** Has a running node stop its etcd, and wait. If we die, it goes on. */
@@ -199,6 +214,7 @@ async function stage(node: LocalNode, { authority, request }: Origin, options: R
     initialClusterToken: randomBytes(16).toString("hex"),
     dataDir: await folder.makeFolder(`${RESET_STAGING}/etcd`),
     skipHashCheck: false,
+    reachRevision: Date.now() * REVISIONS_PER_MS,
   });
   const succeeds = [...authority.succeeds, authority.clusterId];
   const successor = { ...authority, clusterId, succeeds, generation: authority.generation + 1, opened: true };

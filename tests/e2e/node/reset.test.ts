@@ -7,7 +7,6 @@ import { namespaceTest } from "../../rig/namespace.ts";
 import { startFleet } from "../../rig/nodes.ts";
 import { run } from "../../rig/process.ts";
 import { quorateBinary } from "../../rig/quorate.ts";
-import { until } from "../../rig/wait.ts";
 
 namespaceTest("lost quorum is recovered by a person, and the old nodes stay out", async (t) => {
   await using fleet = await startFleet(6);
@@ -28,7 +27,7 @@ namespaceTest("lost quorum is recovered by a person, and the old nodes stay out"
   };
   const refusal = async (machine, ...flags) => (await machine.expect(5, "node", "reset", ...flags)).error.message;
   const snapshot = fleet.folder.file("etcd.db");
-  let keys, newId;
+  let keys, newId, lastRevision;
 
   await t.step("it is refused with a quorum, with newer data in reach, and with a silent voter not named", async () => {
     await write(a, 0, 50);
@@ -37,12 +36,21 @@ namespaceTest("lost quorum is recovered by a person, and the old nodes stay out"
     await b.powerOff();
     await write(a, 50, 100);
     keys = await read(a);
+    await a.expect(0, "snapshot", "save", "--output", snapshot);
     await c.powerOff();
     assert.match(await refusal(a, "--lost", "cp2"), /--lost cp\d,cp\d/);
+    assert.match(await refusal(a, "--lost", "cp2,cp3", "--snapshot", snapshot), /this node has data that may be newer/);
     assert.equal((await a.expect(0, "node", "reset", "--lost", "cp2,cp3", "--dry-run")).changed, true);
-    // cp1's supervisor answers, and its etcd does not.
+    await a.powerOff();
+    await a.moveTo(11);
+    await a.up([a, b, c]).waitForLog("runs as process");
+    // cp1's supervisor answers at a new address, and its etcd does not.
     Deno.kill(a.etcdPid, "SIGSTOP");
-    const said = await refusal(b, "--lost", "cp1,cp3").finally(() => Deno.kill(a.etcdPid, "SIGCONT"));
+    const said = await refusal(b, "--lost", "cp1,cp3", "--peers", [a, b, c].map(({ host }) => host).join());
+    await a.powerOff();
+    await a.moveTo(1);
+    a.up([a, b, c]);
+    await a.waitFor("waiting", /quorum/);
     assert.match(said, /cp1 can be reached, and has data that is newer/);
   });
 
@@ -69,7 +77,7 @@ namespaceTest("lost quorum is recovered by a person, and the old nodes stay out"
     await proxy.waitFor("serving", new RegExp(newId));
     using plain = new EtcdClient(proxy.plainUrl);
     assert.ok(await plain.put("through", "the proxy") > 1e9, "the revision is bumped");
-    await a.expect(0, "snapshot", "save", "--output", snapshot);
+    lastRevision = await plain.put("through", "the proxy");
   });
 
   await t.step("the old two return, and do not start", async () => {
@@ -82,7 +90,7 @@ namespaceTest("lost quorum is recovered by a person, and the old nodes stay out"
 
   await t.step("all are destroyed, and a snapshot and the token bring the cluster back", async () => {
     for (const machine of [a, b, c, d, e]) await machine.wipe();
-    const reset = ["node", "reset", "--snapshot", snapshot, "--token-file", fleet.tokenFile, "--lost", "cp1,cp4,cp5"];
+    const reset = ["node", "reset", "--snapshot", snapshot, "--token-file", fleet.tokenFile, "--lost", "cp1,cp2,cp3"];
     reset.push("--peers", [a, b, c].map(({ host }) => host).join());
     // The renames that put a reset into effect follow each other too fast for anything but the kernel to stop.
     for (
@@ -101,10 +109,22 @@ namespaceTest("lost quorum is recovered by a person, and the old nodes stay out"
       assert.equal(signal, "SIGKILL", `${name}: ${stderr}`);
     }
     const { clusterId } = await b.expect(0, ...reset);
-    for (const machine of [a, b, c]) machine.up([a, b, c]);
+    // The same reset on a second machine, as etcd's own restore has taught everybody.
+    await a.expect(0, ...reset);
+    await b.up([a, b, c]).waitForLog("serving: ");
+    a.up([a, b, c]);
+    await a.waitFor("out");
+    await a.powerOff();
+    a.up([a, b, c], "--rejoin");
+    c.up([a, b, c]);
     assert.equal(await fleet.waitHealthy([a, b, c]), clusterId);
     assert.notEqual(clusterId, newId);
     assert.deepEqual(await read(c), keys);
-    await until("the proxy to follow", () => proxy.status().clusterId === clusterId, { detail: () => fleet.logs() });
+    using client = c.client();
+    assert.ok(await client.put("after", "the rebuild") > lastRevision);
+    // The snapshot is from before the first reset, so the proxy's cluster is not among those that this one succeeds.
+    await proxy.powerOff();
+    proxy.up([a, b, c], "--rejoin");
+    await proxy.waitFor("serving", new RegExp(clusterId));
   });
 });
