@@ -15,7 +15,7 @@ import { attempt, type Session } from "./session.ts";
 import { clientEndpointAt } from "./settings.ts";
 import { BUSY_ROUND_MS, ROUND_MS } from "./upkeep.ts";
 
-export const KINE_CLUSTER_ID = "0";
+const KINE_CLUSTER_ID = "0";
 const CA_MS = 60_000;
 const MAX_BACKOFF_MS = 30_000;
 const FAILED_AFTER_EXITS = 3;

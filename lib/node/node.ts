@@ -13,7 +13,7 @@ import { onAbort, rest, scope } from "../sys/time.ts";
 import { CHILD_STOP_MS, stopLeftovers } from "./child.ts";
 import { keepCertificates, keepDefragmented, keepSmall, keepSnapshots } from "./chores.ts";
 import type { NodeFolder } from "./folder.ts";
-import { KINE_CLUSTER_ID, runKineRole } from "./kine-role.ts";
+import { runKineRole } from "./kine-role.ts";
 import { LocalNode } from "./local-node.ts";
 import { runMemberRole } from "./member/member-role.ts";
 import { GENTLE_STOP_MS } from "./member/turn.ts";
@@ -162,8 +162,6 @@ class ClientSide {
     const rediscover = () => Promise.resolve(node.access(node.farEndpoints));
     const access = node.access(node.memory.members.length > 0 ? node.endpoints : node.farEndpoints);
     const proxy = await startProxy(access, { ...settings, supervisorTls: new TlsFiles({}, {}), rediscover }, node.log);
-    // kine has no drain marks to wait for.
-    if (access.clusterId === KINE_CLUSTER_ID) proxy.drainer.admitClients();
     const life = scope(this.signal);
     const side = {
       agent: true,

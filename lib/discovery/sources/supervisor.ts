@@ -77,11 +77,11 @@ export async function fetchMembers(
   const get = (ca?: string): Promise<HttpReply> =>
     httpGet(endpoint, "/db/info", { who: WHO, route, signal, headers, tls: { ca } });
   // A load balancer in front may have a certificate that the system trusts instead.
-  const reply = await get(ca).catch((error) =>
-    isKind(error, "denied") && !isNodeToken(token.text)
-      ? get().catch(() => Promise.reject(error))
-      : Promise.reject(error)
-  );
+  const reply = await get(ca).catch((error) => {
+    if (!isKind(error, "denied")) throw error;
+    if (!isNodeToken(token.text)) return get().catch(() => Promise.reject(error));
+    throw new QuorateError("denied", `${error.message}; ${token.origin} may hold another cluster's token`);
+  });
   if (reply.status !== 200) {
     const remedy = reply.status === 400 || reply.status === 404
       ? "it may have no embedded etcd"

@@ -47,12 +47,12 @@ export class Drainer {
   /** Follows the pool until the proxy stops. */
   async run(): Promise<void> {
     const { pool, roster, signal } = this.options;
-    while (await this.changed(signal)) {
+    do {
       if (pool.open && !pool.admitting) {
         rest(roster.clusterId === "0" ? 0 : MARKS_PATIENCE_MS, signal).then(() => this.admitClients());
       }
       this.#review();
-    }
+    } while (await this.changed(signal));
   }
 
   /** Resolves when the members' states have changed: with false, if the signal has aborted. */
