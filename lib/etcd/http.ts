@@ -1,8 +1,18 @@
 // What etcd tells only over HTTP. A port that serves gRPC alone tells none of it.
+import type { Endpoint } from "../core/endpoint.ts";
 import { listAt, textAt, tryParseJson } from "../core/json.ts";
 import { httpGet } from "../net/http-get.ts";
 import { scope } from "../sys/time.ts";
 import { type EtcdClient, SHORT_CALL_MS } from "./client.ts";
+import { type MetricsPage, parseMetricsPage } from "./metrics-page.ts";
+import type { Transport } from "./wire/transport.ts";
+
+type Way = Pick<Transport, "route" | "tls">;
+
+/** Empty if it cannot be had. The endpoint need not be a client port. */
+export async function readMetrics(endpoint: Endpoint, transport: Way, signal: AbortSignal): Promise<MetricsPage> {
+  return parseMetricsPage(await readPage({ endpoint, transport }, "/metrics", signal, SHORT_CALL_MS));
+}
 
 /** The quota among Prometheus samples. It is negative where the quota is switched off. */
 export function quotaInMetrics(text: string): number | undefined {
@@ -32,7 +42,12 @@ export async function readCommandLine(client: EtcdClient, signal: AbortSignal): 
 }
 
 /** Empty if it cannot be had. */
-async function readPage(client: EtcdClient, path: string, signal: AbortSignal, timeoutMs: number): Promise<string> {
+async function readPage(
+  client: { endpoint: Endpoint; transport: Way },
+  path: string,
+  signal: AbortSignal,
+  timeoutMs: number,
+): Promise<string> {
   const { route, tls: { current: tls } } = client.transport;
   using wait = scope(signal, timeoutMs);
   try {

@@ -43,7 +43,7 @@ function isProcessOf({ clientUrls }: MemberView, flags: EtcdFlags): boolean {
   return shareUrl(splitList(flags.get("advertise-client-urls") ?? "http://localhost:2379"), clientUrls);
 }
 
-async function presetFlags(preset: Access["preset"]): Promise<EtcdFlags | undefined> {
+export async function presetFlags(preset: Access["preset"]): Promise<EtcdFlags | undefined> {
   if (isRancher(preset)) return await configFlags(join(preset.dir, "server/db/etcd/config"));
   return preset?.name === "kubeadm" ? await stackedFlags(preset.dir) : undefined;
 }
