@@ -37,6 +37,7 @@ const SECTIONS: Section[] = [
       "wait": () => import("./commands/inspect/wait.ts"),
       "endpoints": () => import("./commands/inspect/endpoints.ts"),
       "doctor": () => import("./commands/inspect/doctor.ts"),
+      "top": () => import("./commands/usage/top.ts"),
       "member list": () => import("./commands/member/list.ts"),
       "member id": () => import("./commands/member/id.ts"),
     },

@@ -21,7 +21,7 @@ export async function runDeno(args: string[], env: Record<string, string> = {}):
  * A short command reads only its own pieces of the program, which starts sooner. One that may run for long gets the
  * whole at once, since an upgrade may remove the files under it.
  */
-const ENTRY = `const long = Deno.args.some((word) => /^(proxy|node|--|--(follow|cron|every)(=.*)?)$/.test(word));
+const ENTRY = `const long = Deno.args.some((word) => /^(proxy|node|top|--|--(follow|cron|every)(=.*)?)$/.test(word));
 await import(long ? "./${WHOLE}" : "./main.js");
 `;
 

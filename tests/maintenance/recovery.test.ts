@@ -3,7 +3,6 @@ import { Buffer } from "node:buffer";
 import type { ClusterView } from "../../lib/cluster/view.ts";
 import { markIsBehind } from "../../lib/maintenance/compaction.ts";
 import { planRecovery } from "../../lib/maintenance/recovery/lost-quorum.ts";
-import { prefixOf } from "../../lib/maintenance/recovery/usage.ts";
 
 function survivor(id: string, raftTerm: number, raftIndex: number, learner = false, alarms: object[] = []) {
   const status = {
@@ -63,9 +62,4 @@ Deno.test("compact_rev_key is raised or repaired, never lowered", () => {
     true,
     true,
   ]);
-});
-
-Deno.test("keys are grouped by resource", () => {
-  const keys = ["/registry/events/ns/a", "/registry/example.com/widgets/ns/a", "/fill/001", "job-17", "7"];
-  assert.deepEqual(keys.map(prefixOf), ["/registry/events/", "/registry/example.com/widgets/", "/fill/", "job-", "7"]);
 });

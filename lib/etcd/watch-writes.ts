@@ -1,0 +1,37 @@
+import type { IWatchResponse } from "etcd3/lib/rpc.js";
+import { QuorateError } from "../core/errors.ts";
+import type { EtcdClient } from "./client.ts";
+import { EtcdError, statusError } from "./errors.ts";
+import { type KeyRange, type KeyValue, toKeyValue, wireRange } from "./kv.ts";
+
+/** The revisions that a watch was to go on from are gone. */
+export class WatchOvertaken extends QuorateError {}
+
+/**
+ * Yields each batch of puts and deletions after revision `after`, or from now on, with the revision that it reaches.
+ * The first batch is empty, and says that the watch has begun. A deletion has no value. It ends only by throwing.
+ */
+export async function* watchWrites(
+  client: EtcdClient,
+  keys: KeyRange,
+  after: number | undefined,
+  signal: AbortSignal,
+): AsyncGenerator<{ revision: number; kvs: KeyValue[] }> {
+  const request = { create_request: { ...wireRange(keys), start_revision: after === undefined ? 0 : after + 1 } };
+  let why = "the member ended it";
+  for await (const reply of client.stream<IWatchResponse>("Watch", "Watch", request, { signal, requireLeader: true })) {
+    if (Number(reply.compact_revision) > 0) {
+      throw new WatchOvertaken("unavailable", "the watch fell behind a compaction");
+    }
+    if (reply.canceled) {
+      why = reply.cancel_reason || why;
+      // etcd refuses a watch in a reply, and not with a status.
+      const refusal = statusError(client.endpoint, 7, why.replace(/^rpc error: .*? desc = /, ""));
+      if (refusal.kind === "denied") throw refusal;
+      break;
+    }
+    const kvs = reply.events.map(({ kv }) => toKeyValue(kv));
+    yield { revision: after = kvs.at(-1)?.modRevision ?? after ?? Number(reply.header?.revision ?? 0), kvs };
+  }
+  throw new EtcdError("unavailable", client.endpoint, "lost", `a watch stopped: ${why}`);
+}

@@ -1,0 +1,73 @@
+import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
+import * as fc from "fast-check";
+import { topScreen } from "../../lib/cli/commands/usage/top-lines.ts";
+import { printable } from "../../lib/core/text.ts";
+import { HeavyHitters } from "../../lib/inspect/load/heavy-hitters.ts";
+import { busiestIn, WriteTally } from "../../lib/inspect/load/write-tally.ts";
+import { holds } from "../rig/fuzz.ts";
+
+Deno.test("the summary stays small, never counts too much, and misses no more than its bound", async () => {
+  const item = fc.tuple(fc.oneof(fc.nat(2), fc.nat(200)), fc.integer({ min: 1, max: 50 }));
+  await holds(
+    fc.tuple(fc.integer({ min: 1, max: 8 }), fc.array(item, { maxLength: 400, size: "max" })),
+    ([capacity, items]) => {
+      const summary = new HeavyHitters(capacity, () => ({ weight: 0 }));
+      const truth = new Map<string, number>();
+      for (const [name, weight] of items) {
+        summary.add(`${name}`, weight).weight += weight;
+        truth.set(`${name}`, (truth.get(`${name}`) ?? 0) + weight);
+      }
+      const kept = new Map(summary);
+      assert.ok(kept.size <= 2 * capacity);
+      assert.ok(summary.missed <= items.reduce((sum, [, weight]) => sum + weight, 0) / capacity);
+      for (const [name, weight] of truth) {
+        const missed = weight - (kept.get(name)?.weight ?? 0);
+        assert.ok(missed >= 0 && missed <= summary.missed, name);
+      }
+    },
+  );
+});
+
+Deno.test("the writer of most writes is named, however the time is cut into periods", async () => {
+  const writers = fc.array(fc.constantFrom("a", "a", "b", "c", undefined));
+  await holds(fc.array(writers, { minLength: 1 }), (periods) => {
+    const tallies = periods.map((period) => {
+      const tally = new WriteTally({ base: "" }, "writes");
+      for (const writer of period) tally.add(Buffer.from("/k"), 1, writer);
+      return tally;
+    });
+    const named = periods.flat().filter(Boolean);
+    const most = named.find((writer) => 2 * named.filter((other) => other === writer).length > named.length);
+    const [key] = busiestIn(tallies, "writes", 1).keys;
+    assert.equal(key?.writes ?? 0, periods.flat().length);
+    assert.ok(most ? key.writer === most : named.length === 0 || named.includes(key.writer));
+  });
+});
+
+Deno.test("a hot key and a large one each stand out of a flood", () => {
+  for (const [measure, expected] of [["writes", "/app/hot"], ["bytes", "/app/large"]] as const) {
+    const tally = new WriteTally({ base: "" }, measure);
+    for (let index = 0; index < 100_000; index++) {
+      tally.add(Buffer.from(`/registry/events/default/${index}`), 100);
+      if (index % 200 === 0) tally.add(Buffer.from("/app/hot"), 1);
+      if (index === 5000) tally.add(Buffer.from("/app/large"), 1e6);
+    }
+    const { keys, prefixes, exact } = busiestIn([tally], measure, 1);
+    assert.deepEqual([keys[0].name, exact], [expected, false]);
+    assert.deepEqual([prefixes[0].name, prefixes[0].writes], ["/registry/events/", 100_000]);
+  }
+});
+
+Deno.test("the screen fits any terminal, and has only text on it", async () => {
+  const text = fc.string({ unit: "binary", maxLength: 150, size: "max" });
+  const loads = fc.array(fc.record({ name: text, writes: fc.nat(), bytes: fc.nat(), writer: text }), { maxLength: 30 });
+  const times = { syncMs: 1, commitMs: null, peerRoundTripMs: 300 };
+  const members = fc.array(text.map((name) => ({ id: "1", name, role: "leader", up: true, lag: 0, ...times })));
+  const size = fc.record({ columns: fc.integer({ min: 1, max: 200 }), rows: fc.integer({ min: 1, max: 60 }) });
+  await holds(fc.tuple(fc.record({ keys: loads, prefixes: loads, members, problem: text }), size), ([parts, size]) => {
+    const lines = topScreen({ seconds: 5, writes: 1, bytes: 1, exact: true, ...parts }, size);
+    return lines.length <= size.rows &&
+      lines.every((line) => [...line].length <= size.columns && printable(line) === line);
+  }, 300);
+});
