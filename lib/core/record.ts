@@ -40,7 +40,7 @@ function readFields<T>(value: unknown, fields: Fields<T>): [string, unknown][] {
   return Object.entries<Field<unknown>>(fields).map(([name, read]) => [name, read(valueAt(value, name))]);
 }
 
-function nestsDeeper(value: unknown, levels: number): boolean {
+export function nestsDeeper(value: unknown, levels: number): boolean {
   if (typeof value !== "object" || value === null) return false;
   return levels === 0 || Object.values(value).some((inner) => nestsDeeper(inner, levels - 1));
 }
