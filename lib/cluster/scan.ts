@@ -11,7 +11,7 @@ const PAGE_MS = 30_000;
 // kine cannot page through an open-ended range, and PostgreSQL takes only text.
 const ALL_TEXT = { key: Buffer.from("\u0001"), end: Buffer.from("\u{10ffff}") };
 
-export interface ScanOptions extends Pick<PagingOptions, "limit" | "keysOnly"> {
+export interface ScanOptions extends Pick<PagingOptions, "limit" | "keysOnly" | "revision"> {
   /** The keys' leases are wanted, even with `keysOnly`. Default: false. */
   leases?: boolean;
 }
@@ -27,14 +27,15 @@ export async function* scanPrefix(
   prefix: Buffer,
   options: ScanOptions = {},
 ): AsyncGenerator<{ revision: number; kvs: KeyValue[] }> {
+  const { revision } = options;
   const fetch = (request: RangeRequest): Promise<RangePage> => fetchPage(cluster, request);
   if (!cluster.view.kine) {
     const keysOnly = options.keysOnly && !(options.leases && await omitsLeases(cluster));
-    return yield* pagesOf(fetch, { ...prefixRange(prefix), limit: options.limit, keysOnly });
+    return yield* pagesOf(fetch, { ...prefixRange(prefix), limit: options.limit, keysOnly, revision });
   }
   // Older releases of kine refuse to leave the values out.
   let wanted = options.limit ?? Infinity;
-  for await (const page of pagesOf(fetch, { ...await kineRange(cluster, prefix), fixedEnd: true })) {
+  for await (const page of pagesOf(fetch, { ...await kineRange(cluster, prefix), fixedEnd: true, revision })) {
     const kvs = page.kvs.filter(({ key }) => key.subarray(0, prefix.length).equals(prefix)).slice(0, wanted);
     yield { revision: page.revision, kvs };
     if ((wanted -= kvs.length) === 0) return;
@@ -62,13 +63,14 @@ async function kineRange(cluster: Cluster, prefix: Buffer): Promise<{ key: Buffe
 export async function countPrefix(
   cluster: Cluster,
   prefix: Buffer,
+  revision?: number,
 ): Promise<{ revision: number; count: number }> {
   if (!cluster.view.kine || prefix.at(-1) === "/".charCodeAt(0)) {
-    const page = await fetchPage(cluster, { ...prefixRange(prefix), countOnly: true });
-    return { revision: page.revision, count: page.count };
+    const page = await fetchPage(cluster, { ...prefixRange(prefix), countOnly: true, revision });
+    return { revision: revision ?? page.revision, count: page.count };
   }
   const total = { revision: 0, count: 0 };
-  for await (const page of scanPrefix(cluster, prefix)) {
+  for await (const page of scanPrefix(cluster, prefix, { revision })) {
     total.revision = page.revision;
     total.count += page.kvs.length;
   }

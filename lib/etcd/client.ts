@@ -25,6 +25,8 @@ export interface CallOptions {
   requireLeader?: boolean;
   /** Log in only once etcd asks for it: a login needs quorum, and this call may not. Default: false. */
   lazyLogin?: boolean;
+  /** On a watch, ask this often how far it has come. Default: never. */
+  progressEveryMs?: number;
 }
 
 export interface Rpc {
@@ -104,13 +106,15 @@ export class EtcdClient {
     const { login } = this.transport;
     const isLogin = method.method === "Authenticate";
     const encoded = method.encode(request);
+    const { progressEveryMs: everyMs } = options;
+    const reminder = everyMs ? { message: method.encode({ progress_request: {} }), everyMs } : undefined;
     if (login && login.token === undefined && !options.lazyLogin && !isLogin) await this.#logIn(options);
     for (let logins = 0, drops = 0;;) {
       const token = isLogin ? undefined : login?.token;
       const metadata = { ...(token && { token }), ...(options.requireLeader && { hasleader: "true" }) };
       let replied = false;
       try {
-        const call = { signal: options.signal, timeoutMs: options.timeoutMs ?? SHORT_CALL_MS, metadata };
+        const call = { signal: options.signal, timeoutMs: options.timeoutMs ?? SHORT_CALL_MS, metadata, reminder };
         for await (const reply of this.#channel.call(method, encoded, call)) {
           replied = true;
           yield reply;

@@ -192,12 +192,17 @@ export async function compact(
 }
 
 /** The oldest revision that can still be read. etcd has no call for it, so this bisects. */
-export async function oldestRevision(client: EtcdClient, current: number, options: CallOptions): Promise<number> {
+export async function oldestRevision(
+  client: EtcdClient,
+  current: number,
+  options: CallOptions,
+  readableKey: Bytes = COMPACT_KEY,
+): Promise<number> {
   let [low, high] = [1, current];
   while (low < high) {
     const revision = Math.floor((low + high) / 2);
     try {
-      await range(client, { key: COMPACT_KEY, revision, countOnly: true }, options);
+      await range(client, { key: readableKey, revision, countOnly: true }, options);
       high = revision;
     } catch (error) {
       if (!wasCompacted(error)) throw error;

@@ -11,10 +11,14 @@ import { quoteKey } from "./escape.ts";
 
 const MAX_RACES = 20;
 
-export async function readKey(cluster: Cluster, key: Buffer): Promise<{ revision: number; kv?: KeyValue }> {
+export async function readKey(
+  cluster: Cluster,
+  key: Buffer,
+  revision?: number,
+): Promise<{ revision: number; kv?: KeyValue }> {
   const call = { ...cluster.longCall, requireLeader: true };
-  const { header, kvs } = await cluster.call((client) => range(client, { key }, call));
-  return { revision: header.revision, kv: kvs[0] };
+  const { header, kvs } = await cluster.call((client) => range(client, { key, revision }, call));
+  return { revision: revision ?? header.revision, kv: kvs[0] };
 }
 
 /** The value as the API server would see it; with no keyring, as it is stored. */

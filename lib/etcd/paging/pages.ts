@@ -20,6 +20,8 @@ export interface PagingOptions {
   /** Stop after this many keys. */
   limit?: number;
   keysOnly?: boolean;
+  /** Default: the newest. */
+  revision?: number;
   /** Every request keeps `end`, from which kine derives the prefix. */
   fixedEnd?: boolean;
 }
@@ -33,8 +35,7 @@ export async function* pagesOf(
   fetchPage: (request: RangeRequest) => Promise<RangePage>,
   options: PagingOptions,
 ): AsyncGenerator<{ revision: number; kvs: KeyValue[] }> {
-  let { key, end, limit: wanted = Infinity } = options;
-  let revision: number | undefined;
+  let { key, end, revision, limit: wanted = Infinity } = options;
   let pageKeys = FIRST_PAGE_KEYS;
   let unread: number | undefined;
   const horizon = new PagingHorizon(options.end);

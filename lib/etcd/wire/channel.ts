@@ -20,6 +20,8 @@ export interface ChannelCall {
   /** Counted once connected. 0 is none. */
   timeoutMs: number;
   metadata: Record<string, string>;
+  /** A further request, sent over and over on a watch. */
+  reminder?: { message: Uint8Array; everyMs: number };
 }
 
 interface Link {
@@ -146,6 +148,7 @@ export class Channel {
       if (method.method === "Watch") stream.write(frame(request));
       else stream.end(frame(request));
       observer?.sent(method);
+      if (options.reminder) remind(stream, options.reminder, call.signal);
       for await (const chunk of stream) {
         for (const message of deframer.push(chunk)) {
           observer?.received(method);
@@ -174,6 +177,11 @@ export class Channel {
     }
     if (deframer.incomplete || !stream?.readableEnded) throw call.signal.reason ?? lost("the reply was cut short");
   }
+}
+
+function remind(stream: ClientHttp2Stream, reminder: NonNullable<ChannelCall["reminder"]>, life: AbortSignal): void {
+  const timer = setInterval(() => stream.writable && stream.write(frame(reminder.message)), reminder.everyMs);
+  onAbort(life, () => clearInterval(timer));
 }
 
 function cancel(stream: ClientHttp2Stream): void {
