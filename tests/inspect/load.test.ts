@@ -2,10 +2,11 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import * as fc from "fast-check";
 import { topScreen } from "../../lib/cli/commands/usage/top-lines.ts";
+import { lastManagerOf } from "../../lib/cli/commands/usage/writer.ts";
 import { printable } from "../../lib/core/text.ts";
 import { HeavyHitters } from "../../lib/inspect/load/heavy-hitters.ts";
 import { busiestIn, WriteTally } from "../../lib/inspect/load/write-tally.ts";
-import { holds } from "../rig/fuzz.ts";
+import { holds, mutationsOf } from "../rig/fuzz.ts";
 
 Deno.test("the summary stays small, never counts too much, and misses no more than its bound", async () => {
   const item = fc.tuple(fc.oneof(fc.nat(2), fc.nat(200)), fc.integer({ min: 1, max: 50 }));
@@ -70,4 +71,16 @@ Deno.test("the screen fits any terminal, and has only text on it", async () => {
     return lines.length <= size.rows &&
       lines.every((line) => [...line].length <= size.columns && printable(line) === line);
   }, 300);
+});
+
+Deno.test("a custom resource names its latest manager, and no value makes the search fail", async () => {
+  const managedFields = [
+    { manager: "operator", time: "2026-01-02T00:00:00Z" },
+    { manager: "kubectl", time: "2026-01-01T00:00:00Z" },
+  ];
+  const resource = JSON.stringify({ metadata: { managedFields } });
+  assert.equal(lastManagerOf(Buffer.from(resource)), "operator");
+  const samples = [resource, "k8s\0\x12\x08\x0a\x06\x8a\x01\x03\x0a\x01m", "k8s:enc:aesgcm:v1:a:"];
+  assert.equal(lastManagerOf(Buffer.from(samples[1], "latin1")), "m");
+  await holds(mutationsOf(samples), (text) => typeof (lastManagerOf(Buffer.from(text, "latin1")) ?? "") === "string");
 });

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { CONFIG_MAPS, startApiserver } from "../rig/apiserver.ts";
 import { EtcdClient, fill } from "../rig/client.ts";
 import { startCluster } from "../rig/cluster.ts";
 import { quorate, spawnQuorate } from "../rig/quorate.ts";
@@ -102,4 +103,19 @@ Deno.test("top", async (t) => {
     await cluster.etcdctl(["put", "/after/freeze", "x"], { member: other });
     await terminal.shows(new RegExp(`${watched.name} +voter +no[^]*/after/freeze`));
   });
+});
+
+Deno.test("top names the manager that keeps changing a Kubernetes object", async () => {
+  await using cluster = await startCluster({ size: 1, noFsync: true });
+  await using api = await startApiserver({ etcdUrl: cluster.endpoints });
+  await api.request("POST", `${CONFIG_MAPS}?fieldManager=installer`, { metadata: { name: "hot" }, data: { a: "1" } });
+  const put = (n: string) => api.request("PATCH", `${CONFIG_MAPS}/hot?fieldManager=runaway`, { data: { n } });
+  await using _writer = new Writer({ put, close() {} }, {});
+  // Managers' times are in whole seconds.
+  await until("a later second", async () => {
+    const { managedFields } = (await api.request("GET", `${CONFIG_MAPS}/hot`)).body.metadata;
+    return new Set(managedFields.map(({ time }) => time)).size === 2;
+  });
+  const { stdout } = await quorate(["top", "/registry/configmaps/default/", "--for", "1s", ...cluster.quorateFlags]);
+  assert.match(stdout, /KEY\n.* runaway +\/registry\/configmaps\/default\/hot\n/);
 });

@@ -8,6 +8,7 @@ import type { Context } from "../../context.ts";
 import { choice, duration, withDefault } from "../../flags.ts";
 import { groupingFlags, groupingOf, nameFields, prefixArgument } from "./shared.ts";
 import { topReport, topScreen } from "./top-lines.ts";
+import { lastManagerOf } from "./writer.ts";
 
 const REPORT_MS = 5000;
 const FRAME_MS = 1000;
@@ -34,7 +35,7 @@ export default defineCommand({
     if (!live && deadline.timeoutMs > 0 && deadline.timeoutMs <= forMs) {
       throw new QuorateError("usage", "--timeout would pass before the report is due; give a shorter --for");
     }
-    const options = { grouping: groupingOf(args, flags), measure: flags.sort, writerOf: () => undefined };
+    const options = { grouping: groupingOf(args, flags), measure: flags.sort, writerOf: lastManagerOf };
     using meter = await LoadMeter.start(await context.clusterToRead(), options);
     await (live ? showLive(context, meter) : report(context, meter, forMs, flags.top));
   },
