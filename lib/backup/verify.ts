@@ -3,12 +3,14 @@ import { printable } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
 import { garbageCounter } from "../sys/garbage.ts";
 import type { Reporting } from "../sys/log.ts";
+import { type Identities, needsIdentity } from "./format/age.ts";
 import { BoltReader, HEAD_BYTES } from "./format/bolt.ts";
 import { SnapshotCheck } from "./format/checksum.ts";
 import { type Contents, readContents } from "./format/contents.ts";
 import { recordName } from "./format/names.ts";
 import { openPacked, type Packing, packingOf, readHead } from "./format/packing.ts";
-import { chunksOf, Damage, pagedSource, type Problem, type Source } from "./format/source.ts";
+import type { SnapshotRecord } from "./format/record.ts";
+import { chunksOf, Damage, pagedSource, type Problem, sha256OfSource, type Source } from "./format/source.ts";
 import { describeFile, type Found } from "./inventory.ts";
 import { Scratch } from "./store/scratch.ts";
 import { placeOf, type Store } from "./store/store.ts";
@@ -37,12 +39,16 @@ export interface VerifyOptions extends Reporting {
   copyTo?: Scratch;
   /** Refuse a snapshot whose record names another cluster. */
   clusterId?: string;
+  /** Without them, an encrypted snapshot can only be checked against its record. */
+  identityFile?: Identities;
+  /** For a snapshot that was just built, and has no record beside it. */
+  builtRecord?: SnapshotRecord;
 }
 
 /** Reads every byte, and throws a `Damage` unless they make a whole snapshot. */
 export async function checkSource(source: Source, options: VerifyOptions): Promise<Checked> {
   const { signal, progress, copyTo } = options;
-  const packed = await openPacked(source, signal);
+  const packed = await openPacked(source, signal, options.identityFile);
   const compressed = packed !== undefined;
   const check = new SnapshotCheck();
   const countGarbage = garbageCounter();
@@ -83,6 +89,9 @@ export async function verifySnapshot(store: Store, name: string, options: Verify
     );
   }
   const found = await describeFile(store, { name, size: source.size, modifiedMs: source.modifiedMs });
+  if (options.builtRecord) {
+    [found.record, found.createdMs] = [options.builtRecord, Date.parse(options.builtRecord.createdAt)];
+  }
   if (found.problem && !found.record) options.log.warn(`${place}: ${found.problem}, so the record is ignored`);
   const { clusterId } = options;
   const recordedId = found.record?.clusterId;
@@ -93,7 +102,8 @@ export async function verifySnapshot(store: Store, name: string, options: Verify
     options.log.warn(`${place} has no record to check --cluster-id against`);
   }
   try {
-    const checked = await checkSource(source, options);
+    const sealed = !options.identityFile && packingOf(await readHead(source)) === "age";
+    const checked = await (sealed ? checkSealed(source, found, options) : checkSource(source, options));
     if (found.record && found.record.sha256 !== checked.sha256) {
       throw new Damage("record", `it is whole, but is another snapshot than ${recordName(name)} describes`);
     }
@@ -103,6 +113,14 @@ export async function verifySnapshot(store: Store, name: string, options: Verify
     const remedy = REMEDIES[error.problem] ?? "use another copy or another snapshot";
     throw new Damage(error.problem, `${printable(place)}: ${error.message}; ${remedy}`);
   }
+}
+
+async function checkSealed(source: Source, { place, record }: Found, options: VerifyOptions): Promise<Checked> {
+  if (options.copyTo || !record?.encryptedSha256) throw needsIdentity(place);
+  if ((await sha256OfSource(source, options.signal)).toString("hex") !== record.encryptedSha256) {
+    throw new Damage("checksum", "its content does not match the SHA-256 in its record, so it is damaged");
+  }
+  return { sha256: record.sha256, bare: false, compressed: record.compressed, packing: "age" };
 }
 
 /** Its pages can be read in any order only in a plain file on this machine. */

@@ -64,3 +64,18 @@ export function parseCount(text: string, min: number, max: number = Number.MAX_S
 export function formatTime(ms: number): string {
   return new Date(ms).toISOString().replace(/\.\d+/, "");
 }
+
+/** Reads RFC 3339, or a duration before `nowMs`. A time with no zone is refused, because its zone would be a guess. */
+export function parseTimeMs(text: string, nowMs: number): number {
+  const trimmed = text.trim();
+  if (/^[\d.]+[a-z]/.test(trimmed)) return nowMs - parseDurationMs(trimmed);
+  const [, day, rest] =
+    /^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d))$/.exec(trimmed.toUpperCase()) ?? [];
+  const ms = Date.parse(`${day}T${rest}`);
+  // The parser takes 30 February for a day in March.
+  if (day !== undefined && !Number.isNaN(ms) && new Date(day).toISOString().startsWith(day)) return ms;
+  throw new QuorateError(
+    "usage",
+    `${quote(text)} is not a time; write it like 2026-01-01T03:00:00Z, or 10m for ten minutes ago`,
+  );
+}

@@ -16,6 +16,8 @@ const MAX_PENDING_PAGES = 100_000;
 const MAX_BUCKETS = 1000;
 const MAX_SMALL_BUCKET = 10_000;
 
+/** For the writer. */
+export const BOLT = { MAGIC, PAGE_HEADER_BYTES, ELEMENT_BYTES, BUCKET_HEADER_BYTES, META_CHECKSUM_AT, BRANCH, LEAF };
 /** Enough of a file's start to hold both meta pages. */
 export const HEAD_BYTES = 2 * MAX_PAGE_BYTES;
 
@@ -47,7 +49,7 @@ function metaAt(head: Buffer, offset: number): Meta | undefined {
   return { pageBytes, rootPage: u64(page, 32), usedBytes: u64(page, 56) * pageBytes, transaction: u64(page, 64) };
 }
 
-function fnv1a(bytes: Uint8Array): bigint {
+export function fnv1a(bytes: Uint8Array): bigint {
   return bytes.reduce((hash, byte) => BigInt.asUintN(64, (hash ^ BigInt(byte)) * 0x100000001b3n), 0xcbf29ce484222325n);
 }
 

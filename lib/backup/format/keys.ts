@@ -2,10 +2,11 @@
 import { Buffer } from "node:buffer";
 import { decodeKeyValue } from "../../etcd/paging/range-page.ts";
 import type { KeyValue } from "../../etcd/kv.ts";
-import { type BoltEntry, type BoltReader, malformed } from "./bolt.ts";
+import { type BoltReader, malformed } from "./bolt.ts";
+import type { Pair } from "./bolt-writer.ts";
 
 // The main revision, "_", the sub revision, and for a deletion "t".
-const REVISION_BYTES = 17;
+export const REVISION_BYTES = 17;
 
 /** A deletion has only its key and its revision, as `modRevision`. */
 export interface KeyChange extends KeyValue {
@@ -14,22 +15,36 @@ export interface KeyChange extends KeyValue {
 
 export function mainRevision(bytes: Buffer): number {
   if (bytes.length < 8) throw malformed();
-  return Number(bytes.readBigUInt64BE(0));
+  return bytes.readUInt32BE(0) * 2 ** 32 + bytes.readUInt32BE(4);
 }
 
 export function revisionKey(main: number, sub: number, deleted: boolean): Buffer {
-  const bytes = Buffer.allocUnsafe(REVISION_BYTES + Number(deleted));
+  const bytes = Buffer.allocUnsafe(REVISION_BYTES + Number(deleted)).fill(0);
   bytes.writeBigUInt64BE(BigInt(main), 0);
   bytes[8] = 0x5f;
-  bytes.writeBigUInt64BE(BigInt(sub), 9);
+  bytes.writeUInt32BE(sub, 13);
   if (deleted) bytes[REVISION_BYTES] = 0x74;
   return bytes;
 }
 
-export function changeIn({ key, value }: BoltEntry): KeyChange {
+export function isDeletion({ key }: Pair): boolean {
+  return key.length > REVISION_BYTES;
+}
+
+/** Which key has changed, in Latin-1. For passes over millions of changes, which need no more than that. */
+export function changedKey({ value }: Pair): string {
+  let [length, at] = [0, 1];
+  for (let shift = 0; shift === 0 || (value[at - 1] > 0x7f && shift < 28); shift += 7) {
+    length |= (value[at++] & 0x7f) << shift;
+  }
+  if (value[0] !== 0x0a || at + length > value.length) throw malformed();
+  return value.toString("latin1", at, at + length);
+}
+
+export function changeIn(entry: Pair): KeyChange {
   try {
-    const deleted = key.length > REVISION_BYTES;
-    return Object.assign(decodeKeyValue(value), { deleted }, deleted && { modRevision: mainRevision(key) });
+    const deleted = isDeletion(entry);
+    return Object.assign(decodeKeyValue(entry.value), { deleted }, deleted && { modRevision: mainRevision(entry.key) });
   } catch {
     throw malformed();
   }
@@ -41,10 +56,9 @@ export async function findInSnapshot(
   key: Buffer,
   revision: number = Infinity,
 ): Promise<KeyValue | undefined> {
+  const wanted = key.toString("latin1");
   for await (const leaf of reader.leaves("key", "backwards")) {
-    for (const entry of leaf) {
-      const change = changeIn(entry);
-      if (change.modRevision <= revision && change.key.equals(key)) return change.deleted ? undefined : change;
-    }
+    const entry = leaf.find((each) => mainRevision(each.key) <= revision && changedKey(each) === wanted);
+    if (entry) return isDeletion(entry) ? undefined : changeIn(entry);
   }
 }

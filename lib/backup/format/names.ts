@@ -30,17 +30,17 @@ export function snapshotStem(base: string, node: string, timeMs: number): string
  * number. So they count only if k3s was making snapshots by then, and the file was not written before it.
  */
 export function timeInName(name: string, modifiedMs: number): number | undefined {
-  const ms = Number(/^[^.].*-(\d{10})(\.zip|\.gz)?$/s.exec(name)?.[1]) * 1000;
+  const ms = Number(/^[^.].*-(\d{10})(\.zip|\.gz)?(\.age)?$/s.exec(name)?.[1]) * 1000;
   return ms >= Date.UTC(2020, 0) && ms <= modifiedMs + DAY_MS ? ms : undefined;
 }
 
 /** The endings that people give to etcdctl's files. */
 export function hasSnapshotEnding(name: string): boolean {
-  return /\.(db|snap|snapshot)(\.zip|\.gz)?$/.test(name);
+  return /\.(db|snap|snapshot)(\.zip|\.gz)?(\.age)?$/.test(name);
 }
 
 export function looksLikeSnapshot(name: string): boolean {
-  return !name.startsWith(".") && (hasSnapshotEnding(name) || /.-\d{10}(\.zip|\.gz)?$/s.test(name));
+  return !name.startsWith(".") && (hasSnapshotEnding(name) || /.-\d{10}(\.zip|\.gz)?(\.age)?$/s.test(name));
 }
 
 export function recordName(snapshotName: string): string {

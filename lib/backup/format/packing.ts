@@ -1,6 +1,7 @@
 // The wrappings that snapshots come in. They are told by content, since files get renamed.
-import type { Buffer } from "node:buffer";
+import { Buffer } from "node:buffer";
 import { createGunzip } from "node:zlib";
+import type { Identities } from "./age.ts";
 import { chunksOf, Damage, readRange, type Source } from "./source.ts";
 import { openZip, throughZlib } from "./zip.ts";
 
@@ -8,6 +9,7 @@ import { openZip, throughZlib } from "./zip.ts";
 const MARKS = {
   zip: ["504b0304", 0],
   gzip: ["1f8b", 0],
+  age: ["6167652d656e6372797074696f6e2e6f72672f", 0],
   zstd: ["28b52ffd", 0],
   xz: ["fd377a585a", 0],
   bzip2: ["425a68", 0],
@@ -35,11 +37,31 @@ export function readHead(source: Source): Promise<Buffer> {
   return readRange(source, 0, Math.min(source.size, TELLING_BYTES));
 }
 
-/** Nothing, unless it is a zip or a gzip file. */
-export async function openPacked(source: Source, signal: AbortSignal): Promise<Unpacked | undefined> {
+/** Nothing, unless it is a zip or a gzip file, or an age file and we have keys. */
+export async function openPacked(
+  source: Source,
+  signal: AbortSignal,
+  keys?: Identities,
+): Promise<Unpacked | undefined> {
   const packing = packingOf(await readHead(source));
   if (packing === "zip") return { packing, ...await openZip(source, signal) };
-  if (packing !== "gzip") return undefined;
+  if (packing === "age" && keys) {
+    return { packing, chunks: gunzippedIfNeeded(keys.decrypted(chunksOf(source, signal))) };
+  }
+  return packing === "gzip" ? { packing, chunks: gunzipped(chunksOf(source, signal)) } : undefined;
+}
+
+function gunzipped(chunks: AsyncIterable<Uint8Array>): AsyncIterable<Uint8Array> {
   const damage = new Damage("zip", "the gzip file is damaged or cut short");
-  return { packing, chunks: throughZlib(createGunzip({ chunkSize: 64 * 1024 }), chunksOf(source, signal), damage) };
+  return throughZlib(createGunzip({ chunkSize: 64 * 1024 }), chunks, damage);
+}
+
+async function* gunzippedIfNeeded(chunks: AsyncGenerator<Uint8Array>): AsyncGenerator<Uint8Array> {
+  const first = await chunks.next();
+  if (first.done) return;
+  async function* all(): AsyncGenerator<Uint8Array> {
+    yield first.value;
+    yield* chunks;
+  }
+  yield* packingOf(Buffer.from(first.value)) === "gzip" ? gunzipped(all()) : all();
 }

@@ -25,6 +25,8 @@ export interface SnapshotRecord {
   /** etcd's own: of the database, without the 32 bytes that hold it, and before compression. */
   sha256: string;
   compressed: boolean;
+  /** Of an encrypted file as it is stored, so that it can be checked without the key. */
+  encryptedSha256?: string;
   /** An absolute path or `s3://bucket/key`. */
   place: string;
   s3Endpoint?: string;
@@ -54,6 +56,7 @@ export const SNAPSHOT_FORMAT = new RecordFormat<SnapshotRecord>({
     size: field.count,
     sha256: field.textThat((text) => /^[\da-f]{64}$/.test(text)),
     compressed: field.flag,
+    encryptedSha256: field.optional(field.text),
     place: field.text,
     s3Endpoint: field.optional(field.text),
   },

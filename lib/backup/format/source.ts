@@ -1,11 +1,12 @@
 import { Buffer } from "node:buffer";
+import { createHash } from "node:crypto";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { QuorateError } from "../../core/errors.ts";
 import { garbageCounter } from "../../sys/garbage.ts";
 
 const READS_PER_TURN = 512;
 
-export type Problem = "not-a-snapshot" | "cut" | "checksum" | "no-checksum" | "zip" | "database" | "record";
+export type Problem = "not-a-snapshot" | "cut" | "checksum" | "no-checksum" | "zip" | "database" | "record" | "missing";
 
 /** A file that was read, and is not a good snapshot. A file that cannot be read is another matter. */
 export class Damage extends QuorateError {
@@ -88,4 +89,10 @@ export async function pagedSource(file: Deno.FsFile, signal: AbortSignal): Promi
       }
     },
   };
+}
+
+export async function sha256OfSource(source: Source, signal: AbortSignal): Promise<Buffer> {
+  const hash = createHash("sha256");
+  for await (const chunk of chunksOf(source, signal)) hash.update(chunk);
+  return hash.digest();
 }

@@ -20,12 +20,13 @@ export function stepsAfterRestore(
   { snapshot, plan, bump, runningAt }: Restored,
   options: RestoreOptions,
   sharedWords: string[],
+  sourceWords: string[] = [snapshot.place],
 ): NextSteps {
   const optional = (flag: string, value: string | undefined): string[] => value === undefined ? [] : [flag, value];
   const otherNodes = plan.members.filter((member) => member !== plan.self).map(({ name }) => ({
     name,
     command: commandLine(
-      ...["quorate", "snapshot", "restore", snapshot.place, "--data-dir", options.dataDir, "--name", name],
+      ...["quorate", "snapshot", "restore", ...sourceWords, "--data-dir", options.dataDir, "--name", name],
       ...["--initial-cluster", plan.initialCluster, "--bump-revision", String(bump)],
       ...optional("--wal-dir", options.walDir),
       // A derived token is not passed on: a node that is given another file by mistake must not join this cluster.
@@ -37,7 +38,9 @@ export function stepsAfterRestore(
     ),
   }));
   const adoptCommand = commandLine("quorate", "adopt", plan.clusterId);
-  const copy = snapshot.place.startsWith("s3://") ? "" : ", copy the snapshot there";
+  const copy = sourceWords.some((word) => word.startsWith("s3://"))
+    ? ""
+    : `, copy the ${sourceWords.length > 1 ? "backup folder" : "snapshot"} there`;
   const folders = options.walDir ? "data and WAL folders" : "data folder";
   const wal = options.walDir
     ? `etcd must run with --wal-dir ${commandLine(options.walDir)}`

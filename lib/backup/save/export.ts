@@ -3,7 +3,7 @@ import { basename, dirname, join } from "node:path";
 import type { Cluster } from "../../cluster/cluster.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
-import { statIfExists, syncFolder } from "../../sys/files.ts";
+import { statIfExists } from "../../sys/files.ts";
 import { hasBoltMagic } from "../format/bolt.ts";
 import { endsInChecksum } from "../format/checksum.ts";
 import { recordName } from "../format/names.ts";
@@ -14,7 +14,7 @@ import { Scratch, sweepScratch } from "../store/scratch.ts";
 import { cannotWrite, requireRoom, requireWritable } from "../store/writable.ts";
 import { type BackupOptions, beginBackup } from "./backup.ts";
 import { download } from "./download.ts";
-import { describeSave, expectedFacts, logSaved } from "./save.ts";
+import { describeSave, expectedFacts, isEncrypting, logSaved, sealedChunks } from "./save.ts";
 
 /** An absolute path, or whoever takes the bytes. They are given out only once all of them have been verified. */
 export type ExportTarget = string | ((bytes: Uint8Array) => Promise<void>);
@@ -31,25 +31,27 @@ export async function exportSnapshot(
   if (toFile) await requireReplaceable(target);
   const choice = await beginBackup(cluster, options);
   await requireRoom(folder, choice.donor.status.dbSizeBytes);
-  const where = { location: folder };
+  const [where, asNamed] = [{ location: folder }, { ...options, encryptTo: [] }];
   if (options.dryRun) {
-    return { saved: describeSave(choice, where, name, options, expectedFacts(choice)), stale: !choice.view.quorum };
+    return { saved: describeSave(choice, where, name, asNamed, expectedFacts(choice)), stale: !choice.view.quorum };
   }
 
   await sweepScratch(folder, node);
-  const got = await download(cluster, choice, () => Scratch.create(folder, node, toFile), options);
-  await using scratch = got.scratch;
+  const encrypts = isEncrypting(options);
+  const got = await download(cluster, choice, () => Scratch.create(folder, node, toFile && !encrypts), options);
+  await using raw = got.scratch;
+  await using sealed = encrypts ? await Scratch.create(folder, node, toFile) : undefined;
+  await sealed?.fill(sealedChunks(got, options));
+  const scratch = sealed ?? raw;
   signal.throwIfAborted();
-  if (toFile) {
-    await Deno.rename(scratch.path, target).then(() => syncFolder(folder))
-      .catch((error) => Promise.reject(cannotWrite(folder, error)));
-  } else for await (const chunk of chunksOf(got.source, signal)) await target(chunk);
+  if (toFile) await scratch.moveTo(target);
+  else for await (const chunk of chunksOf(await fileSource(scratch.file), signal)) await target(chunk);
   logSaved(got, scratch.size, options);
-  return { saved: describeSave(got, where, name, options, { ...got, size: scratch.size }), stale: !got.view.quorum };
+  return { saved: describeSave(got, where, name, asNamed, { ...got, size: scratch.size }), stale: !got.view.quorum };
 }
 
 /** A slip of the hand must not replace etcd's live database, or anything else that is no snapshot. */
-async function requireReplaceable(path: string): Promise<void> {
+export async function requireReplaceable(path: string): Promise<void> {
   const refusal = (why: string): QuorateError => new QuorateError("refused", `${quote(path)} ${why}`);
   if (await statIfExists(join(dirname(path), recordName(basename(path))))) {
     throw refusal("has a record, which would no longer fit it; choose another name");

@@ -1,12 +1,14 @@
+import { createGzip } from "node:zlib";
 import type { Cluster } from "../../cluster/cluster.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { memberLabel } from "../../core/member.ts";
 import { formatSize } from "../../core/units.ts";
 import { sleep } from "../../sys/time.ts";
+import { encrypted } from "../format/age.ts";
 import { snapshotStem } from "../format/names.ts";
 import { formatRecord, RECORD_VERSION, type SnapshotRecord } from "../format/record.ts";
 import { chunksOf } from "../format/source.ts";
-import { writeZip } from "../format/zip.ts";
+import { throughZlib, writeZip } from "../format/zip.ts";
 import type { Recorded } from "../series.ts";
 import { Scratch, sweepScratch } from "../store/scratch.ts";
 import { holds, placeOf, type Store } from "../store/store.ts";
@@ -20,11 +22,13 @@ export interface SaveOptions extends DownloadOptions {
   base: string;
   node: string;
   compress: boolean;
+  /** age's public keys. */
+  encryptTo?: string[];
   /** Where a snapshot waits on its way to S3. */
   tempDir: string;
 }
 
-type Facts = Pick<Download, "startedMs" | "revision" | "sha256"> & { size: number };
+type Facts = Pick<Download, "startedMs" | "revision" | "sha256"> & { size: number; encryptedSha256?: string };
 
 /** When this returns, the snapshot has been verified and is durable. When it throws, there is none. */
 export async function saveSnapshot(
@@ -34,22 +38,29 @@ export async function saveSnapshot(
   options: SaveOptions,
 ): Promise<Recorded> {
   const { base, node, compress } = options;
+  const encrypts = isEncrypting(options);
   const inFolder = store.s3 === undefined;
   const folder = inFolder ? store.location : options.tempDir;
   const newScratch = (final: boolean): Promise<Scratch> => Scratch.create(folder, node, inFolder && final);
   if (inFolder) await sweepScratch(store.location, node);
   await checkDestination(choice, store, options);
 
-  const got = await download(cluster, choice, () => newScratch(!compress), options);
+  const got = await download(cluster, choice, () => newScratch(!compress && !encrypts), options);
   await using raw = got.scratch;
+  await using sealed = encrypts ? await newScratch(true) : undefined;
+  const encryptedSha256 = await sealed?.fill(sealedChunks(got, options));
   for (let tries = 0, timeMs = got.startedMs; tries < MAX_NAME_TRIES; tries++, timeMs = Date.now()) {
     const stem = snapshotStem(base, node, timeMs);
     if (!await holds(store, stem) && !await holds(store, `${stem}.zip`)) {
-      await using zip = compress ? await newScratch(true) : undefined;
+      await using zip = compress && !encrypts ? await newScratch(true) : undefined;
       if (zip) await pack(got, stem, zip, options);
-      const saved = describeSave(got, store, stem, options, { ...got, size: (zip ?? raw).size });
+      const saved = describeSave(got, store, stem, options, {
+        ...got,
+        size: (sealed ?? zip ?? raw).size,
+        encryptedSha256,
+      });
       options.signal.throwIfAborted();
-      if (await store.publish(saved.name, zip ?? raw, formatRecord(saved.record))) {
+      if (await store.publish(saved.name, sealed ?? zip ?? raw, formatRecord(saved.record))) {
         logSaved(got, saved.size, options);
         return saved;
       }
@@ -58,6 +69,19 @@ export async function saveSnapshot(
     await sleep(1000 - Date.now() % 1000, options.signal);
   }
   throw new QuorateError("failed", `every name that was tried in ${store.location} is taken; check this node's clock`);
+}
+
+export function isEncrypting({ encryptTo = [] }: Pick<SaveOptions, "encryptTo">): boolean {
+  return encryptTo.length > 0;
+}
+
+/** With gzip, since a zip file cannot be read as a stream. */
+export function sealedChunks(
+  { source }: Download,
+  { compress, encryptTo, signal }: SaveOptions,
+): AsyncIterable<Uint8Array> {
+  const plain = chunksOf(source, signal);
+  return encrypted(compress ? throughZlib(createGzip({ level: 3, chunkSize: 64 * 1024 }), plain) : plain, encryptTo!);
 }
 
 /** What a save would make now, as far as that is known without reading it. */
@@ -100,10 +124,10 @@ export function describeSave(
   { view, donor }: Choice,
   store: Pick<Store, "location" | "s3">,
   stem: string,
-  { base, node, compress }: SaveOptions,
-  { startedMs, revision, size, sha256 }: Facts,
+  { base, node, compress, encryptTo }: SaveOptions,
+  { startedMs, revision, size, sha256, encryptedSha256 }: Facts,
 ): Recorded {
-  const name = compress ? `${stem}.zip` : stem;
+  const name = stem + (isEncrypting({ encryptTo }) ? `${compress ? ".gz" : ""}.age` : compress ? ".zip" : "");
   const record: SnapshotRecord = {
     version: RECORD_VERSION,
     name,
@@ -120,6 +144,7 @@ export function describeSave(
     size,
     sha256,
     compressed: compress,
+    encryptedSha256,
     place: placeOf(store, name),
     s3Endpoint: store.s3?.endpoint,
   };

@@ -94,6 +94,15 @@ export class FolderStore implements Store {
     return true;
   }
 
+  put(name: string, file: Scratch): Promise<void> {
+    return file.moveTo(join(this.location, name));
+  }
+
+  async within(name: string, create: boolean): Promise<Store> {
+    await Deno.stat(this.location).catch((error) => Promise.reject(cannotRead(this.location, error)));
+    return await FolderStore.open(join(this.location, name), create);
+  }
+
   async remove(name: string): Promise<void> {
     await Deno.remove(join(this.location, name)).catch((error) => {
       if (!(error instanceof Deno.errors.NotFound)) throw cannotWrite(this.location, error);

@@ -70,6 +70,15 @@ export class S3Store implements Store {
 
   async publish(name: string, snapshot: Scratch, record: string): Promise<boolean> {
     if (!await this.#claim(recordName(name), Buffer.from(record))) return false;
+    await this.put(name, snapshot);
+    return true;
+  }
+
+  within(name: string): Promise<Store> {
+    return Promise.resolve(new S3Store(this.#client.settings, this.#keyPrefix + name, this.reporting));
+  }
+
+  async put(name: string, snapshot: Scratch): Promise<void> {
     const key = this.#keyPrefix + name;
     const headers = { "content-type": name.endsWith(".zip") ? "application/zip" : "application/octet-stream" };
     let uploadId: string | undefined;
@@ -85,7 +94,7 @@ export class S3Store implements Store {
         await this.#uploadParts(name, uploadId, source);
       }
       using stored = await this.open(name);
-      if (stored?.size === source.size) return true;
+      if (stored?.size === source.size) return;
       throw new QuorateError("failed", `S3 accepted ${placeOf(this, name)}, but does not hold all of it`);
     } catch (error) {
       await this.#undo(name, uploadId);

@@ -1,5 +1,6 @@
+import { createHash } from "node:crypto";
 import { join } from "node:path";
-import { writeAll } from "../../sys/files.ts";
+import { syncFolder, writeAll } from "../../sys/files.ts";
 import { garbageCounter } from "../../sys/garbage.ts";
 import { fileSource, type Source } from "../format/source.ts";
 import { cannotWrite } from "./writable.ts";
@@ -53,6 +54,17 @@ export class Scratch implements AsyncDisposable {
     }
   }
 
+  /** Ends the writing, as `finish` does. Gives the SHA-256 of the chunks. */
+  async fill(chunks: AsyncIterable<Uint8Array>): Promise<string> {
+    const hash = createHash("sha256");
+    for await (const chunk of chunks) {
+      hash.update(chunk);
+      await this.append(chunk);
+    }
+    await this.finish();
+    return hash.digest("hex");
+  }
+
   async overwrite(offset: number, bytes: Uint8Array): Promise<void> {
     await this.#flush();
     await this.file.seek(offset, Deno.SeekMode.Start);
@@ -67,6 +79,12 @@ export class Scratch implements AsyncDisposable {
     if (this.named) await this.#noting(this.file.sync());
     this.#throwFailure();
     return await fileSource(this.file);
+  }
+
+  /** For a named file that is finished. `path` is in the same folder. */
+  async moveTo(path: string): Promise<void> {
+    await Deno.rename(this.path, path).then(() => syncFolder(this.folder))
+      .catch((error) => Promise.reject(cannotWrite(this.folder, error)));
   }
 
   async #flush(): Promise<void> {

@@ -34,6 +34,10 @@ export interface Store extends Disposable {
    * False, with nothing changed, if another save has claimed the name.
    */
   publish(name: string, snapshot: Scratch, record: string): Promise<boolean>;
+  /** Stores a finished file that has no record. */
+  put(name: string, file: Scratch): Promise<void>;
+  /** A subfolder, which is closed by its caller. `create` makes it, but not this one. */
+  within(name: string, create: boolean): Promise<Store>;
   /** A file that is already gone is no error. */
   remove(name: string): Promise<void>;
 }

@@ -7,7 +7,8 @@ import { finishAbandonedReset } from "../../../node/reset/swap.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, joined, text } from "../../flags.ts";
 import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
-import { chooseSnapshot } from "../snapshot/shared.ts";
+import { momentFlags } from "../snapshot/source-flags.ts";
+import { chooseBackup } from "../snapshot/source.ts";
 import { readWantedNode, settingsFlags } from "./settings.ts";
 import { folderOf } from "./shared.ts";
 
@@ -19,6 +20,7 @@ export default defineCommand({
   flags: {
     lost: joined(text("NAMES", "the voters that do not answer, and that you know to be gone or stopped")),
     snapshot: text("SNAPSHOT", "start from this file or s3://bucket/key, and not from the node's data"),
+    ...momentFlags,
     etcdutl: text("PATH", "the restore tool (default: etcdutl on PATH, else etcdctl)"),
     dryRun: dryRunFlag,
     ...tempDirFlag,
@@ -45,7 +47,8 @@ export default defineCommand({
     if (settings.role !== "etcd") {
       throw new QuorateError("refused", "only a node that runs etcd can be reset; give --role etcd");
     }
-    using backup = flags.snapshot === undefined ? undefined : await chooseSnapshot(context, flags.snapshot, flags);
+    const fromBackup = (flags.snapshot ?? flags.from ?? flags.at ?? flags.revision) !== undefined;
+    await using backup = fromBackup ? await chooseBackup(context, flags.snapshot, flags) : undefined;
     const node = await LocalNode.load(folder, settings, log, wanted.token);
     const options = {
       ...flags,
@@ -54,7 +57,12 @@ export default defineCommand({
       tempDir: tempDir(context, flags),
       lost: splitList(flags.lost ?? ""),
     };
-    const reset = await resetNode(node, { ...options, backup, beforeChange: wanted.saveSecrets });
+    const reset = await resetNode(node, {
+      ...options,
+      backup,
+      builtRecord: backup?.builtRecord,
+      beforeChange: wanted.saveSecrets,
+    });
     const running = !dryRun && await folder.isLocked("node");
     if (running) {
       const digest = await folder.digest(await folder.savedFlags() ?? []);

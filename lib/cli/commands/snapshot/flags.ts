@@ -1,8 +1,9 @@
 import { resolve } from "node:path";
+import { Identities, parseRecipient } from "../../../backup/format/age.ts";
 import { parseNamePart } from "../../../backup/format/names.ts";
 import type { Argument } from "../../command.ts";
 import type { Context } from "../../context.ts";
-import { alsoFromEnv, choice, count, parsed, text, withDefault } from "../../flags.ts";
+import { alsoFromEnv, choice, count, parsed, repeated, text, withDefault } from "../../flags.ts";
 
 export const locationArgument: Argument = { name: "LOCATION", help: "a folder, or s3://bucket/prefix" };
 export const snapshotArgument: Argument = {
@@ -27,6 +28,12 @@ export const nodeFlag = alsoFromEnv({
 export const tempDirFlag = alsoFromEnv({
   tempDir: text("DIR", "where a temporary copy goes, if one is needed (default: $TMPDIR, or /var/tmp)"),
 });
+export const identityFlag = alsoFromEnv({
+  identityFile: parsed("FILE", "the age key that opens an encrypted backup", (path) => new Identities(path)),
+});
+
+export const encryptToFlag = repeated(parsed("RECIPIENT", "encrypt with age, to this public key", parseRecipient));
+
 export const baseFlag = withDefault(parsed("BASE", "what the snapshots' names start with", parseNamePart), "quorate");
 export const keepFlag = count("delete all but the newest N of this node, cluster and base name", 1);
 export const latestFlag = text("LOCATION", "in place of SNAPSHOT: the newest one there");

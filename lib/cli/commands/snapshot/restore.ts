@@ -3,6 +3,7 @@ import { parseInitialCluster } from "../../../backup/restore/plan.ts";
 import { restore } from "../../../backup/restore/restore.ts";
 import { clusterResetSteps, formatSteps, stepsAfterRestore } from "../../../backup/restore/steps.ts";
 import { separateWalDir } from "../../../backup/restore/wal-folder.ts";
+import { parseLocation } from "../../../backup/store/location.ts";
 import { verifySnapshot } from "../../../backup/verify.ts";
 import { parsePeerUrls } from "../../../core/endpoint.ts";
 import { messageOf, QuorateError } from "../../../core/errors.ts";
@@ -15,7 +16,9 @@ import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { count, dryRunFlag, parsed, text, toggle } from "../../flags.ts";
 import { latestFlag, s3Flags, snapshotArgument, tempDir, tempDirFlag } from "./flags.ts";
-import { chooseSnapshot, s3Words, snapshotJson } from "./shared.ts";
+import { openLocation, s3Words, snapshotJson } from "./shared.ts";
+import { momentFlags } from "./source-flags.ts";
+import { chooseBackup } from "./source.ts";
 
 export default defineCommand({
   summary: "make a member's data folder from a snapshot, and print the remaining steps",
@@ -24,6 +27,7 @@ export default defineCommand({
   args: [snapshotArgument],
   flags: {
     latest: latestFlag,
+    ...momentFlags,
     dataDir: text("DIR", "etcd's data folder, which must be missing or empty (required, except under k3s and RKE2)"),
     walDir: text(
       "DIR",
@@ -43,6 +47,7 @@ export default defineCommand({
   },
   examples: [
     "quorate snapshot restore --latest /var/backups/etcd --data-dir /var/lib/etcd",
+    "quorate snapshot restore --from s3://backups/etcd --at 2026-01-01T03:00:00Z --data-dir /var/lib/etcd",
     "quorate snapshot restore etcd.db --data-dir /var/lib/etcd --name m1 --initial-cluster m1=https://10.0.0.1:2380",
   ],
   timeoutMs: TIMEOUTS.none,
@@ -53,10 +58,16 @@ export default defineCommand({
     const preset = isRancher(installed) ? installed : undefined;
     if (preset && !preset.named) context.log.info(`using the ${preset.name} preset, detected in ${preset.dir}`);
     if (!preset && flags.dataDir === undefined) throw new QuorateError("usage", "--data-dir DIR is required");
-    using chosen = await chooseSnapshot(context, args[0], flags);
-    const { store, name, doubt } = chosen;
+    if (preset && (flags.from ?? flags.identityFile) !== undefined) {
+      throw new QuorateError(
+        "usage",
+        `${preset.name} needs a plain file; make one with "quorate snapshot build" or age, and name that`,
+      );
+    }
+    await using chosen = await chooseBackup(context, args[0], flags);
+    const { store, name, doubt, builtRecord } = chosen;
     if (doubt) throw new QuorateError("refused", `--latest will not guess: ${doubt}`);
-    const reporting = { ...context.reporting, clusterId: context.globals.clusterId };
+    const reporting = { ...context.reporting, clusterId: context.globals.clusterId, builtRecord };
 
     if (preset) {
       const snapshot = await verifySnapshot(store, name, reporting);
@@ -93,7 +104,10 @@ export default defineCommand({
     const { snapshot, plan, bump } = restored;
     // Where k3s is installed, a command without the preset would restore nothing, and still exit 0.
     const presetWords = context.globals.preset === undefined ? [] : ["--preset", context.globals.preset];
-    const next = stepsAfterRestore(restored, options, [...s3Words(store, flags), ...presetWords]);
+    using from = flags.from === undefined ? undefined : await openLocation(context, parseLocation(flags.from), flags);
+    const keyWords = flags.identityFile ? ["--identity-file", resolve(flags.identityFile.path)] : [];
+    const shared = [...s3Words(from ?? store, flags), ...keyWords, ...presetWords];
+    const next = stepsAfterRestore(restored, options, shared, chosen.words);
     const done = !restored.changed ? "Already restored" : dryRun ? "Would restore" : "Restored";
     context.out.result({
       changed: restored.changed,
