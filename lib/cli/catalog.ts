@@ -102,8 +102,10 @@ const SECTIONS: Section[] = [
     commands: {
       "kv get": () => import("./commands/kv/get.ts"),
       "kv list": () => import("./commands/kv/list.ts"),
+      "kv history": () => import("./commands/kv/history.ts"),
       "kv put": () => import("./commands/kv/put.ts"),
       "kv delete": () => import("./commands/kv/delete.ts"),
+      "kv restore": () => import("./commands/kv/restore.ts"),
     },
   },
   {

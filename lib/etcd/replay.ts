@@ -11,7 +11,7 @@ const PROGRESS_EVERY_MS = 50;
 // etcd serves a watch that is behind every 100 ms, so this many reports with no change among them leave it ample time.
 const UNORDERED_REPORTS = 30;
 
-export type Replayed = { change: KeyValue & { deleted: boolean } } | { compactedAt: number };
+export type KeyReplayStep = { change: KeyValue & { deleted: boolean } } | { compactedAt: number };
 
 /** Older releases report a watch's progress at once, ahead of the changes that it still has to send. */
 function ordersProgress(version: string): boolean {
@@ -23,7 +23,7 @@ export async function* replayKey(
   client: EtcdClient,
   { key, from, to }: { key: Buffer; from: number; to: number },
   signal: AbortSignal,
-): AsyncGenerator<Replayed> {
+): AsyncGenerator<KeyReplayStep> {
   // Not every user may ask for the version.
   const status = await getStatus(client, { signal }).catch(() => undefined);
   const reportsNeeded = status && ordersProgress(status.version) ? 1 : UNORDERED_REPORTS;

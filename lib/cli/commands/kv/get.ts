@@ -1,29 +1,58 @@
-import { QuorateError } from "../../../core/errors.ts";
+import { blaming, QuorateError } from "../../../core/errors.ts";
 import { describeEnvelope, envelopeOf, isEncrypted } from "../../../kv/encryption/envelope.ts";
 import { escapeBytes, quoteKey } from "../../../kv/escape.ts";
-import { plainValue, readKey } from "../../../kv/key.ts";
+import { plainValue } from "../../../kv/key.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
+import { toggle } from "../../flags.ts";
+import { sourceFlags } from "../snapshot/source-flags.ts";
 import { encryptionConfigFlag, entryJson, keyArgument, keyFlags, loadKeyring } from "./shared.ts";
+import { openKeySource, readsBackup } from "./source.ts";
 
 export default defineCommand({
   summary: "print a key's value",
   description: "It prints the bytes and nothing more. On a terminal, those that are not text are escaped.",
   args: [{ name: "KEY", help: "the key" }],
-  flags: { ...keyFlags, encryptionConfig: encryptionConfigFlag },
-  examples: ["quorate kv get --key-prefix /registry secrets/default/db --encryption-config enc.yaml > db.bin"],
-  timeoutMs: TIMEOUTS.look,
+  flags: {
+    ...keyFlags,
+    encryptionConfig: encryptionConfigFlag,
+    decode: toggle(
+      "print a Kubernetes object as YAML: all of a Secret, ConfigMap or custom resource, else its metadata",
+    ),
+    ...sourceFlags,
+  },
+  examples: [
+    "quorate kv get --key-prefix /registry secrets/default/db --encryption-config enc.yaml > db.bin",
+    "quorate kv get /registry/configmaps/shop/settings --decode --snapshot etcd.db",
+  ],
+  timeoutMs: (flags) => readsBackup(flags) ? TIMEOUTS.none : TIMEOUTS.look,
   async run(context, { args, flags }) {
     const { out, log } = context;
     const { keyspace, key } = keyArgument(args[0], flags);
     const keyring = await context.reading(loadKeyring(flags.encryptionConfig, keyspace));
-    const { revision, kv } = await readKey(await context.clusterToRead(), key);
-    if (!kv) throw new QuorateError("not-found", `there is no key ${quoteKey(key)}; see "quorate kv list --keys-only"`);
+    await using source = await openKeySource(context, flags, key);
+    const { revision, kv } = await source.get(key);
+    if (!kv) {
+      const message = readsBackup(flags) || flags.revision !== undefined
+        ? `there was no key ${quoteKey(key)} at revision ${revision}; see "quorate kv history"`
+        : `there is no key ${quoteKey(key)}; see "quorate kv list --keys-only"`;
+      throw new QuorateError("not-found", message);
+    }
     const envelope = envelopeOf(kv.value);
     if (!keyring && isEncrypted(kv.value)) {
-      log.warn(`the value is encrypted with ${describeEnvelope(envelope)}; --encryption-config opens it`);
+      const message = `the value is encrypted with ${describeEnvelope(envelope)}; --encryption-config opens it`;
+      if (flags.decode) throw new QuorateError("failed", message, { details: { ...envelope } });
+      log.warn(message);
     }
     const value = plainValue(kv, keyring, log);
-    if (out.json) return out.result({ ...entryJson(keyspace.name(key), value, kv), ...envelope, revision }, []);
+    const entry = (): object => ({ ...entryJson(keyspace.name(key), value, kv), ...envelope, revision });
+    if (flags.decode) {
+      const { decodeObject } = await import("../../../kv/decode/object.ts");
+      const { objectYaml } = await import("../../../kv/decode/yaml.ts");
+      const decoded = blaming(`cannot decode ${quoteKey(key)}`, () => decodeObject(value));
+      if (decoded.leftOut.length > 0) log.warn(`this is not the whole object; left out: ${decoded.leftOut.join("; ")}`);
+      return out.json ? out.result({ ...entry(), ...decoded }, []) : out.write(objectYaml(decoded));
+    }
+    if (out.json) return out.result(entry(), []);
     out.write(out.isTerminal ? forTerminal(value) : value);
   },
 });

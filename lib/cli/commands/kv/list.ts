@@ -1,5 +1,4 @@
 import type { Buffer } from "node:buffer";
-import { countPrefix, scanPrefix } from "../../../cluster/scan.ts";
 import { messageOf, QuorateError } from "../../../core/errors.ts";
 import { plural, printableJson } from "../../../core/text.ts";
 import type { KeyValue } from "../../../etcd/kv.ts";
@@ -11,7 +10,9 @@ import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { count, toggle } from "../../flags.ts";
 import { type Output, PipeClosed } from "../../output.ts";
+import { sourceFlags } from "../snapshot/source-flags.ts";
 import { encryptionConfigFlag, entryJson, keyFlags, loadKeyring, nameArgument } from "./shared.ts";
+import { openKeySource } from "./source.ts";
 
 type Pages = AsyncIterable<{ revision: number; kvs: KeyValue[] }>;
 
@@ -34,10 +35,12 @@ export default defineCommand({
     limit: count("stop after this many keys", 1),
     encryptionConfig: encryptionConfigFlag,
     encryptionReport: toggle("count values by provider and key, and those that --encryption-config cannot open"),
+    ...sourceFlags,
   },
   examples: [
     "quorate kv list --key-prefix /registry pods/kube-system/ --keys-only",
     "quorate kv list --key-prefix /registry --encryption-report --encryption-config enc.yaml",
+    "quorate kv list /registry/secrets/shop/ --keys-only --from /var/backups/etcd --at 10m",
   ],
   timeoutMs: TIMEOUTS.none,
   async run(context, { args, flags }) {
@@ -49,12 +52,12 @@ export default defineCommand({
     const keyspace = new Keyspace(flags.keyPrefix);
     const prefix = keyspace.prefix(nameArgument(args[0] ?? "", flags));
     const keyring = await context.reading(loadKeyring(flags.encryptionConfig, keyspace));
-    const cluster = await context.clusterToRead();
+    await using source = await openKeySource(context, flags, prefix);
     if (flags.count) {
-      const total = await countPrefix(cluster, prefix);
+      const total = await source.count(prefix);
       return context.out.result(total, String(total.count));
     }
-    const pages = scanPrefix(cluster, prefix, { limit, keysOnly, leases: context.out.json });
+    const pages = source.scan(prefix, { limit, keysOnly, leases: context.out.json });
     if (flags.encryptionReport) return await printReport(context, pages, new EncryptionReport(keyring));
     await (context.out.json ? printJson : printLines)(context.out, asFastAsRead(pages, context), {
       name: (kv) => keyspace.name(kv.key),
