@@ -1,12 +1,12 @@
 // Reads Prometheus's text format, as far as etcd's own series need it.
 
-export interface Series {
+export interface MetricSeries {
   labels: Record<string, string>;
   value: number;
 }
 
 /** By name. */
-export type MetricsPage = Map<string, Series[]>;
+export type MetricsPage = Map<string, MetricSeries[]>;
 
 /** Most of a page is about gRPC and Go's runtime, which is left out. */
 export function parseMetricsPage(text: string): MetricsPage {
@@ -39,7 +39,7 @@ export interface Timings {
 
 /** A histogram of seconds. One that is not there has counted nothing. */
 export function timingsOf(page: MetricsPage, name: string, labels: Record<string, string> = {}): Timings {
-  const part = (suffix: string): Series[] =>
+  const part = (suffix: string): MetricSeries[] =>
     (page.get(`${name}_${suffix}`) ?? []).filter((series) =>
       Object.entries(labels).every(([label, text]) => series.labels[label] === text)
     );
