@@ -3,13 +3,15 @@ import { knownFaults } from "../core/etcd-version.ts";
 import { memberLabel } from "../core/member.ts";
 import { majority, voterCount } from "../core/quorum.ts";
 import { formatSize } from "../core/units.ts";
+import { EtcdError } from "../etcd/errors.ts";
 import { canRestore, describeUnfit, INSTALL_RESTORE_TOOL, type RestoreTool } from "../etcd/restore-tool.ts";
+import type { MemberAdvice } from "./advice.ts";
 import { type Finding, found, unchecked } from "./finding.ts";
 import { describeAlarm, judgeHealth } from "./health.ts";
 
 const QUOTA_WARNING = 0.8;
 
-export function checkMembers(view: ClusterView): Finding[] {
+export function checkMembers(view: ClusterView, advice: MemberAdvice): Finding[] {
   const alarms = view.alarms.map((alarm) =>
     found(
       describeAlarm(alarm, view),
@@ -17,18 +19,28 @@ export function checkMembers(view: ClusterView): Finding[] {
         ? 'run "quorate recover nospace"'
         : alarm.memberId === "0"
         ? "etcd cannot tell which member is damaged; compare them with the data check, or restore a snapshot"
-        : 'stop that member and replace it with "quorate member replace", then disarm the alarm with etcdctl',
+        : `stop that member and replace it with ${advice.replace()}, then disarm the alarm with etcdctl`,
       alarm.memberId === "0" ? undefined : alarm.memberId,
     )
   );
-  const remedy = view.quorum
-    ? 'read that member\'s log and start it again, or replace it with "quorate member replace"'
-    : 'start the members that are down; if they are lost, run "quorate recover plan"';
-  const { problems, members } = judgeHealth({ ...view, alarms: [] });
+  const { problems } = judgeHealth({ ...view, alarms: [] });
   return alarms.concat(problems.map((problem) => {
-    const member = members.find((candidate) => problem.startsWith(`${memberLabel(candidate)}: `));
-    return found(problem, member ? remedy : "give only this cluster's members as endpoints", member?.id);
+    const member = view.members.find((candidate) => problem.startsWith(`${memberLabel(candidate)}: `));
+    const remedy = member ? remedyFor(member, view, advice) : "give only this cluster's members as endpoints";
+    return found(problem, remedy, member?.id);
   }));
+}
+
+function remedyFor({ client, error }: MemberView, view: ClusterView, advice: MemberAdvice): string {
+  if (!view.quorum && view.members.some((member) => !member.learner && !member.client)) {
+    return 'start the members that are down; if they are lost, run "quorate recover plan"';
+  }
+  if (client) return "it runs, and may be cut off or slow: see the checks network and disk, and its log";
+  if (error instanceof EtcdError && (error.failure === "timeout" || error.failure === "unreachable")) {
+    return "it may be cut off, overloaded or switched off: check its machine and the network to it; " +
+      `only if the machine is lost, use ${advice.replaceLost}`;
+  }
+  return `read that member's log and start it again, or replace it with ${advice.replaceLost}`;
 }
 
 export function checkVersions(view: ClusterView): Finding[] {
@@ -45,18 +57,18 @@ export function checkVersions(view: ClusterView): Finding[] {
   return [...(groups.length > 1 ? [skew] : []), ...unsafe, ...withoutStatus(view, "the version")];
 }
 
-export function checkVoters(view: ClusterView): Finding[] {
+export function checkVoters(view: ClusterView, advice: MemberAdvice): Finding[] {
   const voters = voterCount(view.members);
   if (voters % 2 === 1) return [];
   return [found(
     `the number of voters is even: ${voters} can lose ${voters - majority(voters)}, no more than ${voters - 1} can`,
-    'add one with "quorate member join", or remove one with "quorate member remove"',
+    `add one with ${advice.add}, or remove one with ${advice.remove()}`,
   )];
 }
 
-export function checkLearners(view: ClusterView): Finding[] {
+export function checkLearners(view: ClusterView, advice: MemberAdvice): Finding[] {
   return view.members.filter((member) => member.learner).map((member) => {
-    const remove = `"quorate member remove ${member.id}${member.problem === undefined ? " --live" : ""}"`;
+    const remove = advice.remove(`${member.id}${member.problem === undefined ? " --live" : ""}`);
     const state = member.problem ?? "it runs, but was never promoted";
     const keep = member.problem === undefined ? `run "quorate member promote ${member.id}"` : "start it";
     return found(

@@ -1,16 +1,14 @@
 import { X509Certificate } from "node:crypto";
-import { join } from "node:path";
-import { type ClusterView, membersUp, type MemberView } from "../cluster/view.ts";
+import { type ClusterView, membersUp } from "../cluster/view.ts";
 import { hostIn, isUnspecified } from "../core/endpoint.ts";
 import { messageOf } from "../core/errors.ts";
 import { clientEndpoints, memberLabel } from "../core/member.ts";
 import { type Access, isRancher } from "../discovery/access.ts";
-import { readQuotaMetric } from "../etcd/http.ts";
 import { findRestoreTools } from "../etcd/restore-tool.ts";
-import { DEFAULT_QUOTA_BYTES } from "../etcd/status.ts";
 import { parseCertificates } from "../net/pem.ts";
-import { readInputText } from "../sys/files.ts";
 import { scope } from "../sys/time.ts";
+import { adviceFor } from "./advice.ts";
+import { CAUSES, type Causes, watchForCauses } from "./causes/watch.ts";
 import { checkExpiry, checkSans, type Served } from "./certificate-checks.ts";
 import {
   checkLearners,
@@ -25,6 +23,7 @@ import { certificatesBeyond, withoutRepeats } from "./certificate-search.ts";
 import { checkData } from "./data-check.ts";
 import type { TimeLeft } from "./examine.ts";
 import { type Check, type CheckOutcome, type Finding, unchecked } from "./finding.ts";
+import { findQuotas } from "./quotas.ts";
 import { readOwnRecords } from "./status.ts";
 
 const DEFAULT_PROXY_HOST = "127.0.0.1";
@@ -59,8 +58,18 @@ export async function diagnose(
   const { signal } = limit;
   const { access } = options;
   const parse = (pem?: string): X509Certificate[] => pem ? parseCertificates(pem, "a TLS file").parsed : [];
+  const advice = adviceFor(access.preset);
+  const causes = CAUSES.filter((cause) => options.checks.includes(cause));
+  let watching: Promise<Causes> | undefined;
+  const watch = (): Promise<Causes> =>
+    watching ??= watchForCauses(view, {
+      causes,
+      access,
+      quotas: async (samples) =>
+        causes.includes("quota") ? await findQuotas(view, { ...options, samples }, signal) : new Map(),
+    }, { signal, remainingMs: time.remainingMs });
   const checks: Record<Check, () => Finding[] | Promise<Finding[] | CheckOutcome>> = {
-    "members": () => checkMembers(view),
+    "members": () => checkMembers(view, advice),
     "certificates": async () => {
       const { ca, cert } = access.tls.current;
       const seen = { served: await servedCertificates(view, signal), client: parse(cert), trusted: parse(ca) };
@@ -83,13 +92,25 @@ export async function diagnose(
       return [...checkSans(served, hosts), ...unseen(view, "the SANs")];
     },
     "versions": () => checkVersions(view),
-    "voters": () => checkVoters(view),
-    "learners": () => checkLearners(view),
+    "voters": () => checkVoters(view, advice),
+    "learners": () => checkLearners(view, advice),
     "quota": async () => {
-      const quotas = view.members.map(async (member) => [member.id, await quotaOf(member, options, signal)] as const);
-      return checkQuota(view, new Map(await Promise.all(quotas)));
+      const { quotas, outcomes: { quota: growth } } = await watch();
+      return { findings: [...checkQuota(view, quotas), ...growth!.findings], warnings: growth!.warnings };
     },
-    "data": () => checkData(view, signal),
+    "disk": async () => {
+      const { outcomes: { disk }, warnings } = await watch();
+      return { ...disk!, warnings: [...warnings, ...disk!.warnings ?? []] };
+    },
+    "network": async () => (await watch()).outcomes.network!,
+    "leader": async () => (await watch()).outcomes.leader!,
+    "data": () =>
+      checkData(view, advice, {
+        signal,
+        get remainingMs(): number {
+          return 0.9 * time.remainingMs;
+        },
+      }),
     "restore-tool": async () =>
       isRancher(access.preset) ? [] : checkRestoreTools(view, await findRestoreTools({ env: options.env, signal })),
     "settings": () => options.joined.settings(signal),
@@ -100,8 +121,9 @@ export async function diagnose(
       if (view.clusterId !== undefined || check === "restore-tool") return await checks[check]();
       if (check === "members") {
         const remedy = view.lockedOut ? "start the members that are down" : "start etcd, or check --endpoints";
-        return checkMembers(view).map((finding) => ({ ...finding, remedy }));
+        return checkMembers(view, advice).map((finding) => ({ ...finding, remedy }));
       }
+      if (check === "disk" || check === "network" || check === "leader") return { findings: [], skipped: true };
       return [unchecked(check, "no member gives its list", "run doctor again once one does")];
     } catch (error) {
       time.signal.throwIfAborted();
@@ -149,20 +171,4 @@ async function proxyHosts(view: ClusterView, time: TimeLeft): Promise<string[]> 
   const hosts = proxies.flatMap(({ listens }) => listens).flatMap((listen) => hostIn(listen) ?? [])
     .map((host) => isUnspecified(host) ? DEFAULT_PROXY_HOST : host);
   return hosts.length > 0 ? [...new Set(hosts)] : [DEFAULT_PROXY_HOST];
-}
-
-async function quotaOf(member: MemberView, options: DoctorOptions, signal: AbortSignal): Promise<number | undefined> {
-  if (!member.status || !member.client) return undefined;
-  return member.status.quotaBytes ?? await readQuotaMetric(member.client, signal) ?? options.quotaBytes ??
-    await configuredQuota(options.access);
-}
-
-/** k3s and RKE2 serve no /metrics on the client port, but leave etcd's configuration on each node. */
-async function configuredQuota(access: Access): Promise<number | undefined> {
-  if (!isRancher(access.preset)) return undefined;
-  const path = join(access.preset.dir, "server/db/etcd/config");
-  const config = await readInputText(path, "etcd's configuration").catch(() => undefined);
-  if (config === undefined) return undefined;
-  const written = /^quota-backend-bytes:\s*["']?([^\s"']*)/m.exec(config)?.[1] ?? "0";
-  return Number(written) === 0 ? DEFAULT_QUOTA_BYTES : Number(written) || undefined;
 }

@@ -6,6 +6,13 @@ import { readMetricsPages } from "./metrics-pages.ts";
 
 const ROUND_TRIP = "etcd_network_peer_round_trip_time_seconds";
 
+export interface PeerSample {
+  connected: boolean;
+  roundTrips: Timings;
+  /** Of raft's messages. */
+  receivedBytes: number;
+}
+
 /** One member's counters, which run from its start. */
 export interface VitalsSample {
   /** By `performance.now()`. */
@@ -18,7 +25,9 @@ export interface VitalsSample {
   syncs: Timings;
   commits: Timings;
   /** By the peer's ID. */
-  peers: Map<string, { connected: boolean; roundTrips: Timings }>;
+  peers: Map<string, PeerSample>;
+  /** From all peers, with the beats that keep idle links open. */
+  receivedBytes: number;
   inUseBytes?: number;
   /** Negative where the quota is switched off. */
   quotaBytes?: number;
@@ -54,6 +63,7 @@ export async function sampleVitals(
 export function sampleIn(page: MetricsPage, peerIds: string[], atMs: number): VitalsSample {
   const started = valueOf(page, "process_start_time_seconds");
   const active = page.get("etcd_network_active_peers") ?? [];
+  const received = page.get("etcd_network_peer_received_bytes_total") ?? [];
   return {
     atMs,
     startedAtMs: started && 1000 * started,
@@ -64,7 +74,9 @@ export function sampleIn(page: MetricsPage, peerIds: string[], atMs: number): Vi
     peers: new Map(peerIds.map((id) => [id, {
       connected: active.some(({ labels, value }) => labels.Remote === id && value > 0),
       roundTrips: timingsOf(page, ROUND_TRIP, { To: id }),
+      receivedBytes: received.find(({ labels }) => labels.From === id)?.value ?? 0,
     }])),
+    receivedBytes: received.reduce((sum, { value }) => sum + value, 0),
     inUseBytes: valueOf(page, "etcd_mvcc_db_total_size_in_use_in_bytes"),
     quotaBytes: valueOf(page, "etcd_server_quota_backend_bytes") || undefined,
   };

@@ -69,7 +69,7 @@ Deno.test("doctor on a TLS cluster", async (t) => {
       unchecked,
       ["certificates", "sans", "versions", "quota", "data"].filter((check) => !skipped.includes(check)),
     );
-    assert.deepEqual(passed, ["voters", "learners", "restore-tool", "settings"]);
+    assert.deepEqual(passed, ["voters", "learners", "disk", "network", "leader", "restore-tool", "settings"]);
     assert.ok(findings.every((finding) => finding.memberId === odd.id));
   });
 

@@ -12,9 +12,10 @@ import { choice, duration, parsed, repeated, size, withDefault } from "../../fla
 import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
 
 export default defineCommand({
-  summary: "find what will go wrong later: certificates, versions, voters, quota, diverged data",
+  summary: "find what is wrong, or will be: disks, links, the leader, certificates, quota, diverged data",
   description: "Any finding is exit 3, and so is a check that could not be made. Without quorum it checks what it " +
-    "can, and exits 4. The data check makes each voter read its whole database.",
+    "can, and exits 4. It watches etcd's metrics for some seconds if anything looks wrong. The data check makes each " +
+    "voter in turn read its whole database.",
   flags: {
     skip: {
       ...repeated(choice(CHECKS, `leave out a check: ${CHECKS.join(", ")}`)),
