@@ -4,6 +4,9 @@ import type { EtcdClient } from "./client.ts";
 import { EtcdError, statusError } from "./errors.ts";
 import { type KeyRange, type KeyValue, toKeyValue, wireRange } from "./kv.ts";
 
+// Under a quiet prefix, a watch would otherwise resume from long ago, and etcd holds up writes while it reads that.
+const PROGRESS_EVERY_MS = 1000;
+
 /** The revisions that a watch was to go on from are gone. */
 export class WatchOvertaken extends QuorateError {}
 
@@ -18,8 +21,9 @@ export async function* watchWrites(
   signal: AbortSignal,
 ): AsyncGenerator<{ revision: number; kvs: KeyValue[] }> {
   const request = { create_request: { ...wireRange(keys), start_revision: after === undefined ? 0 : after + 1 } };
+  const call = { signal, requireLeader: true, progressEveryMs: PROGRESS_EVERY_MS };
   let why = "the member ended it";
-  for await (const reply of client.stream<IWatchResponse>("Watch", "Watch", request, { signal, requireLeader: true })) {
+  for await (const reply of client.stream<IWatchResponse>("Watch", "Watch", request, call)) {
     if (Number(reply.compact_revision) > 0) {
       throw new WatchOvertaken("unavailable", "the watch fell behind a compaction");
     }
@@ -31,7 +35,9 @@ export async function* watchWrites(
       break;
     }
     const kvs = reply.events.map(({ kv }) => toKeyValue(kv));
-    yield { revision: after = kvs.at(-1)?.modRevision ?? after ?? Number(reply.header?.revision ?? 0), kvs };
+    const reached = kvs.at(-1)?.modRevision ?? (reply.created ? after : undefined) ??
+      Number(reply.header?.revision ?? 0);
+    yield { revision: after = Math.max(after ?? 0, reached), kvs };
   }
   throw new EtcdError("unavailable", client.endpoint, "lost", `a watch stopped: ${why}`);
 }

@@ -11,6 +11,12 @@ export interface ScreenSize {
   rows: number;
 }
 
+/** A serial line tells none, and gets the usual one. */
+export function terminalSize(): ScreenSize {
+  const size = orUndefined(Deno.consoleSize);
+  return { columns: size?.columns || 80, rows: size?.rows || 24 };
+}
+
 export interface ScreenOptions {
   write(bytes: Uint8Array): void;
   /** Gives printable lines that fit. It is asked again after a resize. */
@@ -42,11 +48,10 @@ export class Screen implements Disposable {
 
   draw(): void {
     if (!this.#shown) return;
-    const size = orUndefined(Deno.consoleSize);
-    // A serial line has no size.
-    const lines = this.options.render({ columns: size?.columns || 80, rows: size?.rows || 24 });
+    const size = terminalSize();
+    const lines = this.options.render(size);
     // Erasing after a full line would take its last character too.
-    const erased = Array.from({ length: size?.rows || 24 }, (_, row) => `\x1b[2K${lines[row] ?? ""}`);
+    const erased = Array.from({ length: size.rows }, (_, row) => `\x1b[2K${lines[row] ?? ""}`);
     this.#write(`\x1b[H${erased.join("\r\n")}`);
   }
 

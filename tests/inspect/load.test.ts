@@ -38,11 +38,11 @@ Deno.test("the writer of most writes is named, however the time is cut into peri
       for (const writer of period) tally.add(Buffer.from("/k"), 1, writer);
       return tally;
     });
-    const named = periods.flat().filter(Boolean);
-    const most = named.find((writer) => 2 * named.filter((other) => other === writer).length > named.length);
+    const named = periods.flat();
+    const most = named.findIndex((writer) => 2 * named.filter((other) => other === writer).length > named.length);
     const [key] = busiestIn(tallies, "writes", 1).keys;
     assert.equal(key?.writes ?? 0, periods.flat().length);
-    assert.ok(most ? key.writer === most : named.length === 0 || named.includes(key.writer));
+    assert.ok(most >= 0 ? key.writer === named[most] : [undefined, ...named].includes(key?.writer));
   });
 });
 

@@ -14,7 +14,7 @@ export interface Load {
   writes: number;
   /** Of keys and values. */
   bytes: number;
-  /** The one that made most of the writes, if one did; otherwise one of those that wrote. */
+  /** The one that made most of the puts, if one did; otherwise any of those that wrote, or none. */
   writer?: string;
 }
 
@@ -45,7 +45,8 @@ export class WriteTally {
   add(key: Buffer, valueBytes: number, writer?: string): void {
     const name = key.toString("latin1", 0, this.grouping.base.length + MAX_KEY_BYTES);
     if (writer && writer.length > MAX_WRITER_LENGTH) writer = undefined;
-    const write = { writes: 1, bytes: key.length + valueBytes, writer, lead: writer === undefined ? 0 : 1 };
+    // A deletion has no value to tell its writer, so it has no vote. A value that names none votes for none.
+    const write = { writes: 1, bytes: key.length + valueBytes, writer, lead: Math.sign(valueBytes) };
     addTo(this.total, write);
     addTo(this.keys.add(name, write[this.measure]), write);
     addTo(this.prefixes.add(prefixOf(name, this.grouping), write[this.measure]), write);
@@ -53,11 +54,11 @@ export class WriteTally {
 }
 
 function addTo(count: Count, more: Count): Count {
+  if (count.writes === 0) count.writer = more.writer;
   count.writes += more.writes;
   count.bytes += more.bytes;
   count.lead += more.writer === count.writer ? more.lead : -more.lead;
   if (count.lead < 0) [count.writer, count.lead] = [more.writer, -count.lead];
-  count.writer ??= more.writer;
   return count;
 }
 

@@ -2,8 +2,10 @@ import { Buffer } from "node:buffer";
 import type { Grouping } from "../../../core/prefix.ts";
 import { escapeBytes } from "../../../kv/escape.ts";
 import { Keyspace } from "../../../kv/keyspace.ts";
+import { terminalSize } from "../../../sys/screen.ts";
 import type { Argument } from "../../command.ts";
 import { count, type Values, withDefault } from "../../flags.ts";
+import type { Output } from "../../output.ts";
 import { keyFlags, keyJson, nameArgument } from "../kv/shared.ts";
 
 export const prefixArgument: Argument = {
@@ -35,4 +37,9 @@ export function shownName(name: string): string {
 export function nameFields(field: "key" | "prefix", name: string): Record<string, string> {
   const { key, keyEncoding } = keyJson(Buffer.from(name, "latin1"));
   return { [field]: key, [`${field}Encoding`]: keyEncoding };
+}
+
+/** A pipe gets every name in full. */
+export function reportWidth(out: Output): number {
+  return out.isTerminal ? Math.max(80, terminalSize().columns) : Infinity;
 }

@@ -6,7 +6,7 @@ import { rest, scope, sleep } from "../../../sys/time.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { choice, duration, withDefault } from "../../flags.ts";
-import { groupingFlags, groupingOf, nameFields, prefixArgument } from "./shared.ts";
+import { groupingFlags, groupingOf, nameFields, prefixArgument, reportWidth } from "./shared.ts";
 import { topReport, topScreen } from "./top-lines.ts";
 import { lastManagerOf } from "./writer.ts";
 
@@ -57,7 +57,7 @@ async function report({ out, log }: Context, meter: LoadMeter, forMs: number, ro
   const [keys, prefixes] = [reading.keys.map(entry("key")), reading.prefixes.map(entry("prefix"))];
   out.result(
     { seconds, writes, bytes, exact: exact && !problem, keys, prefixes, members },
-    topReport(reading, out.isTerminal ? 80 : Infinity),
+    topReport(reading, reportWidth(out)),
   );
 }
 
