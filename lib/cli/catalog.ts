@@ -38,6 +38,7 @@ const SECTIONS: Section[] = [
       "endpoints": () => import("./commands/inspect/endpoints.ts"),
       "doctor": () => import("./commands/inspect/doctor.ts"),
       "top": () => import("./commands/usage/top.ts"),
+      "du": () => import("./commands/usage/du.ts"),
       "member list": () => import("./commands/member/list.ts"),
       "member id": () => import("./commands/member/id.ts"),
     },

@@ -52,6 +52,8 @@ const RUN: Record<string, string> = {
   // Exit 3 is a finding, such as a known fault of this etcd release.
   "check-health: quorate doctor": `${EXAMPLE} || test $? = 3`,
   "check-health: quorate member list": EXAMPLE,
+  "find-the-load: quorate top": EXAMPLE,
+  "find-the-load: quorate du --top": EXAMPLE,
   "keys: quorate kv list": EXAMPLE,
   "keys: quorate kv delete": EXAMPLE,
   "keys: quorate kv get": `echo '${ENCRYPTION}' > enc.yaml
