@@ -1,4 +1,4 @@
-# Example Prometheus rules for `quorate proxy --admin-listen`. They expect the scrape job to be named "quorate".
+# Example Prometheus rules for `--admin-listen` and `quorate metrics`. They expect the scrape job to be named "quorate".
 groups:
   - name: quorate
     rules:
@@ -65,3 +65,66 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The proxy on {{ $labels.instance }} is near its limit of connections. Look for a client that leaks them."
+
+      # The rest are for `quorate metrics`, or a managed node's --admin-listen. Each node reports the whole cluster.
+      - alert: QuorateNoQuorum
+        expr: quorate_cluster_state{state=~"no-quorum|unreachable"} == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "etcd is {{ $labels.state }}, as seen from {{ $labels.instance }}. Run quorate health there."
+
+      - alert: QuorateNoVoterToSpare
+        expr: max by (job) (quorate_cluster_can_lose) == 0 and max by (job) (quorate_cluster_voters) > 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "etcd cannot lose another member. Run quorate health."
+
+      - alert: QuorateAlarm
+        expr: max by (job, alarm) (quorate_cluster_alarm) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "etcd's {{ $labels.alarm }} alarm blocks writes. Run quorate doctor."
+
+      - alert: QuorateNearQuota
+        expr: max by (job, member) (quorate_member_db_size_bytes / quorate_member_quota_bytes) > 0.8
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The database of {{ $labels.member }} is over 80 % of its quota. Run quorate doctor."
+
+      - alert: QuorateFillingUp
+        expr: max by (job, member) (predict_linear(quorate_member_db_in_use_bytes[1h], 4 * 3600) / quorate_member_quota_bytes) > 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "At this rate the database of {{ $labels.member }} reaches its quota within four hours. Run quorate top."
+
+      - alert: QuorateCertificateExpiring
+        expr: quorate_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "On {{ $labels.instance }}, {{ $labels.certificate }} expires within 14 days. Run quorate doctor there."
+
+      - alert: QuorateBackupOld
+        expr: time() - max by (job) (quorate_backup_newest_timestamp_seconds) > 26 * 3600
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The newest snapshot of etcd is more than 26 hours old. Run quorate snapshot list."
+
+      - alert: QuorateNoBackup
+        expr: max by (job) (quorate_backup_snapshots) == 0
+        for: 26h
+        labels: { severity: warning }
+        annotations:
+          summary: "The catalog in etcd has no snapshot. Schedule quorate snapshot save."
+
+      - alert: QuorateBackupsUnseen
+        expr: max by (job) (quorate_backup_catalog_readable) == 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The age of etcd's backups cannot be told. Let quorate's user read /quorate/v1/snapshots/."

@@ -37,6 +37,7 @@ const SECTIONS: Section[] = [
       "wait": () => import("./commands/inspect/wait.ts"),
       "endpoints": () => import("./commands/inspect/endpoints.ts"),
       "doctor": () => import("./commands/inspect/doctor.ts"),
+      "metrics": () => import("./commands/inspect/metrics.ts"),
       "top": () => import("./commands/usage/top.ts"),
       "du": () => import("./commands/usage/du.ts"),
       "member list": () => import("./commands/member/list.ts"),

@@ -11,13 +11,20 @@ export interface Served {
   certificate: Certificate;
 }
 
+export interface NamedCertificate {
+  what: string;
+  certificate: Certificate;
+  remedy: string;
+  memberId?: string;
+}
+
 export interface SeenCertificates {
   served: Served[];
   /** Our own, with its chain. */
   client: Certificate[];
   trusted: Certificate[];
   /** Those on the peer ports and in the preset's files, where they are none of the above. */
-  more?: { what: string; certificate: Certificate; remedy: string; memberId?: string }[];
+  more?: NamedCertificate[];
 }
 
 const RENEW = {
@@ -27,24 +34,30 @@ const RENEW = {
 };
 
 export function checkExpiry(seen: SeenCertificates, now: number, windowMs: number): Finding[] {
-  const check = (what: string, certificate: Certificate, remedy: string, memberId?: string): Finding[] => {
+  return certificatesInUse(seen).flatMap(({ what, certificate, remedy, memberId }) => {
     const end = Date.parse(certificate.validTo);
     if (end - now > windowMs) return [];
     const when = formatTime(end);
     const tense = end > now ? `expires in ${formatDuration(end - now)}, at ${when}` : `expired at ${when}`;
     return [found(`${what} ${tense}`, remedy, memberId)];
-  };
-  const served = seen.served.flatMap(({ member, certificate }) =>
-    check(`the certificate of ${memberLabel(member)}`, certificate, RENEW.member, member.id)
-  );
-  const own = seen.client.slice(0, 1).flatMap((certificate) => check("our client certificate", certificate, RENEW.own));
-  const authorities = authoritiesInUse(seen).flatMap((authority) =>
-    check(`the CA certificate ${authority.subject.replaceAll("\n", ", ")}`, authority, RENEW.authority)
-  );
-  const more = (seen.more ?? []).flatMap(({ what, certificate, remedy, memberId }) =>
-    check(what, certificate, remedy, memberId)
-  );
-  return [...served, ...own, ...authorities, ...more];
+  });
+}
+
+export function certificatesInUse(seen: SeenCertificates): NamedCertificate[] {
+  return [
+    ...seen.served.map(({ member, certificate }) => (
+      { what: `the certificate of ${memberLabel(member)}`, certificate, remedy: RENEW.member, memberId: member.id }
+    )),
+    ...seen.client.slice(0, 1).map((certificate) => ({
+      what: "our client certificate",
+      certificate,
+      remedy: RENEW.own,
+    })),
+    ...authoritiesInUse(seen).map((certificate) => (
+      { what: `the CA certificate ${certificate.subject.replaceAll("\n", ", ")}`, certificate, remedy: RENEW.authority }
+    )),
+    ...seen.more ?? [],
+  ];
 }
 
 /** A bundle may keep retired CAs, and an old copy of a renewed one; neither breaks anything by expiring. */

@@ -1,15 +1,13 @@
-import { X509Certificate } from "node:crypto";
 import { type ClusterView, membersUp } from "../cluster/view.ts";
 import { hostIn, isUnspecified } from "../core/endpoint.ts";
 import { messageOf } from "../core/errors.ts";
-import { clientEndpoints, memberLabel } from "../core/member.ts";
+import { clientEndpoints } from "../core/member.ts";
 import { type Access, isRancher } from "../discovery/access.ts";
 import { findRestoreTools } from "../etcd/restore-tool.ts";
-import { parseCertificates } from "../net/pem.ts";
 import { scope } from "../sys/time.ts";
 import { adviceFor } from "./advice.ts";
 import { CAUSES, type Causes, watchForCauses } from "./causes/watch.ts";
-import { checkExpiry, checkSans, type Served } from "./certificate-checks.ts";
+import { checkExpiry, checkSans } from "./certificate-checks.ts";
 import {
   checkLearners,
   checkMembers,
@@ -19,7 +17,7 @@ import {
   checkVoters,
   silent,
 } from "./cluster-checks.ts";
-import { certificatesBeyond, withoutRepeats } from "./certificate-search.ts";
+import { seeCertificates, servedCertificates } from "./certificates-in-use.ts";
 import { checkData } from "./data-check.ts";
 import type { TimeLeft } from "./examine.ts";
 import { type Check, type CheckOutcome, type Finding, unchecked } from "./finding.ts";
@@ -57,7 +55,6 @@ export async function diagnose(
   using limit = scope(time.signal, 0.95 * time.remainingMs, () => new Error("it was not done within --timeout"));
   const { signal } = limit;
   const { access } = options;
-  const parse = (pem?: string): X509Certificate[] => pem ? parseCertificates(pem, "a TLS file").parsed : [];
   const advice = adviceFor(access.preset);
   const causes = CAUSES.filter((cause) => options.checks.includes(cause));
   let watching: Promise<Causes> | undefined;
@@ -71,17 +68,8 @@ export async function diagnose(
   const checks: Record<Check, () => Finding[] | Promise<Finding[] | CheckOutcome>> = {
     "members": () => checkMembers(view, advice),
     "certificates": async () => {
-      const { ca, cert } = access.tls.current;
-      const seen = { served: await servedCertificates(view, signal), client: parse(cert), trusted: parse(ca) };
-      const { sightings, warnings } = await certificatesBeyond(view, access, signal);
-      const known = [...seen.served.map(({ certificate }) => certificate), ...seen.client, ...seen.trusted];
-      const more = withoutRepeats(sightings, known as X509Certificate[]).map(({ place, member, certificate }) => ({
-        what: member ? `the peer certificate of ${memberLabel(member)}` : `the certificate in ${place}`,
-        remedy: access.preset?.name === "kubeadm" ? 'renew it with "kubeadm certs renew"' : "renew it",
-        memberId: member?.id,
-        certificate,
-      }));
-      const expiring = checkExpiry({ ...seen, more }, Date.now(), options.expiresWithinMs);
+      const { warnings, ...seen } = await seeCertificates(view, access, { peerPorts: true, signal });
+      const expiring = checkExpiry(seen, Date.now(), options.expiresWithinMs);
       return { findings: [...expiring, ...unseen(view, "the certificate")], warnings };
     },
     "sans": async () => {
@@ -151,14 +139,6 @@ export async function tokenWarnings(view: ClusterView, options: DoctorOptions, t
     "etcd gives out simple tokens, which lapse on the members that a client is not using, and Patroni demotes its " +
     "primary when a proxy moves it to one of those; start etcd with --auth-token jwt,…",
   ];
-}
-
-async function servedCertificates(view: ClusterView, signal: AbortSignal): Promise<Served[]> {
-  const served = await Promise.all(view.members.map(async (member) => {
-    const shown = await member.client?.connect(signal);
-    return shown ? [{ member, certificate: new X509Certificate(shown.raw) }] : [];
-  }));
-  return served.flat();
 }
 
 function unseen(view: ClusterView, what: string): Finding[] {

@@ -28,6 +28,7 @@ export interface VitalsSample {
   peers: Map<string, PeerSample>;
   /** From all peers, with the beats that keep idle links open. */
   receivedBytes: number;
+  sizeBytes?: number;
   inUseBytes?: number;
   /** Negative where the quota is switched off. */
   quotaBytes?: number;
@@ -77,6 +78,7 @@ export function sampleIn(page: MetricsPage, peerIds: string[], atMs: number): Vi
       receivedBytes: received.find(({ labels }) => labels.From === id)?.value ?? 0,
     }])),
     receivedBytes: received.reduce((sum, { value }) => sum + value, 0),
+    sizeBytes: valueOf(page, "etcd_mvcc_db_total_size_in_bytes"),
     inUseBytes: valueOf(page, "etcd_mvcc_db_total_size_in_use_in_bytes"),
     quotaBytes: valueOf(page, "etcd_server_quota_backend_bytes") || undefined,
   };

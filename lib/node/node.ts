@@ -3,6 +3,7 @@ import { type Address, ETCD_CLIENT_PORT, formatAddress } from "../core/endpoint.
 import { messageOf, QuorateError, systemReason } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { runSideTasks } from "../daemon/side-tasks.ts";
+import type { Access } from "../discovery/access.ts";
 import { TlsFiles } from "../net/tls-files.ts";
 import { listenOn } from "../proxy/listen.ts";
 import { startProxy } from "../proxy/proxy.ts";
@@ -160,9 +161,16 @@ class ClientSide {
       } catch { /* the listener's own error names the flag */ }
     }
     const rediscover = () => Promise.resolve(node.access(node.farEndpoints));
-    const access = node.access(node.memory.members.length > 0 ? node.endpoints : node.farEndpoints);
+    const access: Access = {
+      ...node.access(node.memory.members.length > 0 ? node.endpoints : node.farEndpoints),
+      preset: { name: "node", dir: node.folder.path },
+    };
     const proxy = await startProxy(access, { ...settings, supervisorTls: new TlsFiles({}, {}), rediscover }, node.log);
     const life = scope(this.signal);
+    if (proxy.held.metrics) {
+      const { clusterScraper } = await import("../daemon/cluster-metrics.ts");
+      proxy.held.metrics.more = clusterScraper(() => proxy.connect(life.signal), life.signal, proxy.log);
+    }
     const side = {
       agent: true,
       register: true,

@@ -56,6 +56,8 @@ export class ProxyMetrics implements ProxyObserver {
   readonly #probes = this.#histogram("quorate_proxy_probe_duration_seconds", "Probes that were answered.", "url");
   /** The proxy's own calls to etcd, under the names that Go's gRPC clients use. */
   readonly calls: CallObserver;
+  /** More text for the same page. */
+  more?: () => Promise<string>;
 
   constructor(version: string, maxConnections: number) {
     this.#gauge("quorate_build_info", "Always 1.", ["version"]).set({ version }, 1);
@@ -84,7 +86,7 @@ export class ProxyMetrics implements ProxyObserver {
     return this.#registry.contentType;
   }
 
-  render(status: ProxyStatus): Promise<string> {
+  async render(status: ProxyStatus): Promise<string> {
     this.#ready.set(+status.ready);
     this.#patience.set(status.failoverAfterMs / 1000);
     this.#clients.set(status.connections);
@@ -99,7 +101,7 @@ export class ProxyMetrics implements ProxyObserver {
       this.#usable.set(labels, +usable);
       for (const each of STATES) this.#state.set({ ...labels, state: each }, +(each === state));
     }
-    return this.#registry.metrics();
+    return await this.#registry.metrics() + (await this.more?.() ?? "");
   }
 
   dialled(ms: number, connected: boolean): void {

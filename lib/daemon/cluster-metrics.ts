@@ -1,0 +1,86 @@
+// The figures of `quorate metrics`, which a managed node's admin port has too.
+import { Gauge, Registry } from "prom-client";
+import { CATALOG_PREFIX, readCatalog } from "../backup/save/catalog.ts";
+import type { Cluster } from "../cluster/cluster.ts";
+import { type ClusterView, membersUp } from "../cluster/view.ts";
+import { messageOf } from "../core/errors.ts";
+import { printable } from "../core/text.ts";
+import { examine, type TimeLeft } from "../inspect/examine.ts";
+import { certificateReadings, healthReadings, type Reading, reading, sizeReadings } from "../inspect/gauges.ts";
+import type { Logger } from "../sys/log.ts";
+import { scope } from "../sys/time.ts";
+
+// A record from further ahead than this has a wrong date, and would hide that the backups have stopped.
+const CLOCK_SKEW_MS = 300_000;
+// Well within the 10 s that Prometheus gives a scrape.
+const SCRAPE_MS = 5000;
+const KEEP_MS = 5000;
+
+/** A cluster that is down has figures too. It throws only what `health` does. */
+export async function readClusterMetrics(cluster: Cluster, time: TimeLeft, log: Logger): Promise<Reading[]> {
+  const endsAt = performance.now() + 0.9 * time.remainingMs;
+  const view = await examine(cluster, { signal: time.signal, remainingMs: 0.6 * time.remainingMs });
+  using limit = scope(time.signal, endsAt - performance.now(), () => new Error("it took too long"));
+  const { signal } = limit;
+  const parts = await Promise.all([
+    sizeReadings(view, cluster.access, signal),
+    certificateReadings(view, cluster.access, { signal, log }),
+    backupReadings(view, signal, log),
+  ]);
+  time.signal.throwIfAborted();
+  return [...healthReadings(view), ...parts.flat()];
+}
+
+async function backupReadings(view: ClusterView, signal: AbortSignal, log: Logger): Promise<Reading[]> {
+  const [member] = membersUp(view);
+  if (!member || view.kine) return [];
+  const entries = await readCatalog(member.client, CATALOG_PREFIX, signal).catch((error) => {
+    log.warn(`the backups are left out, since ${CATALOG_PREFIX} cannot be read: ${messageOf(error)}`);
+  });
+  const readable = reading("quorate_backup_catalog_readable", "1 if the catalog could be read.", entries ? 1 : 0);
+  if (!entries) return readable;
+  const nowMs = Date.now();
+  const times = entries.flatMap(({ record }) => record ? Date.parse(record.createdAt) : [])
+    .filter((ms) => ms <= nowMs + CLOCK_SKEW_MS).sort((a, b) => a - b);
+  return [
+    ...readable,
+    ...reading("quorate_backup_snapshots", "Snapshots in the catalog.", times.length),
+    ...times.slice(-1).flatMap((ms) => [
+      ...reading("quorate_backup_newest_timestamp_seconds", "When the newest snapshot was taken.", ms / 1000),
+      ...reading("quorate_backup_age_seconds", "The age of the newest snapshot.", Math.max(0, nowMs - ms) / 1000),
+    ]),
+  ];
+}
+
+/** In Prometheus's text format. */
+export function formatReadings(readings: Reading[]): Promise<string> {
+  const registry = new Registry();
+  for (const [name, all] of Map.groupBy(readings, ({ name }) => name)) {
+    const gauge = new Gauge({ name, help: all[0].help, labelNames: Object.keys(all[0].labels), registers: [registry] });
+    for (const { labels, value } of all) {
+      gauge.set(Object.fromEntries(Object.entries(labels).map(([label, text]) => [label, printable(text)])), value);
+    }
+  }
+  return registry.metrics();
+}
+
+/** Asks the cluster only when it is scraped, and scrapes that come close together share an answer. It never rejects. */
+export function clusterScraper(connect: () => Cluster, signal: AbortSignal, log: Logger): () => Promise<string> {
+  const scrape = async (): Promise<string> => {
+    try {
+      using limit = scope(signal, SCRAPE_MS, () => new Error("it took too long"));
+      using cluster = connect();
+      return await formatReadings(
+        await readClusterMetrics(cluster, { signal: limit.signal, remainingMs: SCRAPE_MS }, log),
+      );
+    } catch (error) {
+      if (!signal.aborted) log.warn(`the cluster's metrics are left out: ${messageOf(error)}`);
+      return "";
+    }
+  };
+  let last = { text: Promise.resolve(""), atMs: -Infinity };
+  return (): Promise<string> => {
+    if (performance.now() - last.atMs >= KEEP_MS) last = { text: scrape(), atMs: performance.now() };
+    return last.text;
+  };
+}
