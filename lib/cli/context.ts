@@ -12,6 +12,7 @@ import { withGrace } from "../sys/time.ts";
 import type { GlobalValues } from "./global-flags.ts";
 import type { Host } from "./host.ts";
 import type { Output } from "./output.ts";
+import { orServiceAccess } from "./service-settings.ts";
 
 const READ_GRACE_MS = 500;
 
@@ -28,6 +29,8 @@ export class Context implements Disposable {
     readonly out: Output,
     readonly log: Logger,
     readonly deadline: Deadline,
+    /** Its words: "member add". */
+    readonly commandName: string,
   ) {}
 
   /** Aborts at `--timeout`, SIGINT or SIGTERM. */
@@ -39,9 +42,14 @@ export class Context implements Disposable {
     return { signal: this.signal, log: this.log, progress: this.out };
   }
 
-  /** Reads the TLS files and finds the first endpoints. It does not talk to etcd. */
+  /** Reads the TLS files and finds the first endpoints. It asks etcd nothing. */
   access(proxy?: ResolveOptions["proxy"]): Promise<Access> {
-    return this.reading(resolveAccess(this.globals, { env: this.host.env, log: this.log, signal: this.signal, proxy }));
+    const options = { env: this.host.env, log: this.log, signal: this.signal, proxy };
+    return this.reading(
+      resolveAccess(this.globals, options).then((found) =>
+        orServiceAccess(this.commandName, found, this.globals, options)
+      ),
+    );
   }
 
   /** For work that reads the operator's files, which no signal can interrupt. */

@@ -31,7 +31,7 @@ export async function run(host: Host): Promise<number> {
       await out.flush(host.stop);
       return 0;
     }
-    const { command, args, operatorCommand, given } = parsed;
+    const { name, command, args, operatorCommand, given } = parsed;
     const globals = readFlags(globalFlags, given, host.env);
     const flags = readFlags(command.flags, given, host.env);
     const longRunning = typeof command.longRunning === "function" ? command.longRunning(flags) : command.longRunning;
@@ -43,7 +43,7 @@ export async function run(host: Host): Promise<number> {
       crypto.subtle.generateKey({ name: "ECDH", namedCurve: "P-256" }, false, ["deriveBits"]);
     }
     const { Context } = await import("./context.ts");
-    using context = new Context(host, globals, out, log, deadline);
+    using context = new Context(host, globals, out, log, deadline, name);
     presetNamed = (globals.presetDir ?? globals.preset ?? "none") !== "none";
     if (deadline.chosen) impatience = deadline.signal;
     const running = command.run(context, { args, flags, operatorCommand, given });

@@ -13,6 +13,8 @@ import { findPresets, onlyPreset, type Preset, readLayout } from "./presets/pres
 import { askSource, type Discovered, type Inquiry } from "./sources/lookup.ts";
 
 const DEFAULT_ENDPOINT = "127.0.0.1:2379";
+/** The `source` where nothing names a cluster. */
+export const DEFAULT_SOURCE = "the default";
 
 /** Reads the TLS files and finds the first endpoints. Only the proxy can get an empty list. */
 export async function resolveAccess(settings: AccessSettings, options: ResolveOptions): Promise<Access> {
@@ -41,7 +43,7 @@ export async function resolveAccess(settings: AccessSettings, options: ResolveOp
   const found: Discovered = source
     ? await askSource(source, inquiry)
     : { endpoints: layout?.endpoints ?? parseEndpoints(DEFAULT_ENDPOINT, { tls: inquiry.tls }) };
-  const origin = source?.origin ?? (supplier ? `the ${supplier.name} preset` : "the default");
+  const origin = source?.origin ?? (supplier ? `the ${supplier.name} preset` : DEFAULT_SOURCE);
   const endpoints = uniqueEndpoints(found.endpoints).slice(0, MAX_ENDPOINTS);
   return {
     endpoints: proxy && source?.kind !== "endpoints" && (source || layout)
