@@ -1,0 +1,110 @@
+import { formatDuration } from "../../../lib/core/units.ts";
+import { EtcdClient, fill } from "../../../tests/rig/client.ts";
+import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
+import { quorate } from "../../../tests/rig/quorate.ts";
+import { type Benchmark, type Figure, median } from "../figure.ts";
+
+const VALUE_BYTES = 256;
+const CAUSES = ["disk", "network", "leader", "quota"];
+
+interface Loaded<T> {
+  result: T;
+  perSecond: number;
+  /** The longest write at each member. */
+  longestMs: number[];
+}
+
+/** Each member gets so many callers, which write without a pause. */
+async function underLoad<T>(cluster: Cluster, callers: number, work: () => Promise<T>): Promise<Loaded<T>> {
+  using stack = new DisposableStack();
+  const clients = cluster.members.map(({ clientUrl }) => stack.use(new EtcdClient(clientUrl, cluster.tls)));
+  await Promise.all(clients.map((client) => client.put("/load/first", "")));
+  const longestMs = clients.map(() => 0);
+  const startedAt = performance.now();
+  let writes = 0;
+  let done = false;
+  const writing = clients.flatMap((client, index) =>
+    Array.from({ length: callers }, async (_, caller) => {
+      for (; !done; writes++) {
+        const sentAt = performance.now();
+        await client.put(`/load/${index}/${caller}`, "x".repeat(VALUE_BYTES), 30_000);
+        longestMs[index] = Math.max(longestMs[index], performance.now() - sentAt);
+      }
+    })
+  );
+  const [result] = await Promise.all([work().finally(() => done = true), ...writing]);
+  return { result, perSecond: 1000 * writes / (performance.now() - startedAt), longestMs };
+}
+
+async function doctor(cluster: Cluster): Promise<{ ms: number; causes: string[]; passed: string[] }> {
+  const startedAt = performance.now();
+  const result = await quorate(["doctor", "--json", "--skip", "versions,restore-tool", ...cluster.quorateFlags]);
+  const { findings, passed }: { findings: { check: string; message: string }[]; passed: string[] } = result.json();
+  const causes = findings.filter(({ check }) => CAUSES.includes(check)).map(({ message }) => message);
+  return { ms: performance.now() - startedAt, causes, passed };
+}
+
+async function healthy(count: number): Promise<Figure[]> {
+  await using cluster = await startCluster({ size: 3, tls: true });
+  const idle = [await doctor(cluster), await doctor(cluster), await doctor(cluster)];
+  const { result: runs, perSecond } = await underLoad(cluster, 8, async () => {
+    const runs: typeof idle = [];
+    while (runs.length < count) runs.push(await doctor(cluster));
+    return runs;
+  });
+  const wrong = runs.filter(({ passed }) => !CAUSES.every((check) => passed.includes(check)));
+  for (const { causes } of wrong) console.error(causes.join("\n") || "a check was skipped");
+  const time = (runs: typeof idle): string => formatDuration(median(runs.map(({ ms }) => ms)));
+  return [
+    { measure: "time on an idle cluster, median", quorate: time(idle), peers: {} },
+    { measure: `time at ${Math.round(perSecond)} writes a second, median`, quorate: time(runs), peers: {} },
+    {
+      measure: `of ${count} runs under that load, those that did not pass ${CAUSES.join(", ")}`,
+      quorate: `${wrong.length}`,
+      peers: {},
+      target: "none",
+      met: wrong.length === 0,
+    },
+  ];
+}
+
+async function stall(keys: number, rounds: number): Promise<Figure[]> {
+  await using cluster = await startCluster({ size: 3, tls: true, noFsync: true });
+  await fill(cluster, keys * VALUE_BYTES, { valueBytes: VALUE_BYTES });
+  const ours: Loaded<number>[] = [];
+  const together: Loaded<unknown>[] = [];
+  for (let round = 0; round < rounds; round++) {
+    ours.push(
+      await underLoad(cluster, 1, async () => {
+        const { ms, passed } = await doctor(cluster);
+        if (!passed.includes("data")) throw new Error("the data check did not pass");
+        return ms;
+      }),
+    );
+    const hash = (member: Cluster["members"][number]): Promise<unknown> =>
+      cluster.etcdctl(["endpoint", "hashkv", "--command-timeout=60s"], { member });
+    together.push(await underLoad(cluster, 1, () => Promise.all(cluster.members.map(hash))));
+  }
+  const longest = (runs: Loaded<unknown>[]): string =>
+    formatDuration(median(runs.map(({ longestMs }) => Math.max(...longestMs))));
+  const size = `${keys.toLocaleString("en")} keys`;
+  return [
+    {
+      measure: `time at ${size}, median`,
+      quorate: formatDuration(median(ours.map(({ result }) => result))),
+      peers: {},
+    },
+    {
+      measure: `longest write during the data check at ${size}, median`,
+      quorate: longest(ours),
+      peers: { "etcdctl on all members at once": longest(together) },
+    },
+  ];
+}
+
+export const benchmark: Benchmark = {
+  title: `doctor on three healthy members over mutual TLS, with writes of ${VALUE_BYTES} bytes to each`,
+  run: async (
+    { quick },
+  ) => [...await healthy(quick ? 5 : 20), ...await stall(quick ? 50_000 : 1_000_000, quick ? 1 : 3)],
+};
