@@ -54,8 +54,7 @@ const RUN: Record<string, string> = {
   "check-health: quorate member list": EXAMPLE,
   "find-the-load: quorate top": EXAMPLE,
   "find-the-load: quorate du --top": EXAMPLE,
-  "monitor: quorate metrics": `${EXAMPLE} | grep -x 'quorate_cluster_can_lose 1'`,
-  "monitor: cd /var/lib/prometheus": `mkdir -p /var/lib/prometheus/node-exporter; ${EXAMPLE}
+  "monitor: quorate metrics": `mkdir -p /var/lib/prometheus/node-exporter; ${EXAMPLE}
     grep quorate_backup_age_seconds /var/lib/prometheus/node-exporter/quorate.prom`,
   "keys: quorate kv list": EXAMPLE,
   "keys: quorate kv delete": EXAMPLE,
