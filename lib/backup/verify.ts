@@ -107,7 +107,7 @@ export async function verifySnapshot(store: Store, name: string, options: Verify
     if (found.record && found.record.sha256 !== checked.sha256) {
       throw new Damage("record", `it is whole, but is another snapshot than ${recordName(name)} describes`);
     }
-    return { ...found, ...checked };
+    return { ...found, ...checked, ...checked.packing === "age" && { compressed: found.record?.compressed ?? false } };
   } catch (error) {
     if (!(error instanceof Damage)) throw error;
     const remedy = REMEDIES[error.problem] ?? "use another copy or another snapshot";

@@ -1,5 +1,8 @@
 import { join } from "node:path";
-import { reconcile, type ReconcileOptions } from "../backup/save/catalog.ts";
+import { requireRecipients } from "../backup/format/age.ts";
+import { followJournal } from "../backup/journal/follow.ts";
+import type { BackupOptions } from "../backup/save/backup.ts";
+import { reconcile } from "../backup/save/catalog.ts";
 import { mountPointOf } from "../backup/store/folder-store.ts";
 import type { Store } from "../backup/store/store.ts";
 import { Cluster } from "../cluster/cluster.ts";
@@ -7,7 +10,6 @@ import type { Endpoint } from "../core/endpoint.ts";
 import { isKind, QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import type { Access } from "../discovery/access.ts";
-import type { Reporting } from "../sys/log.ts";
 import { runSchedule, type Schedule } from "./schedule.ts";
 
 export interface BackupJob {
@@ -17,13 +19,24 @@ export interface BackupJob {
   save(cluster: Cluster, store: Store): Promise<boolean>;
 }
 
-/** Saves on the schedule, and keeps the catalog true, until the signal aborts. */
+export interface BackupPlan {
+  /** Absent for a journal alone. */
+  schedule?: Schedule;
+  follow: boolean;
+  flushEvery?: number;
+}
+
+/** A chain gets a new snapshot this often, if there is no schedule. */
+const BASE_EVERY_MS = 12 * 3600_000;
+
+/** Saves on the schedule, keeps the catalog true, and follows into the journal, until the signal aborts. */
 export async function runScheduledBackups(
-  schedule: Schedule,
+  { schedule, follow, flushEvery }: BackupPlan,
   job: BackupJob,
-  options: Reporting & ReconcileOptions,
+  options: BackupOptions,
 ): Promise<void> {
   const { signal, log, progress } = options;
+  await requireRecipients(options.encryptTo ?? []);
   // A mistake in the flags should stop the service now, not fail each save from tonight on.
   using first = await job.openStore(true);
   let mount = first.s3 ? undefined : await mountPointOf(first.location);
@@ -46,7 +59,13 @@ export async function runScheduledBackups(
     save: () => afresh(job.save),
     reconcile: async () => void await afresh((cluster, store) => reconcile(cluster, store, options)),
   };
-  await runSchedule(schedule, jobs, log, signal);
+  const baseSchedule = schedule ?? ((afterMs: number) => afterMs + BASE_EVERY_MS);
+  // The journal's last write comes after the signal, and is waited for.
+  await Promise.allSettled([
+    schedule && runSchedule(schedule, jobs, log, signal),
+    follow && followJournal(afresh, { ...options, flushEvery, schedule: baseSchedule }),
+  ]);
+  signal.throwIfAborted();
 }
 
 /** Gives the folder's mount point, which may have come later than the one that it had `before`. */

@@ -62,9 +62,12 @@ export class EtcdClient {
   /** Sends one request on a streaming method and yields the replies. Leaving the loop cancels it. */
   async *stream<Reply>(service: string, name: string, request: unknown, options: CallOptions): AsyncGenerator<Reply> {
     const method = methodCodec(service, name);
-    for await (const reply of this.#call(method, request, { timeoutMs: 0, ...options })) {
-      yield method.decode(reply) as Reply;
-    }
+    for await (const reply of this.streamBytes(service, name, request, options)) yield method.decode(reply) as Reply;
+  }
+
+  /** Like `stream`, with the replies undecoded. */
+  streamBytes(service: string, name: string, request: unknown, options: CallOptions): AsyncGenerator<Buffer> {
+    return this.#call(methodCodec(service, name), request, { timeoutMs: 0, ...options });
   }
 
   /** Connects if need be. On TLS, gives the certificate that the member showed. */

@@ -43,3 +43,8 @@ export class Lease {
     return alive;
   }
 }
+
+/** The TTL that a lease was granted, in seconds. Nothing, if it has ended. */
+export async function grantedTtl(client: EtcdClient, id: string, signal: AbortSignal): Promise<number | undefined> {
+  return Number((await client.rpc({ signal }).lease.leaseTimeToLive({ ID: id })).grantedTTL) || undefined;
+}

@@ -23,9 +23,16 @@ function openSnapshots({ node, env }: Session, create: boolean, signal: AbortSig
 }
 
 async function backupOptions({ node }: Session, signal: AbortSignal): Promise<BackupOptions> {
-  const { name, snapshots: { keep } } = node.settings;
+  const { name, snapshots: { keep, encryptTo } } = node.settings;
   const plain = { base: "quorate", compress: false, allowStale: false, dryRun: false };
-  return { ...reportingOf(node, signal), ...plain, node: name, keep, tempDir: await node.folder.makeFolder("tmp") };
+  return {
+    ...reportingOf(node, signal),
+    ...plain,
+    node: name,
+    keep,
+    encryptTo,
+    tempDir: await node.folder.makeFolder("tmp"),
+  };
 }
 
 /** Under a base name of its own, so that the schedule does not prune it. Gives its place. */
@@ -42,7 +49,7 @@ export async function keepSnapshots(session: Session, signal: AbortSignal): Prom
   do {
     try {
       const options = await backupOptions(session, signal);
-      await runScheduledBackups(node.settings.snapshots.schedule, {
+      await runScheduledBackups(node.settings.snapshots, {
         access: () => Promise.resolve(node.access()),
         openStore: (create) => openSnapshots(session, create, signal),
         save: async (cluster, store) => (await backUp(cluster, store, options)).catalogued,

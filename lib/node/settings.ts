@@ -31,7 +31,14 @@ export interface NodeSettings {
   clearLearnersAfterMs: number;
   compactEveryMs: number;
   defrag: { everyMs: number; wastedBytes: number };
-  snapshots: { location: Location; schedule: Schedule; keep: number; s3Flags: S3Flags };
+  snapshots: {
+    location: Location;
+    schedule: Schedule;
+    keep: number;
+    follow: boolean;
+    encryptTo: string[];
+    s3Flags: S3Flags;
+  };
   proxy: Omit<ProxySettings, "supervisorTls"> & { stopTimeoutMs: number };
 }
 

@@ -60,7 +60,11 @@ async function removeAll(store: Store, doomed: Recorded[], { dryRun, signal, log
   return doomed.map(({ place }) => place);
 }
 
-async function newestGood(store: Store, series: Recorded[], reporting: Reporting): Promise<Recorded | undefined> {
+export async function newestGood(
+  store: Store,
+  series: Recorded[],
+  reporting: Reporting,
+): Promise<Recorded | undefined> {
   for (const candidate of series) {
     try {
       await verifySnapshot(store, candidate.name, reporting);

@@ -1,6 +1,7 @@
 // The flags that a node saves, and how they become its settings.
 import { dirname, resolve } from "node:path";
 import manifest from "../../../../deno.json" with { type: "json" };
+import { requireRecipients } from "../../../backup/format/age.ts";
 import { parseNamePart } from "../../../backup/format/names.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
 import { blaming, isKind, QuorateError } from "../../../core/errors.ts";
@@ -29,11 +30,12 @@ import {
   repeated,
   size,
   text,
+  toggle,
   type Values,
   withDefault,
 } from "../../flags.ts";
 import { plainGroupId, servingFlags } from "../proxy/serving.ts";
-import { s3Flags } from "../snapshot/flags.ts";
+import { encryptToFlag, s3Flags } from "../snapshot/flags.ts";
 import { nodeDirFlag } from "./shared.ts";
 
 const PLAIN_SOCKET = "unix:///run/quorate/etcd.sock";
@@ -72,6 +74,8 @@ const savedFlags = {
   snapshotTo: text("LOCATION", "where snapshots go: a folder, or s3://bucket/prefix (default: in the node's folder)"),
   snapshotCron: withDefault(text("EXPR", "when they are saved"), "0 */12 * * *"),
   snapshotKeep: withDefault(count("how many are kept", 1), "5"),
+  journal: toggle("journal every change there too, so that any moment can be restored"),
+  encryptTo: encryptToFlag,
   ...Object.fromEntries(
     Object.entries(s3Flags).map(([key, flag]) => [key, { ...flag, fromEnv: false }]),
   ) as typeof s3Flags,
@@ -127,6 +131,8 @@ export async function settingsFrom(
       location: blaming("--snapshot-to", () => parseLocation(flags.snapshotTo ?? folder.at("snapshots"))),
       schedule: parseSchedule(flags.snapshotCron, Date.now(), "--snapshot-cron"),
       keep: flags.snapshotKeep,
+      follow: flags.journal,
+      encryptTo: flags.encryptTo,
       s3Flags: flags,
     },
     proxy: {
@@ -159,6 +165,7 @@ export async function readWantedNode(
   );
   let settings = await settingsFrom(mergeFlags(before ?? [], words, flags.unset), folder, env);
   const { role, peers, proxy } = settings;
+  await requireRecipients(settings.snapshots.encryptTo);
   // The service has another PATH, and the host name may change, but the member must stay what it was.
   const pins = role === "proxy" || settings.program ? [] : [`--${role}=${await findProgram(role, `--${role}`, env)}`];
   settings = await settingsFrom(mergeFlags(settings.saved, [...pins, `--name=${settings.name}`]), folder, env);

@@ -1,5 +1,6 @@
 import { parseNamePart } from "../../../backup/format/names.ts";
 import { findSnapshots, type Found, newestFirst } from "../../../backup/inventory.ts";
+import { describeMissing, JOURNAL_FOLDER, listChains, type Span, spansOf } from "../../../backup/journal/chain.ts";
 import { CATALOG_PREFIX, readCatalog } from "../../../backup/save/catalog.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
 import type { S3Flags } from "../../../backup/store/s3-settings.ts";
@@ -10,7 +11,7 @@ import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { parsed } from "../../flags.ts";
 import { locationArgument, s3Flags } from "./flags.ts";
-import { needsNoClusterWith, openLocation, snapshotJson } from "./shared.ts";
+import { needsNoClusterWith, openLocation, snapshotJson, spanJson } from "./shared.ts";
 
 export default defineCommand({
   summary: "list the snapshots in a location, or the whole cluster's, newest first",
@@ -21,7 +22,9 @@ export default defineCommand({
   examples: ["quorate snapshot list", "quorate snapshot list /var/backups/etcd --json"],
   timeoutMs: TIMEOUTS.none,
   async run(context, { args: [location], flags }) {
-    const all = location === undefined ? await fromCatalog(context) : await fromLocation(context, location, flags);
+    const [all, spans] = location === undefined
+      ? [await fromCatalog(context), []]
+      : await fromLocation(context, location, flags);
     const found = all.filter(({ name, record }) =>
       flags.name === undefined || (record ? record.base === flags.name : name.startsWith(`${flags.name}-`))
     );
@@ -34,15 +37,30 @@ export default defineCommand({
       problem ? `${place} (${problem})` : place,
     ]);
     context.out.result(
-      { snapshots: found.map(snapshotJson) },
-      context.out.table(["CREATED", "NODE", "CLUSTER", "REVISION", "SIZE", "PLACE"], rows),
+      { snapshots: found.map(snapshotJson), journal: spans.map(spanJson) },
+      [
+        ...rows.length > 0 || spans.length === 0
+          ? context.out.table(["CREATED", "NODE", "CLUSTER", "REVISION", "SIZE", "PLACE"], rows)
+          : [],
+        ...rows.length > 0 && spans.length > 0 ? [""] : [],
+        ...spans.length > 0
+          ? context.out.table(["RESTORABLE FROM", "UNTIL", "REVISIONS", "CHAIN"], spans.map(spanRow))
+          : [],
+      ],
     );
   },
 });
 
-async function fromLocation(context: Context, location: string, flags: S3Flags): Promise<Found[]> {
+async function fromLocation(context: Context, location: string, flags: S3Flags): Promise<[Found[], Span[]]> {
   using store = await openLocation(context, parseLocation(location), flags);
-  return await findSnapshots(store, await store.list());
+  using journal = await store.within(JOURNAL_FOLDER, false);
+  return [await findSnapshots(store, await store.list()), (await listChains(journal)).flatMap(spansOf).reverse()];
+}
+
+function spanRow(span: Span): string[] {
+  const missing = describeMissing(span);
+  const chain = missing ? `${span.chain.id} (${missing})` : span.chain.id;
+  return [formatTime(span.fromMs + 999), formatTime(span.toMs), `${span.fromRevision}-${span.toRevision}`, chain];
 }
 
 async function fromCatalog(context: Context): Promise<Found[]> {

@@ -1,3 +1,5 @@
+import { JOURNAL_FOLDER } from "../../../backup/journal/chain.ts";
+import { pruneJournal } from "../../../backup/journal/upkeep.ts";
 import { tryToReconcile } from "../../../backup/save/backup.ts";
 import { prune } from "../../../backup/save/prune.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
@@ -20,7 +22,10 @@ export default defineCommand({
     const clusterId = context.globals.clusterId ??
       (await context.clusterToChange("snapshots").catch(needsNoClusterWith("--cluster-id"))).view.clusterId;
     const options = { ...context.reporting, clusterId, node: nodeName(flags), base: flags.name, keep, dryRun };
-    const { pruned, heldBack = null } = await prune(store, options);
+    using journal = await store.within(JOURNAL_FOLDER, false);
+    const results = [await prune(store, options), await pruneJournal(journal, options)];
+    const pruned = results.flatMap((result) => result.pruned);
+    const heldBack = results.find((result) => result.heldBack)?.heldBack ?? null;
     const changed = pruned.length > 0;
     if (changed && !dryRun) await tryToReconcile(() => context.cluster(), store, options);
     context.out.result({ changed, dryRun, clusterId, pruned, heldBack }, pruned.map(printable));

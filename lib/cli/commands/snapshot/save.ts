@@ -1,4 +1,5 @@
 import { resolve } from "node:path";
+import { requireRecipients } from "../../../backup/format/age.ts";
 import { hasSnapshotEnding } from "../../../backup/format/names.ts";
 import { backUp, type BackupOptions } from "../../../backup/save/backup.ts";
 import { exportSnapshot } from "../../../backup/save/export.ts";
@@ -9,10 +10,22 @@ import { QuorateError } from "../../../core/errors.ts";
 import { printable, quote } from "../../../core/text.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
-import { dryRunFlag, text, toggle } from "../../flags.ts";
+import { dryRunFlag, duration, text, toggle } from "../../flags.ts";
 import { PipeClosed } from "../../output.ts";
-import { baseFlag, keepFlag, locationArgument, nodeFlag, nodeName, s3Flags, tempDir, tempDirFlag } from "./flags.ts";
+import {
+  baseFlag,
+  encryptToFlag,
+  keepFlag,
+  locationArgument,
+  nodeFlag,
+  nodeName,
+  s3Flags,
+  tempDir,
+  tempDirFlag,
+} from "./flags.ts";
 import { openLocation, snapshotJson } from "./shared.ts";
+
+const MAX_FLUSH_MS = 20_000;
 
 export default defineCommand({
   summary: "save a verified snapshot, and print where it went",
@@ -24,6 +37,9 @@ export default defineCommand({
     keep: keepFlag,
     compress: toggle("store it as a zip file, as k3s does"),
     cron: text("EXPR", 'keep running, and save on this schedule: "0 */12 * * *"'),
+    follow: toggle("keep running, and journal every change beside the snapshots"),
+    flushEvery: duration("with --follow: write this often (default: 1s to a folder, 10s to S3)", 100),
+    encryptTo: encryptToFlag,
     allowStale: toggle("without quorum, save what the most advanced member has; it may lack the last writes"),
     dryRun: dryRunFlag,
     ...nodeFlag,
@@ -33,20 +49,25 @@ export default defineCommand({
   examples: [
     "quorate snapshot save /var/backups/etcd --keep 14",
     "quorate snapshot save --output etcd.db",
+    "quorate snapshot save /var/backups/etcd --follow --keep 4",
     'quorate snapshot save s3://backups/etcd --compress --keep 28 --cron "0 */6 * * *"',
   ],
   timeoutMs: TIMEOUTS.none,
-  longRunning: (flags) => flags.cron !== undefined,
+  longRunning: (flags) => flags.cron !== undefined || flags.follow,
   async run(context, { args, flags }) {
-    const { dryRun, cron, output } = flags;
+    const { dryRun, cron, output, follow, flushEvery } = flags;
+    if (flushEvery !== undefined && !(follow && flushEvery <= MAX_FLUSH_MS)) {
+      throw new QuorateError("usage", "--flush-every needs --follow, and is at most 20s");
+    }
+    await requireRecipients(flags.encryptTo);
     if ((args[0] === undefined) === (output === undefined)) {
       throw new QuorateError("usage", "give either LOCATION or --output FILE");
     }
     const node = nodeName(flags);
     const options = { ...flags, ...context.reporting, node, base: flags.name, tempDir: tempDir(context, flags) };
     if (output !== undefined) {
-      if (cron !== undefined || flags.keep !== undefined || flags.compress) {
-        throw new QuorateError("usage", "--cron, --keep and --compress need a LOCATION in place of --output");
+      if (cron !== undefined || follow || flags.keep !== undefined || flags.compress) {
+        throw new QuorateError("usage", "--cron, --follow, --keep and --compress need a LOCATION in place of --output");
       }
       return await saveTo(context, output, options);
     }
@@ -63,15 +84,16 @@ export default defineCommand({
       );
       return catalogued;
     };
-    if (cron === undefined) {
+    if (cron === undefined && !follow) {
       using store = await open();
       return void await save(await context.cluster(), store);
     }
 
-    if (dryRun) throw new QuorateError("usage", "--dry-run is for one save; leave out --cron");
+    if (dryRun) throw new QuorateError("usage", "--dry-run is for one save; leave out --cron and --follow");
     const { parseSchedule } = await import("../../../daemon/schedule.ts");
     const { runScheduledBackups } = await import("../../../daemon/scheduled-backups.ts");
-    await runScheduledBackups(parseSchedule(cron), { access: () => context.access(), openStore: open, save }, options);
+    const plan = { schedule: cron === undefined ? undefined : parseSchedule(cron), follow, flushEvery };
+    await runScheduledBackups(plan, { access: () => context.access(), openStore: open, save }, options);
   },
 });
 

@@ -1,4 +1,5 @@
 import type { Found } from "../../../backup/inventory.ts";
+import { describeMissing, type Span } from "../../../backup/journal/chain.ts";
 import { findLatest, type Latest } from "../../../backup/latest.ts";
 import { type Location, openStore, parseLocation, parsePlace } from "../../../backup/store/location.ts";
 import type { S3Flags } from "../../../backup/store/s3-settings.ts";
@@ -59,7 +60,8 @@ export function snapshotJson(found: Found | Verified): Record<string, unknown> {
     s3Endpoint: record?.s3Endpoint ?? null,
     createdAt: new Date(createdMs).toISOString(),
     size,
-    compressed: checked?.compressed ?? record?.compressed ?? /\.(zip|gz)$/.test(name),
+    compressed: checked?.compressed ?? record?.compressed ?? /\.(zip|gz)(\.age)?$/.test(name),
+    encrypted: checked ? checked.packing === "age" : name.endsWith(".age"),
     revision: checked?.contents?.revision ?? record?.revision ?? null,
     sha256: (checked?.sha256 ?? record?.sha256) || null,
     clusterId: record?.clusterId ?? null,
@@ -69,5 +71,19 @@ export function snapshotJson(found: Found | Verified): Record<string, unknown> {
     etcdVersion: record?.etcdVersion ?? null,
     members: record?.members ?? null,
     problem: found.problem ?? null,
+  };
+}
+
+export function spanJson(span: Span): Record<string, unknown> {
+  const { chain, fromRevision, toRevision, fromMs, toMs } = span;
+  const [from, until] = [fromMs, toMs].map((ms) => new Date(ms).toISOString());
+  return {
+    chain: chain.id,
+    clusterId: chain.clusterId,
+    from,
+    until,
+    fromRevision,
+    toRevision,
+    problem: describeMissing(span) ?? null,
   };
 }

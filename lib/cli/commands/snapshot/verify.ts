@@ -1,49 +1,116 @@
+import { JOURNAL_FOLDER, listChains, type Span, spansOf } from "../../../backup/journal/chain.ts";
+import { verifyChain } from "../../../backup/journal/upkeep.ts";
 import { CLOCK_SKEW_MS } from "../../../backup/latest.ts";
-import { verifySnapshot } from "../../../backup/verify.ts";
-import { QuorateError } from "../../../core/errors.ts";
+import { parseLocation } from "../../../backup/store/location.ts";
+import type { S3Flags } from "../../../backup/store/s3-settings.ts";
+import { type VerifyOptions, verifySnapshot } from "../../../backup/verify.ts";
+import { isKind, QuorateError } from "../../../core/errors.ts";
 import { printable } from "../../../core/text.ts";
 import { formatDuration, formatSize } from "../../../core/units.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
-import { duration } from "../../flags.ts";
-import { latestFlag, s3Flags, snapshotArgument } from "./flags.ts";
-import { chooseSnapshot, snapshotJson } from "./shared.ts";
+import type { Context } from "../../context.ts";
+import { duration, text } from "../../flags.ts";
+import { identityFlag, latestFlag, s3Flags, snapshotArgument } from "./flags.ts";
+import { chooseSnapshot, openLocation, snapshotJson, spanJson } from "./shared.ts";
 
 export default defineCommand({
   summary: "read a whole snapshot, and check it against etcd's SHA-256",
-  description: "It needs no cluster. A damaged snapshot is exit 2, one that is too old 1, and a missing one 6.",
+  description: "It needs no cluster. A damaged snapshot is exit 2, one that is too old 1, and a missing one 6. " +
+    "--latest checks the journal's newest chain too, if that goes on from there.",
   args: [snapshotArgument],
-  flags: { latest: latestFlag, maxAge: duration("fail if it is older than this", 1), ...s3Flags },
-  examples: ["quorate snapshot verify --latest /var/backups/etcd --max-age 13h"],
+  flags: {
+    latest: latestFlag,
+    from: text("LOCATION", "in place of SNAPSHOT: the newest chain of the journal there, and no other snapshot"),
+    maxAge: duration("fail if the newest moment that it has is older than this", 1),
+    ...identityFlag,
+    ...s3Flags,
+  },
+  examples: [
+    "quorate snapshot verify --latest /var/backups/etcd --max-age 13h",
+    "quorate snapshot verify --from /var/backups/etcd --max-age 1m",
+  ],
   timeoutMs: TIMEOUTS.none,
   async run(context, { args, flags }) {
-    using chosen = await chooseSnapshot(context, args[0], flags);
-    if (chosen.doubt) context.log.warn(chosen.doubt);
-    const { clusterId } = context.globals;
-    const snapshot = await verifySnapshot(chosen.store, chosen.name, { ...context.reporting, clusterId });
-    const place = printable(snapshot.place);
-    const ageMs = Math.max(0, Date.now() - snapshot.createdMs);
-    const alarms = snapshot.contents?.alarms ?? null;
-    const document = snapshotJson(snapshot);
-    // Such a file stays the newest, and would keep the alert quiet long after the saves have stopped.
-    if (flags.maxAge !== undefined && snapshot.createdMs > Date.now() + CLOCK_SKEW_MS) {
-      throw new QuorateError(
-        "failed",
-        `${place} is good, but is dated ${document.createdAt}, so its age is unknown; check the clocks, or move it away`,
-        { details: { problem: "future", createdAt: document.createdAt } },
-      );
+    const { from, latest, maxAge } = flags;
+    if (from !== undefined && (args[0] ?? latest) !== undefined) {
+      throw new QuorateError("usage", "give only one of SNAPSHOT, --latest and --from");
     }
-    if (ageMs > (flags.maxAge ?? Infinity)) {
-      throw new QuorateError(
-        "failed",
-        `${place} is good, but ${formatDuration(ageMs)} old, which is over --max-age; check that saves still run`,
-        { details: { problem: "too-old", createdAt: document.createdAt } },
-      );
-    }
+    const options = { ...context.reporting, clusterId: context.globals.clusterId, identityFile: flags.identityFile };
+    let absence = new QuorateError("not-found", `${printable(from ?? "")} holds no journal that can be restored`);
+    using chosen = from !== undefined ? undefined : await chooseSnapshot(context, args[0], flags).catch((error) => {
+      if (latest === undefined || !isKind(error, "not-found")) throw error;
+      absence = error;
+    }) ?? undefined;
+    if (chosen?.doubt) context.log.warn(chosen.doubt);
+    const snapshot = chosen && await verifySnapshot(chosen.store, chosen.name, options);
+    const location = from ?? latest;
+    const sinceMs = (snapshot?.createdMs ?? 0) - CLOCK_SKEW_MS;
+    const span = location === undefined ? undefined : await verifyJournal(context, location, sinceMs, flags, options);
+    if (!snapshot && !span) throw absence;
+
+    const lines: string[] = [];
+    const newest = span && span.toMs > (snapshot?.createdMs ?? 0)
+      ? { what: `chain ${span.chain.id}`, ms: span.toMs }
+      : { what: printable(snapshot!.place), ms: snapshot!.createdMs };
+    if (maxAge !== undefined) requireFresh(newest, maxAge);
+    const alarms = snapshot?.contents?.alarms ?? null;
     for (const alarm of alarms ?? []) context.log.warn(`it holds a ${alarm} alarm, which a restore brings back`);
-    const revision = document.revision === null ? "" : `revision ${document.revision}, `;
-    context.out.result(
-      { ok: true, ...document, alarms },
-      `${place} is good: ${revision}${formatSize(snapshot.size)}, ${formatDuration(ageMs)} old`,
-    );
+    const document = snapshot && snapshotJson(snapshot);
+    if (snapshot) {
+      const revision = document!.revision === null ? "" : `revision ${document!.revision}, `;
+      lines.push(
+        `${printable(snapshot.place)} is good: ${revision}${formatSize(snapshot.size)}, ${age(snapshot.createdMs)} old`,
+      );
+    }
+    if (span) {
+      lines.push(
+        `chain ${span.chain.id} is good: revisions ${span.fromRevision} to ${span.toRevision}, until ${
+          age(span.toMs)
+        } ago`,
+      );
+    }
+    context.out.result({ ok: true, ...document, alarms, journal: span ? spanJson(span) : null }, lines);
   },
 });
+
+function age(ms: number): string {
+  return formatDuration(Math.max(0, Date.now() - ms));
+}
+
+function requireFresh({ what, ms }: { what: string; ms: number }, maxAgeMs: number): void {
+  const createdAt = new Date(ms).toISOString();
+  // Such a file stays the newest, and would keep the alert quiet long after the saves have stopped.
+  if (ms > Date.now() + CLOCK_SKEW_MS) {
+    throw new QuorateError(
+      "failed",
+      `${what} is good, but is dated ${createdAt}, so its age is unknown; check the clocks, or move it away`,
+      { details: { problem: "future", createdAt } },
+    );
+  }
+  if (Date.now() - ms <= maxAgeMs) return;
+  throw new QuorateError(
+    "failed",
+    `${what} is good, but ${age(ms)} old, which is over --max-age; check that saves still run`,
+    {
+      details: { problem: "too-old", createdAt },
+    },
+  );
+}
+
+/** Nothing, if no chain reaches `sinceMs`. */
+async function verifyJournal(
+  context: Context,
+  location: string,
+  sinceMs: number,
+  flags: S3Flags,
+  options: VerifyOptions,
+): Promise<Span | undefined> {
+  using store = await openLocation(context, parseLocation(location), flags);
+  using journal = await store.within(JOURNAL_FOLDER, false);
+  const chain = (await listChains(journal)).findLast((each) =>
+    (options.clusterId ?? each.clusterId) === each.clusterId && spansOf(each).length > 0
+  );
+  const reaches = chain &&
+    (spansOf(chain).some(({ toMs }) => toMs >= sinceMs) || chain.segments.some(({ untilMs }) => untilMs >= sinceMs));
+  return reaches ? await verifyChain(journal, chain, options) : undefined;
+}

@@ -1,0 +1,182 @@
+// Journals every change, and starts again from what the location holds after anything has gone wrong.
+import { type Cluster, NotYet } from "../../cluster/cluster.ts";
+import { messageOf } from "../../core/errors.ts";
+import type { EtcdClient } from "../../etcd/client.ts";
+import { EtcdError } from "../../etcd/errors.ts";
+import { range } from "../../etcd/kv.ts";
+import { grantedTtl } from "../../etcd/lease.ts";
+import { HEALTH_KEY } from "../../etcd/status.ts";
+import { rateLimited, sayingOnce } from "../../sys/log.ts";
+import { backoffMs } from "../../sys/retry.ts";
+import { scope, sleep } from "../../sys/time.ts";
+import type { BackupOptions } from "../save/backup.ts";
+import { findDonor } from "../save/download.ts";
+import { saveSnapshot } from "../save/save.ts";
+import { sweepScratch } from "../store/scratch.ts";
+import type { Store } from "../store/store.ts";
+import { type Chain, JOURNAL_FOLDER, listChains, newChain, spansOf } from "./chain.ts";
+import { ChainBroken, type ChainEnd, feedFrom } from "./feed.ts";
+import { NO_MARK } from "./segment.ts";
+import { awaitWritersTurn } from "./turn.ts";
+import { pruneJournal } from "./upkeep.ts";
+import { ChainWriter } from "./writer.ts";
+
+const FLUSH_MS = { folder: 1000, s3: 10_000 };
+const TICK_MS = 1000;
+// Ticks in which the watch is behind and sends nothing. A slow location holds it up too, so this is long.
+const STALL_TICKS = 60;
+const UNCOMPARED_TICKS = 10;
+const BASE_RETRY_MS = 30_000;
+const STEADY_MS = 30_000;
+const MAX_BACKOFF_MS = 10_000;
+
+export interface FollowOptions extends BackupOptions {
+  flushEvery?: number;
+  /** When the chain is due a new snapshot, after one from that time. */
+  schedule(afterMs: number): number;
+}
+
+/** Runs work on a connection and a store that are opened for it. */
+export type Afresh = <T>(work: (cluster: Cluster, store: Store) => Promise<T>) => Promise<T>;
+
+interface Memory {
+  token: string;
+  /** The chain that cannot go on. */
+  brokenId?: string;
+}
+
+/** Runs until the signal aborts, and throws its reason. */
+export async function followJournal(afresh: Afresh, options: FollowOptions): Promise<never> {
+  const { signal } = options;
+  const sparingly = rateLimited(options.log, 3, 60_000);
+  const memory: Memory = { token: crypto.randomUUID() };
+  for (let failures = 0;; await sleep(backoffMs(failures++, Math.random(), MAX_BACKOFF_MS), signal)) {
+    const startedAt = performance.now();
+    await afresh((cluster, store) => followOnce(cluster, store, memory, options)).catch((error) => {
+      signal.throwIfAborted();
+      if (error instanceof ChainBroken) {
+        options.log.warn(`the journal has a gap, since ${error.message}; a new chain begins`);
+      } else sparingly.warn(`the journal is interrupted, and will resume: ${messageOf(error)}`);
+    });
+    if (performance.now() - startedAt > STEADY_MS) failures = 0;
+  }
+}
+
+async function followOnce(cluster: Cluster, store: Store, memory: Memory, outer: FollowOptions): Promise<void> {
+  using life = scope(outer.signal);
+  const { signal } = life;
+  const options = { ...outer, signal };
+  const { view: { clusterId }, donor: { client } } = await findDonor(cluster, { ...options, allowStale: false });
+  using journal = await store.within(JOURNAL_FOLDER, true);
+  const us = { node: options.node, token: memory.token };
+  const lease = await awaitWritersTurn(client, journal, us, { ...options, log: sayingOnce(options.log) });
+  const tasks: Promise<unknown>[] = [];
+  const run = (task: Promise<unknown>): void => void tasks.push(task.catch(life.abort));
+  if (lease) {
+    run(lease.keep(TICK_MS, signal).then(() => life.abort(new NotYet("unavailable", "its turn to write ran out"))));
+  }
+  let writer: ChainWriter | undefined;
+  try {
+    if (!journal.s3) await sweepScratch(journal.location, options.node);
+    const { chain, end } = await resumeOrBegin(client, journal, clusterId, memory, options);
+    writer = new ChainWriter(journal, chain.id, end, { ...options, ttlOf: (id) => grantedTtl(client, id, signal) });
+    const watch = { batches: 0 };
+    run(writer.consume(feedFrom(client, end, signal), () => watch.batches++));
+    run(keepFlushing(writer, options));
+    run(keepPace(client, writer, { watch, compares: (end.mark ?? NO_MARK) !== NO_MARK }, signal));
+    run(keepBases(cluster, journal, chain, end.last, options));
+    await Promise.all(tasks);
+  } catch (error) {
+    life.abort(error);
+    await Promise.all(tasks);
+  }
+  if (signal.reason instanceof ChainBroken) memory.brokenId = writer?.chain ?? memory.brokenId;
+  // What has come is worth most just when the cluster has gone.
+  await writer?.flush().catch(() => {});
+  // A member's failure is no reason to let go, but the location's may be this node's own.
+  if (!(signal.reason instanceof EtcdError)) await lease?.revoke(TICK_MS);
+  throw signal.reason;
+}
+
+async function currentRevision(client: EtcdClient, signal: AbortSignal): Promise<number> {
+  return (await range(client, { key: HEALTH_KEY, countOnly: true }, { signal, requireLeader: true })).header.revision;
+}
+
+async function resumeOrBegin(
+  client: EtcdClient,
+  journal: Store,
+  clusterId: string,
+  { brokenId }: Memory,
+  { signal, log }: FollowOptions,
+): Promise<{ chain: Chain; end: ChainEnd & { untilMs: number } }> {
+  const chain = (await listChains(journal)).findLast((each) => each.clusterId === clusterId);
+  const revision = await currentRevision(client, signal);
+  const tail = chain?.segments.toSorted((a, b) => a.last - b.last || a.untilMs - b.untilMs).at(-1);
+  if (chain && tail && chain.id !== brokenId) {
+    if (Math.max(tail.last, chain.bases.at(-1)?.record.revision ?? 0) <= revision) return { chain, end: tail };
+    log.warn(`the cluster has gone back from revision ${tail.last} to ${revision}; a new chain begins`);
+  }
+  const startedMs = Math.max(Date.now(), (chain?.startedMs ?? 0) + 1);
+  return { chain: newChain(clusterId, startedMs), end: { last: revision, untilMs: 0 } };
+}
+
+async function keepFlushing(writer: ChainWriter, { flushEvery, signal }: FollowOptions): Promise<never> {
+  const everyMs = flushEvery ?? FLUSH_MS[writer.journal.s3 ? "s3" : "folder"];
+  for (let dueAt = performance.now();; await writer.flush()) {
+    dueAt = Math.max(dueAt + everyMs, performance.now());
+    await sleep(dueAt - performance.now(), signal);
+  }
+}
+
+/** A watch is silent on an idle cluster and on a frozen member alike, so this asks. */
+async function keepPace(
+  client: EtcdClient,
+  writer: ChainWriter,
+  { watch, compares }: { watch: { batches: number }; compares: boolean },
+  signal: AbortSignal,
+): Promise<never> {
+  for (let [batches, quietTicks] = [0, 0];; batches = watch.batches) {
+    await sleep(TICK_MS, signal);
+    const askedMs = Date.now();
+    const revision = await currentRevision(client, signal);
+    const uncompared = compares && watch.batches === 0;
+    const caughtUp = revision <= writer.reach.last;
+    if (caughtUp && !uncompared) writer.completeAt(askedMs);
+    quietTicks = watch.batches === batches && (uncompared || !caughtUp) ? quietTicks + 1 : 0;
+    if (caughtUp && quietTicks > UNCOMPARED_TICKS) {
+      throw new ChainBroken(`revision ${revision} can no longer be compared`);
+    }
+    if (quietTicks > STALL_TICKS) {
+      throw new EtcdError("unavailable", client.endpoint, "timeout", "its watch sends nothing");
+    }
+  }
+}
+
+/** The watch has begun before the first snapshot, so no compaction can come between the two. */
+async function keepBases(
+  cluster: Cluster,
+  journal: Store,
+  chain: Chain,
+  last: number,
+  options: FollowOptions,
+): Promise<never> {
+  const { signal, log, keep } = options;
+  const span = spansOf(chain).at(-1);
+  let newestMs = span && span.toRevision >= last ? span.bases.at(-1)!.createdMs : undefined;
+  const announce = (): void => log.info(`journalling into ${journal.location}`, { chain: chain.id });
+  if (newestMs !== undefined) announce();
+  for (;; await sleep(TICK_MS, signal)) {
+    if (newestMs !== undefined && options.schedule(newestMs) > Date.now()) continue;
+    try {
+      const asBase = { ...options, base: chain.id, allowStale: false };
+      const saved = await saveSnapshot(cluster, await findDonor(cluster, asBase), journal, asBase);
+      if (newestMs === undefined) announce();
+      newestMs = saved.createdMs;
+      if (keep !== undefined) await pruneJournal(journal, { ...options, keep, clusterId: chain.clusterId, saved });
+    } catch (error) {
+      signal.throwIfAborted();
+      log.error(`the journal's snapshot failed: ${messageOf(error)}`);
+      await sleep(newestMs === undefined ? 5 * TICK_MS : BASE_RETRY_MS, signal);
+    }
+  }
+}
