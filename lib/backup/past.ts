@@ -12,8 +12,8 @@ import { chunksOf, pagedSource, readRange, type Source } from "./format/source.t
 import { findSnapshots } from "./inventory.ts";
 import { JOURNAL_FOLDER, listChains, type Span } from "./journal/chain.ts";
 import { chooseStretch, QUIET_MS, type Wish } from "./journal/moment.ts";
-import { replayChain, type Replayed } from "./journal/replay.ts";
-import { FRAME, framesIn, isChange, pairIn, timeIn } from "./journal/segment.ts";
+import { type Reached, replayChain } from "./journal/replay.ts";
+import { FRAME_KIND, framesIn, isChange, pairIn, timeIn } from "./journal/segment.ts";
 import { Scratch } from "./store/scratch.ts";
 import type { Store } from "./store/store.ts";
 import { type OpenedSnapshot, openSnapshot, type VerifyOptions } from "./verify.ts";
@@ -35,7 +35,7 @@ export class Past implements AsyncDisposable {
 
   private constructor(
     readonly base: OpenedSnapshot,
-    readonly reached: Replayed,
+    readonly reached: Reached,
     readonly options: PastOptions,
     readonly held: AsyncDisposableStack,
     readonly journal?: { chain: string; spool: Source },
@@ -145,7 +145,7 @@ export class Past implements AsyncDisposable {
     let timeMs: number | undefined;
     for await (const frames of this.#journalled()) {
       for (const frame of frames) {
-        if (frame[0] === FRAME.time) timeMs = timeIn(frame);
+        if (frame[0] === FRAME_KIND.time) timeMs = timeIn(frame);
         else if (isChange(frame) && changedKey(pairIn(frame)) === wanted) yield { ...changeIn(pairIn(frame)), timeMs };
       }
     }

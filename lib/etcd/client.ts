@@ -62,12 +62,14 @@ export class EtcdClient {
   /** Sends one request on a streaming method and yields the replies. Leaving the loop cancels it. */
   async *stream<Reply>(service: string, name: string, request: unknown, options: CallOptions): AsyncGenerator<Reply> {
     const method = methodCodec(service, name);
-    for await (const reply of this.streamBytes(service, name, request, options)) yield method.decode(reply) as Reply;
+    for await (const reply of this.#call(method, request, { timeoutMs: 0, ...options })) {
+      yield method.decode(reply) as Reply;
+    }
   }
 
-  /** Like `stream`, with the replies undecoded. */
-  streamBytes(service: string, name: string, request: unknown, options: CallOptions): AsyncGenerator<Buffer> {
-    return this.#call(methodCodec(service, name), request, { timeoutMs: 0, ...options });
+  /** Like `stream`, for replies that may be too large to hold: yields the bytes as they come, with gRPC's framing. */
+  streamRaw(service: string, name: string, request: unknown, options: CallOptions): AsyncGenerator<Buffer> {
+    return this.#call(methodCodec(service, name), request, { timeoutMs: 0, ...options, raw: true });
   }
 
   /** Connects if need be. On TLS, gives the certificate that the member showed. */
@@ -105,7 +107,11 @@ export class EtcdClient {
     return reply;
   }
 
-  async *#call(method: MethodCodec, request: unknown, options: CallOptions): AsyncGenerator<Buffer> {
+  async *#call(
+    method: MethodCodec,
+    request: unknown,
+    options: CallOptions & { raw?: boolean },
+  ): AsyncGenerator<Buffer> {
     const { login } = this.transport;
     const isLogin = method.method === "Authenticate";
     const encoded = method.encode(request);
@@ -118,7 +124,7 @@ export class EtcdClient {
       let replied = false;
       try {
         const call = { signal: options.signal, timeoutMs: options.timeoutMs ?? SHORT_CALL_MS, metadata, reminder };
-        for await (const reply of this.#channel.call(method, encoded, call)) {
+        for await (const reply of this.#channel.call(method, encoded, { ...call, raw: options.raw })) {
           replied = true;
           yield reply;
         }

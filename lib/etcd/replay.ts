@@ -27,7 +27,7 @@ export async function* replayKey(
   // Not every user may ask for the version.
   const status = await getStatus(client, { signal }).catch(() => undefined);
   const reportsNeeded = status && ordersProgress(status.version) ? 1 : UNORDERED_REPORTS;
-  const request = { create_request: { key, start_revision: from, fragment: true } };
+  const request = { create_request: { key, start_revision: from } };
   const call = { signal, requireLeader: true, progressEveryMs: PROGRESS_EVERY_MS };
   let reports = 0;
   let why = "the member ended it";

@@ -13,7 +13,7 @@ const LONG_TTL = 900;
 Deno.test("every moment of the journal restores to what the cluster had, through kills and compactions", async () => {
   await using cluster = await startCluster();
   const location = cluster.folder.file("backups");
-  const dice = fc.sample(fc.noBias(fc.nat()), { seed: 16, numRuns: 20 * STEPS });
+  const dice = await fc.sample(fc.noBias(fc.nat()), { seed: 16, numRuns: 30 * STEPS });
   const roll = (sides) => dice.pop() % sides;
   await using followers = new AsyncDisposableStack();
   const startFollower = () =>

@@ -1,11 +1,10 @@
 // Turns one watch over all keys into frames, and sees that it goes on from where the chain ends.
-import { Buffer } from "node:buffer";
+import type { Buffer } from "node:buffer";
 import { createHash, type Hash } from "node:crypto";
-import protobuf from "protobufjs/light.js";
 import type { EtcdClient } from "../../etcd/client.ts";
-import { EtcdError } from "../../etcd/errors.ts";
-import { prefixRange, wireRange } from "../../etcd/kv.ts";
+import { prefixRange } from "../../etcd/kv.ts";
 import { decodeKeyValue } from "../../etcd/paging/range-page.ts";
+import { watchPieces } from "../../etcd/watch.ts";
 import { revisionKey } from "../format/keys.ts";
 import { changeFrame, NO_MARK } from "./segment.ts";
 
@@ -20,7 +19,7 @@ export interface ChainEnd {
   mark?: string;
 }
 
-/** One reply of the watch. etcd sends a large one in fragments, and only the last of them ends a revision. */
+/** A piece of the watch. Only a `whole` one surely ends a revision. */
 export interface Batch extends Required<ChainEnd> {
   frames: Buffer[];
   leaseIds: string[];
@@ -29,9 +28,9 @@ export interface Batch extends Required<ChainEnd> {
 
 /** It starts at the chain's last revision, since `--force-new-cluster` may have given that number to another change. */
 export async function* feedFrom(client: EtcdClient, end: ChainEnd, signal: AbortSignal): AsyncGenerator<Batch> {
-  const request = { create_request: { ...wireRange(prefixRange("")), start_revision: end.last, fragment: true } };
   let [revision, sub, compared] = [end.last, 0, end.mark === undefined];
   let hash: Hash | undefined;
+  let inReply = false;
   const mark = (): string => hash?.copy().digest("hex").slice(0, MARK_DIGITS) ?? NO_MARK;
   const compare = (): void => {
     if (!compared && mark() !== end.mark) {
@@ -39,17 +38,11 @@ export async function* feedFrom(client: EtcdClient, end: ChainEnd, signal: Abort
     }
     compared = true;
   };
-  for await (const bytes of client.streamBytes("Watch", "Watch", request, { signal, requireLeader: true })) {
-    const reply = decodeReply(bytes);
-    if (reply.compacted) {
-      throw new ChainBroken(`the changes after revision ${revision} were compacted before they were read`);
-    }
-    if (reply.reason !== undefined) {
-      throw new EtcdError("failed", client.endpoint, "status", `the watch was refused: ${reply.reason}`);
-    }
-    if (reply.events.length === 0) continue;
+  for await (const reply of watchPieces(client, prefixRange(""), end.last, signal)) {
+    if (reply.events.length === 0 && !inReply) continue;
+    inReply = !reply.whole;
     const [frames, leaseIds]: [Buffer[], string[]] = [[], []];
-    const newest = decodeKeyValue(reply.events.at(-1)!.message).modRevision;
+    const newest = reply.events.length > 0 && decodeKeyValue(reply.events.at(-1)!.message).modRevision;
     for (const { deleted, message } of reply.events) {
       const { modRevision, lease } = decodeKeyValue(message);
       if (modRevision !== revision) {
@@ -62,43 +55,7 @@ export async function* feedFrom(client: EtcdClient, end: ChainEnd, signal: Abort
       frames.push(changeFrame({ key: revisionKey(revision, sub++, deleted), value: message }));
       if (lease) leaseIds.push(lease);
     }
-    if (!reply.fragment) compare();
-    if (compared) yield { frames, leaseIds, last: revision, mark: mark(), whole: !reply.fragment };
+    if (reply.whole) compare();
+    if (compared) yield { frames, leaseIds, last: revision, mark: mark(), whole: reply.whole };
   }
-  throw new EtcdError("unavailable", client.endpoint, "lost", "the member ended the watch");
-}
-
-interface Reply {
-  /** Each has etcd's KeyValue message as it came, which is how it is stored. */
-  events: { deleted: boolean; message: Buffer }[];
-  fragment: boolean;
-  compacted: boolean;
-  /** Why it was cancelled. */
-  reason?: string;
-}
-
-function decodeReply(bytes: Buffer): Reply {
-  const reader = protobuf.Reader.create(bytes);
-  const reply: Reply = { events: [], fragment: false, compacted: false };
-  while (reader.pos < reader.len) {
-    const tag = reader.uint32();
-    if (tag === 0x20) reply.reason = reader.bool() ? "no reason was given" : undefined;
-    else if (tag === 0x28) reply.compacted = String(reader.int64()) !== "0";
-    else if (tag === 0x32) reply.reason = reader.string();
-    else if (tag === 0x38) reply.fragment = reader.bool();
-    else if (tag === 0x5a) reply.events.push(decodeEvent(reader, reader.uint32() + reader.pos));
-    else reader.skipType(tag & 7);
-  }
-  return reply;
-}
-
-function decodeEvent(reader: protobuf.Reader, end: number): Reply["events"][number] {
-  let [deleted, message]: [boolean, Buffer | undefined] = [false, undefined];
-  while (reader.pos < end) {
-    const tag = reader.uint32();
-    if (tag === 0x08) deleted = reader.bool();
-    else if (tag === 0x12) message = reader.bytes() as Buffer;
-    else reader.skipType(tag & 7);
-  }
-  return { deleted, message: message ?? Buffer.alloc(0) };
 }

@@ -6,6 +6,7 @@ import { EtcdError } from "../../etcd/errors.ts";
 import { range } from "../../etcd/kv.ts";
 import { grantedTtl } from "../../etcd/lease.ts";
 import { HEALTH_KEY } from "../../etcd/status.ts";
+import { WatchOvertaken } from "../../etcd/watch.ts";
 import { rateLimited, sayingOnce } from "../../sys/log.ts";
 import { backoffMs } from "../../sys/retry.ts";
 import { scope, sleep } from "../../sys/time.ts";
@@ -54,12 +55,16 @@ export async function followJournal(afresh: Afresh, options: FollowOptions): Pro
     const startedAt = performance.now();
     await afresh((cluster, store) => followOnce(cluster, store, memory, options)).catch((error) => {
       signal.throwIfAborted();
-      if (error instanceof ChainBroken) {
-        options.log.warn(`the journal has a gap, since ${error.message}; a new chain begins`);
+      if (breaksChain(error)) {
+        options.log.warn(`the journal has a gap, since ${messageOf(error)}; a new chain begins`);
       } else sparingly.warn(`the journal is interrupted, and will resume: ${messageOf(error)}`);
     });
     if (performance.now() - startedAt > STEADY_MS) failures = 0;
   }
+}
+
+function breaksChain(error: unknown): boolean {
+  return error instanceof ChainBroken || error instanceof WatchOvertaken;
 }
 
 async function followOnce(cluster: Cluster, store: Store, memory: Memory, outer: FollowOptions): Promise<void> {
@@ -90,7 +95,7 @@ async function followOnce(cluster: Cluster, store: Store, memory: Memory, outer:
     life.abort(error);
     await Promise.all(tasks);
   }
-  if (signal.reason instanceof ChainBroken) memory.brokenId = writer?.chain ?? memory.brokenId;
+  if (breaksChain(signal.reason)) memory.brokenId = writer?.chain ?? memory.brokenId;
   // What has come is worth most just when the cluster has gone.
   await writer?.flush().catch(() => {});
   // A member's failure is no reason to let go, but the location's may be this node's own.

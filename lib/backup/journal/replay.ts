@@ -7,7 +7,7 @@ import { placeOf, type Store } from "../store/store.ts";
 import { type Chain, listChains } from "./chain.ts";
 import {
   blameSegment,
-  FRAME,
+  FRAME_KIND,
   isChange,
   leaseIn,
   readSegment,
@@ -26,7 +26,7 @@ export interface Position {
   timeMs: number;
 }
 
-export interface Replayed extends Position {
+export interface Reached extends Position {
   /** TTLs in seconds, by the leases' decimal IDs. */
   leases: Map<string, number>;
 }
@@ -52,17 +52,19 @@ export async function replayChain(
   chain: Chain,
   { start, limit, spool }: { start: Position; limit: Position; spool: Scratch },
   options: Reporting & SegmentReading,
-): Promise<Replayed> {
-  const reached: Replayed = { ...start, leases: new Map() };
+): Promise<Reached> {
+  const reached: Reached = { ...start, leases: new Map() };
   let ended = false;
   const copy = async (frames: Buffer[], after: number, seen: Position): Promise<void> => {
     const kept: Buffer[] = [];
     for (const frame of frames) {
-      if (frame[0] === FRAME.lease) reached.leases.set(...leaseIn(frame));
-      else if (frame[0] === FRAME.time) seen.timeMs = timeIn(frame);
+      if (frame[0] === FRAME_KIND.lease) reached.leases.set(...leaseIn(frame));
+      else if (frame[0] === FRAME_KIND.time) seen.timeMs = timeIn(frame);
       else if (isChange(frame)) seen.revision = revisionIn(frame);
       ended ||= seen.revision > limit.revision || (seen.timeMs > limit.timeMs && seen.revision >= after);
-      if (ended || seen.revision < after || frame[0] === FRAME.lease || (isChange(frame) && seen.revision === after)) {
+      if (
+        ended || seen.revision < after || frame[0] === FRAME_KIND.lease || (isChange(frame) && seen.revision === after)
+      ) {
         continue;
       }
       kept.push(frame);

@@ -9,7 +9,7 @@ import { REVISION_BYTES } from "../format/keys.ts";
 import { chunksOf, Damage, type Source } from "../format/source.ts";
 
 export const SEGMENT_HEAD: Buffer = Buffer.from("quorate journal 1\n");
-export const FRAME = { time: 1, put: 2, delete: 3, lease: 4 } as const;
+export const FRAME_KIND = { time: 1, put: 2, delete: 3, lease: 4 } as const;
 /** Of a position at which no change was seen. */
 export const NO_MARK = "0";
 const FRAME_HEAD_BYTES = 5;
@@ -54,21 +54,21 @@ function newFrame(kind: number, length: number): Buffer {
 
 /** The changes before it had come by then, and those up to the next such frame came then. */
 export function timeFrame(ms: number): Buffer {
-  const frame = newFrame(FRAME.time, NUMBER_BYTES);
+  const frame = newFrame(FRAME_KIND.time, NUMBER_BYTES);
   frame.writeUIntBE(ms, FRAME_HEAD_BYTES, NUMBER_BYTES);
   return frame;
 }
 
 /** An entry of etcd's `key` bucket. */
 export function changeFrame({ key, value }: Pair): Buffer {
-  const frame = newFrame(key.length > REVISION_BYTES ? FRAME.delete : FRAME.put, key.length + value.length);
+  const frame = newFrame(key.length > REVISION_BYTES ? FRAME_KIND.delete : FRAME_KIND.put, key.length + value.length);
   frame.set(key, FRAME_HEAD_BYTES);
   frame.set(value, FRAME_HEAD_BYTES + key.length);
   return frame;
 }
 
 export function leaseFrame(id: string, seconds: number): Buffer {
-  const frame = newFrame(FRAME.lease, LEASE_BYTES + NUMBER_BYTES);
+  const frame = newFrame(FRAME_KIND.lease, LEASE_BYTES + NUMBER_BYTES);
   frame.writeBigInt64BE(BigInt(id), FRAME_HEAD_BYTES);
   frame.writeUIntBE(seconds, FRAME_HEAD_BYTES + LEASE_BYTES, NUMBER_BYTES);
   return frame;
@@ -79,11 +79,11 @@ export function timeIn(frame: Buffer): number {
 }
 
 export function isChange(frame: Buffer): boolean {
-  return frame[0] === FRAME.put || frame[0] === FRAME.delete;
+  return frame[0] === FRAME_KIND.put || frame[0] === FRAME_KIND.delete;
 }
 
 export function pairIn(frame: Buffer): Pair {
-  const valueAt = FRAME_HEAD_BYTES + REVISION_BYTES + Number(frame[0] === FRAME.delete);
+  const valueAt = FRAME_HEAD_BYTES + REVISION_BYTES + Number(frame[0] === FRAME_KIND.delete);
   return { key: frame.subarray(FRAME_HEAD_BYTES, valueAt), value: frame.subarray(valueAt) };
 }
 

@@ -56,7 +56,7 @@ function checked<T>(decode: () => T): T {
   }
 }
 
-function headerRevision(reader: protobuf.Reader, end: number): number {
+export function headerRevision(reader: protobuf.Reader, end: number): number {
   let revision = 0;
   while (reader.pos < end) {
     const tag = reader.uint32();

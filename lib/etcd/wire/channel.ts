@@ -20,6 +20,8 @@ export interface ChannelCall {
   /** Counted once connected. 0 is none. */
   timeoutMs: number;
   metadata: Record<string, string>;
+  /** Yield the bytes as they come, with gRPC's framing. */
+  raw?: boolean;
   /** A further request, sent over and over on a watch. */
   reminder?: { message: Uint8Array; everyMs: number };
 }
@@ -150,7 +152,7 @@ export class Channel {
       observer?.sent(method);
       if (options.reminder) remind(stream, options.reminder, call.signal);
       for await (const chunk of stream) {
-        for (const message of deframer.push(chunk)) {
+        for (const message of options.raw ? [chunk] : deframer.push(chunk)) {
           observer?.received(method);
           yield message;
         }

@@ -5,7 +5,7 @@ import { isKind, messageOf } from "../../core/errors.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
 import { EtcdError, etcdSaid } from "../../etcd/errors.ts";
 import { type KeyValue, prefixRange } from "../../etcd/kv.ts";
-import { WatchOvertaken, watchWrites } from "../../etcd/watch-writes.ts";
+import { WatchOvertaken, watchWrites } from "../../etcd/watch.ts";
 import { garbageCounter } from "../../sys/garbage.ts";
 import { type Scope, scope, sleep } from "../../sys/time.ts";
 

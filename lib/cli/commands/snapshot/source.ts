@@ -40,7 +40,7 @@ export async function openPast(context: Context, flags: SourceValues & { whole?:
   return await Past.inLocation(store, options);
 }
 
-export interface Backup extends AsyncDisposable {
+export interface ChosenBackup extends AsyncDisposable {
   store: Store;
   name: string;
   /** Why `--latest` may not be the one that is wanted. */
@@ -55,9 +55,9 @@ export async function chooseBackup(
   context: Context,
   written: string | undefined,
   flags: SourceValues & { latest?: string },
-): Promise<Backup> {
+): Promise<ChosenBackup> {
   await using held = new AsyncDisposableStack();
-  const keeping = (backup: Omit<Backup, keyof AsyncDisposable>): Backup => {
+  const keeping = (backup: Omit<ChosenBackup, keyof AsyncDisposable>): ChosenBackup => {
     const kept = held.move();
     return { ...backup, [Symbol.asyncDispose]: () => kept.disposeAsync() };
   };
