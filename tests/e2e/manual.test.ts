@@ -125,6 +125,10 @@ const NOT_RUN: Record<string, string> = {
   "script-members: quorate member join m2": "member-lifecycle.test.ts runs this very block",
   "retire-encryption-key: quorate kv list --key-prefix /registry --encryption-report":
     "it needs an API server: kv-apiserver.test.ts",
+  ...Object.fromEntries(
+    ["history --key-prefix", "get", "restore --dry-run", "restore --key-prefix", "history /flags", "list"]
+      .map((words) => [`get-data-back: quorate kv ${words}`, "kv-past-apiserver.test.ts runs this very block"]),
+  ),
   "patroni: etcdctl role add": "patroni.test.ts runs this very block",
   "testing: deno task test": "it starts these tests",
   "testing: deno task chaos": "it takes minutes; chaos.test.ts runs a short seed",
