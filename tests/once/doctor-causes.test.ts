@@ -102,7 +102,7 @@ Deno.test("doctor where the client port serves no metrics", async (t) => {
   await cluster.refresh();
 
   await t.step("the checks are skipped, and it passes", async () => {
-    const { code, skipped, text } = await doctor(cluster);
+    const { code, skipped, text } = await doctor(cluster, "--quota", "100MB");
     assert.deepEqual([code, skipped.filter((check) => CAUSES.includes(check))], [0, CAUSES], text);
   });
 

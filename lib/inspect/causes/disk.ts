@@ -7,6 +7,7 @@ import { type Evidence, type Suspicion, watchedMembers } from "./evidence.ts";
 // A sound disk syncs in under 10 ms. At 100 ms, etcd's default heartbeat, the leader starts to miss beats.
 const SLOW_SYNC_MS = 100;
 const SLOW_COMMIT_MS = 250;
+const FIRST_SYNC_MS = 3000;
 const FEWEST = 3;
 
 export function suspectDisks(evidence: Evidence): Suspicion {
@@ -29,9 +30,9 @@ export function suspectDisks(evidence: Evidence): Suspicion {
       member.id,
     );
   });
-  const unsure = watched.some(({ member, last, vitals: { syncs, commits } }) =>
-    // Its first sync may still be under way. With --unsafe-no-fsync it has never counted one.
-    (member.up && last.syncs.count > 0 && syncs.count === 0) ||
+  const unsure = watched.some(({ member, last, vitals: { syncs, commits, elapsedMs } }) =>
+    // Its first sync may still be under way. With --unsafe-no-fsync it counts one only for a new log file.
+    (member.up && last.syncs.count > 1 && syncs.count === 0 && elapsedMs < FIRST_SYNC_MS) ||
     isSlow(syncs, SLOW_SYNC_MS, 1) || isSlow(commits, SLOW_COMMIT_MS, 1)
   );
   return { findings, unsure };
