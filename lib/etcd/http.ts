@@ -10,8 +10,13 @@ import type { Transport } from "./wire/transport.ts";
 type Way = Pick<Transport, "route" | "tls">;
 
 /** Empty if it cannot be had. The endpoint need not be a client port. */
-export async function readMetrics(endpoint: Endpoint, transport: Way, signal: AbortSignal): Promise<MetricsPage> {
-  return parseMetricsPage(await readPage({ endpoint, transport }, "/metrics", signal, SHORT_CALL_MS));
+export async function readMetrics(
+  endpoint: Endpoint,
+  transport: Way,
+  signal: AbortSignal,
+  timeoutMs: number = SHORT_CALL_MS,
+): Promise<MetricsPage> {
+  return parseMetricsPage(await readPage({ endpoint, transport }, "/metrics", signal, timeoutMs));
 }
 
 /** The quota among Prometheus samples. It is negative where the quota is switched off. */

@@ -20,11 +20,12 @@ export async function readMetricsPages(
   view: ClusterView,
   access: Access,
   signal: AbortSignal,
+  patienceMs?: number,
 ): Promise<Map<string, MetricsPage>> {
   const pages = new Map<string, MetricsPage>();
   const missing = (): MemberView[] => view.members.filter(({ id, client }) => client && !pages.has(id));
   const read = async (endpoint: Endpoint): Promise<void> => {
-    const page = await readMetrics(endpoint, access, signal);
+    const page = await readMetrics(endpoint, access, signal, patienceMs);
     const author = view.members.find(({ id }) => id === authorOf(page));
     if (author) pages.set(author.id, page);
   };

@@ -54,9 +54,10 @@ export async function sampleVitals(
   view: ClusterView,
   access: Access,
   signal: AbortSignal,
+  patienceMs?: number,
 ): Promise<Map<string, VitalsSample>> {
   const atMs = performance.now();
-  const pages = await readMetricsPages(view, access, signal);
+  const pages = await readMetricsPages(view, access, signal, patienceMs);
   const ids = view.members.map(({ id }) => id);
   return new Map([...pages].map(([id, page]) => [id, sampleIn(page, ids.filter((peer) => peer !== id), atMs)]));
 }

@@ -109,7 +109,7 @@ Deno.test("doctor where the client port serves no metrics", async (t) => {
   await t.step("k3s's file says where they are, and they show a database that is filling up", async () => {
     cluster.folder.write("k3s/server/db/etcd/config", `listen-metrics-urls: ${url}\n`);
     using client = new EtcdClient(member.clientUrl);
-    // 2 MB a second, however fast the machine is: a minute's worth would pass the quota, and a run of doctor does not.
+    // 2 MB a second, however fast the machine is, which fills the quota in 50 s.
     const startedAt = performance.now();
     let writes = 0;
     const write = async (): Promise<void> => {
@@ -117,10 +117,12 @@ Deno.test("doctor where the client port serves no metrics", async (t) => {
       writes++;
       await client.put("/hot", "x".repeat(100_000));
     };
-    const { passed, of, text } = await whileRepeating(
-      write,
-      () => doctor(cluster, "--preset", "k3s", "--preset-dir", cluster.folder.file("k3s")),
-    );
+    // On a busy machine the writer may pause for all of doctor's first look, and then nothing grows.
+    const look = async () => {
+      const result = await doctor(cluster, "--preset", "k3s", "--preset-dir", cluster.folder.file("k3s"));
+      return result.of("quota").length > 0 && result;
+    };
+    const { passed, of, text } = await whileRepeating(write, () => until("a finding about the quota", look));
     assert.deepEqual(passed.filter((check) => CAUSES.includes(check)), CAUSES, text);
     assert.match(
       of("quota").at(-1)?.message ?? text,

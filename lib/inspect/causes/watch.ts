@@ -52,7 +52,9 @@ export async function watchForCauses(view: ClusterView, options: WatchOptions, t
   const look = async (timesReads: boolean): Promise<void> => {
     try {
       const quorumWaitsMs = timesReads ? await timeQuorumReads(view, signal) : new Map();
-      rounds.push({ quorumWaitsMs, samples: await sampleVitals(view, access, signal) });
+      // A busy member is waited for until there is something to compare. After that, a silent one must cost little.
+      const patienceMs = (rounds.length < 2 ? 2 : 1) * SHORT_CALL_MS;
+      rounds.push({ quorumWaitsMs, samples: await sampleVitals(view, access, signal, patienceMs) });
     } catch (error) {
       if (!signal.aborted) throw error;
     }
@@ -67,7 +69,8 @@ export async function watchForCauses(view: ClusterView, options: WatchOptions, t
     const early = performance.now() - startedAt < USUAL_MS;
     const open = ({ findings, unsure, needsLonger }: Suspicion): boolean | undefined =>
       needsLonger || (early && (unsure || findings.length > 0));
-    if (!causes.map(judge).some(open)) break;
+    const incomplete = early && watchedMembers({ view, rounds }).length < first.size;
+    if (!incomplete && !causes.map(judge).some(open)) break;
   }
   watch.abort();
   await writing;

@@ -53,7 +53,7 @@ async function healthy(count: number): Promise<Figure[]> {
     return runs;
   });
   const wrong = runs.filter(({ passed }) => !CAUSES.every((check) => passed.includes(check)));
-  for (const { causes } of wrong) console.error(causes.join("\n") || "a check was skipped");
+  for (const { causes } of wrong) console.error(causes.join("\n") || "a check was skipped, for lack of metrics");
   const time = (runs: typeof idle): string => formatDuration(median(runs.map(({ ms }) => ms)));
   return [
     { measure: "time on an idle cluster, median", quorate: time(idle), peers: {} },
