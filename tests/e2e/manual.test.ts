@@ -86,6 +86,13 @@ const RUN: Record<string, string> = {
     if quorate health --cacert ca.crt --cert client.crt --key client.key; then false; fi
     pki=/etc/kubernetes/pki/etcd; cp $pki/ca.crt .; cp $pki/healthcheck-client.crt client.crt; cp $pki/healthcheck-client.key client.key
     if cmp -s ca.crt first.crt; then false; fi`,
+  "continuous-backup: quorate snapshot save": runUntil("grep -q journalling /run/log"),
+  "continuous-backup: quorate snapshot list": `${EXAMPLE} | grep RESTORABLE`,
+  "continuous-backup: quorate snapshot verify": EXAMPLE,
+  "continuous-backup: quorate snapshot build": `${EXAMPLE}; quorate kv get through --snapshot moment.db`,
+  // The journal is not ten minutes old.
+  "continuous-backup: quorate snapshot restore": `sed -i 's/--at 10m/--at 0s/' /mnt/example.sh; ${EXAMPLE}
+    rm -r /var/lib/etcd/member /var/backups/etcd/journal`,
   "back-up: quorate snapshot verify": EXAMPLE,
   "restore: quorate snapshot list": EXAMPLE,
   "lost-quorum: quorate recover plan": `stop-member 2 3; ${EXAMPLE}`,

@@ -34,6 +34,8 @@ type request struct {
 	// For "repeat": so many loops make this call for so long.
 	Call              *request
 	Loops, DurationMs int
+	// For "spread": so many puts in all, in Loops at once, over so many keys that start with Key.
+	Count, KeyCount int64
 }
 
 type object = map[string]any
@@ -139,6 +141,8 @@ func (r request) perform(ctx context.Context, c *clientv3.Client) (any, error) {
 		return nil, errors.New("the lease is lost")
 	case "repeat":
 		return r.repeat(ctx, c)
+	case "spread":
+		return nil, r.spread(ctx, c)
 	case "watch":
 		return nil, r.watch(ctx, c)
 	}
@@ -194,6 +198,25 @@ func (r request) repeat(ctx context.Context, c *clientv3.Client) (any, error) {
 		}
 	}
 	return object{"calls": calls.Load(), "seconds": time.Since(began).Seconds()}, nil
+}
+
+func (r request) spread(ctx context.Context, c *clientv3.Client) error {
+	var next atomic.Int64
+	ended := make(chan error, r.Loops)
+	for range r.Loops {
+		go func() {
+			var err error
+			for n := next.Add(1); err == nil && n <= r.Count; n = next.Add(1) {
+				_, err = c.Put(ctx, fmt.Sprintf("%s%08d", r.Key, n%r.KeyCount), string(r.Value))
+			}
+			ended <- err
+		}()
+	}
+	var failure error
+	for range r.Loops {
+		failure = errors.Join(failure, <-ended)
+	}
+	return failure
 }
 
 // The first reply, which has no events, says that the watch has begun.
