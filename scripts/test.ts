@@ -6,7 +6,7 @@ import { inNamespace, namespacePrefix } from "../tests/rig/namespace.ts";
 import { spawn } from "../tests/rig/process.ts";
 import { folderInMemory, type TempFolder } from "../tests/rig/temp.ts";
 import { buildUnlessGiven } from "./build/binary.ts";
-import { type Job, planJobs } from "./test/plan.ts";
+import { type Job, planJobs, takeJob } from "./test/plan.ts";
 import { chosenSeries } from "./tools/etcd.ts";
 import { fetchTools } from "./tools/fetch.ts";
 import { useScratchFolder } from "./tools/scratch.ts";
@@ -93,9 +93,12 @@ const leftOut = jobs.filter((job) => job.needs.some((name) => missing.has(name))
 const queue = jobs.filter((job) => !leftOut.includes(job));
 const failures: string[] = [];
 const total: Counts = { passed: 0, failed: 0, skipped: 0 };
+const running = new Set<Job>();
 await Promise.all(Array.from({ length: Number(Deno.env.get("DENO_JOBS") ?? 4) }, async () => {
-  for (let job = queue.shift(); job; job = queue.shift()) {
+  for (let job = takeJob(queue, running); job; job = takeJob(queue, running)) {
+    running.add(job);
     const counts = await runJob(job, test, scratch, jobs.length === 1);
+    running.delete(job);
     for (const kind of ["passed", "failed", "skipped"] as const) total[kind] += counts[kind];
     if (counts.failed) failures.push(job.title);
   }

@@ -10,6 +10,8 @@ export interface Job {
   series?: EtcdSeries;
   /** As scripts/tools/fetch.ts names them. */
   needs: string[];
+  /** It runs managed nodes, each with an etcd of its own. */
+  heavy?: boolean;
 }
 
 /** All end-to-end tests run on these. */
@@ -31,11 +33,20 @@ export function planJobs(root: string, files: string[], chosen: EtcdSeries[]): J
         files: [file],
         series,
         needs,
+        heavy: /\b(startFleet|bootServer)\((?!1\b)/.test(readFileSync(join(root, file), "utf8")),
       };
     })
   );
   const unit = files.filter((file) => seriesFor(file).length === 0);
   return unit.length > 0 ? [{ title: "unit tests", files: unit, needs: [] }, ...jobs] : jobs;
+}
+
+/** Heavy jobs run beside light ones, one at a time, and two once no others are left. More would starve each other. */
+export function takeJob(queue: Job[], running: Set<Job>): Job | undefined {
+  const heavies = [...running].filter(({ heavy }) => heavy).length;
+  const [heavy, light] = [queue.findIndex((job) => job.heavy), queue.findIndex((job) => !job.heavy)];
+  const index = heavy >= 0 && heavies < (light >= 0 ? 1 : 2) ? heavy : light;
+  return index < 0 ? undefined : queue.splice(index, 1)[0];
 }
 
 /** Follows a file's imports, and finds each program that is asked for by name. */

@@ -39,7 +39,7 @@ namespaceTest("the guides for managed nodes run as written, under systemd", asyn
   const block = (name) => (unused.delete(name), blocksFor(ON_SERVERS[name])[0].script);
   const onAll = (some, script) => Promise.all(some.map((server) => on(server, script)));
   const assertVoters = async (names) => {
-    const { members } = (await on(a, "quorate wait && quorate health --json")).json();
+    const { members } = (await on(a, "quorate wait && quorate member list --json --timeout 1m")).json();
     assert.equal(members.filter(({ learner }) => !learner).map(({ name }) => name).sort().join(" "), names);
     assert.equal((await on(a, "quorate kv get key")).stdout, "value\n");
   };

@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { tool } from "../../../scripts/tools/tool.ts";
-import { EtcdClient } from "../../rig/client.ts";
-import { namespaceTest } from "../../rig/namespace.ts";
-import { startFleet } from "../../rig/nodes.ts";
-import { run } from "../../rig/process.ts";
-import { quorateBinary } from "../../rig/quorate.ts";
+import { tool } from "../../scripts/tools/tool.ts";
+import { EtcdClient } from "../rig/client.ts";
+import { namespaceTest } from "../rig/namespace.ts";
+import { startFleet } from "../rig/nodes.ts";
+import { run } from "../rig/process.ts";
+import { quorateBinary } from "../rig/quorate.ts";
 
 namespaceTest("lost quorum is recovered by a person, and the old nodes stay out", async (t) => {
   await using fleet = await startFleet(6);

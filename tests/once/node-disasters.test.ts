@@ -2,9 +2,9 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { namespaceTest } from "../../rig/namespace.ts";
-import { startFleet } from "../../rig/nodes.ts";
-import { quorate } from "../../rig/quorate.ts";
+import { namespaceTest } from "../rig/namespace.ts";
+import { startFleet } from "../rig/nodes.ts";
+import { quorate } from "../rig/quorate.ts";
 
 namespaceTest("no crash, wipe or partition makes a second cluster", async (t) => {
   await using fleet = await startFleet(3);

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { EtcdClient } from "../../rig/client.ts";
-import { namespaceTest } from "../../rig/namespace.ts";
-import { startFleet } from "../../rig/nodes.ts";
-import { until } from "../../rig/wait.ts";
+import { EtcdClient } from "../rig/client.ts";
+import { namespaceTest } from "../rig/namespace.ts";
+import { startFleet } from "../rig/nodes.ts";
+import { until } from "../rig/wait.ts";
 
 namespaceTest("the same line on each machine makes one cluster, which grows and shrinks", async (t) => {
   await using fleet = await startFleet(6);
