@@ -12,7 +12,7 @@ import { chunksOf, pagedSource, readRange, type Source } from "./format/source.t
 import { findSnapshots } from "./inventory.ts";
 import { JOURNAL_FOLDER, listChains, type Span } from "./journal/chain.ts";
 import { chooseStretch, QUIET_MS, type Wish } from "./journal/moment.ts";
-import { type Reached, replayChain } from "./journal/replay.ts";
+import { addLateLeases, type Reached, replayChain } from "./journal/replay.ts";
 import { FRAME_KIND, framesIn, isChange, pairIn, timeIn } from "./journal/segment.ts";
 import { Scratch } from "./store/scratch.ts";
 import type { Store } from "./store/store.ts";
@@ -79,6 +79,7 @@ export class Past implements AsyncDisposable {
     const spool = held.use(await Scratch.create(options.tempDir, "read", false));
     const start = { revision: base.snapshot.contents.revision, timeMs: base.snapshot.createdMs };
     const reached = await replayChain(journal, span.chain, { start, limit, spool }, options);
+    await addLateLeases(journal, span.chain, reached, options);
     const source = { ...await spool.finish(), chunkBytes: SPOOL_CHUNK_BYTES };
     return new Past(base, reached, options, held.move(), { chain: span.chain.id, spool: source });
   }

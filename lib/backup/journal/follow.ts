@@ -20,7 +20,7 @@ import { ChainBroken, type ChainEnd, feedFrom } from "./feed.ts";
 import { NO_MARK } from "./segment.ts";
 import { awaitWritersTurn } from "./turn.ts";
 import { pruneJournal } from "./upkeep.ts";
-import { ChainWriter } from "./writer.ts";
+import { ChainWriter, LeaseTtls } from "./writer.ts";
 
 const FLUSH_MS = { folder: 1000, s3: 10_000 };
 const TICK_MS = 1000;
@@ -42,6 +42,7 @@ export type Afresh = <T>(work: (cluster: Cluster, store: Store) => Promise<T>) =
 
 interface Memory {
   token: string;
+  leases: LeaseTtls;
   /** The chain that cannot go on. */
   brokenId?: string;
 }
@@ -50,7 +51,7 @@ interface Memory {
 export async function followJournal(afresh: Afresh, options: FollowOptions): Promise<never> {
   const { signal } = options;
   const sparingly = rateLimited(options.log, 3, 60_000);
-  const memory: Memory = { token: crypto.randomUUID() };
+  const memory: Memory = { token: crypto.randomUUID(), leases: new LeaseTtls() };
   for (let failures = 0;; await sleep(backoffMs(failures++, Math.random(), MAX_BACKOFF_MS), signal)) {
     const startedAt = performance.now();
     await afresh((cluster, store) => followOnce(cluster, store, memory, options)).catch((error) => {
@@ -84,7 +85,12 @@ async function followOnce(cluster: Cluster, store: Store, memory: Memory, outer:
   try {
     if (!journal.s3) await sweepScratch(journal.location, options.node);
     const { chain, end } = await resumeOrBegin(client, journal, clusterId, memory, options);
-    writer = new ChainWriter(journal, chain.id, end, { ...options, ttlOf: (id) => grantedTtl(client, id, signal) });
+    memory.leases.forgetAnswers();
+    writer = new ChainWriter(journal, chain.id, end, {
+      ...options,
+      leases: memory.leases,
+      ttlOf: (id) => grantedTtl(client, id, signal),
+    });
     const watch = { batches: 0 };
     run(writer.consume(feedFrom(client, end, signal), () => watch.batches++));
     run(keepFlushing(writer, options));

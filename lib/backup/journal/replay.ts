@@ -19,6 +19,7 @@ import {
 } from "./segment.ts";
 
 const MAX_RELISTINGS = 100;
+const LATE_LEASE_SEGMENTS = 3;
 
 export interface Position {
   revision: number;
@@ -99,4 +100,26 @@ export async function replayChain(
   throw new QuorateError("usage", `the segments of chain ${chain.id} after revision ${reached.revision} have gone`, {
     details: { problem: "missing", lastRevision: reached.revision },
   });
+}
+
+/** A TTL that the writer learned late is in a segment after the moment. */
+export async function addLateLeases(
+  journal: Store,
+  chain: Chain,
+  reached: Reached,
+  options: SegmentReading,
+): Promise<void> {
+  try {
+    for (const segment of pathFrom(chain, reached).take(LATE_LEASE_SEGMENTS)) {
+      using source = await journal.open(segment.name);
+      const frames: Buffer[] = [];
+      for await (const batch of readSegment(source!, segment, options)) {
+        frames.push(...batch.filter(([kind]) => kind === FRAME_KIND.lease));
+      }
+      for (const frame of frames) reached.leases.set(...leaseIn(frame));
+    }
+  } catch {
+    // The moment itself is whole, whatever has become of those.
+    options.signal.throwIfAborted();
+  }
 }

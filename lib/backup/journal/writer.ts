@@ -1,6 +1,6 @@
 // Cuts a chain's frames into segments, and merges the small ones, of which there would be 86,400 a day.
 import { Buffer } from "node:buffer";
-import { abortable } from "../../sys/time.ts";
+import { abortable, scope } from "../../sys/time.ts";
 import { encrypted } from "../format/age.ts";
 import { isEncrypting, type SaveOptions } from "../save/save.ts";
 import { Scratch } from "../store/scratch.ts";
@@ -15,7 +15,44 @@ const HEARTBEAT_MS = 10_000;
 const TTL_LOOKUPS = { atOnce: 32, forMs: 250, waiting: 10_000, remembered: 100_000 };
 
 export interface WriterOptions extends Pick<SaveOptions, "node" | "tempDir" | "encryptTo"> {
-  ttlOf(leaseId: string): Promise<number | undefined>;
+  leases: LeaseTtls;
+  ttlOf: AskTtl;
+}
+
+type AskTtl = (leaseId: string) => Promise<number | undefined>;
+
+/** A watch does not tell a lease's TTL. This outlasts a writer, whose member may die before it has been asked. */
+export class LeaseTtls {
+  #asked = new Set<string>();
+  #unknown: string[] = [];
+
+  note(ids: string[]): void {
+    if (this.#asked.size > TTL_LOOKUPS.remembered) this.#asked.clear();
+    for (const id of ids) {
+      if (this.#asked.has(id) || this.#unknown.length >= TTL_LOOKUPS.waiting) continue;
+      this.#asked.add(id);
+      this.#unknown.push(id);
+    }
+  }
+
+  /** What was learned may not have been stored. */
+  forgetAnswers(): void {
+    this.#asked = new Set(this.#unknown);
+  }
+
+  /** A change must not wait long for these. The rest are asked the next time. */
+  async frames(ttlOf: AskTtl): Promise<Buffer> {
+    const frames: Buffer[] = [];
+    using wait = scope(undefined, TTL_LOOKUPS.forMs);
+    const ask = async (id: string): Promise<void> => {
+      const seconds = await abortable(ttlOf(id), wait.signal).catch(() => void this.#unknown.push(id));
+      if (seconds) frames.push(leaseFrame(id, seconds));
+    };
+    for (let left = this.#unknown.length; left > 0 && !wait.signal.aborted; left -= TTL_LOOKUPS.atOnce) {
+      await Promise.all(this.#unknown.splice(0, TTL_LOOKUPS.atOnce).map(ask));
+    }
+    return Buffer.concat(frames);
+  }
 }
 
 interface Reach extends Required<ChainEnd> {
@@ -29,8 +66,6 @@ export class ChainWriter {
   #waiting: Buffer[] = [];
   #waitingBytes = 0;
   #unmerged: { name: string; after: number; content: Buffer }[] = [];
-  #askedLeases = new Set<string>();
-  #newLeases: string[] = [];
   #turn: Promise<void> = Promise.resolve();
 
   constructor(
@@ -75,27 +110,12 @@ export class ChainWriter {
 
   #take({ frames, leaseIds, last, mark }: Batch, reach: Reach): Buffer {
     Object.assign(reach, { last, mark, untilMs: Math.max(reach.untilMs, Date.now()) });
-    if (this.#askedLeases.size > TTL_LOOKUPS.remembered) this.#askedLeases.clear();
-    for (const id of leaseIds) {
-      if (this.#askedLeases.has(id) || this.#newLeases.length >= TTL_LOOKUPS.waiting) continue;
-      this.#askedLeases.add(id);
-      this.#newLeases.push(id);
-    }
+    this.options.leases.note(leaseIds);
     return Buffer.concat([timeFrame(reach.untilMs), ...frames]);
   }
 
-  /** A change must not wait long for the TTL of its lease. */
-  async #leaseFrames(): Promise<Buffer> {
-    const frames: Buffer[] = [];
-    const late = AbortSignal.timeout(TTL_LOOKUPS.forMs);
-    const ask = async (id: string): Promise<void> => {
-      const seconds = await abortable(this.options.ttlOf(id), late).catch(() => void this.#newLeases.push(id));
-      if (seconds) frames.push(leaseFrame(id, seconds));
-    };
-    for (let left = this.#newLeases.length; left > 0 && !late.aborted; left -= TTL_LOOKUPS.atOnce) {
-      await Promise.all(this.#newLeases.splice(0, TTL_LOOKUPS.atOnce).map(ask));
-    }
-    return Buffer.concat(frames);
+  #leaseFrames(): Promise<Buffer> {
+    return this.options.leases.frames(this.options.ttlOf);
   }
 
   async #writeWaiting(): Promise<void> {
