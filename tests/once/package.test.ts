@@ -6,7 +6,7 @@ import { arm64Emulator } from "../../scripts/tools/emulator.ts";
 import { repositoryRoot, toolsFolder } from "../../scripts/tools/store.ts";
 import { tool } from "../../scripts/tools/tool.ts";
 import { startCluster } from "../rig/cluster.ts";
-import { assertProxies } from "../rig/installed.ts";
+import { assertProxies, assertRunsNode } from "../rig/installed.ts";
 import { namespaceTest } from "../rig/namespace.ts";
 import { mustRun } from "../rig/process.ts";
 import { tempFolder } from "../rig/temp.ts";
@@ -105,6 +105,8 @@ namespaceTest("the packages install and proxy", async (t) => {
     );
   });
 
+  await t.step("it brings up a node", () => assertRunsNode(`${root}/usr/bin/quorate`, cluster.release));
+
   await t.step("an upgrade keeps the settings, and a purge keeps files that are not the proxy's", async () => {
     const settings = folder.write("root/etc/default/quorate", "QUORATE_LISTEN=127.0.0.1:2379\n");
     await dpkg("--install", deb);
@@ -119,6 +121,7 @@ namespaceTest("the packages install and proxy", async (t) => {
     await unpackTarball(tarball("amd64"), `${root}/usr/local`);
     await assertUnitsAreValid(root, "/usr/local", folder);
     await assertProxies(cluster, [`${root}/usr/local/bin/quorate`], { cwd: "/" });
+    await assertRunsNode(`${root}/usr/local/bin/quorate`, cluster.release);
   });
 
   await t.step("both carry the licences of what is bundled", async () => {
@@ -140,7 +143,7 @@ namespaceTest("the packages install and proxy", async (t) => {
   });
 });
 
-Deno.test("a clone from a git URL builds a file that proxies", async () => {
+Deno.test("a clone from a git URL builds a file that proxies, and brings up a node", async () => {
   await using cluster = await startCluster({ size: 1 });
   using folder = tempFolder();
   // A repository of its own, so that the test covers changes that are not committed yet.
@@ -155,6 +158,7 @@ Deno.test("a clone from a git URL builds a file that proxies", async () => {
   await Deno.rename(folder.file("clone/dist/quorate"), folder.file("quorate"));
   await Deno.remove(folder.file("clone"), { recursive: true });
   await assertProxies(cluster, [folder.file("quorate")], { cwd: "/" });
+  await assertRunsNode(folder.file("quorate"), cluster.release);
 });
 
 Deno.test("actionlint accepts the release workflow", async () => {

@@ -1,8 +1,10 @@
 // The check that a copy of quorate, however it got there, does its job.
 import assert from "node:assert/strict";
-import { freePort } from "./addresses.ts";
+import type { EtcdRelease } from "../../scripts/tools/etcd.ts";
+import { claimSubnet, freePort } from "./addresses.ts";
+import { EtcdClient } from "./client.ts";
 import type { Cluster } from "./cluster.ts";
-import { spawn, type SpawnOptions } from "./process.ts";
+import { spawn, type SpawnOptions, tetheredScript } from "./process.ts";
 import { tempFolder } from "./temp.ts";
 
 /** Runs `argv` with the proxy's arguments added, writes through it, and stops it. Returns what it logged. */
@@ -24,4 +26,20 @@ export async function assertProxies(cluster: Cluster, argv: string[], options: S
   assert.equal((await cluster.etcdctl(["get", key, "--print-value-only"])).stdout, "through\n");
   assert.equal((await proxy.stop()).code, 0, proxy.log());
   return proxy.log();
+}
+
+/** Has it bring up a lone node, and writes through that node's proxy. */
+export async function assertRunsNode(program: string, { etcd }: EtcdRelease): Promise<void> {
+  using folder = tempFolder();
+  using subnet = claimSubnet();
+  const [host, socket] = [`${subnet.prefix}.1`, `unix://${folder.file("sock")}`];
+  const wrapper = folder.write("etcd", tetheredScript(etcd), 0o755);
+  const own = ["--node-dir", folder.file("node"), "--listen", `${host}:23790`, "--plain-listen", socket];
+  await using node = spawn(program, ["node", "up", "--foreground", "--address", host, "--etcd", wrapper, ...own], {
+    cwd: "/",
+  });
+  await node.waitForLog("serving: ", { timeoutMs: 120_000 });
+  using client = new EtcdClient(socket);
+  await client.put("key", "value");
+  assert.equal(await client.get("key"), "value");
 }

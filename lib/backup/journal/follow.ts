@@ -17,10 +17,11 @@ import { sweepScratch } from "../store/scratch.ts";
 import type { Store } from "../store/store.ts";
 import { type Chain, JOURNAL_FOLDER, listChains, newChain, spansOf } from "./chain.ts";
 import { ChainBroken, type ChainEnd, feedFrom } from "./feed.ts";
+import { LeaseTtls } from "./leases.ts";
 import { NO_MARK } from "./segment.ts";
 import { awaitWritersTurn } from "./turn.ts";
 import { pruneJournal } from "./upkeep.ts";
-import { ChainWriter, LeaseTtls } from "./writer.ts";
+import { ChainWriter } from "./writer.ts";
 
 const FLUSH_MS = { folder: 1000, s3: 10_000 };
 const TICK_MS = 1000;

@@ -1,58 +1,21 @@
 // Cuts a chain's frames into segments, and merges the small ones, of which there would be 86,400 a day.
 import { Buffer } from "node:buffer";
-import { abortable, scope } from "../../sys/time.ts";
 import { encrypted } from "../format/age.ts";
 import { isEncrypting, type SaveOptions } from "../save/save.ts";
 import { Scratch } from "../store/scratch.ts";
 import type { Store } from "../store/store.ts";
 import type { Batch, ChainEnd } from "./feed.ts";
-import { leaseFrame, NO_MARK, parseSegmentName, SEGMENT_HEAD, segmentName, timeFrame } from "./segment.ts";
+import type { AskTtl, LeaseTtls } from "./leases.ts";
+import { NO_MARK, parseSegmentName, SEGMENT_HEAD, segmentName, timeFrame } from "./segment.ts";
 
 const MAX_WAITING_BYTES = 4_000_000;
 const MERGE = { segments: 60, bytes: 4_000_000 };
 /** An idle journal still writes this often, to show that it is alive. */
 const HEARTBEAT_MS = 10_000;
-const TTL_LOOKUPS = { atOnce: 32, forMs: 250, waiting: 10_000, remembered: 100_000 };
 
 export interface WriterOptions extends Pick<SaveOptions, "node" | "tempDir" | "encryptTo"> {
   leases: LeaseTtls;
   ttlOf: AskTtl;
-}
-
-type AskTtl = (leaseId: string) => Promise<number | undefined>;
-
-/** A watch does not tell a lease's TTL. This outlasts a writer, whose member may die before it has been asked. */
-export class LeaseTtls {
-  #asked = new Set<string>();
-  #unknown: string[] = [];
-
-  note(ids: string[]): void {
-    if (this.#asked.size > TTL_LOOKUPS.remembered) this.#asked.clear();
-    for (const id of ids) {
-      if (this.#asked.has(id) || this.#unknown.length >= TTL_LOOKUPS.waiting) continue;
-      this.#asked.add(id);
-      this.#unknown.push(id);
-    }
-  }
-
-  /** What was learned may not have been stored. */
-  forgetAnswers(): void {
-    this.#asked = new Set(this.#unknown);
-  }
-
-  /** A change must not wait long for these. The rest are asked the next time. */
-  async frames(ttlOf: AskTtl): Promise<Buffer> {
-    const frames: Buffer[] = [];
-    using wait = scope(undefined, TTL_LOOKUPS.forMs);
-    const ask = async (id: string): Promise<void> => {
-      const seconds = await abortable(ttlOf(id), wait.signal).catch(() => void this.#unknown.push(id));
-      if (seconds) frames.push(leaseFrame(id, seconds));
-    };
-    for (let left = this.#unknown.length; left > 0 && !wait.signal.aborted; left -= TTL_LOOKUPS.atOnce) {
-      await Promise.all(this.#unknown.splice(0, TTL_LOOKUPS.atOnce).map(ask));
-    }
-    return Buffer.concat(frames);
-  }
 }
 
 interface Reach extends Required<ChainEnd> {
@@ -83,7 +46,7 @@ export class ChainWriter {
     for await (const batch of batches) {
       onBatch();
       if (batch.whole) this.#keep(this.#take(batch, this.reach));
-      else await this.#writeFragments(batch, batches, onBatch);
+      else await this.#writeLarge(batch, batches, onBatch);
       if (this.#waitingBytes > MAX_WAITING_BYTES) await this.flush();
     }
   }
@@ -140,8 +103,8 @@ export class ChainWriter {
     for (const { name } of small) await this.journal.remove(name);
   }
 
-  /** They go straight to a segment of their own, since one revision can be larger than memory should be. */
-  #writeFragments(first: Batch, rest: AsyncGenerator<Batch>, onBatch: () => void): Promise<void> {
+  /** A large reply goes straight to a segment of its own, since one revision can be larger than memory should be. */
+  #writeLarge(first: Batch, rest: AsyncGenerator<Batch>, onBatch: () => void): Promise<void> {
     return this.#inTurn(async () => {
       await this.#writeWaiting();
       await this.#merge();

@@ -108,7 +108,9 @@ async function destroying(): Promise<Figure[]> {
   ) {
     await using follower = follow(cluster, location, [], s3);
     await follower.waitForLog("journalling");
-    await delay(everyMs * 1.9);
+    const revision = Number((await cluster.etcdctl(["get", "any", "-w", "json"])).json().header.revision);
+    await journalReaches(location, revision + 1, follower, s3);
+    await delay(everyMs - 600);
     await Promise.all([follower, ...cluster.members].map((process) => process.kill()));
     const lastAt = writer.acknowledged.at(-1)!.at;
     const kept = new Set(
