@@ -9,11 +9,11 @@ import type { BoltReader } from "./format/bolt.ts";
 import type { Pair } from "./format/bolt-writer.ts";
 import { changedKey, changeIn, findInSnapshot, isDeletion, type KeyChange, mainRevision } from "./format/keys.ts";
 import { chunksOf, pagedSource, readRange, type Source } from "./format/source.ts";
-import { findSnapshots } from "./inventory.ts";
+import { findSnapshots, type Found } from "./inventory.ts";
 import { JOURNAL_FOLDER, listChains, type Span } from "./journal/chain.ts";
-import { chooseStretch, QUIET_MS, type Wish } from "./journal/moment.ts";
+import { chooseStretch, type Wish } from "./journal/moment.ts";
 import { addLateLeases, type Reached, replayChain } from "./journal/replay.ts";
-import { FRAME_KIND, framesIn, isChange, pairIn, timeIn } from "./journal/segment.ts";
+import { FRAME_KIND, framesIn, isChange, pairIn, parseSegmentName, timeIn } from "./journal/segment.ts";
 import { Scratch } from "./store/scratch.ts";
 import type { Store } from "./store/store.ts";
 import { type OpenedSnapshot, openSnapshot, type VerifyOptions } from "./verify.ts";
@@ -59,15 +59,27 @@ export class Past implements AsyncDisposable {
   /** By default, the newest moment. */
   static async inLocation(store: Store, options: PastOptions): Promise<Past> {
     using journal = await store.within(JOURNAL_FOLDER, false);
-    const [chains, snapshots] = [await listChains(journal), await findSnapshots(store, await store.list())];
-    const { span, snapshot } = chooseStretch(chains, snapshots, options, store.location);
-    const past = await (span ? Past.#inSpan(journal, span, options) : Past.inSnapshot(store, snapshot!.name, options));
-    const shortMs = (options.at ?? past.timeMs) - past.timeMs;
-    if (shortMs > QUIET_MS) {
-      options.log.warn(
-        `nothing was recorded in the ${formatDuration(shortMs)} before that time, so changes then are left out`,
+    const [chains, files] = [await listChains(journal), await store.list(() => true)];
+    if (files.some(({ name }) => parseSegmentName(name))) {
+      throw new QuorateError("usage", `${store.location} is a journal's own folder; give the location above it`);
+    }
+    const snapshots = await findSnapshots(store, files);
+    const { span, snapshot, toMs } = await Promise.try(() => chooseStretch(chains, snapshots, options, store.location))
+      .catch(namingLaterSnapshot(snapshots));
+    const past = await (span ? Past.#inSpan(journal, span, options) : Past.inSnapshot(store, snapshot!.name, options))
+      .catch(namingLaterSnapshot(snapshots));
+    const { at, whole, log } = options;
+    if (at !== undefined && (at > toMs || past.reached.paused)) {
+      log.warn(
+        `nothing was recorded in the ${
+          formatDuration(at - past.timeMs)
+        } before that time, so any change then is left out`,
       );
     }
+    const others = whole
+      ? chains.filter((chain) => chain !== span?.chain && chain.bases.length > 0).map(({ id }) => id)
+      : [];
+    if (others.length > 0) log.warn(`other chains are not read; give --chain for one of ${others.join(", ")}`);
     options.log.info(`reading revision ${past.revision}, as it was at ${formatTime(past.timeMs)}`);
     return past;
   }
@@ -203,4 +215,15 @@ async function openBase(
       options.log.warn(`starting from another snapshot, since ${messageOf(error)}`);
     }
   }
+}
+
+/** Where a chain is broken, an ordinary snapshot may have more than its last good moment. */
+function namingLaterSnapshot(snapshots: Found[]): (error: unknown) => never {
+  return (error) => {
+    if (!(error instanceof QuorateError)) throw error;
+    const later = snapshots.find(({ record }) => record && record.revision > Number(error.details.lastRevision));
+    if (!later) throw error;
+    const message = `${error.message}; the snapshot ${later.place} has revision ${later.record!.revision}`;
+    throw new QuorateError(error.kind, message, { details: error.details });
+  };
 }

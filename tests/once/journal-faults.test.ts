@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
+import { generateIdentity, identityToRecipient } from "age-encryption";
 import { tool } from "../../scripts/tools/tool.ts";
 import { base64, fill, startGrpcWriter } from "../rig/client.ts";
 import { startCluster } from "../rig/cluster.ts";
@@ -50,6 +51,10 @@ Deno.test("a journal hides no gap", async (t) => {
     ];
     assert.deepEqual([first.revision, first.sha256], [revision, second.sha256]);
     await build(6, "--at", "1h");
+    assert.match(
+      (await quorate(["kv", "get", "key", "--from", `${location}/journal`])).stderr,
+      /give the location above/,
+    );
     await build(2, "--at", "2026-01-01T03:00:00");
   });
 
@@ -58,7 +63,11 @@ Deno.test("a journal hides no gap", async (t) => {
     assert.match(second.log(), /first writes this journal/);
     await follower.kill();
     follower = second;
+    await put("in the pause");
+    const time = new Date().toISOString();
     await stored("taken over");
+    const { stdout, stderr } = await quorate(["kv", "get", "key", "--from", location, "--at", time]);
+    assert.ok(stdout === "in the pause" || /nothing was recorded/.test(stderr), stderr);
     assert.equal((await journalReaches(location, 1, follower)).length, 1);
   });
 
@@ -104,7 +113,7 @@ Deno.test("a journal hides no gap", async (t) => {
     Deno.renameSync(victim, `${location}/away`);
     assert.match(
       (await build(2)).json().error.message,
-      new RegExp(`revisions ${lastRevision + 1} to .* missing.*--revision ${lastRevision},`),
+      new RegExp(`revisions? ${lastRevision + 1} .*missing.*--revision ${lastRevision},`),
     );
     assert.equal((await snapshot(["verify", "--latest", location], 2)).json().error.problem, "missing");
     assert.equal((await build(0, "--revision", `${lastRevision}`)).json().revision, lastRevision);
@@ -161,6 +170,18 @@ Deno.test("a journal hides no gap", async (t) => {
     );
     assert.equal(await valueAt(), "second goes on");
   });
+
+  await t.step("a damaged end, or a new key, begins a new chain", async () => {
+    Deno.writeTextFileSync(segmentsIn(location).at(-1), "");
+    follower = await start();
+    await follower.waitForLog(/a new chain begins, since .* is damaged/);
+    await stored("healed");
+    await follower.stop();
+    assert.equal(await valueAt(), "healed");
+    assert.match((await quorate(["kv", "history", "key", "--from", location])).stderr, /other chains are not read/);
+    follower = await start("--encrypt-to", await identityToRecipient(await generateIdentity()));
+    await follower.waitForLog("--encrypt-to has changed");
+  });
 });
 
 namespaceTest("a journal resumes after a full disk, and age keeps it from the node", async (t) => {
@@ -198,6 +219,7 @@ namespaceTest("a journal resumes after a full disk, and age keeps it from the no
   await follower.waitForLog("no space left");
   Deno.removeSync(join(location, "filler"));
   await reached(await put("the last secret"));
+  assert.doesNotMatch(follower.log(), /new chain/);
   await follower.stop();
   await mustRun("nsenter", inside(quorateBinary(), ...save, "--compress", "--preset", "none"));
   const copy = folder.file("copy");

@@ -27,6 +27,8 @@ export interface SnapshotRecord {
   compressed: boolean;
   /** Of an encrypted file as it is stored, so that it can be checked without the key. */
   encryptedSha256?: string;
+  /** age's public keys. */
+  encryptedTo?: string[];
   /** An absolute path or `s3://bucket/key`. */
   place: string;
   s3Endpoint?: string;
@@ -56,6 +58,7 @@ export const SNAPSHOT_FORMAT = new RecordFormat<SnapshotRecord>({
     size: field.count,
     sha256: field.textThat((text) => /^[\da-f]{64}$/.test(text)),
     compressed: field.flag,
+    encryptedTo: field.optional(texts),
     encryptedSha256: field.optional(field.text),
     place: field.text,
     s3Endpoint: field.optional(field.text),

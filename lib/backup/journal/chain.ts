@@ -101,9 +101,11 @@ export function describeEnd({ toRevision, toMs }: Pick<Span, "toRevision" | "toM
 }
 
 export function describeMissing({ toRevision, resumesAfter }: Span): string | undefined {
-  return resumesAfter === undefined
-    ? undefined
-    : `the segments with revisions ${toRevision + 1} to ${resumesAfter} are missing`;
+  if (resumesAfter === undefined) return undefined;
+  const first = toRevision + 1;
+  return `the segments with ${
+    first === resumesAfter ? `revision ${first}` : `revisions ${first} to ${resumesAfter}`
+  } are missing`;
 }
 
 export function refuseMissing(span: Span): void {

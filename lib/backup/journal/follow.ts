@@ -10,15 +10,16 @@ import { WatchOvertaken } from "../../etcd/watch.ts";
 import { rateLimited, sayingOnce } from "../../sys/log.ts";
 import { backoffMs } from "../../sys/retry.ts";
 import { scope, sleep } from "../../sys/time.ts";
+import { Damage } from "../format/source.ts";
 import type { BackupOptions } from "../save/backup.ts";
 import { findDonor } from "../save/download.ts";
 import { saveSnapshot } from "../save/save.ts";
 import { sweepScratch } from "../store/scratch.ts";
 import type { Store } from "../store/store.ts";
-import { type Chain, JOURNAL_FOLDER, listChains, newChain, spansOf } from "./chain.ts";
+import { type Chain, describeMissing, JOURNAL_FOLDER, listChains, newChain, spansOf } from "./chain.ts";
 import { ChainBroken, type ChainEnd, feedFrom } from "./feed.ts";
 import { LeaseTtls } from "./leases.ts";
-import { NO_MARK } from "./segment.ts";
+import { checkSegment, NO_MARK, type Segment } from "./segment.ts";
 import { awaitWritersTurn } from "./turn.ts";
 import { pruneJournal } from "./upkeep.ts";
 import { ChainWriter } from "./writer.ts";
@@ -28,6 +29,7 @@ const TICK_MS = 1000;
 // Ticks in which the watch is behind and sends nothing. A slow location holds it up too, so this is long.
 const STALL_TICKS = 60;
 const UNCOMPARED_TICKS = 10;
+const LOOK_OVER_TICKS = 60;
 const BASE_RETRY_MS = 30_000;
 const STEADY_MS = 30_000;
 const MAX_BACKOFF_MS = 10_000;
@@ -96,7 +98,7 @@ async function followOnce(cluster: Cluster, store: Store, memory: Memory, outer:
     run(writer.consume(feedFrom(client, end, signal), () => watch.batches++));
     run(keepFlushing(writer, options));
     run(keepPace(client, writer, { watch, compares: (end.mark ?? NO_MARK) !== NO_MARK }, signal));
-    run(keepBases(cluster, journal, chain, end.last, options));
+    run(keepBases(cluster, journal, chain, options));
     await Promise.all(tasks);
   } catch (error) {
     life.abort(error);
@@ -119,17 +121,45 @@ async function resumeOrBegin(
   journal: Store,
   clusterId: string,
   { brokenId }: Memory,
-  { signal, log }: FollowOptions,
+  options: FollowOptions,
 ): Promise<{ chain: Chain; end: ChainEnd & { untilMs: number } }> {
   const chain = (await listChains(journal)).findLast((each) => each.clusterId === clusterId);
-  const revision = await currentRevision(client, signal);
+  const revision = await currentRevision(client, options.signal);
   const tail = chain?.segments.toSorted((a, b) => a.last - b.last || a.untilMs - b.untilMs).at(-1);
   if (chain && tail && chain.id !== brokenId) {
-    if (Math.max(tail.last, chain.bases.at(-1)?.record.revision ?? 0) <= revision) return { chain, end: tail };
-    log.warn(`the cluster has gone back from revision ${tail.last} to ${revision}; a new chain begins`);
+    const obstacle = await whyNotResume(journal, chain, tail, revision, options);
+    if (!obstacle) return { chain, end: tail };
+    options.log.warn(`a new chain begins, since ${obstacle}`);
   }
   const startedMs = Math.max(Date.now(), (chain?.startedMs ?? 0) + 1);
   return { chain: newChain(clusterId, startedMs), end: { last: revision, untilMs: 0 } };
+}
+
+async function whyNotResume(
+  journal: Store,
+  chain: Chain,
+  tail: Segment,
+  revision: number,
+  { encryptTo = [], signal }: FollowOptions,
+): Promise<string | undefined> {
+  const base = chain.bases.at(-1)?.record;
+  if (Math.max(tail.last, base?.revision ?? 0) > revision) return `the cluster has gone back to revision ${revision}`;
+  const sameKeys = !base || String(base.encryptedTo?.toSorted() ?? []) === String(encryptTo.toSorted());
+  if (!sameKeys || tail.encrypted !== encryptTo.length > 0) {
+    return "--encrypt-to has changed; the older chain stays as it was written, until it is pruned";
+  }
+  using source = await journal.open(tail.name);
+  const damage = await (source && checkSegment(source, tail, { signal }))?.catch((error) =>
+    error instanceof Damage ? `${tail.name} is damaged` : Promise.reject(error)
+  );
+  return damage ?? spansOf(chain).map(describeMissing).find(Boolean);
+}
+
+/** Somebody may delete files while we write. */
+async function requireFiles(journal: Store, { id }: Chain): Promise<void> {
+  const spans = (await listChains(journal)).filter((chain) => chain.id === id).flatMap(spansOf);
+  const missing = spans.length === 0 ? "its snapshots are gone" : spans.map(describeMissing).find(Boolean);
+  if (missing) throw new ChainBroken(missing);
 }
 
 async function keepFlushing(writer: ChainWriter, { flushEvery, signal }: FollowOptions): Promise<never> {
@@ -169,22 +199,24 @@ async function keepBases(
   cluster: Cluster,
   journal: Store,
   chain: Chain,
-  last: number,
   options: FollowOptions,
 ): Promise<never> {
   const { signal, log, keep } = options;
-  const span = spansOf(chain).at(-1);
-  let newestMs = span && span.toRevision >= last ? span.bases.at(-1)!.createdMs : undefined;
-  const announce = (): void => log.info(`journalling into ${journal.location}`, { chain: chain.id });
+  let newestMs = chain.bases.at(-1)?.createdMs;
+  const announce = (): void =>
+    log.info(`journalling into ${journal.location.slice(0, -JOURNAL_FOLDER.length - 1)}`, { chain: chain.id });
   if (newestMs !== undefined) announce();
-  for (;; await sleep(TICK_MS, signal)) {
+  for (let ticks = 1;; ticks++, await sleep(TICK_MS, signal)) {
+    if (newestMs !== undefined && ticks % LOOK_OVER_TICKS === 0) await requireFiles(journal, chain);
     if (newestMs !== undefined && options.schedule(newestMs) > Date.now()) continue;
     try {
       const asBase = { ...options, base: chain.id, allowStale: false };
       const saved = await saveSnapshot(cluster, await findDonor(cluster, asBase), journal, asBase);
-      if (newestMs === undefined) announce();
+      const first = newestMs === undefined;
       newestMs = saved.createdMs;
-      if (keep !== undefined) await pruneJournal(journal, { ...options, keep, clusterId: chain.clusterId, saved });
+      // A gap is the worst time to delete what came before it.
+      if (first) announce();
+      else if (keep !== undefined) await pruneJournal(journal, { ...options, keep, clusterId: chain.clusterId, saved });
     } catch (error) {
       signal.throwIfAborted();
       log.error(`the journal's snapshot failed: ${messageOf(error)}`);

@@ -6,7 +6,7 @@ import { CLOCK_SKEW_MS } from "../latest.ts";
 import { type Chain, describeEnd, refuseMissing, type Span, spansOf } from "./chain.ts";
 
 /** A journal says this often at least that it is still there, on S3 too. */
-export const QUIET_MS = 30_000;
+const QUIET_MS = 30_000;
 
 export interface Wish {
   /** In milliseconds. */
@@ -71,8 +71,12 @@ export function chooseStretch(chains: Chain[], snapshots: Found[], wish: Wish, l
   }
   if (before.span) refuseMissing(before.span);
   if (!all.some(({ span }) => span)) return onlyOne(all.filter(({ toMs }) => toMs < at), "that time");
-  if (at - before.toMs <= QUIET_MS) return before;
-  throw absent(`has a gap at ${formatTime(at)}, and the last moment before it is ${describeEnd(before)}`);
+  if (before === all[0] && at - before.toMs <= QUIET_MS) return before;
+  throw absent(
+    `${before === all[0] ? "ends before" : "has a gap at"} ${formatTime(at)}, and the last moment before it is ${
+      describeEnd(before)
+    }`,
+  );
 }
 
 function onlyOne(holders: Stretch[], what: string): Stretch {

@@ -30,6 +30,8 @@ export interface Position {
 export interface Reached extends Position {
   /** TTLs in seconds, by the leases' decimal IDs. */
   leases: Map<string, number>;
+  /** The writer was away from then until after the time that was asked for. */
+  paused?: boolean;
 }
 
 /** Of the segments that overlap, the one that leads furthest. */
@@ -69,6 +71,7 @@ export async function replayChain(
         continue;
       }
       kept.push(frame);
+      reached.paused = frame[0] === FRAME_KIND.resumed;
       // A time before a change that is left out is not one at which the cluster was still here.
       if (isChange(frame) || limit.timeMs < Infinity || seen.revision < limit.revision) {
         reached.timeMs = Math.max(reached.timeMs, seen.timeMs);

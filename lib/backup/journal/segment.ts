@@ -9,7 +9,7 @@ import { REVISION_BYTES } from "../format/keys.ts";
 import { chunksOf, Damage, type Source } from "../format/source.ts";
 
 export const SEGMENT_HEAD: Buffer = Buffer.from("quorate journal 1\n");
-export const FRAME_KIND = { time: 1, put: 2, delete: 3, lease: 4 } as const;
+export const FRAME_KIND = { time: 1, put: 2, delete: 3, lease: 4, resumed: 5 } as const;
 /** Of a position at which no change was seen. */
 export const NO_MARK = "0";
 const FRAME_HEAD_BYTES = 5;
@@ -57,6 +57,11 @@ export function timeFrame(ms: number): Buffer {
   const frame = newFrame(FRAME_KIND.time, NUMBER_BYTES);
   frame.writeUIntBE(ms, FRAME_HEAD_BYTES, NUMBER_BYTES);
   return frame;
+}
+
+/** Nobody was watching between the times before and after it. */
+export function resumedFrame(): Buffer {
+  return newFrame(FRAME_KIND.resumed, 0);
 }
 
 /** An entry of etcd's `key` bucket. */

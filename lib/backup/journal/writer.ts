@@ -6,7 +6,7 @@ import { Scratch } from "../store/scratch.ts";
 import type { Store } from "../store/store.ts";
 import type { Batch, ChainEnd } from "./feed.ts";
 import type { AskTtl, LeaseTtls } from "./leases.ts";
-import { NO_MARK, parseSegmentName, SEGMENT_HEAD, segmentName, timeFrame } from "./segment.ts";
+import { NO_MARK, parseSegmentName, resumedFrame, SEGMENT_HEAD, segmentName, timeFrame } from "./segment.ts";
 
 const MAX_WAITING_BYTES = 4_000_000;
 const MERGE = { segments: 60, bytes: 4_000_000 };
@@ -26,6 +26,7 @@ export class ChainWriter {
   /** How far the frames go that have been taken, stored or not. */
   readonly reach: Reach;
   #stored: Reach;
+  #resumes: boolean;
   #waiting: Buffer[] = [];
   #waitingBytes = 0;
   #unmerged: { name: string; after: number; content: Buffer }[] = [];
@@ -39,6 +40,7 @@ export class ChainWriter {
   ) {
     this.reach = { ...end, mark: end.mark ?? NO_MARK };
     this.#stored = { ...this.reach };
+    this.#resumes = end.mark !== undefined;
   }
 
   /** Takes a watch's batches until it fails. It stops reading while the location is behind, and etcd then holds them. */
@@ -74,7 +76,9 @@ export class ChainWriter {
   #take({ frames, leaseIds, last, mark }: Batch, reach: Reach): Buffer {
     Object.assign(reach, { last, mark, untilMs: Math.max(reach.untilMs, Date.now()) });
     this.options.leases.note(leaseIds);
-    return Buffer.concat([timeFrame(reach.untilMs), ...frames]);
+    const pause = this.#resumes ? [resumedFrame()] : [];
+    this.#resumes = false;
+    return Buffer.concat([...pause, timeFrame(reach.untilMs), ...frames]);
   }
 
   #leaseFrames(): Promise<Buffer> {

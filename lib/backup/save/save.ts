@@ -145,6 +145,7 @@ export function describeSave(
     sha256,
     compressed: compress,
     encryptedSha256,
+    encryptedTo: encryptedSha256 === undefined ? undefined : encryptTo,
     place: placeOf(store, name),
     s3Endpoint: store.s3?.endpoint,
   };

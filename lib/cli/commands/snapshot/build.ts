@@ -4,6 +4,7 @@ import { requireReplaceable } from "../../../backup/save/export.ts";
 import { Scratch, sweepScratch } from "../../../backup/store/scratch.ts";
 import { printable } from "../../../core/text.ts";
 import { formatSize } from "../../../core/units.ts";
+import { statIfExists } from "../../../sys/files.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, required, text } from "../../flags.ts";
 import { s3Flags, tempDirFlag } from "./flags.ts";
@@ -31,6 +32,7 @@ export default defineCommand({
     if (built) await sweepScratch(built.folder, "build");
     await using past = (await openPast(context, flags))!;
     const sha256 = built ? await buildSnapshot(past, built) : null;
+    if (await statIfExists(place)) context.log.warn(`the snapshot at ${place} ${dryRun ? "would be" : "is"} replaced`);
     await built?.moveTo(place);
     const { revision, timeMs, journal, base: { snapshot: { record } } } = past;
     context.log.info(

@@ -1,9 +1,10 @@
 import { resolve } from "node:path";
 import { Identities, parseRecipient } from "../../../backup/format/age.ts";
 import { parseNamePart } from "../../../backup/format/names.ts";
+import { QuorateError } from "../../../core/errors.ts";
 import type { Argument } from "../../command.ts";
 import type { Context } from "../../context.ts";
-import { alsoFromEnv, choice, count, parsed, repeated, text, withDefault } from "../../flags.ts";
+import { alsoFromEnv, choice, count, type Flag, parsed, repeated, text, withDefault } from "../../flags.ts";
 
 export const locationArgument: Argument = { name: "LOCATION", help: "a folder, or s3://bucket/prefix" };
 export const snapshotArgument: Argument = {
@@ -28,9 +29,16 @@ export const nodeFlag = alsoFromEnv({
 export const tempDirFlag = alsoFromEnv({
   tempDir: text("DIR", "where a temporary copy goes, if one is needed (default: $TMPDIR, or /var/tmp)"),
 });
-export const identityFlag = alsoFromEnv({
-  identityFile: parsed("FILE", "the age key that opens an encrypted backup", (path) => new Identities(path)),
-});
+const identityFile: Flag<Identities | undefined> = {
+  help: "the file with the age keys that open an encrypted backup",
+  placeholder: "FILE",
+  read([path, other]) {
+    if (other !== undefined) throw new QuorateError("usage", "give it once, with all the keys in one file");
+    return path === undefined ? undefined : new Identities(path);
+  },
+};
+
+export const identityFlag = alsoFromEnv({ identityFile });
 
 export const encryptToFlag = repeated(parsed("RECIPIENT", "encrypt with age, to this public key", parseRecipient));
 
