@@ -4,7 +4,7 @@ import { listAt, textAt, tryParseJson } from "../core/json.ts";
 import { httpGet } from "../net/http-get.ts";
 import { scope } from "../sys/time.ts";
 import { type EtcdClient, SHORT_CALL_MS } from "./client.ts";
-import { type MetricsPage, parseMetricsPage } from "./metrics-page.ts";
+import { type MetricsPage, parseMetricsPage, quotaOf } from "./metrics-page.ts";
 import type { Transport } from "./wire/transport.ts";
 
 type Way = Pick<Transport, "route" | "tls">;
@@ -19,15 +19,9 @@ export async function readMetrics(
   return parseMetricsPage(await readPage({ endpoint, transport }, "/metrics", signal, timeoutMs));
 }
 
-/** The quota among Prometheus samples. It is negative where the quota is switched off. */
-export function quotaInMetrics(text: string): number | undefined {
-  const bytes = Number(/^etcd_server_quota_backend_bytes (\S+)$/m.exec(text)?.[1]);
-  return Number.isFinite(bytes) && bytes !== 0 ? bytes : undefined;
-}
-
 /** Before 3.6, etcd tells its quota only in /metrics. */
 export async function readQuotaMetric(client: EtcdClient, signal: AbortSignal): Promise<number | undefined> {
-  return quotaInMetrics(await readPage(client, "/metrics", signal, 2 * SHORT_CALL_MS));
+  return quotaOf(await readMetrics(client.endpoint, client.transport, signal, 2 * SHORT_CALL_MS));
 }
 
 /** Only a member that runs with `--enable-v2` shows them. */

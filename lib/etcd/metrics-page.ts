@@ -25,6 +25,11 @@ export function valueOf(page: MetricsPage, name: string): number | undefined {
   return page.get(name)?.[0].value;
 }
 
+/** In bytes. It is negative where the quota is switched off. */
+export function quotaOf(page: MetricsPage): number | undefined {
+  return valueOf(page, "etcd_server_quota_backend_bytes") || undefined;
+}
+
 /** The member that wrote the page, which an address alone does not prove. */
 export function authorOf(page: MetricsPage): string | undefined {
   return page.get("etcd_server_id")?.[0].labels.server_id;

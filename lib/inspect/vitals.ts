@@ -1,7 +1,15 @@
 // How each member's disk, links and leader are doing, from etcd's own metrics.
 import type { ClusterView } from "../cluster/view.ts";
 import type { Access } from "../discovery/access.ts";
-import { meanMs, type MetricsPage, type Timings, timingsOf, timingsSince, valueOf } from "../etcd/metrics-page.ts";
+import {
+  meanMs,
+  type MetricsPage,
+  quotaOf,
+  type Timings,
+  timingsOf,
+  timingsSince,
+  valueOf,
+} from "../etcd/metrics-page.ts";
 import { readMetricsPages } from "./metrics-pages.ts";
 
 const ROUND_TRIP = "etcd_network_peer_round_trip_time_seconds";
@@ -41,7 +49,7 @@ export interface Vitals {
   syncMs?: number;
   /** The mean time to commit the database. */
   commitMs?: number;
-  /** The mean to its slowest connected peer. etcd measures it every 30 s, so it may be the mean since the start. */
+  /** The mean to its slowest connected peer. etcd measures it only every 30 s, so it is often absent. */
   peerRoundTripMs?: number;
   syncs: Timings;
   commits: Timings;
@@ -81,7 +89,7 @@ export function sampleIn(page: MetricsPage, peerIds: string[], atMs: number): Vi
     receivedBytes: received.reduce((sum, { value }) => sum + value, 0),
     sizeBytes: valueOf(page, "etcd_mvcc_db_total_size_in_bytes"),
     inUseBytes: valueOf(page, "etcd_mvcc_db_total_size_in_use_in_bytes"),
-    quotaBytes: valueOf(page, "etcd_server_quota_backend_bytes") || undefined,
+    quotaBytes: quotaOf(page),
   };
 }
 
@@ -94,7 +102,7 @@ export function vitalsBetween(before: VitalsSample, after: VitalsSample): Vitals
   const syncs = timingsSince(base?.syncs, after.syncs);
   const commits = timingsSince(base?.commits, after.commits);
   const roundTrips = [...after.peers].filter(([, { connected }]) => connected).flatMap(([id, { roundTrips }]) =>
-    meanMs(timingsSince(base?.peers.get(id)?.roundTrips, roundTrips)) ?? meanMs(roundTrips) ?? []
+    meanMs(timingsSince(base?.peers.get(id)?.roundTrips, roundTrips)) ?? []
   );
   const grown = (after.inUseBytes ?? NaN) - (base?.inUseBytes ?? NaN);
   return {

@@ -4,6 +4,7 @@ import { suspectDisks } from "../../lib/inspect/causes/disk.ts";
 import { suspectGrowth } from "../../lib/inspect/causes/growth.ts";
 import { suspectLeader } from "../../lib/inspect/causes/leader.ts";
 import { suspectNetwork } from "../../lib/inspect/causes/network.ts";
+import { CAUSES, judgeCause } from "../../lib/inspect/causes/watch.ts";
 import { sampleIn, vitalsBetween } from "../../lib/inspect/vitals.ts";
 
 const IDS = ["a", "b", "c"];
@@ -74,12 +75,28 @@ Deno.test("a disk is slow by most of its recent syncs, not by one stall or by it
 });
 
 Deno.test("a link is cut or slow only when both ends say so", () => {
-  const slow = Array(4).fill(150);
   const on = (changes) => suspectNetwork(evidence((id) => changes[id])).findings.map(({ message }) => message).join();
   assert.equal(on({ b: { lost: ["c"] } }), "");
   assert.match(on({ b: { lost: ["c"] }, c: { lost: ["b"] } }), /^the link between mb \(b\) and mc \(c\) is cut/);
-  assert.equal(on({ a: { roundTrips: { b: slow } } }), "");
-  assert.match(on({ a: { roundTrips: { b: slow } }, b: { roundTrips: { a: slow } } }), /ma .* mb .* is slow: .*150ms/);
+  const oneEnd = evidence((id, s) => id === "a" ? { roundTrips: { b: Array(4 + s).fill(150) } } : undefined);
+  assert.deepEqual(named(suspectNetwork(oneEnd)), []);
+});
+
+Deno.test("old round trips are at most a warning, and no figure", () => {
+  const old = Array(4).fill(150);
+  const on = (fresh: number[]) =>
+    suspectNetwork(evidence((id, second) => {
+      const times = second < 3 ? old : [...old, ...fresh];
+      return { a: { roundTrips: { b: times } }, b: { roundTrips: { a: times } } }[id];
+    }));
+  assert.deepEqual(named(on([])), []);
+  assert.match(on([]).warnings.join(), /^the link between ma .* mb .* has been slow, at 150ms/);
+  assert.deepEqual([named(on([1, 1])), on([1, 1]).warnings], [[], []]);
+  assert.match(on([300, 300]).findings[0].message, /ma .* mb .* is slow: .*300ms/);
+
+  const after = (b: number[]) =>
+    vitalsBetween(sample("a", 0, { roundTrips: { b: old } }), sample("a", 1, { roundTrips: { b } })).peerRoundTripMs;
+  assert.deepEqual([after(old), Math.round(after([...old, 2, 2]))], [undefined, 2]);
 });
 
 Deno.test("a follower's link is slow if each of its reads waits, and the leader's do not", () => {
@@ -107,4 +124,36 @@ Deno.test("counters that a restart has reset give no negative figures", () => {
   const before = sample("a", 0, { syncs: Array(50).fill(500), leaders: 9 });
   const { syncMs, leaderChanges, growthBytesPerSecond } = vitalsBetween(before, sample("a", 1, { uptime: 1 }));
   assert.deepEqual([syncMs, leaderChanges, growthBytesPerSecond], [2, 0, undefined]);
+});
+
+Deno.test("changes that only a minority has seen are those members losing the leader", () => {
+  const past = suspectLeader(evidence((id) => ({ leaders: id === "b" ? 8 : 1, uptime: 300 })));
+  assert.deepEqual([named(past), past.skipped], [[], false]);
+  assert.match(past.warnings.join(), /^mb \(b\) lost the leader 7 times in the 5m since it started; look at its links/);
+  const live = suspectLeader(evidence((id, s) => ({ leaders: id === "b" ? 1 + s : 1 })));
+  assert.deepEqual(named(live), []);
+  assert.match(live.warnings.join(), /^mb \(b\) lost the leader 7 times in the last 7s/);
+  const most = suspectLeader(evidence((id) => ({ leaders: { a: 7, b: 20, c: 1 }[id], uptime: 300 })));
+  assert.match(most.findings[0].message, /^the leader keeps changing: 6 times/);
+});
+
+Deno.test("one voter's metrics cannot tell who changed", () => {
+  const seen = evidence(() => ({ leaders: 8, uptime: 300 }));
+  for (const { samples } of seen.rounds) for (const id of ["a", "c"]) samples.delete(id);
+  const { findings, skipped, warnings } = suspectLeader(seen);
+  assert.deepEqual([findings, skipped], [[], true]);
+  assert.match(warnings.join(), /too few voters give metrics/);
+});
+
+Deno.test("with no leader, a check that has nothing to go by is skipped, and a finding stands", () => {
+  const skipped = (seen) => CAUSES.filter((cause) => judgeCause(cause, seen).skipped);
+  const leaderless = (change) => {
+    const seen = evidence(change);
+    for (const { samples } of seen.rounds) samples.get("a").leads = false;
+    return { ...seen, view: { members: seen.view.members, quorum: false } };
+  };
+  assert.deepEqual(skipped(evidence(sound)), []);
+  assert.deepEqual(skipped(leaderless(sound)), ["network", "leader"]);
+  assert.deepEqual(skipped(leaderless(() => ({ syncs: [2] }))), ["disk", "network", "leader"]);
+  assert.deepEqual(skipped(leaderless(() => ({ lost: IDS }))), ["leader"]);
 });

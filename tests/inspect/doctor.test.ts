@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { quotaInMetrics } from "../../lib/etcd/http.ts";
+import { parseMetricsPage, quotaOf } from "../../lib/etcd/metrics-page.ts";
 import { covers } from "../../lib/net/pem.ts";
 import { checkExpiry } from "../../lib/inspect/certificate-checks.ts";
 import { checkQuota, checkVersions } from "../../lib/inspect/cluster-checks.ts";
@@ -58,6 +58,6 @@ Deno.test("a release with known faults is one finding", () => {
 
 Deno.test("the quota is read from metrics", async () => {
   const text = "# TYPE etcd_server_quota_backend_bytes gauge\netcd_server_quota_backend_bytes 2.147483648e+09\n";
-  assert.equal(quotaInMetrics(text), 2 ** 31);
-  await holds(mutationsOf([text]), (mutated) => assert.ok(Number.isFinite(quotaInMetrics(mutated) ?? 0)));
+  assert.equal(quotaOf(parseMetricsPage(text)), 2 ** 31);
+  await holds(mutationsOf([text]), (mutated) => assert.ok(Number.isFinite(quotaOf(parseMetricsPage(mutated)) ?? 0)));
 });

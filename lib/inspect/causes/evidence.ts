@@ -21,6 +21,8 @@ export interface Evidence {
 export interface Suspicion {
   findings: Finding[];
   warnings?: string[];
+  /** There is too little to go by, so the lack of a finding is no pass. */
+  skipped?: boolean;
   /** There is no finding yet, but more rounds may bring one. */
   unsure?: boolean;
   /** The same, and it may take more than the usual time. */

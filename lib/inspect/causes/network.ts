@@ -18,10 +18,14 @@ export function suspectNetwork(evidence: Evidence): Suspicion {
   const links = linksIn(evidence);
   const cut = links.filter((link) => isCut(link, view.leaderId));
   const sound = links.filter((link) => !cut.includes(link));
-  const findings = [...describeCuts(cut, view.members), ...sound.flatMap(slowLink)];
+  const slow = sound.map(slowLink);
+  const findings = [...describeCuts(cut, view.members), ...slow.flatMap(({ findings }) => findings)];
+  const warnings = slow.flatMap(({ warnings }) => warnings ?? []);
   const explained = findings.length > 0 || suspectDisks(evidence).findings.length > 0;
   return {
     findings: explained ? findings : slowFollowers(evidence),
+    warnings,
+    unsure: warnings.length > 0,
     needsLonger: cut.length === 0 && sound.some((link) => mayFailProbes(link, nowMs)),
   };
 }
@@ -39,19 +43,25 @@ function describeCuts(cut: PeerLink[], members: MemberView[]): Finding[] {
   return [found(message, REMEDY, worst.id), ...describeCuts(cut.filter((link) => !lost.includes(link)), members)];
 }
 
-function slowLink({ ends, reports }: PeerLink): Finding[] {
-  const measured = reports.flatMap(({ first, latest: { roundTrips: all } }): Timings[] => {
-    if (all.count < FEWEST_ROUND_TRIPS || mostlyOverMs(all) < SLOW_ROUND_TRIP_MS) return [];
-    const fresh = timingsSince(first.roundTrips, all);
-    return fresh.count <= 0 ? [all] : mostlyOverMs(fresh) >= SLOW_ROUND_TRIP_MS ? [fresh] : [];
-  });
-  if (measured.length < reports.length) return [];
-  const roundTrip = formatDuration(Math.min(...measured.map((timings) => meanMs(timings)!)));
-  return [found(
-    `the link between ${ends.map(memberLabel).join(" and ")} is slow: etcd has measured ${roundTrip} for a round trip`,
+/** The round trips since the start may be those of a fault that has healed, so a finding takes a fresh one. */
+function slowLink({ ends, reports }: PeerLink): Suspicion {
+  const isSlow = (timings: Timings): boolean => mostlyOverMs(timings) >= SLOW_ROUND_TRIP_MS;
+  const least = (list: Timings[]): string => formatDuration(Math.min(...list.map((timings) => meanMs(timings)!)));
+  const all = reports.map(({ latest }) => latest.roundTrips);
+  const fresh = reports.map(({ first, latest }) => timingsSince(first.roundTrips, latest.roundTrips))
+    .filter(({ count }) => count > 0);
+  if (all.some(({ count }) => count < FEWEST_ROUND_TRIPS) || ![...all, ...fresh].every(isSlow)) return { findings: [] };
+  const link = `the link between ${ends.map(memberLabel).join(" and ")}`;
+  if (fresh.length === 0) {
+    const past = `${link} has been slow, at ${least(all)} for a round trip`;
+    return { findings: [], warnings: [`${past}; etcd did not measure it again while doctor watched`] };
+  }
+  const finding = found(
+    `${link} is slow: etcd has measured ${least(fresh)} for a round trip`,
     "look for loss or congestion between them; if they are far apart, raise etcd's --heartbeat-interval and --election-timeout",
     ends.find(({ id }) => !reports.some(({ member, last }) => member.id === id && last.leads))?.id,
-  )];
+  );
+  return { findings: [finding] };
 }
 
 /** etcd's own measurements are too rare to show a link that has just turned slow. Load slows all members alike. */

@@ -62,7 +62,7 @@ export async function watchForCauses(view: ClusterView, options: WatchOptions, t
   await look(false);
   const first = rounds.at(0)?.samples ?? new Map();
   const quotas = await options.quotas(first);
-  const judge = (cause: Cause): Suspicion => SUSPECTS[cause]({ view, rounds, quotas, nowMs: Date.now() });
+  const judge = (cause: Cause): Suspicion => judgeCause(cause, { view, rounds, quotas, nowMs: Date.now() });
   const writing = first.size > 0 && causes.includes("disk") ? keepDisksBusy(view, signal) : undefined;
   for (let pauseMs = FIRST_PAUSE_MS; first.size > 0 && await rest(pauseMs, signal); pauseMs = PAUSE_MS) {
     await look(causes.includes("network"));
@@ -96,6 +96,15 @@ export async function watchForCauses(view: ClusterView, options: WatchOptions, t
       ]
       : [],
   };
+}
+
+/** With no leader there are no heartbeats to miss, no changes to count and perhaps no syncs to time: that is no pass. */
+export function judgeCause(cause: Cause, evidence: Evidence): Suspicion {
+  const suspicion = SUSPECTS[cause](evidence);
+  const watched = watchedMembers(evidence);
+  if (suspicion.findings.length > 0 || evidence.view.quorum || watched.some(({ last }) => last.leads)) return suspicion;
+  const blind = cause === "disk" ? watched.every(({ vitals }) => vitals.syncs.count === 0) : cause !== "quota";
+  return blind ? { ...suspicion, skipped: true } : suspicion;
 }
 
 /** An idle member syncs nothing. Listing the alarms goes through every member's log, and changes no data. */

@@ -3,6 +3,9 @@ import type { ClusterView } from "../../cluster/view.ts";
 import { memberStatuses } from "../status.ts";
 import { sampleVitals, vitalsBetween, type VitalsSample } from "../vitals.ts";
 
+// etcd measures every 30 s. A figure that outlasts that by much is of a link that it no longer measures.
+const ROUND_TRIP_KEPT_MS = 35_000;
+
 /** What could not be measured is null. */
 export interface MemberLoad {
   id: string;
@@ -42,4 +45,16 @@ export function memberLoads(first: MembersSample, last: MembersSample): MemberLo
       peerRoundTripMs: rounded(vitals?.peerRoundTripMs),
     };
   });
+}
+
+/** For a live screen: each member keeps its last round trip until the next is due. */
+export function keepingRoundTrips(): (members: MemberLoad[], nowMs: number) => MemberLoad[] {
+  const kept = new Map<string, { ms: number; atMs: number }>();
+  return (members: MemberLoad[], nowMs: number): MemberLoad[] =>
+    members.map((member) => {
+      const { id, peerRoundTripMs: ms } = member;
+      if (ms !== null) kept.set(id, { ms, atMs: nowMs });
+      const last = kept.get(id);
+      return last && nowMs - last.atMs <= ROUND_TRIP_KEPT_MS ? { ...member, peerRoundTripMs: last.ms } : member;
+    });
 }

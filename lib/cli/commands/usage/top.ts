@@ -1,4 +1,5 @@
 import { Interrupted, QuorateError } from "../../../core/errors.ts";
+import { keepingRoundTrips } from "../../../inspect/load/member-loads.ts";
 import { LoadMeter } from "../../../inspect/load/meter.ts";
 import type { NamedLoad } from "../../../inspect/load/write-tally.ts";
 import { Screen } from "../../../sys/screen.ts";
@@ -63,6 +64,7 @@ async function report({ out, log }: Context, meter: LoadMeter, forMs: number, ro
 
 async function showLive({ host }: Context, meter: LoadMeter): Promise<void> {
   using shown = scope(meter.signal);
+  const withRoundTrips = keepingRoundTrips();
   let reading = meter.read(MAX_SCREEN_ROWS);
   using screen = new Screen({
     write: host.stdout.write,
@@ -71,6 +73,7 @@ async function showLive({ host }: Context, meter: LoadMeter): Promise<void> {
   });
   while (await rest(FRAME_MS, shown.signal)) {
     reading = meter.read(MAX_SCREEN_ROWS);
+    reading.members = withRoundTrips(reading.members, performance.now());
     meter.beginPeriod(FRAMES_SHOWN);
     screen.draw();
   }
