@@ -2,6 +2,7 @@ import { QuorateError, systemReason } from "../core/errors.ts";
 import { valueAt } from "../core/json.ts";
 import { printable, printableJson } from "../core/text.ts";
 import { formatSize } from "../core/units.ts";
+import { padding, startWithin, widthOf } from "../core/width.ts";
 import type { Progress } from "../sys/log.ts";
 import { withGrace } from "../sys/time.ts";
 import type { Host } from "./host.ts";
@@ -89,7 +90,7 @@ export class Output implements Progress {
     this.#progressAt = performance.now();
     const filled = Math.round(Math.min(1, Math.max(0, fraction || 0)) * BAR_WIDTH);
     const bar = fraction === undefined ? "" : `[${"#".repeat(filled).padEnd(BAR_WIDTH)}] `;
-    this.#toStderr(`\r\x1b[K${(bar + printable(text)).slice(0, 79)}`);
+    this.#toStderr(`\r\x1b[K${startWithin(bar + printable(text), 79)}`);
     this.#progressShown = true;
   }
 
@@ -116,9 +117,10 @@ export function layOutTable(header: string[], rows: (string | number)[][], width
   const sortKey = (row: string[]): string => row[name].replace(/\d+/g, (digits) => digits.padStart(20, "0"));
   if (name >= 0) cells.sort((a, b) => +(sortKey(a) > sortKey(b)) - +(sortKey(a) < sortKey(b)));
   const widths = header.map((title, column) =>
-    cells.reduce((most, row) => Math.max(most, row[column].length), title.length)
+    cells.reduce((most, row) => Math.max(most, widthOf(row[column])), title.length)
   );
-  const line = (row: string[]): string => widths.map((size, column) => row[column].padEnd(size)).join("  ");
+  const line = (row: string[]): string =>
+    widths.map((size, column) => row[column] + padding(row[column], size)).join("  ");
   while (widths.length > 1 && line(header).length > width) widths.pop();
   const below = (row: string[]): string[] =>
     row.flatMap((cell, column) =>

@@ -1,10 +1,13 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import * as fc from "fast-check";
+import { rankedTable, shortened } from "../../lib/cli/commands/usage/columns.ts";
 import { topScreen } from "../../lib/cli/commands/usage/top-lines.ts";
 import { lastManagerOf } from "../../lib/cli/commands/usage/writer.ts";
 import { printable } from "../../lib/core/text.ts";
+import { widthOf } from "../../lib/core/width.ts";
 import { HeavyHitters } from "../../lib/inspect/load/heavy-hitters.ts";
+import { keepingRoundTrips } from "../../lib/inspect/load/member-loads.ts";
 import { busiestIn, WriteTally } from "../../lib/inspect/load/write-tally.ts";
 import { holds, mutationsOf } from "../rig/fuzz.ts";
 
@@ -69,7 +72,7 @@ Deno.test("the screen fits any terminal, and has only text on it", async () => {
   await holds(fc.tuple(fc.record({ keys: loads, prefixes: loads, members, problem: text }), size), ([parts, size]) => {
     const lines = topScreen({ seconds: 5, writes: 1, bytes: 1, exact: true, ...parts }, size);
     return lines.length <= size.rows &&
-      lines.every((line) => [...line].length <= size.columns && printable(line) === line);
+      lines.every((line) => widthOf(line) <= size.columns && printable(line) === line);
   }, 300);
 });
 
@@ -83,4 +86,20 @@ Deno.test("a custom resource names its latest manager, and no value makes the se
   const samples = [resource, "k8s\0\x12\x08\x0a\x06\x8a\x01\x03\x0a\x01m", "k8s:enc:aesgcm:v1:a:"];
   assert.equal(lastManagerOf(Buffer.from(samples[1], "latin1")), "m");
   await holds(mutationsOf(samples), (text) => typeof (lastManagerOf(Buffer.from(text, "latin1")) ?? "") === "string");
+});
+
+Deno.test("wide characters take two columns, and marks none", () => {
+  assert.deepEqual(["ab", "日本", "한", "🚀", "❤\ufe0f", "e\u0301", "█…"].map(widthOf), [2, 4, 2, 2, 2, 1, 2]);
+  assert.equal(shortened("一二三四五六", 8), "一二…六");
+  assert.deepEqual(
+    rankedTable([{ title: "WHO" }, { title: "KEY" }], [["日本", "🚀".repeat(9)], ["a", "b"]], 15),
+    ["WHO   KEY", "日本  🚀🚀…🚀🚀", "a     b"],
+  );
+});
+
+Deno.test("the screen keeps a round trip until the next is overdue", () => {
+  const keep = keepingRoundTrips();
+  const shown = [[null, 0], [3, 1], [null, 30], [5, 31], [null, 70]]
+    .map(([ms, second]) => keep([{ id: "a", peerRoundTripMs: ms }], 1000 * second)[0].peerRoundTripMs);
+  assert.deepEqual(shown, [null, 3, 3, 5, null]);
 });

@@ -1,6 +1,7 @@
 // How `top` looks, as a report and as a screen.
 import { printable } from "../../../core/text.ts";
 import { formatDuration, formatSize } from "../../../core/units.ts";
+import { startWithin, widthOf } from "../../../core/width.ts";
 import type { MemberLoad } from "../../../inspect/load/member-loads.ts";
 import type { LoadReading } from "../../../inspect/load/meter.ts";
 import type { NamedLoad } from "../../../inspect/load/write-tally.ts";
@@ -33,7 +34,7 @@ export function topScreen(reading: LoadReading, { columns, rows }: ScreenSize): 
   const room = Math.max(0, rows - head.length - 4);
   const prefixes = reading.prefixes.slice(0, Math.max(Math.floor(room / 2), room - reading.keys.length));
   const tables = loadTables(reading, prefixes, reading.keys.slice(0, room - prefixes.length), columns);
-  return [...head, ...tables].slice(0, rows).map((line) => [...line].slice(0, columns).join(""));
+  return [...head, ...tables].slice(0, rows).map((line) => startWithin(line, columns));
 }
 
 function headline({ writes, bytes, seconds }: LoadReading): string {
@@ -48,7 +49,7 @@ function rate(perSecond: number): string {
 function memberTable(members: MemberLoad[]): string[] {
   const time = (ms: number | null): string => ms === null ? "-" : ms < 9.95 ? `${ms.toFixed(1)}ms` : formatDuration(ms);
   const rows = members.map((member) => [
-    shortened(member.name || member.id, 24),
+    shortened(printable(member.name || member.id), 24),
     member.role,
     member.role === "learner" ? "-" : member.up ? "yes" : "no",
     member.lag ?? "-",
@@ -61,7 +62,7 @@ function memberTable(members: MemberLoad[]): string[] {
 
 function loadTables({ seconds }: LoadReading, prefixes: NamedLoad[], keys: NamedLoad[], width: number): string[] {
   const writerOf = ({ writer }: NamedLoad): string => shortened(printable(writer ?? "-"), Math.floor(width / 4));
-  const writerWidth = Math.max(0, ...[...prefixes, ...keys].map((load) => writerOf(load).length));
+  const writerWidth = Math.max(0, ...[...prefixes, ...keys].map((load) => widthOf(writerOf(load))));
   const table = (title: string, loads: NamedLoad[]): string[] =>
     rankedTable(
       [
