@@ -43,8 +43,8 @@ export class Context implements Disposable {
   }
 
   /** Reads the TLS files and finds the first endpoints. It asks etcd nothing. */
-  access(proxy?: ResolveOptions["proxy"]): Promise<Access> {
-    const options = { env: this.host.env, log: this.log, signal: this.signal, proxy };
+  access(proxy?: ResolveOptions["proxy"], signal: AbortSignal = this.signal): Promise<Access> {
+    const options = { env: this.host.env, log: this.log, signal, proxy };
     return this.reading(
       resolveAccess(this.globals, options).then((found) =>
         orServiceAccess(this.commandName, found, this.globals, options)
@@ -64,9 +64,9 @@ export class Context implements Disposable {
     }
   }
 
-  /** The same one on each call. It is closed when the command ends. */
-  async cluster(): Promise<Cluster> {
-    return this.#cluster ??= new Cluster(await this.access(), { signal: this.signal, log: this.log });
+  /** The same one on each call. It is closed when the command ends. `lookup` ends the search for its endpoints. */
+  async cluster(lookup?: AbortSignal): Promise<Cluster> {
+    return this.#cluster ??= new Cluster(await this.access(undefined, lookup), { signal: this.signal, log: this.log });
   }
 
   /** For commands that any member can serve: a silent one is hardly waited for. */

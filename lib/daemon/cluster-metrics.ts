@@ -2,8 +2,8 @@
 import { Gauge, Registry } from "prom-client";
 import { CATALOG_PREFIX, readCatalog } from "../backup/save/catalog.ts";
 import type { Cluster } from "../cluster/cluster.ts";
-import { type ClusterView, membersUp } from "../cluster/view.ts";
-import { messageOf } from "../core/errors.ts";
+import { assembleView, type ClusterView, membersUp } from "../cluster/view.ts";
+import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { printable } from "../core/text.ts";
 import { examine, type TimeLeft } from "../inspect/examine.ts";
 import { certificateReadings, healthReadings, type Reading, reading, sizeReadings } from "../inspect/gauges.ts";
@@ -15,6 +15,20 @@ const CLOCK_SKEW_MS = 300_000;
 // Well within the 10 s that Prometheus gives a scrape.
 const SCRAPE_MS = 5000;
 const KEEP_MS = 5000;
+
+/** A source of endpoints that is down gets half of the time, and then the cluster counts as unreachable. */
+export async function findAndReadMetrics(
+  find: (signal: AbortSignal) => Promise<Cluster>,
+  time: TimeLeft,
+  log: Logger,
+): Promise<Reading[]> {
+  using limit = scope(time.signal, 0.5 * time.remainingMs, () => new QuorateError("unavailable", "it took too long"));
+  const cluster = await find(limit.signal).catch((error) => {
+    if (time.signal.aborted || !isKind(error, "unavailable")) throw error;
+    log.warn(`no endpoints were found: ${messageOf(error)}`);
+  });
+  return cluster ? await readClusterMetrics(cluster, time, log) : healthReadings(assembleView([], undefined));
+}
 
 /** A cluster that is down has figures too. It throws only what `health` does. */
 export async function readClusterMetrics(cluster: Cluster, time: TimeLeft, log: Logger): Promise<Reading[]> {

@@ -1,4 +1,4 @@
-import { formatReadings, readClusterMetrics } from "../../../daemon/cluster-metrics.ts";
+import { findAndReadMetrics, formatReadings } from "../../../daemon/cluster-metrics.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 
 export default defineCommand({
@@ -9,7 +9,7 @@ export default defineCommand({
   examples: ["quorate metrics"],
   timeoutMs: 2 * TIMEOUTS.look,
   async run(context) {
-    const readings = await readClusterMetrics(await context.cluster(), context.deadline, context.log);
+    const readings = await findAndReadMetrics((signal) => context.cluster(signal), context.deadline, context.log);
     const metrics = readings.map(({ name, labels, value }) => ({ name, labels, value }));
     context.out.result({ metrics }, (await formatReadings(readings)).trimEnd().split("\n"));
   },
