@@ -16,7 +16,7 @@ export const prefixArgument: Argument = {
 
 export const groupingFlags = {
   depth: count(
-    "group by this many folders below PREFIX (default: by Kubernetes resource, or else by one folder)",
+    "group by this many folders below PREFIX (default: two from the root, three for a custom resource, and at least one below PREFIX)",
     1,
     100,
   ),
