@@ -6,7 +6,7 @@ import { messageOf } from "../core/errors.ts";
 import { knownFaults } from "../core/etcd-version.ts";
 import { runScheduledBackups } from "../daemon/scheduled-backups.ts";
 import { defragMembers } from "../maintenance/defrag.ts";
-import { releaseIdleMemory } from "../sys/garbage.ts";
+import { releaseMemory } from "../sys/garbage.ts";
 import { rateLimited } from "../sys/log.ts";
 import { rest } from "../sys/time.ts";
 import { nodeOperation, reportingOf, type Session } from "./session.ts";
@@ -90,5 +90,5 @@ export async function keepCertificates({ node }: Session, signal: AbortSignal): 
 }
 
 export async function keepSmall(_: Session, signal: AbortSignal): Promise<void> {
-  while (await rest(RELEASE_EVERY_MS, signal)) releaseIdleMemory();
+  while (await rest(RELEASE_EVERY_MS, signal)) releaseMemory();
 }

@@ -1,5 +1,5 @@
 const COLLECT_EVERY_BYTES = 2 * 1024 * 1024;
-const MAX_IDLE_HEAP_BYTES = 64e6;
+const MAX_SMALL_HEAP_BYTES = 64e6;
 
 const { gc } = globalThis as { gc?: (options: Record<string, string>) => void };
 
@@ -17,11 +17,11 @@ export function garbageCounter(): (bytes: number) => void {
 }
 
 /**
- * For a process that idles for months. V8 and malloc keep what a busy minute took, unless they are asked. With a large
- * heap the pause would be felt by clients, and the process is not idle anyway.
+ * For a process that runs for months. V8 and malloc keep what a busy minute took, unless they are asked. With a large
+ * heap the pause would be felt by clients.
  */
-export function releaseIdleMemory(): void {
-  if (Deno.memoryUsage().heapUsed > MAX_IDLE_HEAP_BYTES) return;
+export function releaseMemory(): void {
+  if (Deno.memoryUsage().heapUsed > MAX_SMALL_HEAP_BYTES) return;
   gc?.({ type: "major", execution: "sync", flavor: "last-resort" });
   const libc = Deno.dlopen("libc.so.6", { malloc_trim: { parameters: ["usize"], result: "i32" } });
   libc.symbols.malloc_trim(0n);

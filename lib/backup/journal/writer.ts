@@ -1,5 +1,6 @@
 // Cuts a chain's frames into segments, and merges the small ones, of which there would be 86,400 a day.
 import { Buffer } from "node:buffer";
+import { releaseMemory } from "../../sys/garbage.ts";
 import { encrypted } from "../format/age.ts";
 import { isEncrypting, type SaveOptions } from "../save/save.ts";
 import { Scratch } from "../store/scratch.ts";
@@ -9,6 +10,7 @@ import type { AskTtl, LeaseTtls } from "./leases.ts";
 import { NO_MARK, parseSegmentName, resumedFrame, SEGMENT_HEAD, segmentName, timeFrame } from "./segment.ts";
 
 const MAX_WAITING_BYTES = 4_000_000;
+const RELEASE_EVERY_BYTES = 6_000_000;
 const MERGE = { segments: 60, bytes: 4_000_000 };
 /** An idle journal still writes this often, to show that it is alive. */
 const HEARTBEAT_MS = 10_000;
@@ -29,6 +31,7 @@ export class ChainWriter {
   #resumes: boolean;
   #waiting: Buffer[] = [];
   #waitingBytes = 0;
+  #writtenBytes = 0;
   #unmerged: { name: string; after: number; content: Buffer }[] = [];
   #turn: Promise<void> = Promise.resolve();
 
@@ -139,6 +142,11 @@ export class ChainWriter {
     const hash = await file.fill(encrypts ? encrypted(plain(), encryptTo!) : plain());
     const name = segmentName({ ...reach, chain, after, hash, encrypted: encrypts });
     await journal.put(name, file);
+    // Frames wait long enough to outlive the cheap collections.
+    if ((this.#writtenBytes += file.size) > RELEASE_EVERY_BYTES) {
+      this.#writtenBytes = 0;
+      releaseMemory();
+    }
     return name;
   }
 }

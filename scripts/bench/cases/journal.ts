@@ -10,7 +10,7 @@ import { type Benchmark, type Figure, median } from "../figure.ts";
 import { costOf, cpuMs, residentBytes } from "../usage.ts";
 
 const VALUE = Buffer.alloc(256, "v").toString("base64");
-const KEYS = 100_000;
+const KEYS = 1_000_000;
 const RATE = 2000;
 
 /** Puts so many revisions, with this many calls at once. Gives the time. */
@@ -41,7 +41,7 @@ async function building(revisions: number): Promise<Figure> {
     cluster.folder.file("built.db"),
   ]);
   return {
-    measure: `snapshot build, ${revisions} revisions of ${KEYS} keys`,
+    measure: `snapshot build, ${revisions} revisions, each of a new key`,
     quorate: `${formatDuration(ms)}, ${formatSize(peak)}: ${(replayMs / ms).toFixed(1)} times as fast`,
     peers: { etcd: formatDuration(replayMs) },
     target: "20 times, in under 300 MB",
