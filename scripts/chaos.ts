@@ -11,7 +11,7 @@ import { summarize } from "./chaos/verdict.ts";
 import { parseSeries } from "./tools/etcd.ts";
 
 const USAGE = "deno task chaos [--seed N | --seeds A-B [--jobs J]] " +
-  "[--minutes M] [--etcd 3.7] [--plant BUG]... [--keep] [--json]";
+  "[--nodes] [--minutes M] [--etcd 3.7] [--plant BUG]... [--keep] [--json]";
 const MAX_SEED = 2 ** 32 - 1;
 
 const options = orUsage(USAGE, () => {
@@ -24,6 +24,7 @@ const options = orUsage(USAGE, () => {
       minutes: { type: "string", default: "3" },
       etcd: { type: "string" },
       plant: { type: "string", multiple: true, default: [] },
+      nodes: { type: "boolean" },
       keep: { type: "boolean" },
       json: { type: "boolean" },
     },
@@ -53,7 +54,8 @@ function headline({ seed, violations, evidence }: Outcome): string {
 
 /** Runs this script for one seed, which makes a namespace of its own. */
 async function runApart(seed: number): Promise<Outcome> {
-  const flags = [`--seed=${seed}`, `--minutes=${options.minutes}`, "--json", ...(options.keep ? ["--keep"] : [])];
+  const switches = (["keep", "nodes"] as const).filter((name) => options[name]).map((name) => `--${name}`);
+  const flags = [`--seed=${seed}`, `--minutes=${options.minutes}`, "--json", ...switches];
   const args = ["run", "-A", fileURLToPath(import.meta.url), ...flags, ...options.planted.map((b) => `--plant=${b}`)];
   const { code, stdout, stderr } = await spawn(Deno.execPath(), args, { env: Deno.env.toObject() }).exit;
   if (stdout.startsWith("{")) return JSON.parse(stdout).runs[0];
@@ -71,7 +73,7 @@ function finished(outcome: Outcome): void {
 await prepare();
 if (options.seeds === undefined) {
   await requireNamespace();
-  finished(await runChaos(planSchedule(options.first, options.durationMs), options));
+  finished(await runChaos(planSchedule(options.first, options.durationMs, options.nodes), options));
 } else {
   for (const signal of ["SIGINT", "SIGTERM"] as const) Deno.addSignalListener(signal, () => Deno.exit(130));
   let next = options.first;

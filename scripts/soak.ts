@@ -9,10 +9,10 @@ import type { RunningProxy } from "../tests/rig/proxy.ts";
 import { waitAllHealthy } from "../tests/rig/proxy-view.ts";
 import { until } from "../tests/rig/wait.ts";
 import { keepEvidence } from "./chaos/evidence.ts";
-import { disturbMember, requireRunning } from "./chaos/faults.ts";
+import { disturbMember, requireRunning } from "./chaos/members/faults.ts";
 import { minutesToMs, orUsage, prepare, requireNamespace } from "./chaos/launch.ts";
 import { type LanePlan, MEMBER_FAULTS, type MemberFault, planLane, seededRandom } from "./chaos/schedule.ts";
-import { type Stage, startStage } from "./chaos/stage.ts";
+import { type Stage, startStage } from "./chaos/members/stage.ts";
 import { churn } from "./soak/churn.ts";
 import { atRest, isFlat, type Sample, trends } from "./soak/flatness.ts";
 

@@ -2,10 +2,10 @@
 import { join } from "node:path";
 import { repositoryRoot } from "../tools/store.ts";
 import { seconds, type Span } from "./history.ts";
-import type { Stage } from "./stage.ts";
+import type { Scene } from "./scene.ts";
 
 /** Faults and commands in order, with the wall-clock times that the logs use. */
-function timeline({ history, epoch, monitor }: Stage): string {
+function timeline({ history, epoch, monitor }: Scene): string {
   const nameOf = (id: string): string => monitor.everyone.find((member) => member.id === id)?.name ?? id;
   const entries: (Span & { text: string })[] = [
     ...history.faults.map((fault) => ({ ...fault, text: `${fault.kind} ${nameOf(fault.target)}` })),
@@ -22,15 +22,15 @@ function timeline({ history, epoch, monitor }: Stage): string {
 
 /** Writes a new folder with the history, the logs and the given files, and returns its path. */
 export function keepEvidence(
-  stage: Stage,
+  scene: Scene,
   name: string,
   files: Record<string, string>,
   parent = join(repositoryRoot, ".artifacts"),
 ): string {
   Deno.mkdirSync(parent, { recursive: true });
   const folder = Deno.makeTempDirSync({ dir: parent, prefix: `${name}-` });
-  const all = { ...files, "history.json": JSON.stringify(stage.history), "timeline.txt": timeline(stage) };
+  const all = { ...files, "history.json": JSON.stringify(scene.history), "timeline.txt": timeline(scene) };
   for (const [file, text] of Object.entries(all)) Deno.writeTextFileSync(join(folder, file), text);
-  stage.saveLogs(folder);
+  for (const [name, text] of Object.entries(scene.logs())) Deno.writeTextFileSync(join(folder, `${name}.log`), text);
   return folder;
 }

@@ -14,6 +14,21 @@ export interface Operation extends Span {
   /** A write that failed or timed out. It may take effect at any later time, or never. */
   unknown?: boolean;
   revision?: number;
+  /** A transaction, which writes only if the key was last changed at this revision. 0 means never. */
+  ifRevision?: number;
+  /** The transaction was answered with a refusal. */
+  refused?: boolean;
+}
+
+/** A lease that its client kept alive and lost, from the time at which a renewal was due. */
+export interface LostLease extends Span {
+  proxy: string;
+}
+
+/** Every key at the run's last revision, each as one line that holds all of its fields. */
+export interface Restore {
+  cluster: string[];
+  restored: string[];
 }
 
 export interface Change {
@@ -73,6 +88,10 @@ export interface History {
   watchers: Watcher[];
   /** Every change to the workload's keys, read directly from etcd after the run. */
   changes: Change[];
+  renewals: number;
+  lostLeases: LostLease[];
+  /** Only where there is a journal. */
+  restore?: Restore;
   contacts: Contact[];
   /** In order of their start. */
   sightings: Sighting[];
@@ -83,7 +102,7 @@ export interface History {
   reductions: Reduction[];
   /** From each granted `maintenance begin` until its end is asked for. */
   promises: (Span & { target: string })[];
-  /** What went wrong outside the four properties: a crash, a hang, a cluster that did not recover. */
+  /** What went wrong outside the checkers' properties: a crash, a hang, a cluster that did not recover. */
   mishaps: string[];
 }
 
@@ -93,6 +112,8 @@ export function emptyHistory(clusterId: string): History {
     operations: [],
     watchers: [],
     changes: [],
+    renewals: 0,
+    lostLeases: [],
     contacts: [],
     sightings: [],
     served: [],

@@ -1,10 +1,22 @@
 // The harness's own view of the cluster, taken directly from the members and never through quorate.
+import { readFileSync } from "node:fs";
 import { rest } from "../../lib/sys/time.ts";
-import type { Cluster } from "../../tests/rig/cluster.ts";
 import { type Answer, EtcdClient } from "../../tests/rig/client.ts";
-import type { Member } from "../../tests/rig/member.ts";
+import type { TlsFiles } from "../../tests/rig/pki.ts";
 import { until } from "../../tests/rig/wait.ts";
 import type { History } from "./history.ts";
+
+export interface Seat {
+  id: string;
+  readonly name: string;
+  readonly peerUrl: string;
+  readonly clientUrl: string;
+  readonly running: boolean;
+}
+
+export interface Access<M> {
+  tlsOf(member: M): TlsFiles | undefined;
+}
 
 interface MemberList extends Answer {
   members: { id: string; peerUrls: string[]; learner: boolean }[];
@@ -13,24 +25,29 @@ interface MemberList extends Answer {
 const ROUND_MS = 400;
 const PATIENCE_MS = 1000;
 
-export class Monitor implements AsyncDisposable {
+export class Monitor<M extends Seat> implements AsyncDisposable {
   /** Every member that was ever prepared, listed or not. */
-  readonly everyone: Member[];
-  voters: Member[];
-  learners: Member[] = [];
-  readonly #clients = new Map<Member, EtcdClient>();
+  readonly everyone: M[];
+  voters: M[];
+  learners: M[] = [];
+  readonly #clients = new Map<M, { client: EtcdClient; certificates?: string }>();
   readonly #stopping = new AbortController();
   readonly #done: Promise<void>;
-  #witness: Member;
+  #witness: M;
 
-  constructor(readonly cluster: Cluster, readonly history: History, readonly now: () => number) {
-    this.everyone = [...cluster.members];
-    this.voters = [...cluster.members];
-    this.#witness = cluster.members[0];
+  constructor(
+    members: M[],
+    readonly access: Access<M>,
+    readonly history: History,
+    readonly now: () => number,
+  ) {
+    this.everyone = [...members];
+    this.voters = [...members];
+    this.#witness = members[0];
     this.#done = this.#watchOver();
   }
 
-  isListed(member: Member): boolean {
+  isListed(member: M): boolean {
     return this.voters.includes(member) || this.learners.includes(member);
   }
 
@@ -39,8 +56,8 @@ export class Monitor implements AsyncDisposable {
     return this.#clientOf(this.#witness);
   }
 
-  async leader(): Promise<Member | undefined> {
-    const status = await this.client.status(PATIENCE_MS).catch(() => {});
+  async leader(): Promise<M | undefined> {
+    const status = await Promise.try(() => this.client.status(PATIENCE_MS)).catch(() => {});
     return status ? this.voters.find(({ id }) => id === status.leaderId) : undefined;
   }
 
@@ -51,11 +68,16 @@ export class Monitor implements AsyncDisposable {
     await until("a member list from a quorum", isFresh, { timeoutMs: 90_000 });
   }
 
-  #clientOf(member: Member): EtcdClient {
-    if (!this.#clients.has(member)) {
-      this.#clients.set(member, new EtcdClient(member.clientUrl, this.cluster.tls));
-    }
-    return this.#clients.get(member)!;
+  /** A client reads its CAs only once, and a managed node changes them. */
+  #clientOf(member: M): EtcdClient {
+    const tls = this.access.tlsOf(member);
+    const certificates = tls && readFileSync(tls.ca, "utf8") + readFileSync(tls.cert, "utf8");
+    const known = this.#clients.get(member);
+    if (known && known.certificates === certificates) return known.client;
+    known?.client.close();
+    const client = new EtcdClient(member.clientUrl, tls, { redialEveryMs: ROUND_MS });
+    this.#clients.set(member, { client, certificates });
+    return client;
   }
 
   async #watchOver(): Promise<void> {
@@ -89,14 +111,14 @@ export class Monitor implements AsyncDisposable {
   #accept({ clusterId, members }: MemberList, start: number): void {
     const { sightings } = this.history;
     if (clusterId !== this.history.clusterId || start < (sightings.at(-1)?.start ?? 0)) return;
-    const those = (learner: boolean): Member[] =>
+    const those = (learner: boolean): M[] =>
       this.everyone.filter((member) => {
         const entry = members.find(({ peerUrls }) => peerUrls.includes(member.peerUrl));
         if (entry) member.id = entry.id;
         return entry?.learner === learner;
       });
     [this.voters, this.learners] = [those(false), those(true)];
-    for (const [member, client] of this.#clients) {
+    for (const [member, { client }] of this.#clients) {
       // A channel redials a removed member for ever.
       if (!this.isListed(member) && this.#clients.delete(member)) client.close();
     }
@@ -107,6 +129,6 @@ export class Monitor implements AsyncDisposable {
   async [Symbol.asyncDispose](): Promise<void> {
     this.#stopping.abort();
     await this.#done;
-    for (const client of this.#clients.values()) client.close();
+    for (const { client } of this.#clients.values()) client.close();
   }
 }

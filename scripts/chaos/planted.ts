@@ -5,12 +5,16 @@ import type { Violation } from "./verdict.ts";
 export const PLANTED_BUGS = {
   /** Readers ask for a revision that they saw earlier, as a cache would answer. */
   "stale-reads": "linearizable",
+  /** A transaction is sent as a plain write. */
+  "unchecked-swap": "transactions",
   /** A watcher that reconnects starts from the present instead of where it left off. */
   "forgetful-watch": "watches",
   /** Each proxy forwards to one fixed address, whatever answers there. */
   "blind-proxy": "routing",
   /** The operator takes a refusal of `maintenance begin` for a grant. */
   "ignored-refusal": "quorum",
+  /** On managed nodes, the journal is restored to the revision before the last. */
+  "early-restore": "restore",
 } as const satisfies Record<string, Violation["checker"]>;
 
 export type PlantedBug = keyof typeof PLANTED_BUGS;

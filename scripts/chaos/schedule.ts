@@ -23,12 +23,22 @@ const MAINTENANCE_TASKS = [
   "squeeze-defrag",
 ] as const;
 
+export const NODE_FAULTS = ["power-cut", "reboot", "kill-etcd", "freeze-etcd", "freeze-node", "unplug"] as const;
+const NODE_MOVES = ["wipe", "leave"] as const;
+const NODE_TASKS = ["rotate-ca", "restart", "restart-all", "squeeze-restart", "defrag-nodes"] as const;
+
+export function isOneOf<T extends string>(names: readonly T[], name: string): name is T {
+  return names.includes(name as T);
+}
+
+export type NodeFault = typeof NODE_FAULTS[number];
+export type NodeTask = typeof NODE_MOVES[number] | typeof NODE_TASKS[number];
 export type MemberFault = typeof MEMBER_FAULTS[number];
 export type ProxyFault = typeof PROXY_FAULTS[number];
 export type Task = typeof MEMBERSHIP_TASKS[number] | typeof MAINTENANCE_TASKS[number];
 
 export interface Step {
-  action: MemberFault | ProxyFault | Task;
+  action: MemberFault | ProxyFault | Task | NodeFault | NodeTask;
   /** The rest before the step. */
   pauseMs: number;
   /** How long a fault lasts, or a member stays stopped. */
@@ -42,6 +52,8 @@ export interface Schedule {
   seed: number;
   durationMs: number;
   tls: boolean;
+  /** So many managed nodes take the place of the harness's members and proxies. */
+  nodes?: number;
   lanes: Step[][];
 }
 
@@ -75,6 +87,15 @@ const LANES: LanePlan[] = [
   { actions: ["maintenance", ...MAINTENANCE_TASKS], pauseMs: [2000, 8000], holdMs: [0, 2000] },
 ];
 
+const NODE_LANES: LanePlan[] = [
+  { actions: NODE_FAULTS, pauseMs: [3000, 9000], holdMs: [500, 8000] },
+  { actions: NODE_FAULTS, pauseMs: [20_000, 45_000], holdMs: [500, 4000] },
+  // One lane, so that a majority always keeps its disks.
+  { actions: NODE_MOVES, pauseMs: [25_000, 50_000], holdMs: [0, 3000] },
+  { actions: ["rotate-ca"], pauseMs: [2000, 20_000], holdMs: [0, 0] },
+  { actions: NODE_TASKS.filter((task) => task !== "rotate-ca"), pauseMs: [4000, 14_000], holdMs: [0, 0] },
+];
+
 /** Deals the actions like a deck of cards, so that even a short run has many kinds. */
 export function planLane({ actions, pauseMs, holdMs }: LanePlan, random: Random, durationMs: number): Step[] {
   const between = ([low, high]: [number, number]): number => low + random(high - low + 1);
@@ -90,7 +111,10 @@ export function planLane({ actions, pauseMs, holdMs }: LanePlan, random: Random,
 }
 
 /** A longer run of a seed begins with the same steps as a shorter one. */
-export function planSchedule(seed: number, durationMs: number): Schedule {
-  const lanes = LANES.map((plan, index) => planLane(plan, seededRandom(seed, index), durationMs));
-  return { seed, durationMs, tls: seed % 2 === 1, lanes };
+export function planSchedule(seed: number, durationMs: number, managed = false): Schedule {
+  const lanes = (managed ? NODE_LANES : LANES).map((plan, index) =>
+    planLane(plan, seededRandom(seed, index), durationMs)
+  );
+  const odd = seed % 2 === 1;
+  return { seed, durationMs, lanes, ...managed ? { tls: true, nodes: odd ? 3 : 5 } : { tls: odd } };
 }

@@ -3,10 +3,11 @@ import { checkLinearizable } from "./check/linearizable.ts";
 import { checkQuorum } from "./check/quorum.ts";
 import { checkRouting } from "./check/routing.ts";
 import { checkWatches } from "./check/watches.ts";
-import type { History } from "./history.ts";
+import { checkLeases, checkRestore, checkTransactions } from "./check/writes.ts";
+import type { History, Operation } from "./history.ts";
 
 export interface Violation {
-  checker: "linearizable" | "watches" | "routing" | "quorum" | "run";
+  checker: "linearizable" | "transactions" | "watches" | "leases" | "restore" | "routing" | "quorum" | "run";
   message: string;
 }
 
@@ -20,16 +21,23 @@ function tally(names: string[]): Record<string, number> {
   return Object.fromEntries([...Map.groupBy(names, (name) => name)].map(([name, all]) => [name, all.length]));
 }
 
+function operationName({ kind, unknown, ifRevision, refused }: Operation): string {
+  const name = ifRevision === undefined ? kind : "transaction";
+  return refused ? `refused ${name}` : unknown ? `unknown ${name}` : name;
+}
+
 export function judge(history: History): Verdict {
   const from = (checker: Violation["checker"], messages: string[]): Violation[] =>
     messages.map((message) => ({ checker, message }));
   return {
     counts: {
       faults: tally(history.faults.map(({ kind }) => kind)),
-      operations: tally(history.operations.map(({ kind, unknown }) => unknown ? "unknown write" : kind)),
+      operations: tally(history.operations.map(operationName)),
       commands: tally(history.commands.map(({ name, code }) => `${name} exit ${code}`)),
       checked: {
         "watch events": history.watchers.reduce((sum, { received }) => sum + received.length, 0),
+        "lease renewals": history.renewals,
+        "restored keys": history.restore?.restored.length ?? 0,
         "replies": history.contacts.length,
         "stops and removals": history.reductions.length,
       },
@@ -37,6 +45,9 @@ export function judge(history: History): Verdict {
     violations: [
       ...from("linearizable", checkLinearizable(history.operations)),
       ...from("watches", checkWatches(history)),
+      ...from("transactions", checkTransactions(history)),
+      ...from("leases", checkLeases(history)),
+      ...from("restore", checkRestore(history)),
       ...from("routing", checkRouting(history)),
       ...from("quorum", checkQuorum(history)),
       ...from("run", history.mishaps),

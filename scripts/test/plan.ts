@@ -33,7 +33,7 @@ export function planJobs(root: string, files: string[], chosen: EtcdSeries[]): J
         files: [file],
         series,
         needs,
-        heavy: /\b(startFleet|bootServer)\((?!1\b)/.test(readFileSync(join(root, file), "utf8")),
+        heavy: /\b(startFleet|bootServer)\((?!1\b)|\bnodes: \d/.test(readFileSync(join(root, file), "utf8")),
       };
     })
   );

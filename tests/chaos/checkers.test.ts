@@ -22,6 +22,7 @@ const sound = {
   served: Array.from({ length: 60 }, (_, second) => ({ start: second * 1000, end: (second + 1) * 1000 })),
 };
 const late = { watchers: watcher([2, 3, 4], 7000) };
+const lostLease = { lostLeases: [{ proxy: "p", start: 0, end: 10_000 }] };
 const removedA = { sightings: [list(0, FIVE), list(1000, FIVE.slice(1))] };
 
 const cases = {
@@ -41,6 +42,31 @@ const cases = {
     ["a late event on a lossy link", { ...late, faults: [fault("a", "lossy", 0, 3000)] }],
     ["a late event while another proxy was down", { ...late, faults: [fault("q", "proxy-down", 0, 7000)] }, /waited/],
     ["a late event while one member was down", { ...late, faults: down(["a"]) }, /waited/],
+  ],
+  transactions: [
+    ["a first write of a key", { operations: [written(2, { ifRevision: 0 })] }],
+    ["a write over the revision that it named", { operations: [written(4, { ifRevision: 3 })] }],
+    [
+      "a write over a later revision",
+      { operations: [written(4, { ifRevision: 2 })] },
+      /named revision 2, and replaced 3/,
+    ],
+    ["a refusal", { operations: [written(9, { ifRevision: 2, unknown: true, refused: true })] }],
+    [
+      "a refusal that wrote",
+      { operations: [written(4, { ifRevision: 3, unknown: true, refused: true })] },
+      /yet applied/,
+    ],
+  ],
+  leases: [
+    ["a lease lost while the cluster served", lostLease, /no renewal through p/],
+    ["a lease lost without quorum", { ...lostLease, served: sound.served.slice(6) }],
+    ["a lease lost while its proxy was down", { ...lostLease, faults: [fault("p", "proxy-down", 0, 6000)] }],
+  ],
+  restore: [
+    ["the same keys", { restore: { cluster: ["a", "b"], restored: ["a", "b"] } }],
+    ["a missing key", { restore: { cluster: ["a", "b"], restored: ["a"] } }, /lacks b/],
+    ["a key too many", { restore: { cluster: ["a"], restored: ["a", "b"] } }, /only the restore has b/],
   ],
   routing: [
     ["a voter", { contacts: contact(9000) }],

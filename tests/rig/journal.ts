@@ -54,7 +54,7 @@ export function segmentsIn(location: string): string[] {
 
 /** Restores a moment with no revision bump, and runs the cluster's own etcd on it. */
 export async function startRestored(
-  cluster: Cluster,
+  cluster: Pick<Cluster, "release">,
   source: string[],
   env = {},
 ): Promise<AsyncDisposable & { url: string }> {

@@ -46,6 +46,8 @@ export class Machine {
   readonly dir: string;
   readonly plainUrl: string;
   host: string;
+  /** Of its member, for those who keep track of it. */
+  id = "";
   /** The node's current run. */
   child?: Child;
   readonly #runs: Child[] = [];
@@ -59,6 +61,14 @@ export class Machine {
 
   get clientUrl(): string {
     return `https://${this.host}:2379`;
+  }
+
+  get peerUrl(): string {
+    return `https://${this.host}:2380`;
+  }
+
+  get running(): boolean {
+    return this.child?.running ?? false;
   }
 
   get tls(): TlsFiles {
@@ -79,9 +89,14 @@ export class Machine {
     return { PATH, QUORATE_PRESET: undefined, QUORATE_NODE_DIR: this.dir };
   }
 
-  /** Of every run so far, without etcd's own lines. */
+  /** Of every run so far. */
+  wholeLog(): string {
+    return this.#runs.map((run) => run.log()).join("");
+  }
+
+  /** Without etcd's own lines. */
   log(): string {
-    return this.#runs.map((run) => run.log()).join("").replace(/^\{"level.*\n/gm, "");
+    return this.wholeLog().replace(/^\{"level.*\n/gm, "");
   }
 
   spawn(args: string[]): Child {

@@ -48,7 +48,7 @@ export function flipByte(path: string, offset: number): void {
 }
 
 /** The environment in which the cluster's own restore tool is the only one on PATH. */
-export function withRestoreTool(cluster: Cluster): { env: Record<string, string> } {
+export function withRestoreTool(cluster: Pick<Cluster, "release">): { env: Record<string, string> } {
   return { env: { PATH: dirname(cluster.release.etcdctl) } };
 }
 

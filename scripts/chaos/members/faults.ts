@@ -1,10 +1,10 @@
 // Injects one fault, holds it, and undoes it.
-import { rest } from "../../lib/sys/time.ts";
-import type { Member } from "../../tests/rig/member.ts";
-import { Network, sentBy } from "../../tests/rig/network.ts";
-import { type Child, lastLines, spawn } from "../../tests/rig/process.ts";
-import type { Fault } from "./history.ts";
-import type { MemberFault, ProxyFault, Step } from "./schedule.ts";
+import { rest } from "../../../lib/sys/time.ts";
+import type { Member } from "../../../tests/rig/member.ts";
+import { Network, sentBy } from "../../../tests/rig/network.ts";
+import { type Child, lastLines, spawn } from "../../../tests/rig/process.ts";
+import type { Fault } from "../history.ts";
+import type { MemberFault, ProxyFault, Step } from "../schedule.ts";
 import type { Stage, StagedProxy } from "./stage.ts";
 
 type Undo = () => Promise<unknown> | void;

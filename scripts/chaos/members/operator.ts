@@ -1,19 +1,13 @@
-// Runs quorate's commands as a script would, and records what they did to the voters.
+// Changes and maintains the members through quorate's commands, and records what those did to the voters.
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { rest, sleep } from "../../lib/sys/time.ts";
-import type { Member } from "../../tests/rig/member.ts";
-import { lastLines } from "../../tests/rig/process.ts";
-import { quorate } from "../../tests/rig/quorate.ts";
-import { type Command, seconds } from "./history.ts";
+import { rest, sleep } from "../../../lib/sys/time.ts";
+import type { Member } from "../../../tests/rig/member.ts";
+import { quorate } from "../../../tests/rig/quorate.ts";
+import { EXIT_UNKNOWN, runCommand } from "../commands.ts";
+import type { Command } from "../history.ts";
 import type { Stage } from "./stage.ts";
 
-const EXIT_DEGRADED = 3;
-const EXIT_UNKNOWN = 8;
-/** Done, unavailable, refused, not found (another lane removed the member) and unknown. */
-const FAIR_EXITS = [0, 4, 5, 6, EXIT_UNKNOWN];
-const TIMEOUT_MS = 20_000;
-const OVERRUN_MS = 30_000;
 /** A command that is run again must succeed within this many tries once the faults are over. */
 const TRIES_WHEN_CALM = 4;
 
@@ -23,20 +17,15 @@ export class Operator {
 
   constructor(readonly stage: Stage) {}
 
-  async run(name: string, args: string[], timeoutMs = TIMEOUT_MS): Promise<Command> {
+  run(name: string, args: string[], timeoutMs?: number): Promise<Command> {
     const { cluster, monitor, history } = this.stage;
     const endpoints = monitor.voters.map(({ clientUrl }) => clientUrl).join(",");
     const flags = ["--endpoints", endpoints, ...cluster.tlsFlags, "--cluster-id", history.clusterId];
-    const start = this.stage.now();
-    const argv = [...name.split(" "), ...flags, "--timeout", `${timeoutMs}ms`, ...args];
-    const { code, stdout, stderr } = await quorate(argv, { timeoutMs: timeoutMs + OVERRUN_MS });
-    const command = { name, args, start, end: this.stage.now(), code, output: stderr + stdout };
-    history.commands.push(command);
-    const skippedAMember = name === "defrag" && code === EXIT_DEGRADED;
-    if (!FAIR_EXITS.includes(code) && !skippedAMember) {
-      history.mishaps.push(`"${name}" at ${seconds(start)} ended with exit ${code}: ${lastLines(stderr, 3)}`);
-    }
-    return command;
+    return runCommand(
+      this.stage,
+      { name, args, timeoutMs },
+      (words, options) => quorate([...words, ...flags, ...args], options),
+    );
   }
 
   /** Every command is safe to run again, so that is all the recovery there is. */

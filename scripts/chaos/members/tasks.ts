@@ -1,29 +1,21 @@
 // What the operator does while the faults go on.
-import { rest } from "../../lib/sys/time.ts";
-import type { Member } from "../../tests/rig/member.ts";
-import { REMOVAL_BOUND_MS } from "./check/routing.ts";
+import { rest } from "../../../lib/sys/time.ts";
+import type { Member } from "../../../tests/rig/member.ts";
+import { REMOVAL_BOUND_MS } from "../check/routing.ts";
 import { underFault } from "./faults.ts";
 import { Operator } from "./operator.ts";
-import type { Step, Task } from "./schedule.ts";
+import type { Step, Task } from "../schedule.ts";
 import type { Stage } from "./stage.ts";
 
 export const VOTERS = 5;
 const DEFRAG_ALL_TIMEOUT_MS = 45_000;
 const SQUEEZE_TIMEOUT_MS = 5000;
 
-/** Freezes voters until none is to spare, and keeps them so while `tempt` asks for one more. */
-function squeeze(stage: Stage, target: Member, tempt: () => Promise<unknown>): Promise<unknown> {
-  const { voters } = stage.monitor;
-  const isDown = ({ id }: Member): boolean =>
-    stage.history.faults.some(({ target, effect, end }) => target === id && effect === "down" && end === Infinity);
-  const spare = voters.filter((member) => !isDown(member)).length - (Math.floor(voters.length / 2) + 1);
-  const victim = stage.freeVoters().find((member) => member !== target);
-  return spare > 0 && victim ? underFault(stage, "freeze", victim, () => squeeze(stage, target, tempt)) : tempt();
-}
-
 export function performTask(stage: Stage, task: Task, step: Step): Promise<void> {
   const operator = new Operator(stage);
   const hold = (ms: number): Promise<unknown> => rest(ms, stage.ending);
+  const squeeze = (target: Member, tempt: () => Promise<unknown>): Promise<unknown> =>
+    stage.squeeze(target, (victim, during) => underFault(stage, "freeze", victim, during), tempt);
   const grow = async (size: number): Promise<void> => {
     while (stage.monitor.voters.length < size && !stage.ending.aborted) await operator.join(step.holdMs);
   };
@@ -53,15 +45,15 @@ export function performTask(stage: Stage, task: Task, step: Step): Promise<void>
     "defrag": (member) => operator.defragment([member]),
     "defrag-all": () => operator.defragment([], DEFRAG_ALL_TIMEOUT_MS),
     async "squeeze-maintenance"(member) {
-      await squeeze(stage, member, () => operator.beginMaintenance(member, SQUEEZE_TIMEOUT_MS));
+      await squeeze(member, () => operator.beginMaintenance(member, SQUEEZE_TIMEOUT_MS));
       await operator.endMaintenance(member);
     },
     async "squeeze-remove"(member) {
       // It succeeds when another fault ends in time, and the cluster must not dwindle.
       if (stage.monitor.voters.length < VOTERS) return;
-      await squeeze(stage, member, () => operator.tryToRemove(member, SQUEEZE_TIMEOUT_MS));
+      await squeeze(member, () => operator.tryToRemove(member, SQUEEZE_TIMEOUT_MS));
     },
-    "squeeze-defrag": (member) => squeeze(stage, member, () => operator.defragment([member], SQUEEZE_TIMEOUT_MS)),
+    "squeeze-defrag": (member) => squeeze(member, () => operator.defragment([member], SQUEEZE_TIMEOUT_MS)),
   };
   return stage.withVoter(step, async (member) => {
     stage.subjects.add(member);
