@@ -1,10 +1,8 @@
 // The figures of `quorate metrics`, which a managed node's admin port has too.
-import { Gauge, Registry } from "prom-client";
 import { CATALOG_PREFIX, readCatalog } from "../backup/save/catalog.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { assembleView, type ClusterView, membersUp } from "../cluster/view.ts";
 import { isKind, messageOf, QuorateError } from "../core/errors.ts";
-import { printable } from "../core/text.ts";
 import { examine, type TimeLeft } from "../inspect/examine.ts";
 import { certificateReadings, healthReadings, type Reading, reading, sizeReadings } from "../inspect/gauges.ts";
 import type { Logger } from "../sys/log.ts";
@@ -12,9 +10,6 @@ import { scope } from "../sys/time.ts";
 
 // A record from further ahead than this has a wrong date, and would hide that the backups have stopped.
 const CLOCK_SKEW_MS = 300_000;
-// Well within the 10 s that Prometheus gives a scrape.
-const SCRAPE_MS = 5000;
-const KEEP_MS = 5000;
 
 /** A source of endpoints that is down gets half of the time, and then the cluster counts as unreachable. */
 export async function findAndReadMetrics(
@@ -64,37 +59,4 @@ async function backupReadings(view: ClusterView, signal: AbortSignal, log: Logge
       ...reading("quorate_backup_age_seconds", "The age of the newest snapshot.", Math.max(0, nowMs - ms) / 1000),
     ]),
   ];
-}
-
-/** In Prometheus's text format. */
-export function formatReadings(readings: Reading[]): Promise<string> {
-  const registry = new Registry();
-  for (const [name, all] of Map.groupBy(readings, ({ name }) => name)) {
-    const gauge = new Gauge({ name, help: all[0].help, labelNames: Object.keys(all[0].labels), registers: [registry] });
-    for (const { labels, value } of all) {
-      gauge.set(Object.fromEntries(Object.entries(labels).map(([label, text]) => [label, printable(text)])), value);
-    }
-  }
-  return registry.metrics();
-}
-
-/** Asks the cluster only when it is scraped, and scrapes that come close together share an answer. It never rejects. */
-export function clusterScraper(connect: () => Cluster, signal: AbortSignal, log: Logger): () => Promise<string> {
-  const scrape = async (): Promise<string> => {
-    try {
-      using limit = scope(signal, SCRAPE_MS, () => new Error("it took too long"));
-      using cluster = connect();
-      return await formatReadings(
-        await readClusterMetrics(cluster, { signal: limit.signal, remainingMs: SCRAPE_MS }, log),
-      );
-    } catch (error) {
-      if (!signal.aborted) log.warn(`the cluster's metrics are left out: ${messageOf(error)}`);
-      return "";
-    }
-  };
-  let last = { text: Promise.resolve(""), atMs: -Infinity };
-  return (): Promise<string> => {
-    if (performance.now() - last.atMs >= KEEP_MS) last = { text: scrape(), atMs: performance.now() };
-    return last.text;
-  };
 }

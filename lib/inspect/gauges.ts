@@ -7,8 +7,7 @@ import type { Logger } from "../sys/log.ts";
 import { certificatesInUse } from "./certificate-checks.ts";
 import { seeCertificates } from "./certificates-in-use.ts";
 import { judgeHealth, KIND_OF_STATE } from "./health.ts";
-import { findQuotas } from "./quotas.ts";
-import { sampleVitals } from "./vitals.ts";
+import { findQuotas, sampleForQuotas } from "./quotas.ts";
 
 export interface Reading {
   name: string;
@@ -47,8 +46,7 @@ export function healthReadings(view: ClusterView): Reading[] {
 
 /** Where etcd keeps its status for root, or has no quota in it, its own metrics tell anyone. */
 export async function sizeReadings(view: ClusterView, access: Access, signal: AbortSignal): Promise<Reading[]> {
-  const untold = { ...view, members: view.members.filter(({ status }) => status?.quotaBytes === undefined) };
-  const samples = await sampleVitals(untold, access, signal).catch(() => new Map<string, never>());
+  const samples = await sampleForQuotas(view, access, signal).catch(() => new Map<string, never>());
   const quotas = view.kine ? undefined : await findQuotas(view, { access, samples }, signal).catch(() => undefined);
   return view.members.flatMap((member) => {
     const { id, status } = member;

@@ -4,13 +4,23 @@ import { type Access, isRancher } from "../discovery/access.ts";
 import { readQuotaMetric } from "../etcd/http.ts";
 import { DEFAULT_QUOTA_BYTES } from "../etcd/status.ts";
 import { readInputText } from "../sys/files.ts";
-import type { VitalsSample } from "./vitals.ts";
+import { sampleVitals, type VitalsSample } from "./vitals.ts";
 
 export interface QuotaSources {
   access: Access;
   samples: Map<string, VitalsSample>;
   /** For members that do not tell theirs. */
   quotaBytes?: number;
+}
+
+/** From 3.6 on a member's status has its quota, so only the others' metrics are read. */
+export function sampleForQuotas(
+  view: ClusterView,
+  access: Access,
+  signal: AbortSignal,
+): Promise<QuotaSources["samples"]> {
+  const untold = view.members.filter(({ status }) => status?.quotaBytes === undefined);
+  return sampleVitals({ ...view, members: untold }, access, signal);
 }
 
 /** By member ID. A negative one is switched off. */

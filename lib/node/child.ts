@@ -8,7 +8,7 @@ import { keepDescriptorsFromChildren } from "../sys/descriptors.ts";
 import { statIfExists } from "../sys/files.ts";
 import type { Logger } from "../sys/log.ts";
 import { after, sleep, tidyUp } from "../sys/time.ts";
-import type { NodeFolder } from "./folder.ts";
+import type { NodeFolder } from "./state/folder.ts";
 
 /** etcd waits up to 7 s for open streams. */
 export const CHILD_STOP_MS = 10_000;

@@ -13,16 +13,16 @@ import { notifySystemd } from "../sys/systemd.ts";
 import { onAbort, rest, scope } from "../sys/time.ts";
 import { CHILD_STOP_MS, stopLeftovers } from "./child.ts";
 import { keepCertificates, keepDefragmented, keepSmall, keepSnapshots } from "./chores.ts";
-import type { NodeFolder } from "./folder.ts";
-import { runKineRole } from "./kine-role.ts";
-import { LocalNode } from "./local-node.ts";
+import type { NodeFolder } from "./state/folder.ts";
+import { runKineRole } from "./roles/kine-role.ts";
+import { LocalNode } from "./state/local-node.ts";
 import { runMemberRole } from "./member/member-role.ts";
 import { GENTLE_STOP_MS } from "./member/turn.ts";
-import { runProxyRole } from "./proxy-role.ts";
+import { runProxyRole } from "./roles/proxy-role.ts";
 import { finishReset } from "./reset/swap.ts";
 import type { Session } from "./session.ts";
-import { ETCD_PEER_PORT, type NodeSettings } from "./settings.ts";
-import { serveSupervisor } from "./supervisor.ts";
+import { ETCD_PEER_PORT, type NodeSettings } from "./state/settings.ts";
+import { serveSupervisor } from "./peers/supervisor.ts";
 
 /** Beyond the proxy's own `--stop-timeout`. */
 export const NODE_STOP_MS = GENTLE_STOP_MS + CHILD_STOP_MS + 5000;
@@ -168,7 +168,7 @@ class ClientSide {
     const proxy = await startProxy(access, { ...settings, supervisorTls: new TlsFiles({}, {}), rediscover }, node.log);
     const life = scope(this.signal);
     if (proxy.held.metrics) {
-      const { clusterScraper } = await import("../daemon/cluster-metrics.ts");
+      const { clusterScraper } = await import("../daemon/metrics-text.ts");
       proxy.held.metrics.more = clusterScraper(() => proxy.connect(life.signal), life.signal, proxy.log);
     }
     const side = {

@@ -3,9 +3,9 @@ import { Operation } from "../coordination/operation.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { noProgress, type Reporting } from "../sys/log.ts";
 import { type Scope, scope } from "../sys/time.ts";
-import type { LocalNode } from "./local-node.ts";
-import type { NodeRequest } from "./records.ts";
-import { answerRequest } from "./requests.ts";
+import type { LocalNode } from "./state/local-node.ts";
+import type { NodeRequest } from "./state/records.ts";
+import { answerRequest } from "./state/requests.ts";
 
 /** One run of a node on one set of settings, as its role's loop sees it. */
 export interface Session {

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
-import { checkDatastoreUrl, passwordsIn } from "../../lib/node/kine-role.ts";
+import { checkDatastoreUrl, passwordsIn } from "../../lib/node/roles/kine-role.ts";
 import { etcdArgs, parseEtcdArg } from "../../lib/node/member/etcd.ts";
-import { NodeFolder } from "../../lib/node/folder.ts";
+import { NodeFolder } from "../../lib/node/state/folder.ts";
 import { nodeDropIn, nodeUnit, requireVisibleToService } from "../../lib/node/service/unit.ts";
-import { mergeFlags, parsePeers } from "../../lib/node/settings.ts";
+import { mergeFlags, parsePeers } from "../../lib/node/state/settings.ts";
 import { holds, mutationsOf, unlessRefused } from "../rig/fuzz.ts";
 
 const USAGE = { kind: "usage" };

@@ -5,7 +5,7 @@ import { request } from "node:https";
 import { join } from "node:path";
 import { ALWAYS_VALID, NODE_SUPERVISOR_PORT, supervisorsCa } from "../../lib/discovery/sources/node-token.ts";
 import { makeCertificate, newPrivateKey } from "../../lib/net/x509.ts";
-import { HELLO_FORMAT } from "../../lib/node/records.ts";
+import { HELLO_FORMAT } from "../../lib/node/state/records.ts";
 import { EtcdClient } from "../rig/client.ts";
 import { namespaceTest } from "../rig/namespace.ts";
 import { startFleet } from "../rig/nodes.ts";

@@ -10,12 +10,12 @@ import { readWalOwner } from "../../etcd/wal.ts";
 import { addMember } from "../../members/add.ts";
 import { removeMember } from "../../members/remove.ts";
 import { silentLogger } from "../../sys/log.ts";
-import { type LocalNode, passingAccess } from "../local-node.ts";
+import { type LocalNode, passingAccess } from "../state/local-node.ts";
 import { type Authority, livingAuthorities, newCa } from "../pki/authority.ts";
-import { readNodeEntries } from "../records.ts";
+import { readNodeEntries } from "../state/records.ts";
 import { attempt, nodeOperation } from "../session.ts";
-import { peerUrlAt } from "../settings.ts";
-import { findClusters, type Greetings, greetOthers, newerAuthority } from "../survey.ts";
+import { peerUrlAt } from "../state/settings.ts";
+import { findClusters, type Greetings, greetOthers, newerAuthority } from "../peers/survey.ts";
 import { type Answering, decideStart, describeSkew, type StartStep } from "./start-rule.ts";
 
 const CHANGE_MS = 30_000;

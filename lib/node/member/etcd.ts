@@ -5,9 +5,9 @@ import { quote } from "../../core/text.ts";
 import { nodeTlsPaths } from "../../discovery/presets/node.ts";
 import { after } from "../../sys/time.ts";
 import { commandFor, sendSignal } from "../child.ts";
-import type { NodeFolder } from "../folder.ts";
+import type { NodeFolder } from "../state/folder.ts";
 import { MEMBER_NAME } from "../pki/leaves.ts";
-import { clientEndpointAt, type NodeSettings, peerUrlAt } from "../settings.ts";
+import { clientEndpointAt, type NodeSettings, peerUrlAt } from "../state/settings.ts";
 
 const OLDEST = "3.4";
 const VERSION_MS = 20_000;

@@ -4,9 +4,9 @@ import { hostIn } from "../../core/endpoint.ts";
 import { memberLabel } from "../../core/member.ts";
 import { formatDuration } from "../../core/units.ts";
 import { removeMember } from "../../members/remove.ts";
-import type { LocalNode } from "../local-node.ts";
+import type { LocalNode } from "../state/local-node.ts";
 import { nodeOperation } from "../session.ts";
-import { greetNode } from "../supervisor.ts";
+import { greetNode } from "../peers/supervisor.ts";
 
 /** A dead joiner's learner keeps every other node from joining, so the leader's node clears it. */
 export class LearnerSweep {

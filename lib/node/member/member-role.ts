@@ -5,7 +5,7 @@ import { describeSkip } from "../../inspect/upgrade-checks.ts";
 import { backoffMs } from "../../sys/retry.ts";
 import { after, scope } from "../../sys/time.ts";
 import { NodeChild } from "../child.ts";
-import { answerRequest, pendingRequest, restUnlessAsked } from "../requests.ts";
+import { answerRequest, pendingRequest, restUnlessAsked } from "../state/requests.ts";
 import { restartOnFlags, type Session } from "../session.ts";
 import { abandonTrial } from "../upgrade/trial.ts";
 import { prepareEntrance, removeOwnMember, setAside } from "./entry.ts";

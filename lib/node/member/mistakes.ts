@@ -4,9 +4,9 @@ import { memberLabel } from "../../core/member.ts";
 import { readWalOwner } from "../../etcd/wal.ts";
 import { nodeAddresses } from "../../net/own-address.ts";
 import { sleep } from "../../sys/time.ts";
-import type { NodeFolder } from "../folder.ts";
-import { MEMORY_FORMAT } from "../records.ts";
-import { ETCD_PEER_PORT, type NodeSettings } from "../settings.ts";
+import type { NodeFolder } from "../state/folder.ts";
+import { MEMORY_FORMAT } from "../state/records.ts";
+import { ETCD_PEER_PORT, type NodeSettings } from "../state/settings.ts";
 
 // Members dial one that is down ten times a second.
 const LISTEN_MS = 700;

@@ -8,7 +8,7 @@ import type { Member } from "../../core/member.ts";
 import { voterCount } from "../../core/quorum.ts";
 import { beginMaintenance } from "../../maintenance/begin.ts";
 import { abortable, scope } from "../../sys/time.ts";
-import type { LocalNode } from "../local-node.ts";
+import type { LocalNode } from "../state/local-node.ts";
 import { attempt, nodeOperation } from "../session.ts";
 
 /** How long a node that is told to stop tries for its turn. */

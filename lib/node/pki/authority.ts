@@ -6,7 +6,7 @@ import { field, RecordFormat } from "../../core/record.ts";
 import { lastChangedAt, range, txn } from "../../etcd/kv.ts";
 import { RANDOM_BYTES, seal, unseal } from "../../k3s/format.ts";
 import { makeCertificate, newPrivateKey, type Signer } from "../../net/x509.ts";
-import { AUTHORITY_KEY } from "../records.ts";
+import { AUTHORITY_KEY } from "../state/records.ts";
 
 const DAY_MS = 86_400_000;
 /** Every certificate starts this early, so that a clock that is behind accepts it. */

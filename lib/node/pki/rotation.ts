@@ -14,7 +14,7 @@ import {
   type NodeEntry,
   readEntries,
   readNodeEntries,
-} from "../records.ts";
+} from "../state/records.ts";
 import {
   type Authority,
   fingerprintOf,

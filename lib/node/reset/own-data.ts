@@ -8,7 +8,7 @@ import { QuorateError } from "../../core/errors.ts";
 import type { Reporting } from "../../sys/log.ts";
 import { scope } from "../../sys/time.ts";
 import { NodeChild } from "../child.ts";
-import { type LocalNode, passingAccess } from "../local-node.ts";
+import { type LocalNode, passingAccess } from "../state/local-node.ts";
 import { etcdTlsArgs } from "../member/etcd.ts";
 import { RESET_STAGING } from "./swap.ts";
 

@@ -3,8 +3,8 @@ import { dirname } from "node:path";
 import { quote } from "../../core/text.ts";
 import { syncFolder } from "../../sys/files.ts";
 import type { Logger } from "../../sys/log.ts";
-import type { NodeFolder } from "../folder.ts";
-import { AUTHORITY_FILE } from "../local-node.ts";
+import type { NodeFolder } from "../state/folder.ts";
+import { AUTHORITY_FILE } from "../state/local-node.ts";
 
 export const RESET_STAGING = "reset.part";
 const COMMITTED = "reset";

@@ -4,8 +4,8 @@ import { QuorateError } from "../../core/errors.ts";
 import { printable, quote } from "../../core/text.ts";
 import { findOwner } from "../../sys/accounts.ts";
 import { makeParents, type Owner, statIfExists, writeAtomic } from "../../sys/files.ts";
-import type { NodeFolder } from "../folder.ts";
-import type { NodeSettings } from "../settings.ts";
+import type { NodeFolder } from "../state/folder.ts";
+import type { NodeSettings } from "../state/settings.ts";
 import {
   NODE_UNIT,
   nodeDirLine,

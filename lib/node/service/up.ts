@@ -3,14 +3,14 @@ import { QuorateError } from "../../core/errors.ts";
 import { commandLine } from "../../core/steps.ts";
 import { type NodeStatus, readNodeStatus } from "../../discovery/presets/node.ts";
 import type { Reporting } from "../../sys/log.ts";
-import type { NodeFolder } from "../folder.ts";
-import { removeNodeMember } from "../leave.ts";
-import { connectAsNode } from "../local-node.ts";
+import type { NodeFolder } from "../state/folder.ts";
+import { removeNodeMember } from "./leave.ts";
+import { connectAsNode } from "../state/local-node.ts";
 import { refuseIfDialled } from "../member/mistakes.ts";
 import { requireFreePorts } from "../node.ts";
-import { MEMORY_FORMAT } from "../records.ts";
-import { askOwnNode, awaitServing } from "../requests.ts";
-import type { NodeSettings } from "../settings.ts";
+import { MEMORY_FORMAT } from "../state/records.ts";
+import { askOwnNode, awaitServing } from "../state/requests.ts";
+import type { NodeSettings } from "../state/settings.ts";
 import { installService, isService, planService, staleUnitFiles, startService, stopService } from "./systemd.ts";
 
 /** What the command line asks of a node, on top of what it has saved. Nothing has been written. */

@@ -8,13 +8,13 @@ import { printable, quote } from "../../core/text.ts";
 import { range, txn } from "../../etcd/kv.ts";
 import { clusterVersionOf } from "../../inspect/status.ts";
 import { saveBeforeUpgrade } from "../chores.ts";
-import type { LocalNode } from "../local-node.ts";
+import type { LocalNode } from "../state/local-node.ts";
 import { etcdVersionOf } from "../member/etcd.ts";
 import type { Started } from "../member/watch.ts";
-import { FAILED_PROGRAM_FORMAT, FAILED_PROGRAM_KEY, type NodeRequest } from "../records.ts";
-import { answerRequest } from "../requests.ts";
+import { FAILED_PROGRAM_FORMAT, FAILED_PROGRAM_KEY, type NodeRequest } from "../state/records.ts";
+import { answerRequest } from "../state/requests.ts";
 import type { Session } from "../session.ts";
-import { mergeFlags } from "../settings.ts";
+import { mergeFlags } from "../state/settings.ts";
 
 async function sha256Of(path: string): Promise<string> {
   const hash = createHash("sha256");

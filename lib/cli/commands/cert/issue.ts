@@ -3,7 +3,7 @@ import { isKind, QuorateError } from "../../../core/errors.ts";
 import { printable, quote } from "../../../core/text.ts";
 import { formatTime } from "../../../core/units.ts";
 import { readNodeStatus } from "../../../discovery/presets/node.ts";
-import { connectAsNode, readLocalAuthority, readNodeToken } from "../../../node/local-node.ts";
+import { connectAsNode, readLocalAuthority, readNodeToken } from "../../../node/state/local-node.ts";
 import { livingAuthorities, openAuthority, readStoredAuthority } from "../../../node/pki/authority.ts";
 import { issueClient, warnUnlisted } from "../../../node/pki/issue.ts";
 import { findOwner } from "../../../sys/accounts.ts";

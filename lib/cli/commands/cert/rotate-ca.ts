@@ -1,7 +1,7 @@
 import { refuseKine } from "../../../cluster/view.ts";
 import { Operation } from "../../../coordination/operation.ts";
 import { QuorateError } from "../../../core/errors.ts";
-import { connectAsNode, readNodeToken } from "../../../node/local-node.ts";
+import { connectAsNode, readNodeToken } from "../../../node/state/local-node.ts";
 import { rotateCa } from "../../../node/pki/rotation.ts";
 import { defineCommand } from "../../command.ts";
 import { dryRunFlag, toggle } from "../../flags.ts";

@@ -6,7 +6,7 @@ import { diagnose, tokenWarnings } from "../../../inspect/doctor.ts";
 import { examine } from "../../../inspect/examine.ts";
 import { type Check, type CheckOutcome, CHECKS } from "../../../inspect/finding.ts";
 import { parseTarget } from "../../../inspect/upgrade-checks.ts";
-import { checkSettings } from "../../../node/settings-check.ts";
+import { checkSettings } from "../../../node/state/settings-check.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { choice, duration, parsed, repeated, size, withDefault } from "../../flags.ts";
 import { tempDir, tempDirFlag } from "../snapshot/flags.ts";

@@ -1,4 +1,5 @@
-import { findAndReadMetrics, formatReadings } from "../../../daemon/cluster-metrics.ts";
+import { findAndReadMetrics } from "../../../daemon/cluster-metrics.ts";
+import { formatReadings } from "../../../daemon/metrics-text.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 
 export default defineCommand({

@@ -1,5 +1,5 @@
 import { printable } from "../../../core/text.ts";
-import { leaveCluster } from "../../../node/leave.ts";
+import { leaveCluster } from "../../../node/service/leave.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, toggle } from "../../flags.ts";
 import { existingFolder, nodeDirFlag } from "./shared.ts";

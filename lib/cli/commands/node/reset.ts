@@ -1,7 +1,7 @@
 import { QuorateError } from "../../../core/errors.ts";
 import { printable, splitList } from "../../../core/text.ts";
-import { LocalNode } from "../../../node/local-node.ts";
-import { awaitServing } from "../../../node/requests.ts";
+import { LocalNode } from "../../../node/state/local-node.ts";
+import { awaitServing } from "../../../node/state/requests.ts";
 import { resetNode } from "../../../node/reset/reset.ts";
 import { finishAbandonedReset } from "../../../node/reset/swap.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";

@@ -1,4 +1,4 @@
-import type { NodeFolder } from "../../../node/folder.ts";
+import type { NodeFolder } from "../../../node/state/folder.ts";
 import { refuseIfDialled } from "../../../node/member/mistakes.ts";
 import { lockNode, NODE_STOP_MS, runNode } from "../../../node/node.ts";
 import type { WantedNode } from "../../../node/service/up.ts";

@@ -9,13 +9,19 @@ import { quote } from "../../../core/text.ts";
 import { parseSchedule } from "../../../daemon/schedule.ts";
 import { isNodeToken, newNodeToken, NODE_SUPERVISOR_PORT } from "../../../discovery/sources/node-token.ts";
 import { findProgram } from "../../../node/child.ts";
-import type { NodeFolder } from "../../../node/folder.ts";
-import { checkDatastoreUrl } from "../../../node/kine-role.ts";
-import { AUTHORITY_FILE, readLocalAuthority } from "../../../node/local-node.ts";
+import type { NodeFolder } from "../../../node/state/folder.ts";
+import { checkDatastoreUrl } from "../../../node/roles/kine-role.ts";
+import { AUTHORITY_FILE, readLocalAuthority } from "../../../node/state/local-node.ts";
 import { etcdVersionOf, parseEtcdArg } from "../../../node/member/etcd.ts";
 import { refuseTakenName } from "../../../node/member/mistakes.ts";
 import type { WantedNode } from "../../../node/service/up.ts";
-import { locateNode, mergeFlags, type NodeSettings, parseNodeAddress, parsePeers } from "../../../node/settings.ts";
+import {
+  locateNode,
+  mergeFlags,
+  type NodeSettings,
+  parseNodeAddress,
+  parsePeers,
+} from "../../../node/state/settings.ts";
 import { readSecret } from "../../../sys/files.ts";
 import type { Context } from "../../context.ts";
 import {

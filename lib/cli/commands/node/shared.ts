@@ -1,7 +1,7 @@
 import { QuorateError } from "../../../core/errors.ts";
 import { quote } from "../../../core/text.ts";
 import { NODE_DIR } from "../../../discovery/presets/node.ts";
-import { NodeFolder } from "../../../node/folder.ts";
+import { NodeFolder } from "../../../node/state/folder.ts";
 import type { Context } from "../../context.ts";
 import { alsoFromEnv, text, toggle } from "../../flags.ts";
 

@@ -12,9 +12,9 @@ import type { Cluster } from "../../../cluster/cluster.ts";
 import { isKind, messageOf } from "../../../core/errors.ts";
 import { plural } from "../../../core/text.ts";
 import { wastedBytes } from "../../../etcd/status.ts";
+import { findQuotas, sampleForQuotas } from "../../../inspect/quotas.ts";
 import { estimateSpace } from "../../../inspect/space/estimate.ts";
 import type { SpaceTally } from "../../../inspect/space/space-tally.ts";
-import { sampleVitals } from "../../../inspect/vitals.ts";
 import { requireKeptRevision } from "../../../kv/source.ts";
 import type { Context } from "../../context.ts";
 
@@ -103,8 +103,8 @@ async function sizesOf(cluster: Cluster, donor: Donor | undefined): Promise<Omit
   const { view, access, signal } = cluster;
   const unknown = { member: null, dbSizeBytes: donor?.status.dbSizeBytes ?? null, freeBytes: null, quotaBytes: null };
   if (!donor || view.kine) return unknown;
-  // Before 3.6, only the metrics tell the quota. It is negative where it is switched off.
-  const quota = donor.status.quotaBytes ?? (await sampleVitals(view, access, signal)).get(donor.id)?.quotaBytes ?? 0;
+  const quotas = await findQuotas(view, { access, samples: await sampleForQuotas(view, access, signal) }, signal);
+  const quota = quotas.get(donor.id) ?? 0;
   return { ...unknown, member: donor.name, freeBytes: wastedBytes(donor.status), quotaBytes: quota > 0 ? quota : null };
 }
 

@@ -1,12 +1,12 @@
 // doctor's check of settings that will hurt at the next start.
-import { type ClusterView, membersUp } from "../cluster/view.ts";
-import { hostIn } from "../core/endpoint.ts";
-import { memberLabel } from "../core/member.ts";
-import { printable } from "../core/text.ts";
-import type { Access } from "../discovery/access.ts";
-import { type CheckOutcome, found } from "../inspect/finding.ts";
-import { isSwitchedOn, readMemberFlags } from "../inspect/member-flags.ts";
-import { namesMajority, SPLIT_REMEDY } from "./member/start-rule.ts";
+import { type ClusterView, membersUp } from "../../cluster/view.ts";
+import { hostIn } from "../../core/endpoint.ts";
+import { memberLabel } from "../../core/member.ts";
+import { printable } from "../../core/text.ts";
+import type { Access } from "../../discovery/access.ts";
+import { type CheckOutcome, found } from "../../inspect/finding.ts";
+import { isSwitchedOn, readMemberFlags } from "../../inspect/member-flags.ts";
+import { namesMajority, SPLIT_REMEDY } from "../member/start-rule.ts";
 import { readNodeEntries } from "./records.ts";
 
 export async function checkSettings(access: Access, view: ClusterView, signal: AbortSignal): Promise<CheckOutcome> {

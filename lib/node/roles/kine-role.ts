@@ -1,18 +1,18 @@
 // A node that runs kine on a SQL database. There is no membership: each node has its own kine, and the first CA wins.
-import { Cluster } from "../cluster/cluster.ts";
-import { endpointAt, formatAddress, parseEndpoint } from "../core/endpoint.ts";
-import { isKind, messageOf, orUndefined, QuorateError } from "../core/errors.ts";
-import { nodeTlsPaths } from "../discovery/presets/node.ts";
-import { directRoute } from "../net/route.ts";
-import { TlsFiles } from "../net/tls-files.ts";
-import { backoffMs } from "../sys/retry.ts";
-import { scope } from "../sys/time.ts";
-import { NodeChild } from "./child.ts";
-import { newCa, openAuthority, readStoredAuthority, sealAuthority, storeAuthority } from "./pki/authority.ts";
+import { Cluster } from "../../cluster/cluster.ts";
+import { endpointAt, formatAddress, parseEndpoint } from "../../core/endpoint.ts";
+import { isKind, messageOf, orUndefined, QuorateError } from "../../core/errors.ts";
+import { nodeTlsPaths } from "../../discovery/presets/node.ts";
+import { directRoute } from "../../net/route.ts";
+import { TlsFiles } from "../../net/tls-files.ts";
+import { backoffMs } from "../../sys/retry.ts";
+import { scope } from "../../sys/time.ts";
+import { NodeChild } from "../child.ts";
+import { newCa, openAuthority, readStoredAuthority, sealAuthority, storeAuthority } from "../pki/authority.ts";
 import { obeyWithoutTurn } from "./proxy-role.ts";
-import { restUnlessAsked } from "./requests.ts";
-import { attempt, type Session } from "./session.ts";
-import { clientEndpointAt } from "./settings.ts";
+import { restUnlessAsked } from "../state/requests.ts";
+import { attempt, type Session } from "../session.ts";
+import { clientEndpointAt } from "../state/settings.ts";
 import { BUSY_ROUND_MS, ROUND_MS } from "./upkeep.ts";
 
 const KINE_CLUSTER_ID = "0";

@@ -1,12 +1,12 @@
 // What a node can learn of the others before its own etcd runs.
-import { Cluster } from "../cluster/cluster.ts";
-import type { ListedView } from "../cluster/view.ts";
-import { hostIn } from "../core/endpoint.ts";
-import { messageOf } from "../core/errors.ts";
-import { silentLogger } from "../sys/log.ts";
-import { type LocalNode, passingAccess } from "./local-node.ts";
-import type { Neighbour } from "./member/start-rule.ts";
-import { type Authority, livingAuthorities, openAuthority } from "./pki/authority.ts";
+import { Cluster } from "../../cluster/cluster.ts";
+import type { ListedView } from "../../cluster/view.ts";
+import { hostIn } from "../../core/endpoint.ts";
+import { messageOf } from "../../core/errors.ts";
+import { silentLogger } from "../../sys/log.ts";
+import { type LocalNode, passingAccess } from "../state/local-node.ts";
+import type { Neighbour } from "../member/start-rule.ts";
+import { type Authority, livingAuthorities, openAuthority } from "../pki/authority.ts";
 import { greetNode } from "./supervisor.ts";
 
 export interface Greetings {

@@ -1,12 +1,12 @@
 import { lookup } from "node:dns/promises";
-import type { Location } from "../backup/store/location.ts";
-import type { S3Flags } from "../backup/store/s3-settings.ts";
-import { type Endpoint, endpointAt, ETCD_CLIENT_PORT, isIp, parseEndpoint } from "../core/endpoint.ts";
-import { QuorateError } from "../core/errors.ts";
-import { quote, splitList } from "../core/text.ts";
-import type { Schedule } from "../daemon/schedule.ts";
-import { nodeAddresses } from "../net/own-address.ts";
-import type { ProxySettings } from "../proxy/proxy.ts";
+import type { Location } from "../../backup/store/location.ts";
+import type { S3Flags } from "../../backup/store/s3-settings.ts";
+import { type Endpoint, endpointAt, ETCD_CLIENT_PORT, isIp, parseEndpoint } from "../../core/endpoint.ts";
+import { QuorateError } from "../../core/errors.ts";
+import { quote, splitList } from "../../core/text.ts";
+import type { Schedule } from "../../daemon/schedule.ts";
+import { nodeAddresses } from "../../net/own-address.ts";
+import type { ProxySettings } from "../../proxy/proxy.ts";
 
 export const ETCD_PEER_PORT = 2380;
 const MAX_PEERS = 15;

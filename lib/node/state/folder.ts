@@ -1,12 +1,12 @@
 import { createHash } from "node:crypto";
 import { lchown } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { QuorateError, systemReason } from "../core/errors.ts";
-import type { RecordFormat } from "../core/record.ts";
-import { quote } from "../core/text.ts";
-import { formatTime } from "../core/units.ts";
-import { makeParents, type Owner, readInputText, statIfExists, syncFolder, writeAtomic } from "../sys/files.ts";
-import { sleep } from "../sys/time.ts";
+import { QuorateError, systemReason } from "../../core/errors.ts";
+import type { RecordFormat } from "../../core/record.ts";
+import { quote } from "../../core/text.ts";
+import { formatTime } from "../../core/units.ts";
+import { makeParents, type Owner, readInputText, statIfExists, syncFolder, writeAtomic } from "../../sys/files.ts";
+import { sleep } from "../../sys/time.ts";
 import { ORDER_FORMAT, SETTINGS_FORMAT } from "./records.ts";
 
 // Others take a lock for an instant, to see whether it is free.

@@ -1,11 +1,11 @@
 // A node with no datastore of its own.
-import { messageOf, QuorateError } from "../core/errors.ts";
-import { readWalOwner } from "../etcd/wal.ts";
-import { removeOwnMember, setAside } from "./member/entry.ts";
-import { livingAuthorities } from "./pki/authority.ts";
-import { answerRequest, pendingRequest, restUnlessAsked } from "./requests.ts";
-import { attempt, restartOnFlags, type Session } from "./session.ts";
-import { findClusters, greetOthers, newerAuthority } from "./survey.ts";
+import { messageOf, QuorateError } from "../../core/errors.ts";
+import { readWalOwner } from "../../etcd/wal.ts";
+import { removeOwnMember, setAside } from "../member/entry.ts";
+import { livingAuthorities } from "../pki/authority.ts";
+import { answerRequest, pendingRequest, restUnlessAsked } from "../state/requests.ts";
+import { attempt, restartOnFlags, type Session } from "../session.ts";
+import { findClusters, greetOthers, newerAuthority } from "../peers/survey.ts";
 import { AuthorityKeeper, publishEntry, rememberMembers, ROUND_MS } from "./upkeep.ts";
 
 const STEP_MS = 60_000;

@@ -1,13 +1,13 @@
 // What every node does in each round once it has a cluster, with or without a member of its own.
-import type { Cluster } from "../cluster/cluster.ts";
-import type { ListedView } from "../cluster/view.ts";
-import { hostIn } from "../core/endpoint.ts";
-import { plainMember } from "../core/member.ts";
-import { namesMajority } from "./member/start-rule.ts";
-import { range, txn } from "../etcd/kv.ts";
-import type { LocalNode } from "./local-node.ts";
-import { type Authority, openAuthority, readStoredAuthority, sealAuthority, storeAuthority } from "./pki/authority.ts";
-import { NODE_ENTRY_FORMAT, type NodeEntry, NODES_PREFIX } from "./records.ts";
+import type { Cluster } from "../../cluster/cluster.ts";
+import type { ListedView } from "../../cluster/view.ts";
+import { hostIn } from "../../core/endpoint.ts";
+import { plainMember } from "../../core/member.ts";
+import { namesMajority } from "../member/start-rule.ts";
+import { range, txn } from "../../etcd/kv.ts";
+import type { LocalNode } from "../state/local-node.ts";
+import { type Authority, openAuthority, readStoredAuthority, sealAuthority, storeAuthority } from "../pki/authority.ts";
+import { NODE_ENTRY_FORMAT, type NodeEntry, NODES_PREFIX } from "../state/records.ts";
 
 export const ROUND_MS = 2000;
 export const BUSY_ROUND_MS = 200;

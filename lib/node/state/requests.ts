@@ -1,8 +1,8 @@
 // Commands ask the running node by files in its folder, so whoever may write there may ask, and there is no socket to guard.
-import { type ErrorKind, messageOf, QuorateError } from "../core/errors.ts";
-import { type NodeStatus, readNodeStatus } from "../discovery/presets/node.ts";
-import type { Reporting } from "../sys/log.ts";
-import { rest, type Scope, scope, sleep } from "../sys/time.ts";
+import { type ErrorKind, messageOf, QuorateError } from "../../core/errors.ts";
+import { type NodeStatus, readNodeStatus } from "../../discovery/presets/node.ts";
+import type { Reporting } from "../../sys/log.ts";
+import { rest, type Scope, scope, sleep } from "../../sys/time.ts";
 import type { NodeFolder } from "./folder.ts";
 import { ANSWER_FORMAT, type NodeRequest, REQUEST_FORMAT } from "./records.ts";
 

@@ -1,20 +1,20 @@
-import type { Cluster } from "../cluster/cluster.ts";
-import { Operation } from "../coordination/operation.ts";
-import { isKind, messageOf, QuorateError } from "../core/errors.ts";
-import { memberLabel } from "../core/member.ts";
-import { voterCount } from "../core/quorum.ts";
-import { readNodeStatus } from "../discovery/presets/node.ts";
-import { txn } from "../etcd/kv.ts";
-import { readWalOwner } from "../etcd/wal.ts";
-import { removeMember } from "../members/remove.ts";
-import type { Reporting } from "../sys/log.ts";
-import { sleep, tidyUp } from "../sys/time.ts";
-import { sendSignal, stopLeftovers } from "./child.ts";
-import type { NodeFolder } from "./folder.ts";
-import { connectAsNode } from "./local-node.ts";
-import { MEMORY_FORMAT } from "./records.ts";
-import { isService, removeService, stopService } from "./service/systemd.ts";
-import { nodeEntryKey } from "./upkeep.ts";
+import type { Cluster } from "../../cluster/cluster.ts";
+import { Operation } from "../../coordination/operation.ts";
+import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
+import { memberLabel } from "../../core/member.ts";
+import { voterCount } from "../../core/quorum.ts";
+import { readNodeStatus } from "../../discovery/presets/node.ts";
+import { txn } from "../../etcd/kv.ts";
+import { readWalOwner } from "../../etcd/wal.ts";
+import { removeMember } from "../../members/remove.ts";
+import type { Reporting } from "../../sys/log.ts";
+import { sleep, tidyUp } from "../../sys/time.ts";
+import { sendSignal, stopLeftovers } from "../child.ts";
+import type { NodeFolder } from "../state/folder.ts";
+import { connectAsNode } from "../state/local-node.ts";
+import { MEMORY_FORMAT } from "../state/records.ts";
+import { isService, removeService, stopService } from "./systemd.ts";
+import { nodeEntryKey } from "../roles/upkeep.ts";
 
 export interface LeaveOptions extends Reporting {
   env: Record<string, string>;

@@ -1,8 +1,8 @@
 // What managed nodes store and tell each other. Their status is in lib/discovery/presets/node.ts.
-import type { Member } from "../core/member.ts";
-import { field, RecordFormat } from "../core/record.ts";
-import type { EtcdClient } from "../etcd/client.ts";
-import { prefixRange, range } from "../etcd/kv.ts";
+import type { Member } from "../../core/member.ts";
+import { field, RecordFormat } from "../../core/record.ts";
+import type { EtcdClient } from "../../etcd/client.ts";
+import { prefixRange, range } from "../../etcd/kv.ts";
 
 export const AUTHORITY_KEY = "/quorate/v1/authority";
 export const NODES_PREFIX = "/quorate/v1/nodes/";

@@ -1,25 +1,25 @@
-import { Cluster } from "../cluster/cluster.ts";
-import { uniqueEndpoints } from "../core/endpoint.ts";
-import { messageOf, QuorateError } from "../core/errors.ts";
-import { clientEndpoints } from "../core/member.ts";
-import { quote } from "../core/text.ts";
-import type { Access } from "../discovery/access.ts";
-import { dialable } from "../discovery/presets/layout.ts";
+import { Cluster } from "../../cluster/cluster.ts";
+import { uniqueEndpoints } from "../../core/endpoint.ts";
+import { messageOf, QuorateError } from "../../core/errors.ts";
+import { clientEndpoints } from "../../core/member.ts";
+import { quote } from "../../core/text.ts";
+import type { Access } from "../../discovery/access.ts";
+import { dialable } from "../../discovery/presets/layout.ts";
 import {
   NODE_STATUS_FORMAT,
   type NodeState,
   type NodeStatus,
   nodeTlsPaths,
   readNodeStatus,
-} from "../discovery/presets/node.ts";
-import { isNodeToken, supervisorsCa } from "../discovery/sources/node-token.ts";
-import { directRoute } from "../net/route.ts";
-import { TlsFiles } from "../net/tls-files.ts";
-import type { Signer } from "../net/x509.ts";
-import type { Logger, Reporting } from "../sys/log.ts";
+} from "../../discovery/presets/node.ts";
+import { isNodeToken, supervisorsCa } from "../../discovery/sources/node-token.ts";
+import { directRoute } from "../../net/route.ts";
+import { TlsFiles } from "../../net/tls-files.ts";
+import type { Signer } from "../../net/x509.ts";
+import type { Logger, Reporting } from "../../sys/log.ts";
 import type { NodeFolder } from "./folder.ts";
-import { type Authority, openAuthority, sealAuthority, trustedCas } from "./pki/authority.ts";
-import { currentLeaf, type LeafWish, MEMBER_NAME, NODE_CLIENT_NAME, passingTls } from "./pki/leaves.ts";
+import { type Authority, openAuthority, sealAuthority, trustedCas } from "../pki/authority.ts";
+import { currentLeaf, type LeafWish, MEMBER_NAME, NODE_CLIENT_NAME, passingTls } from "../pki/leaves.ts";
 import { type Hello, type Memory, MEMORY_FORMAT } from "./records.ts";
 import { clientEndpointAt, type NodeSettings } from "./settings.ts";
 
