@@ -28,7 +28,8 @@ const CONVENTIONS = `
   and \`doctor\` print their own document at exits 3, 4 and 9. Sizes are bytes and times are RFC 3339.
 - Member and cluster IDs are lower-case hex strings, as \`etcdctl member list\` prints them.
 - \`MEMBER\` is a name, a k3s node's name, a hex ID, a peer URL or a client URL. An ambiguous one is refused with the
-  candidates. \`--self\` stands for the member whose peer URL is on one of this node's non-loopback addresses.
+  candidates. \`--self\` stands for the member whose peer URL is on one of this node's non-loopback addresses, or
+  on a managed node for the member with its name.
 - Durations read \`500ms\`, \`30s\`, \`5m\`, \`1h30m\` or \`7d\`; a bare number other than 0 is refused. Sizes read \`200MB\`
   (powers of 1000) or \`2GiB\` (powers of 1024).
 - A command that changes something is safe to run again: "already so" is exit 0. Its JSON has \`changed\` and \`dryRun\`,

@@ -24,8 +24,11 @@ export interface Removal {
 }
 
 type Stop =
-  /** `allowOutage` accepts that a cluster of one or two voters has none to spare, and nothing else. */
-  | { act: "stop"; allowOutage: boolean }
+  /**
+   * `allowOutage` accepts that a cluster of one or two voters has none to spare, and nothing else. `despiteNospace`
+   * goes without the reservation that this alarm prevents.
+   */
+  | { act: "stop"; allowOutage: boolean; despiteNospace?: boolean }
   /** `allowPause` accepts that the cluster serves nobody meanwhile, because other voters are down. */
   | { act: "defrag"; allowPause: boolean };
 
@@ -55,7 +58,8 @@ export function nextStep(situation: Situation, turn: Turn, intent: Intent): Take
     if (turn.state === "free" && !turn.alarm && !target.learner) return { step: "reserve", precaution: true };
   } else if (turn.state !== "taken" || turn.memberId !== target.id) {
     // Defragmentation is the cure for NOSPACE.
-    const first = planTurn(turn, intent.force, intent.act === "defrag" ? "NOSPACE" : undefined);
+    const despiteNospace = intent.act === "defrag" || (intent.act === "stop" && intent.despiteNospace);
+    const first = planTurn(turn, intent.force, despiteNospace ? "NOSPACE" : undefined);
     if (first) return first;
     if (turn.state === "ours" && !turn.drained) return { step: "drain" };
     if (turn.state === "free") {

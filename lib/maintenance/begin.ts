@@ -12,6 +12,7 @@ export interface BeginOptions {
   reason?: string;
   allowOutage: boolean;
   allowFailingClients: boolean;
+  despiteNospace?: boolean;
   force: boolean;
 }
 
@@ -27,9 +28,15 @@ export interface Begun extends DrainResult {
 
 /** Gets the right to stop a member. If it throws, a reservation that it took has been given back. */
 export async function beginMaintenance(operation: Operation, member: Member, options: BeginOptions): Promise<Begun> {
-  const { holder, reason, allowOutage, force } = options;
+  const { holder, reason, allowOutage, despiteNospace, force } = options;
   const claim = { member, operation: MAINTENANCE, standing: true, holder, reason };
-  await using takeOut = new TakeOut(operation, claim, { act: "stop", id: member.id, allowOutage, force });
+  await using takeOut = new TakeOut(operation, claim, {
+    act: "stop",
+    id: member.id,
+    allowOutage,
+    despiteNospace,
+    force,
+  });
   const { claimant } = takeOut;
   const outcome = await operation.repeat(async (view) => {
     // On every round, since it is often the drain that first sends clients to the member that has just restarted.

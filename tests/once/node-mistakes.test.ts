@@ -1,15 +1,47 @@
 import assert from "node:assert/strict";
 import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import { NodeFolder } from "../../lib/node/state/folder.ts";
+import { askOwnNode } from "../../lib/node/state/requests.ts";
 import { namespaceTest } from "../rig/namespace.ts";
 import { startFleet } from "../rig/nodes.ts";
 import { until } from "../rig/wait.ts";
+
+const quiet = { signal: new AbortController().signal, log: { info() {}, warn() {} } };
 
 namespaceTest("an operator's slips cost nothing", async (t) => {
   await using fleet = await startFleet(3);
   const { machines, machines: [a, b, c] } = fleet;
   await fleet.form(machines);
   const refusal = async (...flags) => (await c.expect(5, "node", "up", "--foreground", ...flags)).error.message;
+
+  await t.step("under NOSPACE a node restarts only when told to, and never for the quorum's last voter", async () => {
+    using client = a.client();
+    const id = await client.memberId();
+    await client.setAlarm(id, "NOSPACE");
+    const before = c.etcdPid;
+    assert.match(
+      (await c.expect(9, "node", "restart")).error.message,
+      /NOSPACE.*--allow-outage, on one node at a time/,
+    );
+    assert.equal(c.etcdPid, before);
+
+    const folder = new NodeFolder(c.dir);
+    const flags = [...await folder.savedFlags(), "--etcd-arg=--quota-backend-bytes=3000000000"];
+    const raiseQuota = () => askOwnNode(folder, { flags, allowOutage: true, force: false, patienceMs: 0 }, quiet);
+    await b.powerOff();
+    await assert.rejects(raiseQuota, /quorum needs 2.*bring them back first$/);
+    b.start();
+    await b.waitFor("serving");
+    await raiseQuota();
+    await until(
+      "the new quota",
+      async () => /^quorate_member_quota_bytes.*cp3.* 3000000000$/m.test((await a.quorate(["metrics"])).stdout),
+    );
+    await c.waitFor("serving");
+    await client.setAlarm(id, "NOSPACE", false);
+    await fleet.waitHealthy(machines);
+  });
 
   await t.step("a token file that is gone, and a name that is taken", async () => {
     await c.child.stop();

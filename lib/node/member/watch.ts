@@ -179,7 +179,8 @@ export class MemberWatch {
     using wanted = whileWanted(node.folder, request, life);
     const options = {
       reason: request.flags ? "new settings" : "node restart",
-      allowFailingClients: request.force,
+      allowFailingClients: request.force || request.allowOutage,
+      despiteNospace: request.allowOutage,
       ...request,
     };
     const takeTurn = async (): Promise<void> =>

@@ -5,7 +5,7 @@ import { connectAsNode, readNodeToken } from "../../../node/state/local-node.ts"
 import { rotateCa } from "../../../node/pki/rotation.ts";
 import { defineCommand } from "../../command.ts";
 import { dryRunFlag, toggle } from "../../flags.ts";
-import { allowOutageFlag, existingFolder, nodeDirFlag } from "../node/shared.ts";
+import { existingFolder, nodeDirFlag } from "../node/shared.ts";
 
 const ROTATION_MS = 1_800_000;
 
@@ -16,7 +16,7 @@ export default defineCommand({
   flags: {
     ...nodeDirFlag,
     again: toggle("begin although the CA was changed less than a day ago"),
-    allowOutage: allowOutageFlag,
+    allowOutage: toggle("accept that a cluster of two voters stops while one of them restarts"),
     force: toggle("lock out the clients that were not issued again, and do not wait for nodes that have no etcd"),
     dryRun: dryRunFlag,
   },

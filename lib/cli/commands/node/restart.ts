@@ -25,7 +25,10 @@ export default defineCommand({
     etcd: text("PATH", "the program to run from now on (default: the same path)"),
     giveUpAfter: withDefault(duration("how long the program gets to serve", 1000), "1m"),
     allowOutage: allowOutageFlag,
-    force: toggle("try a program that has failed on another node, or an older one that the cluster's version allows"),
+    force: toggle(
+      "try a program that has failed on another node, or an older one that the cluster's version allows, " +
+        "or upgrade while a voter is down",
+    ),
     dryRun: dryRunFlag,
     ...tempDirFlag,
   },

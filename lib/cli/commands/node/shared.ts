@@ -9,7 +9,9 @@ export const nodeDirFlag = alsoFromEnv({
   nodeDir: text("DIR", `everything that the node keeps (default: ${NODE_DIR})`),
 });
 
-export const allowOutageFlag = toggle("accept that a cluster of two voters stops while one of them restarts");
+export const allowOutageFlag = toggle(
+  "restart even with only two voters, under NOSPACE, or while clients fail their handshakes",
+);
 
 export function folderOf({ globals }: Context, { nodeDir }: { nodeDir?: string }): NodeFolder {
   return new NodeFolder(nodeDir ?? globals.presetDir ?? NODE_DIR);

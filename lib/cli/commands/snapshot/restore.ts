@@ -57,6 +57,7 @@ export default defineCommand({
     // A restore reads no certificates and asks no server: on that day they may all be gone.
     const preset = isRancher(installed) ? installed : undefined;
     if (preset && !preset.named) context.log.info(`using the ${preset.name} preset, detected in ${preset.dir}`);
+    if (installed?.name === "node") context.log.warn('to restore managed nodes, run "quorate node reset" instead');
     if (!preset && flags.dataDir === undefined) throw new QuorateError("usage", "--data-dir DIR is required");
     if (preset && (flags.from ?? flags.identityFile) !== undefined) {
       throw new QuorateError(
