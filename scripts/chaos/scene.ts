@@ -88,10 +88,10 @@ export abstract class Scene<M extends Seat = Seat> implements AsyncDisposable {
   }
 
   /** Records a fault as lasting for as long as `during` does. */
-  async record(fault: Omit<Fault, "start" | "end">, during: () => Promise<unknown>): Promise<void> {
+  async record(fault: Omit<Fault, "start" | "end">, during: (entry: Fault) => Promise<unknown>): Promise<void> {
     const entry = { ...fault, start: this.now(), end: Infinity };
     this.history.faults.push(entry);
-    await during().finally(() => entry.end = this.now());
+    await during(entry).finally(() => entry.end = this.now());
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

@@ -10,6 +10,7 @@ import type { NodeFault } from "../schedule.ts";
 
 const ENTRANCES = 3;
 
+/** Gives false if the fault did not hold to its end, as when a frozen etcd was already on its way out. */
 type Undo = () => unknown;
 
 /** Gives the way to thaw it, unless it has ended by itself a moment ago, as it does in its turn. */
@@ -104,7 +105,11 @@ export class NodeStage extends Scene<Machine> {
     const { member: effect, stopsProxy = false, inject } = INJECTORS[kind];
     return this.holding(machine, kind, stopsProxy, async () => {
       const undo = await inject(machine);
-      if (undo) await this.record({ kind, target: machine.id, effect }, during).finally(undo);
+      if (!undo) return;
+      await this.record({ kind, target: machine.id, effect }, (entry) =>
+        during().finally(async () => {
+          if (await undo() === false) entry.effect = "partial";
+        }));
     });
   }
 
