@@ -5,6 +5,7 @@ import { QuorateError } from "../../core/errors.ts";
 import { garbageCounter } from "../../sys/garbage.ts";
 
 const READS_PER_TURN = 512;
+const WINDOW_BYTES = 64 * 1024;
 
 export type Problem = "not-a-snapshot" | "cut" | "checksum" | "no-checksum" | "zip" | "database" | "record" | "missing";
 
@@ -74,19 +75,33 @@ export async function* chunksOf(
  */
 export async function pagedSource(file: Deno.FsFile, signal: AbortSignal): Promise<Source> {
   const countGarbage = garbageCounter();
-  let reads = 0;
+  const source = await fileSource(file);
+  const fill = (target: Buffer, offset: number): void => {
+    file.seekSync(offset, Deno.SeekMode.Start);
+    for (let filled = 0; filled < target.length;) {
+      const count = file.readSync(target.subarray(filled));
+      if (count === null) throw new Damage("cut", "it shrank while it was read");
+      filled += count;
+    }
+  };
+  const window = Buffer.alloc(WINDOW_BYTES);
+  let [reads, windowAt, previousAt] = [0, -1, -1];
   return {
-    ...await fileSource(file),
+    ...source,
     async readInto(target, offset) {
       if (++reads % READS_PER_TURN === 0) await nextTurn();
       signal.throwIfAborted();
       countGarbage(target.length);
-      file.seekSync(offset, Deno.SeekMode.Start);
-      for (let filled = 0; filled < target.length;) {
-        const count = file.readSync(target.subarray(filled));
-        if (count === null) throw new Damage("cut", "it shrank while it was read");
-        filled += count;
+      const start = offset - offset % WINDOW_BYTES;
+      const near = start === previousAt || start === windowAt;
+      previousAt = start;
+      // Pages that were written together lie together, so a second read in one window fetches all of it.
+      if (!near || offset + target.length > start + WINDOW_BYTES || start + WINDOW_BYTES > source.size) {
+        return fill(target, offset);
       }
+      if (start !== windowAt) fill(window, start);
+      windowAt = start;
+      window.copy(target, 0, offset - start);
     },
   };
 }
