@@ -2,6 +2,7 @@
 import { journalReaches, startRestored } from "../../../tests/rig/journal.ts";
 import type { Machine } from "../../../tests/rig/nodes.ts";
 import { mustRun } from "../../../tests/rig/process.ts";
+import { until } from "../../../tests/rig/wait.ts";
 import { overlaps } from "../check/fair-time.ts";
 import { requireNoReservation } from "../commands.ts";
 import type { Restore } from "../history.ts";
@@ -16,6 +17,17 @@ const SQUEEZE_TIMEOUT_MS = 5000;
 const LONG_TIMEOUT_MS = 45_000;
 const CALM_TIMEOUT_MS = 180_000;
 
+async function leave(stage: NodeStage, machine: Machine): Promise<void> {
+  const { id: memberId } = machine;
+  const { name: command, code, start, end } = await stage.run(machine, "node leave");
+  if (code === 0) return void stage.history.reductions.push({ kind: "remove", command, memberId, start, end });
+  // One that failed may have removed the member, and only a rerun finishes that.
+  await until(`${machine.name} to stay or to finish leaving`, async () => {
+    await stage.monitor.refresh();
+    return stage.monitor.isListed(machine) || (await stage.run(machine, "node leave")).code === 0;
+  }, { timeoutMs: CALM_TIMEOUT_MS });
+}
+
 function performTask(stage: NodeStage, task: NodeTask, step: Step): Promise<void> {
   const { fleet } = stage;
   const joinAgain = async (machine: Machine): Promise<void> => {
@@ -26,13 +38,7 @@ function performTask(stage: NodeStage, task: NodeTask, step: Step): Promise<void
     "wipe": (machine) => stage.holding(machine, "wipe", true, () => machine.wipe().then(() => joinAgain(machine))),
     "leave": (machine) =>
       stage.holding(machine, "leave", true, async () => {
-        const { id: memberId } = machine;
-        const { name: command, code, start, end } = await stage.run(machine, "node leave");
-        if (code === 0) stage.history.reductions.push({ kind: "remove", command, memberId, start, end });
-        // One that failed may have removed the member, and only a rerun finishes that.
-        else {while (await stage.monitor.refresh().then(() => stage.monitor.isListed(machine)) === false) {
-            if ((await stage.run(machine, "node leave")).code === 0) break;
-          }}
+        await leave(stage, machine);
         if (!machine.running) await joinAgain(machine);
       }),
     "rotate-ca": (machine) => stage.run(machine, "cert rotate-ca", ["--again"], LONG_TIMEOUT_MS),
