@@ -1,6 +1,7 @@
 // etcd reads its certificate at each handshake, so a bad one fails new clients while the probe's connection works on.
 import assert from "node:assert/strict";
 import { startCluster } from "../rig/cluster.ts";
+import { namespaceTest } from "../rig/namespace.ts";
 import { entryFor, memberInUse, waitAllHealthy } from "../rig/proxy-view.ts";
 import { startProxy } from "../rig/proxy.ts";
 import { quietWatch } from "../rig/quiet.ts";
@@ -62,4 +63,21 @@ Deno.test("the proxy notices by itself that members refuse its certificate, and 
   await proxy.child.waitForLog("member takes new clients");
   using watch = await quietWatch(proxy.plainUrl);
   assert.equal(watch.memberId, cluster.members[0].id);
+});
+
+namespaceTest("a member that takes no new connections stops a roll, but not once that address is silent", async () => {
+  await using cluster = await startCluster({ size: 3, tls: true });
+  await using proxy = await startProxy(cluster, ["--dial-timeout", "1s"]);
+  await waitAllHealthy(proxy, cluster.members);
+  const [victim, next, third] = cluster.members;
+  const flags = [...cluster.quorateFlags, "--dial-timeout", "1s"];
+  const begin = () => quorate(["maintenance", "begin", next.name, "--dry-run", ...flags]);
+
+  await cluster.network.drop(`ip daddr ${victim.host} tcp dport 2379 tcp flags == syn`);
+  await proxy.child.waitForLog("new clients cannot use this member");
+  await until("a refusal", async () => /fail their TLS handshakes/.test((await begin()).stderr));
+
+  await cluster.network.blockClients(victim);
+  await until("the true cause", async () => /only 1 of 3 voters are up/.test((await begin()).stderr));
+  assert.equal((await entryFor(proxy, third.clientUrl)).usable, true);
 });

@@ -48,3 +48,14 @@ Deno.test("failed handshakes count for a minute, and for as long as a member is 
   handshakes.keep(false, 900_000);
   assert.deepEqual([959_000, 961_000].map((at) => handshakes.clientsFail(at)), [true, false]);
 });
+
+Deno.test("a handshake that breaks off counts only if it does so again after an answered probe", () => {
+  const handshakes = new Handshakes();
+  assert.equal(handshakes.brokeOffAgain(900, 1000), false);
+  assert.equal(handshakes.brokeOffAgain(900, 6000), false, "a frozen member fails as often as it is tried");
+  assert.equal(handshakes.inDoubt(6000), true);
+  handshakes.forgetOwn();
+  assert.equal(handshakes.inDoubt(7000), false);
+  assert.equal(handshakes.brokeOffAgain(7500, 8000), false, "a success lies between");
+  assert.equal(handshakes.brokeOffAgain(8500, 10_000), true);
+});

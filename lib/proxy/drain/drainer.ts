@@ -62,7 +62,8 @@ export class Drainer {
 
   /** The IDs of the members with which clients' TLS handshakes fail, or the proxy's own. */
   failingMembers(): string[] {
-    const failing = this.options.pool.backends.filter(({ handshakes }) =>
+    // An address that has fallen silent is not tried again, and its member may be well at another.
+    const failing = this.options.pool.answering().filter(({ handshakes }) =>
       handshakes.problem !== undefined || handshakes.clientsFail(performance.now())
     );
     return [...new Set(failing.flatMap(({ memberId }) => memberId ?? []))].sort();

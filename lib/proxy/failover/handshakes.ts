@@ -11,6 +11,26 @@ export class Handshakes {
   #abandoned = 0;
   #failingUntil = -Infinity;
   #kept = false;
+  #doubtedAt?: number;
+
+  /**
+   * The proxy's own handshake got no answer, or broke off. A member that stops, freezes or moves does that too, so it
+   * is a problem only if it happens again after a probe was answered. `provenAt` is when the last such probe was sent.
+   */
+  brokeOffAgain(provenAt: number, now: number): boolean {
+    this.#doubtedAt ??= now;
+    return provenAt > this.#doubtedAt;
+  }
+
+  /** The next handshake should not wait for its usual time. */
+  inDoubt(now: number): boolean {
+    return this.problem !== undefined || this.#doubtedAt !== undefined || this.clientsFail(now);
+  }
+
+  /** After a success, or when the member has restarted. */
+  forgetOwn(): void {
+    this.problem = this.#doubtedAt = undefined;
+  }
 
   /** Clients' handshakes fail there. They are steered elsewhere then, so the lack of new failures proves little. */
   clientsFail(now: number): boolean {

@@ -60,7 +60,7 @@ export class EtcdProbe {
       if (this.#fetchState === "open") this.#fetchState = "closed";
       backend.tell({ type: "disconnected" });
       backend.handshakes.forgetClients();
-      backend.handshakes.problem = undefined;
+      backend.handshakes.forgetOwn();
       options.onChange();
     });
   }

@@ -26,7 +26,7 @@ export class FreshHandshakes {
     const now = performance.now();
     const seen = this.#seen.get(backend) ?? { at: -Infinity };
     this.#seen.set(backend, seen);
-    if (now - seen.at < EVERY_MS && handshakes.problem === undefined && !handshakes.clientsFail(now)) return;
+    if (now - seen.at < EVERY_MS && !handshakes.inDoubt(now)) return;
     seen.at = now;
     using wait = scope(this.signal, dialTimeoutMs, () => new Error("no handshake within --dial-timeout"));
     try {
@@ -36,7 +36,7 @@ export class FreshHandshakes {
       if (fingerprint256 !== (seen.refused ?? fingerprint256)) handshakes.forgetClients();
       seen.refused = handshakes.clientsFail(now) ? fingerprint256 : undefined;
       if (handshakes.problem !== undefined) this.pool.options.log.info("member takes new clients", logFields(backend));
-      handshakes.problem = undefined;
+      handshakes.forgetOwn();
     } catch (error) {
       // A member that is stopping is the probe's business.
       if (!this.signal.aborted && !isRefusal(error)) noteFailedHandshake(this.pool, backend, error);
@@ -51,7 +51,9 @@ async function awaitAcceptance(socket: TLSSocket, signal: AbortSignal): Promise<
 }
 
 export function noteFailedHandshake({ options: { log, transport } }: Pool, backend: Backend, error: unknown): void {
-  const reason = explainTls(error, transport.tls.current)?.reason ?? systemReason(error);
+  const fault = explainTls(error, transport.tls.current);
+  if (!fault && !backend.handshakes.brokeOffAgain(backend.standing.provenAt, performance.now())) return;
+  const reason = fault?.reason ?? systemReason(error);
   if (reason !== backend.handshakes.problem) {
     log.warn("new clients cannot use this member, so others are preferred", { ...logFields(backend), reason });
   }
