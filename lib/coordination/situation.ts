@@ -48,7 +48,10 @@ export function describeDown(members: SeenMember[]): string {
 export function planTurn(
   turn: Turn,
   force: boolean,
-  toleratedAlarm?: string,
+  { toleratedAlarm, override = ", or give --force to go on without one" }: {
+    toleratedAlarm?: string;
+    override?: string;
+  } = {},
 ): Obstacle | { step: "reserve" } | undefined {
   if (turn.state === "ours") return undefined;
   if (turn.state === "taken") return { step: "wait", kind: "refused", why: turn.refusal };
@@ -56,7 +59,7 @@ export function planTurn(
   if (force || turn.alarm === toleratedAlarm) return undefined;
   const cure = turn.alarm === "NOSPACE" ? "quorate recover nospace" : "quorate doctor";
   return refuse(
-    `a ${turn.alarm} alarm lets no reservation be written; run "${cure}", or give --force to go on without one`,
+    `a ${turn.alarm} alarm lets no reservation be written; run "${cure}"${override}`,
     { kind: "read-only" },
   );
 }

@@ -32,7 +32,8 @@ type Stop =
   /** `allowPause` accepts that the cluster serves nobody meanwhile, because other voters are down. */
   | { act: "defrag"; allowPause: boolean };
 
-export type Intent = { id: string; force: boolean } & (Stop | Removal);
+/** `noForceFlag`: the command has no `--force` that overrides this rule, so no refusal may offer one. */
+export type Intent = { id: string; force: boolean; noForceFlag?: boolean } & (Stop | Removal);
 
 export type TakeOutStep =
   | Obstacle
@@ -59,7 +60,13 @@ export function nextStep(situation: Situation, turn: Turn, intent: Intent): Take
   } else if (turn.state !== "taken" || turn.memberId !== target.id) {
     // Defragmentation is the cure for NOSPACE.
     const despiteNospace = intent.act === "defrag" || (intent.act === "stop" && intent.despiteNospace);
-    const first = planTurn(turn, intent.force, despiteNospace ? "NOSPACE" : undefined);
+    const override = turn.state === "free" && turn.alarm === "NOSPACE"
+      ? ", or give --allow-outage, on one node at a time"
+      : "";
+    const first = planTurn(turn, intent.force, {
+      toleratedAlarm: despiteNospace ? "NOSPACE" : undefined,
+      override: intent.noForceFlag ? override : undefined,
+    });
     if (first) return first;
     if (turn.state === "ours" && !turn.drained) return { step: "drain" };
     if (turn.state === "free") {
@@ -76,7 +83,9 @@ export function nextStep(situation: Situation, turn: Turn, intent: Intent): Take
   if (leaderId !== target.id) return { step: "act", risks };
   if (target.up) return { step: "hand-over" };
   const risk = `leadership cannot be moved off ${memberLabel(target)} from here`;
-  if (!intent.force) return refuse(`${risk}; --force accepts a pause for an election`, { doubtful: true });
+  if (!intent.force) {
+    return refuse(risk + offer(intent, "; --force accepts a pause for an election"), { doubtful: true });
+  }
   return { step: "act", risks: [...risks, `forced: ${risk}`] };
 }
 
@@ -96,8 +105,8 @@ function judgeStop(
     return refuse(`${outage}; give --allow-outage to accept that`);
   }
   if (turn.state === "taken") return { step: "wait", kind: "refused", why: turn.refusal };
-  const busy = intent.force ? undefined : awaitDefragmentation(members.filter((member) => defrag || member !== target));
-  if (busy) return busy;
+  const busy = awaitDefragmentation(members.filter((member) => defrag || member !== target), intent);
+  if (busy && !intent.force) return busy;
   if (defrag && !(target.up && target.direct && target.status)) {
     const indirect =
       "its own client URLs do not answer, and another address may be a proxy; give one endpoint for each voter";
@@ -112,16 +121,24 @@ function judgeStop(
   if (intent.force || (defrag && intent.allowPause)) {
     return accepted(`${risk}, so the cluster serves nobody meanwhile (${down})`);
   }
-  return refuse(`${risk} (${down}); bring them back first, or give --force to accept an outage`, { doubtful: true });
+  const override = offer(intent, ", or give --force to accept an outage");
+  return refuse(`${risk} (${down}); bring them back first${override}`, { doubtful: true });
+}
+
+function offer({ noForceFlag }: Pick<Intent, "noForceFlag">, override: string): string {
+  return noForceFlag ? "" : override;
 }
 
 /**
  * A member that lists its peers but gives no status, which needs the database, is being defragmented. The command that
  * started that may have been killed and lost its reservation, but the work goes on inside etcd.
  */
-export function awaitDefragmentation(members: SeenMember[]): Obstacle | undefined {
+export function awaitDefragmentation(
+  members: SeenMember[],
+  flags: Pick<Intent, "noForceFlag"> = {},
+): Obstacle | undefined {
   const busy = members.find(({ learner, up, list, status }) => !learner && !up && list && !status);
-  const why = "gives no status, and is probably still being defragmented (--force goes on anyway)";
+  const why = `gives no status, and is probably still being defragmented${offer(flags, " (--force goes on anyway)")}`;
   return busy && { step: "wait", kind: "refused", why: `${memberLabel(busy)} ${why}` };
 }
 

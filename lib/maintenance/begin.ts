@@ -14,6 +14,8 @@ export interface BeginOptions {
   allowFailingClients: boolean;
   despiteNospace?: boolean;
   force: boolean;
+  /** The node's commands have `--allow-outage` for all that they let an operator accept. */
+  noForceFlag?: boolean;
 }
 
 export interface Begun extends DrainResult {
@@ -28,7 +30,7 @@ export interface Begun extends DrainResult {
 
 /** Gets the right to stop a member. If it throws, a reservation that it took has been given back. */
 export async function beginMaintenance(operation: Operation, member: Member, options: BeginOptions): Promise<Begun> {
-  const { holder, reason, allowOutage, despiteNospace, force } = options;
+  const { holder, reason, allowOutage, despiteNospace, force, noForceFlag } = options;
   const claim = { member, operation: MAINTENANCE, standing: true, holder, reason };
   await using takeOut = new TakeOut(operation, claim, {
     act: "stop",
@@ -36,11 +38,12 @@ export async function beginMaintenance(operation: Operation, member: Member, opt
     allowOutage,
     despiteNospace,
     force,
+    noForceFlag,
   });
   const { claimant } = takeOut;
   const outcome = await operation.repeat(async (view) => {
     // On every round, since it is often the drain that first sends clients to the member that has just restarted.
-    await refuseWhileClientsFail(operation, view, member, force || options.allowFailingClients);
+    await refuseWhileClientsFail(operation, view, member, options);
     return await takeOut.advance(view);
   }).finally(() => {
     if (operation.dryRun) claimant.leave();
@@ -58,13 +61,16 @@ async function refuseWhileClientsFail(
   { cluster, signal, once }: Operation,
   { members }: ListedView,
   member: Member,
-  allowed: boolean,
+  { force, allowFailingClients, noForceFlag }: BeginOptions,
 ): Promise<void> {
   for (const proxy of await listProxies(cluster.anyClient(member.id), { signal })) {
     const failing = members.filter(({ id }) => id !== member.id && proxy.failing?.includes(id)).map(memberLabel);
     if (failing.length === 0) continue;
     const risk = `clients of the proxy on ${proxyLabel(proxy)} fail their TLS handshakes with ${failing.join(", ")}`;
-    if (!allowed) throw new QuorateError("refused", `${risk}; check the certificates, or give --allow-failing-clients`);
+    if (!force && !allowFailingClients) {
+      const flag = noForceFlag ? "--allow-outage" : "--allow-failing-clients";
+      throw new QuorateError("refused", `${risk}; check the certificates, or give ${flag}`);
+    }
     once.warn(risk);
   }
 }

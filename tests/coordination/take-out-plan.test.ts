@@ -164,3 +164,17 @@ Deno.test("in any sequence of commands and faults, no command's act leaves too f
   );
   assert.deepEqual([...acted].sort(), ["remove beside a reservation", "remove in its turn", "stop in its turn"]);
 });
+
+Deno.test("a command without --force is refused alike, and is never offered it", () => {
+  const turns = fc.constantFrom<Turn>(FREE, { state: "free", alarm: "NOSPACE" }, { state: "free", alarm: "CORRUPT" });
+  let offers = 0;
+  holds(fc.tuple(situations, turns, fc.nat()), ([letters, turn, pick]) => {
+    const [plain, without] = [false, true].map((noForceFlag) =>
+      nextStep(situationOf(letters), turn, stop(pick % letters.length, { noForceFlag }))
+    );
+    assert.deepEqual({ ...without, why: "" }, { ...plain, why: "" });
+    assert.doesNotMatch(without.why ?? "", /--force/);
+    if (plain.why?.includes("--force")) offers++;
+  }, 1000);
+  assert.ok(offers > 100);
+});

@@ -3,7 +3,7 @@ import type { Cluster } from "../../cluster/cluster.ts";
 import { MAINTENANCE } from "../../coordination/records.ts";
 import { nodeHolder, readStoredReservation, releaseReservation } from "../../coordination/reservation.ts";
 import { TakeOut } from "../../coordination/take-out.ts";
-import { messageOf, QuorateError } from "../../core/errors.ts";
+import { messageOf } from "../../core/errors.ts";
 import type { Member } from "../../core/member.ts";
 import { voterCount } from "../../core/quorum.ts";
 import { beginMaintenance } from "../../maintenance/begin.ts";
@@ -23,14 +23,6 @@ export interface TurnOptions {
   despiteNospace?: boolean;
 }
 
-/** The remedies of `maintenance begin` name flags that the node's commands do not have. */
-export function inNodeWords(refusal: string): string {
-  return refusal
-    .replace(/(NOSPACE.*, or) give --force to go on without one/, "$1 give --allow-outage, on one node at a time")
-    .replace("--allow-failing-clients", "--allow-outage")
-    .replace(/, or give --force.*|; --force .*/, "");
-}
-
 /** The reservation stands until `endOwnTurn`, even if the node dies meanwhile. */
 export async function takeOwnTurn(
   node: LocalNode,
@@ -42,11 +34,8 @@ export async function takeOwnTurn(
   const operation = await nodeOperation(node, cluster, "waiting", signal);
   // With one voter there is no way to restart without an outage, so asking for a restart accepts it.
   const allowOutage = options.allowOutage || voterCount(cluster.view.members) === 1;
-  await beginMaintenance(operation, member, { ...options, holder: nodeHolder(member.id), allowOutage, force: false })
-    .catch((error) => {
-      const reworded = error instanceof QuorateError && inNodeWords(error.message) !== error.message;
-      throw reworded ? new QuorateError(error.kind, inNodeWords(error.message), error) : error;
-    });
+  const holder = nodeHolder(member.id);
+  await beginMaintenance(operation, member, { ...options, holder, allowOutage, force: false, noForceFlag: true });
 }
 
 export async function endOwnTurn(cluster: Cluster, member: Member, signal: AbortSignal): Promise<void> {
@@ -68,7 +57,13 @@ export async function stopGently(node: LocalNode, member: Member, stop: () => Pr
       const operation = await abortable(nodeOperation(node, cluster, undefined, life.signal), limit.signal);
       const claim = { member, operation: MAINTENANCE, reason: "the node is stopping" };
       const takeOut = held.use(
-        new TakeOut(operation, claim, { act: "stop", id: member.id, allowOutage: false, force: false }),
+        new TakeOut(operation, claim, {
+          act: "stop",
+          id: member.id,
+          allowOutage: false,
+          force: false,
+          noForceFlag: true,
+        }),
       );
       await operation.repeat((view) => takeOut.advance(view, limit.signal), { signal: limit.signal });
     }

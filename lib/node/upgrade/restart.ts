@@ -8,7 +8,6 @@ import { messageOf, QuorateError } from "../../core/errors.ts";
 import { isAtLeast } from "../../core/etcd-version.ts";
 import { voterCount } from "../../core/quorum.ts";
 import { type Reporting, sayingOnce } from "../../sys/log.ts";
-import { inNodeWords } from "../member/turn.ts";
 import { checkUpgrade } from "./check.ts";
 
 // Another node's turn can end between our look and our reading of the reservation.
@@ -55,8 +54,9 @@ async function findObstacles(
     id: own.id,
     allowOutage: allowOutage || lone,
     force: false,
+    noForceFlag: true,
   });
-  if (plan.step === "refuse") return [{ why: inNodeWords(plan.why), unchecked: plan.doubtful }];
+  if (plan.step === "refuse") return [{ why: plan.why, unchecked: plan.doubtful }];
   if (!change) return [];
   const { findings, warnings = [] } = await checkUpgrade(cluster, view, change.to, options);
   for (const warning of warnings) options.log.warn(warning);
