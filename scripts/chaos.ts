@@ -4,7 +4,7 @@ import { parseArgs } from "node:util";
 import { parseCount } from "../lib/core/units.ts";
 import { lastLines, spawn } from "../tests/rig/process.ts";
 import { minutesToMs, orUsage, prepare, requireNamespace } from "./chaos/launch.ts";
-import { PLANTED_BUGS, type PlantedBug } from "./chaos/planted.ts";
+import { MEMBER_BUGS, NODE_BUGS, PLANTED_BUGS, type PlantedBug } from "./chaos/planted.ts";
 import { type Outcome, runChaos } from "./chaos/run.ts";
 import { planSchedule } from "./chaos/schedule.ts";
 import { summarize } from "./chaos/verdict.ts";
@@ -37,6 +37,8 @@ const options = orUsage(USAGE, () => {
   const first = parseCount(range[0], 0, MAX_SEED);
   const unknown = values.plant.find((name) => !Object.hasOwn(PLANTED_BUGS, name));
   if (unknown !== undefined) throw new Error(`--plant takes one of ${Object.keys(PLANTED_BUGS).join(", ")}`);
+  const idle = values.plant.find((name) => (values.nodes ? MEMBER_BUGS : NODE_BUGS).includes(name as PlantedBug));
+  if (idle) throw new Error(`${idle} can be planted only ${values.nodes ? "without" : "with"} --nodes`);
   return {
     ...values,
     first,

@@ -82,6 +82,12 @@ export interface Reduction extends Span {
   memberId: string;
 }
 
+/** A managed node had the one turn throughout the span. */
+export interface Turn extends Span {
+  what: string;
+  memberId: string;
+}
+
 export interface History {
   clusterId: string;
   operations: Operation[];
@@ -100,6 +106,7 @@ export interface History {
   faults: Fault[];
   commands: Command[];
   reductions: Reduction[];
+  turns: Turn[];
   /** From each granted `maintenance begin` until its end is asked for. */
   promises: (Span & { target: string })[];
   /** What went wrong outside the checkers' properties: a crash, a hang, a cluster that did not recover. */
@@ -120,6 +127,7 @@ export function emptyHistory(clusterId: string): History {
     faults: [],
     commands: [],
     reductions: [],
+    turns: [],
     promises: [],
     mishaps: [],
   };

@@ -18,3 +18,7 @@ export const PLANTED_BUGS = {
 } as const satisfies Record<string, Violation["checker"]>;
 
 export type PlantedBug = keyof typeof PLANTED_BUGS;
+
+/** Those that only one kind of run has a place for. */
+export const MEMBER_BUGS: PlantedBug[] = ["blind-proxy", "ignored-refusal"];
+export const NODE_BUGS: PlantedBug[] = ["early-restore"];

@@ -1,6 +1,6 @@
 // Turns a history into counts and violations.
 import { checkLinearizable } from "./check/linearizable.ts";
-import { checkQuorum } from "./check/quorum.ts";
+import { checkQuorum, overlappingTurns } from "./check/quorum.ts";
 import { checkRouting } from "./check/routing.ts";
 import { checkWatches } from "./check/watches.ts";
 import { checkLeases, checkRestore, checkTransactions } from "./check/writes.ts";
@@ -49,7 +49,7 @@ export function judge(history: History): Verdict {
       ...from("leases", checkLeases(history)),
       ...from("restore", checkRestore(history)),
       ...from("routing", checkRouting(history)),
-      ...from("quorum", checkQuorum(history)),
+      ...from("quorum", [...checkQuorum(history), ...overlappingTurns(history.turns)]),
       ...from("run", history.mishaps),
     ],
   };

@@ -97,6 +97,7 @@ export async function holdLeases(scene: Scene, proxy: Entrance, signal: AbortSig
     const lease = await client.ask<string>("grant", { ttl: 3 }, TIMEOUT_MS);
     await client.ask("put", { key: LEASED + lease, lease }, TIMEOUT_MS);
   };
+  let renewed = false;
   while (await rest(200, signal)) {
     using lease = await client.holdLease(LEASED + proxy.name, HELD_TTL_S).catch(() => undefined);
     let [renewals, renewedAt] = [0, scene.now()];
@@ -105,11 +106,13 @@ export async function holdLeases(scene: Scene, proxy: Entrance, signal: AbortSig
       if (tick % 10 === 0) abandon().catch(() => {});
     }
     history.renewals += renewals;
-    // The library renews after a third of the TTL.
-    if (lease?.lost) {
-      history.lostLeases.push({ proxy: proxy.name, start: renewedAt + 1000 * HELD_TTL_S / 3, end: scene.now() });
-    }
+    renewed ||= renewals > 0;
+    if (!lease?.lost) continue;
+    // The library renews after a third of the TTL. A lease that goes sooner than its TTL is judged by as long a time.
+    const start = Math.min(renewedAt, scene.now() - 1000 * HELD_TTL_S) + 1000 * HELD_TTL_S / 3;
+    history.lostLeases.push({ proxy: proxy.name, start, end: scene.now() });
   }
+  if (!renewed) history.mishaps.push(`no lease was ever renewed through ${proxy.name}`);
 }
 
 /** Opens new connections and asks for Status, which even a learner or a cut-off, removed member answers. */

@@ -10,6 +10,7 @@ const fault = (target, effect, start, end) => ({ kind: "any", target, effect, st
 const down = (targets, start = 0, end = 9000) => targets.map((target) => fault(target, "down", start, end));
 const list = (start, voters, learners = []) => ({ start, end: start + 1, voters, learners });
 const contact = (start, more) => [{ proxy: "p", start, end: start + 1, clusterId: "ours", memberId: "a", ...more }];
+const turn = (memberId, start) => ({ what: "restart", memberId, start, end: start + 2000 });
 const step = (kind, memberId = "a") => [{ kind, memberId, command: "any", start: 1000, end: 2000 }];
 
 /** A minute in which the cluster serves throughout, and nothing goes wrong. */
@@ -79,6 +80,8 @@ const cases = {
     ["a member that joined later", { sightings: [list(0, ["b"]), list(20_000, FIVE)], contacts: contact(19_000) }],
   ],
   quorum: [
+    ["two nodes that stop together", { turns: [turn("a", 1000), turn("b", 1020)] }, /of b began at 1.020s/],
+    ["two nodes that stop in turn", { turns: [turn("a", 1000), turn("b", 4000)] }],
     ["stopping one of five with one down", { faults: down(["b"]), reductions: step("stop") }],
     ["stopping one of five with two down", { faults: down(["b", "c"]), reductions: step("stop") }, /stop a, one of 5/],
     ["removing one of five with two down", { faults: down(["b", "c"]), reductions: step("remove") }, /remove a/],

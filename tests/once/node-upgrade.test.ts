@@ -116,3 +116,21 @@ namespaceTest("an upgrade and a change of the CA outlast the death of a node", a
     for (const { tls } of machines) assert.ok(!Deno.readTextFileSync(tls.ca).includes(before));
   });
 });
+
+namespaceTest("a change of the CA that is left with two voters waits until the outage is accepted", async () => {
+  await using fleet = await startFleet(3);
+  const { machines, machines: [a, b, c] } = fleet;
+  await fleet.form(machines);
+  await a.expect(0, "maintenance", "begin", "cp3");
+  {
+    await using command = a.spawn(["cert", "rotate-ca"]);
+    await command.waitForLog("to finish this phase");
+  }
+  await c.powerOff();
+  await a.expect(0, "member", "remove", "cp3", "--force");
+  for (const { child } of [a, b]) await child.waitForLog("with 2 voters");
+  assert.match((await a.expect(5, "cert", "rotate-ca")).error.message, /--allow-outage/);
+  assert.deepEqual([a, b].map(startsOf), [1, 1]);
+  await a.expect(0, "cert", "rotate-ca", "--allow-outage", "--force");
+  assert.deepEqual([a, b].map(startsOf), [3, 3]);
+});

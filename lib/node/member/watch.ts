@@ -97,7 +97,12 @@ export class MemberWatch {
     if (node.memory.joining) await node.remember({ joining: undefined });
     if (!member.up) return await node.report("waiting", `for its own member: ${member.problem}`);
     if (!this.#settled) await this.#settle(view, member, signal);
-    return await this.#keepUp(view, member, signal).finally(() => this.#announce(member));
+    let next: "stop" | void = undefined;
+    try {
+      return next = await this.#keepUp(view, member, signal);
+    } finally {
+      if (next !== "stop") await this.#announce(member);
+    }
   }
 
   /** What is due once after each start. */
@@ -120,13 +125,9 @@ export class MemberWatch {
     const { node } = this.session;
     await this.#keeper.sync(view, signal);
     if (trustedCas(node.authority!).join("") !== this.#trusted) {
-      // "cert rotate-ca" has had the operator accept both.
-      await takeOwnTurn(
-        node,
-        member,
-        { reason: "a change of the CA", allowOutage: true, allowFailingClients: true },
-        signal,
-      );
+      const allowOutage = node.authority!.outageAccepted === true;
+      await takeOwnTurn(node, member, { reason: "a change of the CA", allowOutage, allowFailingClients: true }, signal);
+      await node.report("waiting", "for etcd to stop, for a change of the CA");
       return "stop";
     }
     await this.#publish(member, signal);
@@ -179,7 +180,7 @@ export class MemberWatch {
     using wanted = whileWanted(node.folder, request, life);
     const options = {
       reason: request.flags ? "new settings" : "node restart",
-      allowFailingClients: request.force || request.allowOutage,
+      allowFailingClients: request.allowOutage,
       despiteNospace: request.allowOutage,
       ...request,
     };

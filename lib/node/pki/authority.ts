@@ -28,6 +28,8 @@ export interface Authority {
   /** In its second: no longer used, and still trusted. */
   previous?: string;
   rotatedAtMs?: number;
+  /** The nodes may restart for this phase even if only two voters are left. */
+  outageAccepted?: boolean;
 }
 
 const signer = field.object<Signer>({ cert: field.text, key: field.text });
@@ -45,6 +47,7 @@ const AUTHORITY_FORMAT = new RecordFormat<Authority>({
     next: field.optional(signer),
     previous: field.optional(field.text),
     rotatedAtMs: field.optional(field.count),
+    outageAccepted: field.optional(field.flag),
   },
 });
 

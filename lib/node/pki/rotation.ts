@@ -72,7 +72,7 @@ export function clientsInTheWay(
 }
 
 async function enter(phase: RotationPhase, authority: Authority): Promise<Authority> {
-  const { next, previous: _, ...rest } = { ...authority, generation: authority.generation + 1 };
+  const { next, previous: _, ...rest } = authority;
   if (phase === "trust") return { ...rest, next: await newCa() };
   return phase === "reissue" ? { ...rest, ca: next!, previous: rest.ca.cert } : { ...rest, rotatedAtMs: Date.now() };
 }
@@ -96,14 +96,24 @@ export async function rotateCa(
     const recent = !options.again && Date.now() - (authority.rotatedAtMs ?? -Infinity) < RERUN_MS;
     const phase = authority.next ? "reissue" : authority.previous ? "drop" : underWay || recent ? undefined : "trust";
     underWay ||= phase !== "trust";
-    if (phase && voterCount(view.members) === 2 && !options.allowOutage) {
-      throw new QuorateError(
-        "refused",
-        "with 2 voters, the cluster serves nobody during each restart; give --allow-outage to accept that",
-      );
-    }
     const client = cluster.anyClient();
     const behind = nodesBehind(view.members, await readNodeEntries(client, view, signal), authority.generation);
+    const store = async (changed: Authority): Promise<typeof AGAIN> => {
+      const next = { ...changed, generation: authority.generation + 1, outageAccepted: options.allowOutage };
+      await storeAuthority(cluster, { sealed: sealAuthority(next, token), revision }, signal);
+      return AGAIN;
+    };
+    if (voterCount(view.members) === 2) {
+      // A voter may have gone since the phase began.
+      const stuck = behind.members.length > 0 && !authority.outageAccepted;
+      if ((phase || stuck) && !options.allowOutage) {
+        throw new QuorateError(
+          "refused",
+          "with 2 voters, the cluster serves nobody during each restart; give --allow-outage to accept that",
+        );
+      }
+      if (stuck && !dryRun) return await store(authority);
+    }
     const awaited = [...behind.members, ...options.force ? [] : behind.proxies];
     const down = describeDown(votersDown(view.members));
     if (awaited.length > 0 || down) {
@@ -120,8 +130,7 @@ export async function rotateCa(
     if (!begun.includes(phase)) begun.push(phase);
     log.info(`the nodes ${dryRun ? "would" : "will now"} ${PHASE_WORDS[phase]}`);
     if (dryRun) return;
-    await storeAuthority(cluster, { sealed: sealAuthority(await enter(phase, authority), token), revision }, signal);
-    return AGAIN;
+    return await store(await enter(phase, authority));
   });
   return begun;
 }

@@ -3,7 +3,7 @@
 // When a command checked is not known, only that it did so while it ran. So it is blamed when there was no instant in
 // that span, and no member list that could have been in force, with which the step was safe. The count shares no code
 // with the product's.
-import { type History, type Reduction, seconds, type Sighting, type Span } from "../history.ts";
+import { type History, type Reduction, seconds, type Sighting, type Span, type Turn } from "../history.ts";
 import { overlaps } from "./fair-time.ts";
 
 export function checkQuorum(history: History): string[] {
@@ -32,6 +32,16 @@ export function checkQuorum(history: History): string[] {
       `${step.memberId}, one of ${candidates[0].voters.length} voters, with ${[...down].join(", ")} down`,
     ];
   });
+}
+
+/** Two that begin together would each have been safe a moment before, so `checkQuorum` cannot see them. */
+export function overlappingTurns(turns: Turn[]): string[] {
+  return turns.flatMap(({ what, memberId, start }) =>
+    turns.filter((other) => other.memberId !== memberId && other.start <= start && start < other.end)
+      .map((other) =>
+        `the ${what} of ${memberId} began at ${seconds(start)}, in the ${other.what} of ${other.memberId}`
+      )
+  );
 }
 
 /** A list may have been in force from the sighting before it to the one after it. */

@@ -1,31 +1,28 @@
 // A run on managed nodes, which restart, change their CA and replace their members by themselves.
-import { journalReaches, startRestored } from "../../../tests/rig/journal.ts";
 import type { Machine } from "../../../tests/rig/nodes.ts";
-import { mustRun } from "../../../tests/rig/process.ts";
 import { until } from "../../../tests/rig/wait.ts";
-import { overlaps } from "../check/fair-time.ts";
 import { requireNoReservation } from "../commands.ts";
-import type { Restore } from "../history.ts";
 import type { PlantedBug } from "../planted.ts";
 import type { Play } from "../scene.ts";
 import { isOneOf, NODE_FAULTS, type NodeTask, type Step } from "../schedule.ts";
-import { journalOf, nodeFlags, type NodeStage, startNodeStage } from "./stage.ts";
+import { LOOK_MS, recordStops, restoreFromJournal } from "./records.ts";
+import { nodeFlags, type NodeStage, startNodeStage } from "./stage.ts";
 
-/** How old the look may be on which a node stops its etcd. */
-const LOOK_MS = 3000;
 const SQUEEZE_TIMEOUT_MS = 5000;
 const LONG_TIMEOUT_MS = 45_000;
 const CALM_TIMEOUT_MS = 180_000;
 
 async function leave(stage: NodeStage, machine: Machine): Promise<void> {
   const { id: memberId } = machine;
-  const { name: command, code, start, end } = await stage.run(machine, "node leave");
-  if (code === 0) return void stage.history.reductions.push({ kind: "remove", command, memberId, start, end });
+  const { name: command, code, start } = await stage.run(machine, "node leave");
+  let left = code === 0;
   // One that failed may have removed the member, and only a rerun finishes that.
   await until(`${machine.name} to stay or to finish leaving`, async () => {
+    if (left) return true;
     await stage.monitor.refresh();
-    return stage.monitor.isListed(machine) || (await stage.run(machine, "node leave")).code === 0;
+    return stage.monitor.isListed(machine) || (left = (await stage.run(machine, "node leave")).code === 0);
   }, { timeoutMs: CALM_TIMEOUT_MS });
+  if (left) stage.history.reductions.push({ kind: "remove", command, memberId, start, end: stage.now() });
 }
 
 function performTask(stage: NodeStage, task: NodeTask, step: Step): Promise<void> {
@@ -35,7 +32,20 @@ function performTask(stage: NodeStage, task: NodeTask, step: Step): Promise<void
     machine.up(fleet.machines, ...nodeFlags(fleet));
   };
   const tasks: Record<NodeTask, (machine: Machine) => Promise<unknown>> = {
-    "wipe": (machine) => stage.holding(machine, "wipe", true, () => machine.wipe().then(() => joinAgain(machine))),
+    "wipe": (machine) =>
+      stage.holding(machine, "wipe", true, async () => {
+        const target = machine.id;
+        await machine.wipe();
+        // That member never comes back: the node joins as a new one.
+        stage.history.faults.push({
+          kind: "wipe",
+          target,
+          effect: "down",
+          start: stage.now(),
+          end: Number.MAX_SAFE_INTEGER,
+        });
+        await joinAgain(machine);
+      }),
     "leave": (machine) =>
       stage.holding(machine, "leave", true, async () => {
         await leave(stage, machine);
@@ -55,49 +65,17 @@ function performTask(stage: NodeStage, task: NodeTask, step: Step): Promise<void
   return stage.withVoter(step, tasks[task]);
 }
 
-/** etcd's own log says when it was stopped or defragmented. A node that reboots or leaves need not get its turn. */
-function recordStops({ fleet, history, epoch }: NodeStage): void {
-  for (const machine of fleet.machines) {
-    const excused = history.faults.filter(({ kind, target }) =>
-      target === machine.name && /^(reboot|leave) /.test(kind)
-    );
-    let memberId = "";
-    for (const line of machine.wholeLog().match(/^\{"level.*\}$/gm) ?? []) {
-      const { ts, msg, "local-member-id": id } = JSON.parse(line);
-      memberId = id ?? memberId;
-      if (msg !== "received signal; shutting down" && msg !== "starting defragment") continue;
-      const end = Date.parse(ts) - epoch;
-      if (excused.some((fault) => overlaps(fault, { start: end, end }))) continue;
-      history.reductions.push({
-        kind: "stop",
-        command: `${machine.name}: ${msg}`,
-        memberId,
-        start: end - LOOK_MS,
-        end,
-      });
-    }
-  }
-}
-
-async function restoreFromJournal({ fleet, planted }: NodeStage, revision: number): Promise<Restore> {
-  const [{ child, plainUrl }] = fleet.machines;
-  const keysAt = async (url: string, ...flags: string[]): Promise<string[]> => {
-    const { kvs } =
-      (await mustRun(fleet.release.etcdctl, ["--endpoints", url, "get", "", "--prefix", "-w", "json", ...flags]))
-        .json();
-    return kvs.map((kv: { key: string }) => JSON.stringify({ ...kv, key: atob(kv.key) }));
-  };
-  const cluster = await keysAt(plainUrl, `--rev=${revision}`);
-  await journalReaches(journalOf(fleet), revision, child!);
-  const wanted = planted.includes("early-restore") ? revision - 1 : revision;
-  await using restored = await startRestored(fleet, ["--from", journalOf(fleet), "--revision", `${wanted}`]);
-  return { cluster, restored: await keysAt(restored.url, `--rev=${wanted}`) };
+/** Under faults a command may fairly fail. In the calm after them it may not. */
+async function requireDone(stage: NodeStage, name: string): Promise<void> {
+  const { code, output } = await stage.run(stage.fleet.machines[0], name, [], CALM_TIMEOUT_MS);
+  if (code !== 0) throw new Error(`"${name}" ended with exit ${code} after the faults: ${output}`);
 }
 
 export async function playNodes(size: number, planted: PlantedBug[] = []): Promise<Play> {
   const stage = await startNodeStage(size, planted);
   const { fleet, history } = stage;
   const [first] = fleet.machines;
+  const firstCa = Deno.readTextFileSync(first.tls.ca);
   return {
     scene: stage,
     perform(step): Promise<void> {
@@ -108,10 +86,10 @@ export async function playNodes(size: number, planted: PlantedBug[] = []): Promi
     async recover(): Promise<void> {
       stage.requireRunning();
       await fleet.waitHealthy(fleet.machines);
-      if (history.commands.some(({ name }) => name === "cert rotate-ca")) {
-        const { code, output } = await stage.run(first, "cert rotate-ca", [], CALM_TIMEOUT_MS);
-        if (code !== 0) throw new Error(`the change of the CA could not be finished: ${output}`);
-      }
+      await requireDone(stage, "cert rotate-ca");
+      const stale = fleet.machines.find(({ tls }) => Deno.readTextFileSync(tls.ca).includes(firstCa));
+      if (stale) throw new Error(`${stale.name} still trusts the first CA`);
+      await requireDone(stage, "node restart");
       await requireNoReservation((name, args) => stage.run(first, name, args));
       if (await fleet.waitHealthy(fleet.machines) !== history.clusterId) throw new Error("the cluster has another ID");
     },
