@@ -19,7 +19,7 @@ import {
   Reserved,
   warnStillReserved,
 } from "./reservation.ts";
-import type { Turn } from "./situation.ts";
+import { freeTurn, type Turn } from "./situation.ts";
 
 const LEASE_SECONDS = 15;
 const RENEW_EVERY_MS = 2000;
@@ -90,10 +90,7 @@ export class Claimant implements AsyncDisposable {
       isVoid(stored, { ...view, ...await listMembers(client, { signal }) });
     this.#readAt = stored?.revision ?? 0;
     this.inForce = lapsed ? undefined : stored;
-    if (!this.inForce) {
-      const types = [...view.alarms.map(({ type }) => type), ...this.#full ? ["NOSPACE"] : []];
-      return { state: "free", alarm: types.sort()[0] };
-    }
+    if (!this.inForce) return freeTurn([...view.alarms, ...this.#full ? [{ type: "NOSPACE" }] : []]);
     const { token, memberId, lease, holder } = this.inForce;
     const resumes = this.claim.standing && !lease && memberId === this.claim.member.id && holder === this.#holder;
     if (token !== this.#token && !resumes) {

@@ -26,6 +26,11 @@ export type Turn =
   /** A leased one ends with the command that holds it. `refusal` is the description, and how it ends. */
   | { state: "taken"; memberId?: string; leased: boolean; description: string; refusal: string };
 
+/** CORRUPT sorts before NOSPACE, and no command may overlook it. */
+export function freeTurn(alarms: { type: string }[]): Turn {
+  return { state: "free", alarm: alarms.map(({ type }) => type).sort()[0] };
+}
+
 export type Obstacle =
   /** It can pass. `kind` is the verdict if it has not by the deadline. */
   | { step: "wait"; kind: ErrorKind; why: string }

@@ -26,7 +26,7 @@ export interface Removal {
 type Stop =
   /**
    * `allowOutage` accepts that a cluster of one or two voters has none to spare, and nothing else. `despiteNospace`
-   * goes without the reservation that this alarm prevents.
+   * goes without the reservation that this alarm prevents; it is absent where no flag can set it.
    */
   | { act: "stop"; allowOutage: boolean; despiteNospace?: boolean }
   /** `allowPause` accepts that the cluster serves nobody meanwhile, because other voters are down. */
@@ -60,9 +60,10 @@ export function nextStep(situation: Situation, turn: Turn, intent: Intent): Take
   } else if (turn.state !== "taken" || turn.memberId !== target.id) {
     // Defragmentation is the cure for NOSPACE.
     const despiteNospace = intent.act === "defrag" || (intent.act === "stop" && intent.despiteNospace);
-    const override = turn.state === "free" && turn.alarm === "NOSPACE"
-      ? ", or give --allow-outage, on one node at a time"
-      : "";
+    const override =
+      turn.state === "free" && turn.alarm === "NOSPACE" && intent.act === "stop" && intent.despiteNospace === false
+        ? ", or give --allow-outage, on one node at a time"
+        : "";
     const first = planTurn(turn, intent.force, {
       toleratedAlarm: despiteNospace ? "NOSPACE" : undefined,
       override: intent.noForceFlag ? override : undefined,

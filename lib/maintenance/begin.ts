@@ -69,7 +69,7 @@ async function refuseWhileClientsFail(
     const risk = `clients of the proxy on ${proxyLabel(proxy)} fail their TLS handshakes with ${failing.join(", ")}`;
     if (!force && !allowFailingClients) {
       const flag = noForceFlag ? "--allow-outage" : "--allow-failing-clients";
-      throw new QuorateError("refused", `${risk}; check the certificates, or give ${flag}`);
+      throw new QuorateError("refused", `${risk}; check the certificates and that proxy's log, or give ${flag}`);
     }
     once.warn(risk);
   }

@@ -3,6 +3,8 @@ import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { NodeFolder } from "../../lib/node/state/folder.ts";
 import { askOwnNode } from "../../lib/node/state/requests.ts";
+import { overlappingTurns } from "../../scripts/chaos/check/quorum.ts";
+import { stopsInLog } from "../../scripts/chaos/nodes/records.ts";
 import { namespaceTest } from "../rig/namespace.ts";
 import { startFleet } from "../rig/nodes.ts";
 import { until } from "../rig/wait.ts";
@@ -24,7 +26,19 @@ namespaceTest("an operator's slips cost nothing", async (t) => {
       (await c.expect(9, "node", "restart")).error.message,
       /NOSPACE.*--allow-outage, on one node at a time/,
     );
+    await c.expect(9, "node", "restart", "--dry-run");
     assert.equal(c.etcdPid, before);
+
+    // A frozen node is one that has not been heard to rest, though its etcd is up.
+    b.child.freeze();
+    const { error } = await c.expect(5, "node", "restart", "--allow-outage").finally(() => b.child.signal("SIGCONT"));
+    assert.match(error.message, /cp2 .*may be about to restart too/);
+    assert.equal(c.etcdPid, before);
+    for (let round = 0; round < 3; round++) {
+      await Promise.all(machines.map((machine) => machine.quorate(["node", "restart", "--allow-outage"])));
+      for (const machine of machines) await machine.waitFor("serving");
+    }
+    assert.deepEqual(overlappingTurns(machines.flatMap((machine) => stopsInLog(machine.wholeLog(), 0))), []);
 
     const folder = new NodeFolder(c.dir);
     const flags = [...await folder.savedFlags(), "--etcd-arg=--quota-backend-bytes=3000000000"];

@@ -1,13 +1,16 @@
 // A node's turn to stop its own member.
 import type { Cluster } from "../../cluster/cluster.ts";
+import type { ListedView } from "../../cluster/view.ts";
 import { MAINTENANCE } from "../../coordination/records.ts";
 import { nodeHolder, readStoredReservation, releaseReservation } from "../../coordination/reservation.ts";
 import { TakeOut } from "../../coordination/take-out.ts";
-import { messageOf } from "../../core/errors.ts";
-import type { Member } from "../../core/member.ts";
+import { hostIn } from "../../core/endpoint.ts";
+import { messageOf, QuorateError } from "../../core/errors.ts";
+import { type Member, memberLabel } from "../../core/member.ts";
 import { voterCount } from "../../core/quorum.ts";
 import { beginMaintenance } from "../../maintenance/begin.ts";
 import { abortable, scope } from "../../sys/time.ts";
+import { greetOthers } from "../peers/survey.ts";
 import type { LocalNode } from "../state/local-node.ts";
 import { attempt, nodeOperation } from "../session.ts";
 
@@ -19,7 +22,7 @@ export interface TurnOptions {
   allowOutage: boolean;
   /** Clients that fail their handshakes are no obstacle. */
   allowFailingClients: boolean;
-  /** Only a restart can raise the quota. */
+  /** Only a restart can raise the quota. Absent where the operator has no way to ask for it. */
   despiteNospace?: boolean;
 }
 
@@ -30,12 +33,45 @@ export async function takeOwnTurn(
   options: TurnOptions,
   signal: AbortSignal,
 ): Promise<void> {
+  const atRest = options.despiteNospace ? await announceRestart(node, signal) : [];
   using cluster = node.connect(signal);
   const operation = await nodeOperation(node, cluster, "waiting", signal);
+  const view = cluster.view;
+  const despiteNospace = options.despiteNospace && view.alarms.some(({ type }) => type === "NOSPACE");
+  if (despiteNospace) requireOthersAtRest(view, member, atRest);
   // With one voter there is no way to restart without an outage, so asking for a restart accepts it.
   const allowOutage = options.allowOutage || voterCount(cluster.view.members) === 1;
   const holder = nodeHolder(member.id);
-  await beginMaintenance(operation, member, { ...options, holder, allowOutage, force: false, noForceFlag: true });
+  await beginMaintenance(operation, member, {
+    ...options,
+    holder,
+    allowOutage,
+    despiteNospace,
+    force: false,
+    noForceFlag: true,
+  });
+}
+
+/**
+ * NOSPACE lets no reservation be written, so the nodes keep each other out by their states. Each stops saying that it
+ * serves before it asks the others, so of two that try at once, one at least sees the other. Gives those that serve.
+ */
+async function announceRestart(node: LocalNode, signal: AbortSignal): Promise<string[]> {
+  await node.report("waiting", "for its turn");
+  const { others } = await greetOthers(node, signal);
+  return others.filter(({ state }) => state === "serving").map(({ address }) => address);
+}
+
+/** The view must be newer than the answers. A voter that is down in it is for the quorum rule to judge. */
+function requireOthersAtRest({ members }: ListedView, own: Member, atRest: string[]): void {
+  const unsure = members.filter(({ id, up, learner, peerUrls }) =>
+    id !== own.id && up && !learner && !peerUrls.some((url) => atRest.includes(hostIn(url) ?? ""))
+  );
+  if (unsure.length === 0) return;
+  throw new QuorateError(
+    "refused",
+    `${unsure.map(memberLabel).join(", ")} may be about to restart too; under NOSPACE, do one node at a time`,
+  );
 }
 
 export async function endOwnTurn(cluster: Cluster, member: Member, signal: AbortSignal): Promise<void> {

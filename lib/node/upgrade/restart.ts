@@ -2,7 +2,7 @@
 import { type Cluster, NotYet } from "../../cluster/cluster.ts";
 import type { ListedView } from "../../cluster/view.ts";
 import { readReservation } from "../../coordination/reservation.ts";
-import { describeDown, votersDown } from "../../coordination/situation.ts";
+import { describeDown, freeTurn, votersDown } from "../../coordination/situation.ts";
 import { nextStep } from "../../coordination/take-out-plan.ts";
 import { messageOf, QuorateError } from "../../core/errors.ts";
 import { isAtLeast } from "../../core/etcd-version.ts";
@@ -49,14 +49,16 @@ async function findObstacles(
   const own = view.members.find((member) => member.name === name);
   if (!own) return [{ why: "this node has no member", unchecked: false }];
   const lone = voterCount(view.members) === 1;
-  const plan = nextStep(view, { state: "free" }, {
+  const plan = nextStep(view, freeTurn(view.alarms), {
     act: "stop",
     id: own.id,
     allowOutage: allowOutage || lone,
+    despiteNospace: allowOutage,
     force: false,
     noForceFlag: true,
   });
-  if (plan.step === "refuse") return [{ why: plan.why, unchecked: plan.doubtful }];
+  if (plan.step === "refuse" && !plan.doubtful) throw new QuorateError(plan.kind, plan.why);
+  if (plan.step === "refuse") return [{ why: plan.why, unchecked: true }];
   if (!change) return [];
   const { findings, warnings = [] } = await checkUpgrade(cluster, view, change.to, options);
   for (const warning of warnings) options.log.warn(warning);

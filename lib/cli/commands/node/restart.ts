@@ -17,7 +17,8 @@ const ROLLING_MS = 1_800_000;
 
 export default defineCommand({
   summary: "restart this node's etcd in its turn, or upgrade it",
-  description: "It may run on all nodes at once. For another program or version it makes the checks of " +
+  description:
+    "It may run on all nodes at once, except under NOSPACE. For another program or version it makes the checks of " +
     '"doctor --upgrade-to" and saves a snapshot. A member that does not come back is put back on the old program, and ' +
     "the other nodes then stop.",
   flags: {

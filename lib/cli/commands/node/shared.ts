@@ -10,7 +10,7 @@ export const nodeDirFlag = alsoFromEnv({
 });
 
 export const allowOutageFlag = toggle(
-  "restart even with only two voters, under NOSPACE, or while clients fail their handshakes",
+  "restart even with only two voters, under NOSPACE (one node at a time), or while clients fail their handshakes",
 );
 
 export function folderOf({ globals }: Context, { nodeDir }: { nodeDir?: string }): NodeFolder {
