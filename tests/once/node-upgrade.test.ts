@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { etcdRelease } from "../../scripts/tools/etcd.ts";
 import { tool } from "../../scripts/tools/tool.ts";
 import { startApiserver, startConfigMapWriter } from "../rig/apiserver.ts";
+import { freezeProcess } from "../rig/freeze.ts";
 import { namespaceTest } from "../rig/namespace.ts";
 import { startFleet } from "../rig/nodes.ts";
 import { until } from "../rig/wait.ts";
@@ -117,16 +118,23 @@ namespaceTest("an upgrade and a change of the CA outlast the death of a node", a
   });
 });
 
-namespaceTest("a change of the CA that is left with two voters waits until the outage is accepted", async () => {
+namespaceTest("a change of the CA restarts nobody without a quorum, nor with two voters until told to", async () => {
   await using fleet = await startFleet(3);
   const { machines, machines: [a, b, c] } = fleet;
   await fleet.form(machines);
   await a.expect(0, "maintenance", "begin", "cp3");
+  const trustsBoth = ({ tls }) => Deno.readTextFileSync(tls.ca).match(/BEGIN/g).length === 2;
+  b.child.freeze();
   {
-    await using command = a.spawn(["cert", "rotate-ca"]);
-    await command.waitForLog("to finish this phase");
+    await using _command = a.spawn(["cert", "rotate-ca"]);
+    await a.child.waitFor("the first phase", () => trustsBoth(a));
   }
   await c.powerOff();
+  freezeProcess(a.etcdPid);
+  b.child.signal("SIGCONT");
+  await b.child.waitFor("cp2 to hear of it from cp1's node", () => trustsBoth(b));
+  Deno.kill(a.etcdPid, "SIGCONT");
+  await a.child.waitFor("a quorum", async () => (await a.quorate(["health"])).code === 3);
   await a.expect(0, "member", "remove", "cp3", "--force");
   for (const { child } of [a, b]) await child.waitForLog("with 2 voters");
   assert.match((await a.expect(5, "cert", "rotate-ca")).error.message, /--allow-outage/);

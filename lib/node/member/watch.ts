@@ -101,7 +101,7 @@ export class MemberWatch {
     try {
       return next = await this.#keepUp(view, member, signal);
     } finally {
-      if (next !== "stop") await this.#announce(member);
+      if (next !== "stop" && !life.aborted) await this.#announce(member);
     }
   }
 
@@ -165,7 +165,10 @@ export class MemberWatch {
     const newer = node.memory.founding === undefined ? newerAuthority(own, authorities) : undefined;
     if (newer && !quorum) {
       await node.adopt(newer);
-      return newer.clusterId !== own.clusterId || trustedCas(newer).join("") !== this.#trusted;
+      // Any other change of the CAs waits for its turn, since this member may be what brings the quorum back.
+      const cutOff = newer.clusterId !== own.clusterId || !this.#trusted.includes(newer.ca.cert);
+      if (cutOff) await node.report("waiting", "for etcd to stop, since its peers have a newer cluster or CA");
+      return cutOff;
     }
     const rival = others.find(({ clusterId, state }) => state === "serving" && clusterId !== own.clusterId);
     this.#rival = rival && `${rival.address} serves cluster ${rival.clusterId}`;
