@@ -2,7 +2,9 @@ import { connect, type Socket } from "node:net";
 import type { Address } from "../core/endpoint.ts";
 import { QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
-import { abortable } from "../sys/time.ts";
+import { abortable, after } from "../sys/time.ts";
+
+const LATE_DIAL_MS = 100;
 
 /** The part of `Deno.Conn` that the relay needs. */
 export interface ByteStream {
@@ -55,7 +57,7 @@ export function tuneConnection(connection: Deno.Conn): void {
 async function dialStream(address: Address, signal: AbortSignal): Promise<ByteStream> {
   const connection = address.transport === "unix"
     ? await Deno.connect(address)
-    : await Deno.connect({ hostname: address.hostname, port: address.port, signal });
+    : await dialTcp(address.hostname, address.port, signal);
   try {
     tuneConnection(connection);
   } catch (error) {
@@ -63,6 +65,23 @@ async function dialStream(address: Address, signal: AbortSignal): Promise<ByteSt
     throw error;
   }
   return connection;
+}
+
+/**
+ * `Deno.connect` loses the descriptor of a dial that is aborted just as it succeeds, and dials are mostly given up when
+ * we were too busy to see that they had. So the caller is released at once, and the dial itself gets a little longer.
+ */
+async function dialTcp(hostname: string, port: number, signal: AbortSignal): Promise<Deno.Conn> {
+  signal.throwIfAborted();
+  const late = new AbortController();
+  const dialling = Deno.connect({ hostname, port, signal: late.signal });
+  try {
+    return await abortable(dialling, signal);
+  } catch (error) {
+    const cancel = after(LATE_DIAL_MS, () => late.abort());
+    dialling.then((connection) => connection.close()).catch(() => {}).finally(cancel);
+    throw error;
+  }
 }
 
 async function dialSocket(address: Address, signal: AbortSignal): Promise<Socket> {
