@@ -164,7 +164,7 @@ function judgeRemoval(
       `${count.needed} (${why})`;
     if (!intent.force || intent.keepQuorum) {
       if (promised) return { step: "wait", kind: "refused", why: `${label} cannot be spared while ${held.refusal}` };
-      const override = intent.keepQuorum ? "" : "; --force risks the loss of quorum";
+      const override = intent.keepQuorum ? "" : offer(intent, "; --force risks the loss of quorum");
       return refuse(`${risk}; bring back or remove what is down first${override}`, { doubtful: true });
     }
     risks.push(`forced: ${risk}`);
@@ -175,6 +175,7 @@ function judgeRemoval(
   if (held?.memberId !== target.id) return risks;
   // A lease ends by itself, also when it is that of an earlier run that was killed.
   if (held.leased) return { step: "wait", kind: "refused", why: held.refusal };
+  if (intent.noForceFlag) return refuse(held.refusal);
   if (!intent.force) return refuse(`${held.description}. It may only be rebooting: --force removes it for good`);
   return [...risks, `forced: ${held.description}`];
 }

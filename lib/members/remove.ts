@@ -15,6 +15,7 @@ export interface RemovalOptions extends Omit<Removal, "act">, Pick<TakeOutOption
   /** The command, as the reservation names it. */
   command: string;
   force: boolean;
+  noForceFlag?: boolean;
   /** Runs before each request to remove. */
   beforeSending?: (view: ClusterView) => Promise<void>;
 }

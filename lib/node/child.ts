@@ -72,6 +72,8 @@ export class NodeChild implements AsyncDisposable {
     this.ended = process.status.then(async ({ code, signal }) => {
       this.#running = false;
       await tidyUp(() => read, LAST_LINES_WAIT_MS);
+      // It had no chance to say why, and an earlier complaint would mislead.
+      if (signal === "SIGKILL") return "was ended by SIGKILL";
       return `${signal ? `was ended by ${signal}` : `exited with code ${code}`}${
         this.#lastWords && `: ${this.#lastWords}`
       }`;

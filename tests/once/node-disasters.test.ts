@@ -78,6 +78,19 @@ namespaceTest("no crash, wipe or partition makes a second cluster", async (t) =>
     assert.doesNotMatch(a.child.log(), /founding/);
   });
 
+  await t.step("a wiped node waits for an operator's reservation, but not for its own", async () => {
+    await a.expect(0, "maintenance", "begin", "cp3", "--holder", "me");
+    await c.wipe();
+    c.up(machines);
+    await c.waitFor("waiting", /quorate maintenance end \w+ --holder me/);
+    await c.powerOff();
+    const { reservations: [{ memberId }] } = await a.expect(0, "maintenance", "list");
+    await a.expect(0, "maintenance", "end", "cp3", "--holder", "me", "--force");
+    await a.expect(0, "maintenance", "begin", "cp3", "--holder", `node-${memberId}`);
+    c.start();
+    await assertWhole();
+  });
+
   await t.step("with two wiped, nobody founds, and the third keeps its data", async () => {
     for (const machine of [a, b]) await machine.wipe();
     for (const machine of [a, b]) machine.up(machines);

@@ -17,6 +17,7 @@ import { attempt, nodeOperation } from "../session.ts";
 import { peerUrlAt } from "../state/settings.ts";
 import { findClusters, type Greetings, greetOthers, newerAuthority } from "../peers/survey.ts";
 import { type Answering, decideStart, describeSkew, type StartStep } from "./start-rule.ts";
+import { endOwnTurn } from "./turn.ts";
 
 const CHANGE_MS = 30_000;
 
@@ -174,6 +175,8 @@ export async function removeOwnMember(node: LocalNode, member: Member, parent: A
   using limit = attempt(parent, CHANGE_MS);
   using cluster = node.connect(limit.signal);
   const operation = await nodeOperation(node, cluster, "joining", limit.signal);
+  // A node that lost its data in its own turn would otherwise wait for itself.
+  await endOwnTurn(cluster, member, limit.signal);
   const liveRemedy = "another machine may be running in this node's place";
-  await removeMember(operation, member, { command: "node", live: false, liveRemedy, force: false });
+  await removeMember(operation, member, { command: "node", live: false, liveRemedy, force: false, noForceFlag: true });
 }

@@ -77,6 +77,7 @@ export class LocalNode {
   #sealed?: string;
   #tls?: TlsFiles;
   #status: Pick<NodeStatus, "state" | "why" | "kind" | "program" | "etcdVersion"> = { state: "starting", why: "" };
+  #logged: string[] = [];
   #written?: string;
   #turn: Promise<unknown> = Promise.resolve();
 
@@ -193,8 +194,12 @@ export class LocalNode {
   ): Promise<void> {
     const before = this.#status;
     this.#status = { ...before, kind: undefined, state, why, ...more };
-    if (state !== before.state || why !== before.why) {
-      this.log[state === "failed" || state === "out" ? "error" : "info"](`${state}: ${why}`);
+    const line = `${state}: ${why}`;
+    if (!this.#logged.includes(line)) {
+      this.log[state === "failed" || state === "out" ? "error" : "info"](line);
+      // A step that is tried and refused, over and over, goes back and forth between two lines.
+      const retries = [before.state, state].every((each) => each === "waiting" || each === "joining");
+      this.#logged = retries ? [...this.#logged.slice(-1), line] : [line];
     }
     return this.#inTurn(async () => {
       const status = {
