@@ -15,7 +15,7 @@ export interface TakeOutOptions {
   /** Sees the turn as it was read, and gives the one to judge by. */
   onTurn?: (turn: Turn) => Turn;
   /** One more condition, checked on every view before a step is taken on it. */
-  check?: (view: ListedView) => void;
+  check?: (view: ListedView, turn: Turn) => void;
 }
 
 export type TakenOut =
@@ -54,7 +54,7 @@ export class TakeOut implements AsyncDisposable {
     for (;;) {
       const plan = nextStep(situation, turn, intent);
       if (plan.step === "refuse" || plan.step === "wait") return operation.stopAt(plan);
-      options.check?.(view);
+      options.check?.(view, turn);
       if (plan.step === "skip" || (intent.act === "remove" && !member.up && !member.learner)) {
         operation.confirm("silence", new NotYet("unavailable", `making sure of the state of ${label}`));
       }

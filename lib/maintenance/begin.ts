@@ -13,6 +13,8 @@ export interface BeginOptions {
   allowOutage: boolean;
   allowFailingClients: boolean;
   despiteNospace?: boolean;
+  /** Stands in for the reservation, on every view on which an alarm lets none be written. */
+  checkUnreserved?: (view: ListedView) => void;
   force: boolean;
   /** The node's commands have `--allow-outage` for all that they let an operator accept. */
   noForceFlag?: boolean;
@@ -39,6 +41,10 @@ export async function beginMaintenance(operation: Operation, member: Member, opt
     despiteNospace,
     force,
     noForceFlag,
+  }, {
+    check(view, turn): void {
+      if (turn.state === "free" && turn.alarm) options.checkUnreserved?.(view);
+    },
   });
   const { claimant } = takeOut;
   const outcome = await operation.repeat(async (view) => {

@@ -32,8 +32,16 @@ namespaceTest("an operator's slips cost nothing", async (t) => {
     // A frozen node is one that has not been heard to rest, though its etcd is up.
     b.child.freeze();
     const { error } = await c.expect(5, "node", "restart", "--allow-outage").finally(() => b.child.signal("SIGCONT"));
-    assert.match(error.message, /cp2 .*may be about to restart too/);
+    assert.match(error.message, /cp2 .*may be about to restart too \(its node gave no answer/);
     assert.equal(c.etcdPid, before);
+
+    // The failure cannot be written down for the others, which must not keep this node from serving.
+    const script = `#!/bin/sh\n[ "$1" != --version ] || exec ${fleet.release.etcd} "$1"\nexit 2\n`;
+    const broken = fleet.folder.write("bin/broken", script, 0o755);
+    const failed = await c.expect(1, "node", "restart", "--allow-outage", "--etcd", broken);
+    assert.match(failed.error.message, /the member is back on etcd/);
+    await c.waitFor("serving");
+
     for (let round = 0; round < 3; round++) {
       await Promise.all(machines.map((machine) => machine.quorate(["node", "restart", "--allow-outage"])));
       for (const machine of machines) await machine.waitFor("serving");
@@ -43,6 +51,16 @@ namespaceTest("an operator's slips cost nothing", async (t) => {
     const folder = new NodeFolder(c.dir);
     const flags = [...await folder.savedFlags(), "--etcd-arg=--quota-backend-bytes=3000000000"];
     const raiseQuota = () => askOwnNode(folder, { flags, allowOutage: true, force: false, patienceMs: 0 }, quiet);
+    // A frozen node again, whose etcd misses the first look and is up in a later one.
+    const [own, late] = [c.etcdPid, b.etcdPid];
+    b.child.freeze();
+    Deno.kill(late, "SIGSTOP");
+    await Promise.all([
+      assert.rejects(raiseQuota, { kind: "refused" }),
+      c.child.waitForLog("quorum needs 2").finally(() => Deno.kill(late, "SIGCONT")),
+    ]).finally(() => b.child.signal("SIGCONT"));
+    assert.equal(c.etcdPid, own);
+
     await b.powerOff();
     await assert.rejects(raiseQuota, /quorum needs 2.*bring them back first$/);
     b.start();

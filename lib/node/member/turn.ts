@@ -8,9 +8,10 @@ import { hostIn } from "../../core/endpoint.ts";
 import { messageOf, QuorateError } from "../../core/errors.ts";
 import { type Member, memberLabel } from "../../core/member.ts";
 import { voterCount } from "../../core/quorum.ts";
+import { printable } from "../../core/text.ts";
 import { beginMaintenance } from "../../maintenance/begin.ts";
 import { abortable, scope } from "../../sys/time.ts";
-import { greetOthers } from "../peers/survey.ts";
+import { type Greetings, greetOthers } from "../peers/survey.ts";
 import type { LocalNode } from "../state/local-node.ts";
 import { attempt, nodeOperation } from "../session.ts";
 
@@ -33,20 +34,15 @@ export async function takeOwnTurn(
   options: TurnOptions,
   signal: AbortSignal,
 ): Promise<void> {
-  const atRest = options.despiteNospace ? await announceRestart(node, signal) : [];
+  const others = options.despiteNospace ? await announceRestart(node, signal) : [];
   using cluster = node.connect(signal);
   const operation = await nodeOperation(node, cluster, "waiting", signal);
-  const view = cluster.view;
-  const despiteNospace = options.despiteNospace && view.alarms.some(({ type }) => type === "NOSPACE");
-  if (despiteNospace) requireOthersAtRest(view, member, atRest);
-  // With one voter there is no way to restart without an outage, so asking for a restart accepts it.
-  const allowOutage = options.allowOutage || voterCount(cluster.view.members) === 1;
-  const holder = nodeHolder(member.id);
   await beginMaintenance(operation, member, {
     ...options,
-    holder,
-    allowOutage,
-    despiteNospace,
+    holder: nodeHolder(member.id),
+    // With one voter there is no way to restart without an outage, so asking for a restart accepts it.
+    allowOutage: options.allowOutage || voterCount(cluster.view.members) === 1,
+    checkUnreserved: (view) => requireOthersAtRest(view, member, others),
     force: false,
     noForceFlag: true,
   });
@@ -54,24 +50,26 @@ export async function takeOwnTurn(
 
 /**
  * NOSPACE lets no reservation be written, so the nodes keep each other out by their states. Each stops saying that it
- * serves before it asks the others, so of two that try at once, one at least sees the other. Gives those that serve.
+ * serves before it asks the others, so of two that try at once, one at least sees the other.
  */
-async function announceRestart(node: LocalNode, signal: AbortSignal): Promise<string[]> {
+async function announceRestart(node: LocalNode, signal: AbortSignal): Promise<Greetings["others"]> {
   await node.report("waiting", "for its turn");
-  const { others } = await greetOthers(node, signal);
-  return others.filter(({ state }) => state === "serving").map(({ address }) => address);
+  return (await greetOthers(node, signal)).others;
 }
 
 /** The view must be newer than the answers. A voter that is down in it is for the quorum rule to judge. */
-function requireOthersAtRest({ members }: ListedView, own: Member, atRest: string[]): void {
-  const unsure = members.filter(({ id, up, learner, peerUrls }) =>
-    id !== own.id && up && !learner && !peerUrls.some((url) => atRest.includes(hostIn(url) ?? ""))
-  );
-  if (unsure.length === 0) return;
-  throw new QuorateError(
-    "refused",
-    `${unsure.map(memberLabel).join(", ")} may be about to restart too; under NOSPACE, do one node at a time`,
-  );
+function requireOthersAtRest({ members }: ListedView, own: Member, others: Greetings["others"]): void {
+  const doubts = members.filter(({ id, up, learner }) => id !== own.id && up && !learner).flatMap((voter) => {
+    const its = others.find(({ address }) => voter.peerUrls.some((url) => hostIn(url) === address));
+    if (its?.state === "serving") return [];
+    const why = its?.state
+      ? `its node is ${its.state}`
+      : `its node gave no answer: ${its?.problem ?? "it is not known here yet"}`;
+    return [printable(`${memberLabel(voter)} may be about to restart too (${why})`)];
+  });
+  if (doubts.length > 0) {
+    throw new QuorateError("refused", `${doubts.join("; ")}; under NOSPACE, do one node at a time`);
+  }
 }
 
 export async function endOwnTurn(cluster: Cluster, member: Member, signal: AbortSignal): Promise<void> {

@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import { createReadStream } from "node:fs";
 import type { Cluster } from "../../cluster/cluster.ts";
-import { QuorateError } from "../../core/errors.ts";
+import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { isAtLeast } from "../../core/etcd-version.ts";
 import { printable, quote } from "../../core/text.ts";
 import { range, txn } from "../../etcd/kv.ts";
@@ -70,6 +70,18 @@ async function keepProgram(node: LocalNode, program: string): Promise<void> {
   node.digest = await node.folder.digest(saved);
 }
 
+async function shareOutcome(node: LocalNode, cluster: Cluster, program: string, failure?: string): Promise<void> {
+  const { signal } = cluster;
+  const key = FAILED_PROGRAM_KEY;
+  if (failure !== undefined) {
+    const sha256 = await sha256Of(program).catch(() => "");
+    const value = FAILED_PROGRAM_FORMAT.encode({ sha256, node: node.settings.name, why: failure });
+    await txn(cluster.anyClient(), { then: [{ put: { key, value } }] }, { signal });
+  } else if (await readFailure(cluster, program, signal)) {
+    await txn(cluster.anyClient(), { then: [{ delete: { key } }] }, { signal });
+  }
+}
+
 /** For a member that serves again. The others learn of a failure before `endTurn` lets the next one go. */
 export async function concludeTrial(
   node: LocalNode,
@@ -80,21 +92,12 @@ export async function concludeTrial(
   const { trial } = node.memory;
   if (!trial) return await endTurn();
   const { program, failure, requestId } = trial;
-  const { signal } = cluster;
-  const key = FAILED_PROGRAM_KEY;
-  if (failure === undefined) {
-    await keepProgram(node, program);
-    if (await readFailure(cluster, program, signal)) {
-      await txn(cluster.anyClient(), { then: [{ delete: { key } }] }, { signal });
-    }
-  } else {
-    const value = FAILED_PROGRAM_FORMAT.encode({
-      sha256: await sha256Of(program).catch(() => ""),
-      node: node.settings.name,
-      why: failure,
-    });
-    await txn(cluster.anyClient(), { then: [{ put: { key, value } }] }, { signal });
-  }
+  if (failure === undefined) await keepProgram(node, program);
+  await shareOutcome(node, cluster, program, failure).catch((error) => {
+    // Under an alarm the nodes go one at a time by hand, and this one must serve again before the next may.
+    if (!isKind(error, "read-only")) throw error;
+    node.log.warn(`the other nodes cannot be told how ${quote(program)} did: ${messageOf(error)}`);
+  });
   await endTurn();
   const back = new QuorateError(
     "failed",
