@@ -28,7 +28,7 @@ export function healthReadings(view: ClusterView): Reading[] {
       reading("quorate_cluster_state", "1 for the verdict of quorate health.", +(each === state), { state: each })
     ),
     ...reading("quorate_cluster_voters", "Voters in the member list.", listed ? voterCount(view.members) : undefined),
-    ...reading("quorate_cluster_can_lose", "How many more voters may fail.", canLose),
+    ...reading("quorate_cluster_can_lose", "How many more voters may fail.", listed ? canLose : undefined),
     ...(view.quorum ? ["NOSPACE", "CORRUPT"] : []).flatMap((alarm) => {
       const raised = view.alarms.some(({ type }) => type === alarm);
       return reading("quorate_cluster_alarm", "1 while the alarm is raised.", +raised, { alarm });

@@ -99,7 +99,9 @@ Deno.test("du", async (t) => {
     assert.deepEqual([report.history, ...sizes(report)], ["estimated", expected[0], ["/app/gone/", 0, 0, 27]]);
     assert.equal((await run("top", "/app/", "--for", "100ms", ...login)).code, 0);
     for (const command of ["du", "top"]) {
-      assert.equal((await run(command, "--json", ...login)).json().error.kind, "denied");
+      const { kind, message } = (await run(command, "--json", ...login)).json().error;
+      assert.equal(kind, "denied");
+      assert.match(message, /give a PREFIX/);
     }
   });
 });

@@ -65,6 +65,7 @@ Deno.test("metrics", async (t) => {
     await member.kill();
     const { of } = await metrics();
     assert.deepEqual([of('cluster_state{state="unreachable"'), of("cluster_alarm"), of("backup_")], [[1], [], []]);
+    assert.deepEqual(of("cluster_can_lose"), []);
   });
 });
 

@@ -7,7 +7,7 @@ import { sourceFlags } from "../snapshot/source-flags.ts";
 import { openPast } from "../snapshot/source.ts";
 import { duReport } from "./du-lines.ts";
 import { measureBackup, measureCluster } from "./measure.ts";
-import { groupingFlags, groupingOf, nameFields, prefixArgument, reportWidth } from "./shared.ts";
+import { explainDenial, groupingFlags, groupingOf, nameFields, prefixArgument, reportWidth } from "./shared.ts";
 
 export default defineCommand({
   summary: "show what fills the database: live data and history by prefix, and the largest keys",
@@ -30,7 +30,7 @@ export default defineCommand({
     await using past = await openPast(context, flags);
     const measured = past
       ? await measureBackup(context, past, tally)
-      : await measureCluster(context, tally, { ...flags, folder: tempDir(context, flags) });
+      : await measureCluster(context, tally, { ...flags, folder: tempDir(context, flags) }).catch(explainDenial);
     const totals = tally.totals();
     const known = (bytes: number): number | null => measured.history === "unknown" ? null : bytes;
     const document = {

@@ -1,5 +1,7 @@
 import { Buffer } from "node:buffer";
+import { QuorateError } from "../../../core/errors.ts";
 import type { Grouping } from "../../../core/prefix.ts";
+import { etcdSaid } from "../../../etcd/errors.ts";
 import { escapeBytes } from "../../../kv/escape.ts";
 import { Keyspace } from "../../../kv/keyspace.ts";
 import { terminalSize } from "../../../sys/screen.ts";
@@ -26,6 +28,13 @@ export const groupingFlags = {
 
 export function groupingOf([prefix = ""]: string[], flags: Values<typeof groupingFlags>): Grouping {
   return { base: new Keyspace().prefix(nameArgument(prefix, flags)).toString("latin1"), depth: flags.depth };
+}
+
+/** etcd refuses a whole range for one key in it that the user may not read. */
+export function explainDenial(error: unknown): never {
+  if (!etcdSaid(error, "permission denied")) throw error;
+  const remedy = "give a PREFIX that its role may read, or use another user";
+  throw new QuorateError("denied", `this user may not read all of these keys; ${remedy}`, { cause: error });
 }
 
 /** A key or prefix, which the tallies hold with a character for each byte, as `kv list` prints it. */

@@ -7,7 +7,7 @@ import { rest, scope, sleep } from "../../../sys/time.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { choice, duration, withDefault } from "../../flags.ts";
-import { groupingFlags, groupingOf, nameFields, prefixArgument, reportWidth } from "./shared.ts";
+import { explainDenial, groupingFlags, groupingOf, nameFields, prefixArgument, reportWidth } from "./shared.ts";
 import { topReport, topScreen } from "./top-lines.ts";
 import { lastManagerOf } from "./writer.ts";
 
@@ -37,7 +37,7 @@ export default defineCommand({
       throw new QuorateError("usage", "--timeout would pass before the report is due; give a shorter --for");
     }
     const options = { grouping: groupingOf(args, flags), measure: flags.sort, writerOf: lastManagerOf };
-    using meter = await LoadMeter.start(await context.clusterToRead(), options);
+    using meter = await LoadMeter.start(await context.clusterToRead(), options).catch(explainDenial);
     await (live ? showLive(context, meter) : report(context, meter, forMs, flags.top));
   },
 });
