@@ -77,7 +77,7 @@ export interface Command extends Span {
 
 /** A command removed a voter, stopped it, or gave leave to stop it. It checked quorum at some time in the span. */
 export interface Reduction extends Span {
-  kind: "stop" | "remove";
+  kind: "stop" | "defragment" | "remove";
   command: string;
   memberId: string;
 }

@@ -84,6 +84,9 @@ const cases = {
     ["two nodes that stop in turn", { turns: [turn("a", 1000), turn("b", 4000)] }],
     ["stopping one of five with one down", { faults: down(["b"]), reductions: step("stop") }],
     ["stopping one of five with two down", { faults: down(["b", "c"]), reductions: step("stop") }, /stop a, one of 5/],
+    ["defragmenting one of five with two down", { faults: down(["b", "c"]), reductions: step("defragment") }, /defrag/],
+    ["defragmenting one of two", { sightings: [list(0, ["a", "b"])], reductions: step("defragment") }],
+    ["stopping one of two", { sightings: [list(0, ["a", "b"])], reductions: step("stop") }, /stop a, one of 2/],
     ["removing one of five with two down", { faults: down(["b", "c"]), reductions: step("remove") }, /remove a/],
     ["removing one of five with one down and one promised", {
       faults: down(["b"]),

@@ -5,7 +5,7 @@ import { rest, sleep } from "../../../lib/sys/time.ts";
 import type { Member } from "../../../tests/rig/member.ts";
 import { quorate } from "../../../tests/rig/quorate.ts";
 import { EXIT_UNKNOWN, runCommand } from "../commands.ts";
-import type { Command } from "../history.ts";
+import type { Command, Reduction } from "../history.ts";
 import type { Stage } from "./stage.ts";
 
 /** A command that is run again must succeed within this many tries once the faults are over. */
@@ -37,7 +37,7 @@ export class Operator {
     throw new Error(`could not ${what} after the faults had ended`);
   }
 
-  #reduced(kind: "stop" | "remove", member: Member, { name, start, end }: Command): void {
+  #reduced(kind: Reduction["kind"], member: Member, { name, start, end }: Command): void {
     this.stage.history.reductions.push({ kind, command: name, memberId: member.id, start, end });
   }
 
@@ -114,6 +114,6 @@ export class Operator {
     const count = (member: Member): number => member.log().split('"starting defragment"').length;
     const before = new Map(everyone.map((member) => [member, count(member)]));
     const command = await this.run("defrag", members.map(({ id }) => id), timeoutMs);
-    for (const [member, earlier] of before) if (count(member) > earlier) this.#reduced("stop", member, command);
+    for (const [member, earlier] of before) if (count(member) > earlier) this.#reduced("defragment", member, command);
   }
 }

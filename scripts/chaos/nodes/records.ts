@@ -39,7 +39,8 @@ export function recordStops({ fleet, history, epoch }: NodeStage): void {
       const { what, memberId, start } = stop;
       if (excused.some((fault) => overlaps(fault, { start, end: start }))) continue;
       const command = `the ${what} of ${machine.name}`;
-      history.reductions.push({ kind: "stop", command, memberId, start: start - LOOK_MS, end: start });
+      const kind = what === "restart" ? "stop" : "defragment";
+      history.reductions.push({ kind, command, memberId, start: start - LOOK_MS, end: start });
       history.turns.push(stop);
     }
   }
