@@ -13,7 +13,7 @@ import { disturbMember, requireRunning } from "./chaos/members/faults.ts";
 import { minutesToMs, orUsage, prepare, requireNamespace } from "./chaos/launch.ts";
 import { type LanePlan, MEMBER_FAULTS, type MemberFault, planLane, seededRandom } from "./chaos/schedule.ts";
 import { type Stage, startStage } from "./chaos/members/stage.ts";
-import { churn, warmUp } from "./soak/churn.ts";
+import { churn } from "./soak/churn.ts";
 import { atRest, isFlat, type Sample, trends } from "./soak/flatness.ts";
 
 const SAMPLES = 360;
@@ -63,7 +63,6 @@ function sample(proxy: RunningProxy, atMs: number): Sample {
 async function soak(stage: Stage, samples: Sample[]): Promise<string[]> {
   const { history, proxies: [proxy] } = stage;
   const before = await descriptorsAtRest(stage);
-  await warmUp(proxy.process, durationMs);
   await using writer = startGrpcWriter(proxy.process.url, { pauseMs: 100, timeoutMs: 2000 });
   const churning = churn(proxy.process, seededRandom(seed, LANES.length), stage.ending);
   const lanes = LANES.map((plan, index) =>

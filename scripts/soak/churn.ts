@@ -13,7 +13,6 @@ type Habit = (socket: Deno.TcpConn, signal: AbortSignal) => Promise<boolean>;
 
 const PAUSE_MS = 40;
 const PATIENCE_MS = 4000;
-const WARM_UP_CLIENTS = 4;
 
 function request(socket: Deno.TcpConn, path: string): Promise<number> {
   return socket.write(new TextEncoder().encode(`GET ${path} HTTP/1.1\r\nHost: etcd\r\n\r\n`));
@@ -39,21 +38,6 @@ const HABITS: Record<string, Habit> = {
     return await socket.read(new Uint8Array(1)) !== null;
   },
 };
-
-/**
- * Opens at once as many connections as a run of this length will. V8 grows its young heap by about 50 MB over the first
- * tens of thousands, and whether that fell into the run's second or third quarter would decide the verdict.
- */
-export async function warmUp({ host, port }: RunningProxy, durationMs: number): Promise<void> {
-  let left = durationMs / PAUSE_MS;
-  await Promise.all(Array.from({ length: WARM_UP_CLIENTS }, async () => {
-    while (left-- > 0) {
-      using patience = scope(undefined, PATIENCE_MS);
-      using socket = await Deno.connect({ hostname: host, port });
-      await abortable(HABITS.askAndClose(socket, patience.signal), patience.signal);
-    }
-  }));
-}
 
 /** Opens connections at a steady pace, however slowly the earlier ones end. */
 export async function churn({ host, port }: RunningProxy, random: Random, signal: AbortSignal): Promise<ChurnCounts> {

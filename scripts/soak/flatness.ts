@@ -22,8 +22,23 @@ const SPARE_AT_REST = 2;
 /** Far above a line per change of state, and far below a line per connection. */
 const MAX_LINES_PER_MINUTE = 300;
 
-function median(values: number[]): number {
-  return values.toSorted((a, b) => a - b)[values.length >> 1];
+function percentile(values: number[], percent: number): number {
+  return values.toSorted((a, b) => a - b)[Math.floor(values.length * percent / 100)];
+}
+
+/**
+ * V8 grows its young heap by about 60 MB in five minutes, stays there, and at no fixed time gives it all back and starts
+ * again. So the level to keep to is the high one of the first half, wherever in it that fell.
+ */
+function memoryTrend(samples: Sample[]): Trend {
+  const megabytes = samples.map(({ residentBytes }) => residentBytes / 1e6);
+  const early = percentile(megabytes.slice(0, samples.length >> 1), 90);
+  return {
+    name: "memory, MB",
+    early,
+    late: percentile(megabytes.slice(-(samples.length >> 2)), 50),
+    limit: early * 1.1,
+  };
 }
 
 function linesPerMinute(samples: Sample[]): number {
@@ -33,7 +48,7 @@ function linesPerMinute(samples: Sample[]): number {
 
 /**
  * Compares the last quarter of a run with the second. The first is left out, because a new process is still compiling
- * code and sizing its heap. Medians keep garbage collection and single faults from counting as a trend.
+ * code. Medians keep garbage collection and single faults from counting as a trend.
  */
 export function trends(samples: Sample[]): Trend[] {
   if (samples.length < MIN_SAMPLES) throw new Error(`${samples.length} samples are too few to show a trend`);
@@ -43,8 +58,8 @@ export function trends(samples: Sample[]): Trend[] {
     return { name, early, late: measure(samples.slice(-quarter)), limit: allowed(early) };
   };
   return [
-    trend("memory, MB", (part) => median(part.map(({ residentBytes }) => residentBytes / 1e6)), (early) => early * 1.1),
-    trend("descriptors", (part) => median(part.map(({ descriptors }) => descriptors)), (early) => early + 15),
+    memoryTrend(samples),
+    trend("descriptors", (part) => percentile(part.map(({ descriptors }) => descriptors), 50), (early) => early + 15),
     trend("log lines a minute", linesPerMinute, (early) => Math.min(2 * early + 20, MAX_LINES_PER_MINUTE)),
   ];
 }

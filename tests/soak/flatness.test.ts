@@ -22,6 +22,12 @@ Deno.test("warming up and passing spikes are flat", () => {
   assert.deepEqual(growing((minute) => minute > 28 ? { megabytes: 50, descriptors: 200 } : {}), []);
 });
 
+Deno.test("a heap that is given back and grows again is flat, and hides no leak", () => {
+  const heap = (minute) => 12 * Math.min(minute < 8.5 ? minute : minute - 8.5, 5);
+  assert.deepEqual(growing((minute) => ({ megabytes: heap(minute) })), []);
+  assert.deepEqual(growing((minute) => ({ megabytes: heap(minute) + 1.5 * minute })), ["memory, MB"]);
+});
+
 Deno.test("each kind of leak is named", () => {
   assert.deepEqual(growing((minute) => ({ megabytes: minute })), ["memory, MB"]);
   assert.deepEqual(growing((minute) => ({ descriptors: 2 * minute })), ["descriptors"]);
