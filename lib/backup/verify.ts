@@ -10,7 +10,7 @@ import { type Contents, readContents } from "./format/contents.ts";
 import { recordName } from "./format/names.ts";
 import { openPacked, type Packing, packingOf, readHead } from "./format/packing.ts";
 import type { SnapshotRecord } from "./format/record.ts";
-import { chunksOf, Damage, pagedSource, type Problem, sha256OfSource, type Source } from "./format/source.ts";
+import { chunksAhead, Damage, pagedSource, type Problem, sha256OfSource, type Source } from "./format/source.ts";
 import { describeFile, type Found } from "./inventory.ts";
 import { Scratch } from "./store/scratch.ts";
 import { placeOf, type Store } from "./store/store.ts";
@@ -53,7 +53,7 @@ export async function checkSource(source: Source, options: VerifyOptions): Promi
   const check = new SnapshotCheck();
   const countGarbage = garbageCounter();
   let size = packed ? undefined : source.size;
-  for await (const chunk of packed?.chunks ?? chunksOf(source, signal)) {
+  for await (const chunk of packed?.chunks ?? chunksAhead(source, signal)) {
     countGarbage(chunk.length);
     signal.throwIfAborted();
     check.update(chunk);

@@ -1,12 +1,13 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { gzipSync } from "node:zlib";
 import * as fc from "fast-check";
 import { unzipSync, zipSync } from "fflate";
 import { SnapshotCheck } from "../../lib/backup/format/checksum.ts";
 import { readContents } from "../../lib/backup/format/contents.ts";
-import { chunksOf, Damage, readRange, type Source } from "../../lib/backup/format/source.ts";
+import { chunksAhead, chunksOf, Damage, readRange, type Source } from "../../lib/backup/format/source.ts";
 import { writeZip } from "../../lib/backup/format/zip.ts";
 import { Scratch } from "../../lib/backup/store/scratch.ts";
 import { checkSource } from "../../lib/backup/verify.ts";
@@ -62,6 +63,37 @@ Deno.test("the checksum does not depend on how the bytes are cut", async () => {
       assert.equal(check.finish().sha256, SHA256);
     }),
     { seed: 1, numRuns: 200 },
+  );
+});
+
+Deno.test("reading ahead spares the chunk in hand, hands on a failure, and leaves no read under way", async () => {
+  const places = fc.tuple(fc.nat(20_001), fc.option(fc.nat(4)), fc.option(fc.nat(4)));
+  await fc.assert(
+    fc.asyncProperty(places, async ([size, failAt, leaveAt]) => {
+      const source = sourceOf(Buffer.alloc(size, "a pattern of 23 letters"));
+      let underWay = 0;
+      const readInto = async (target, offset) => {
+        assert.equal(++underWay, 1);
+        await source.readInto(target, offset);
+        for (let turn = 0; turn < 3; turn++) await nextTurn();
+        underWay--;
+        if (offset / source.chunkBytes === failAt) throw new Error("the disk failed");
+      };
+      const outcomeOf = async (chunks) => {
+        const seen = [];
+        try {
+          for await (const chunk of chunks) if (seen.push(chunk.toString()) - 1 === leaveAt) break;
+        } catch (error) {
+          seen.push(error.message);
+        }
+        return { seen, underWay };
+      };
+      assert.deepEqual(
+        await outcomeOf(chunksAhead({ ...source, readInto }, work.signal)),
+        await outcomeOf(chunksOf({ ...source, readInto }, work.signal)),
+      );
+    }),
+    { seed: 17, numRuns: 200, examples: [[[0, null, null]], [[10_000, null, null]]] },
   );
 });
 

@@ -57,6 +57,20 @@ const entriesOf = (sizes) =>
     value: Buffer.alloc(valueBytes, index),
   }));
 
+Deno.test("a search finds the last entry that matches, whole, among pages of any size", async () => {
+  const sizes = fc.array(fc.tuple(fc.constant(0), fc.constantFrom(0, 10, 2000, 9000, 70_000)), {
+    maxLength: 40,
+    size: "max",
+  });
+  await holdsLater(fc.tuple(sizes, fc.constantFrom(10, 9000, 70_000)), async ([all, wanted]) => {
+    const entries = entriesOf(all);
+    const reader = await BoltReader.open(sourceOf(await boltOf({ key: entries })));
+    const matches = ({ value }) => value.length === wanted;
+    const found = await reader.findLast("key", matches);
+    assert.deepEqual(found && { key: found.key, value: found.value }, entries.findLast(matches));
+  }, 40);
+});
+
 Deno.test("what the bolt writer writes is read back, and no branch has one child", async () => {
   const sizes = fc.array(fc.tuple(fc.constantFrom(0, 0, 900, 5000), fc.constantFrom(0, 10, 2000, 9000)), {
     maxLength: 120,

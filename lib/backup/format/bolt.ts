@@ -1,5 +1,5 @@
 // Just enough of bbolt's file format to look into a snapshot. The layout is that of bbolt's page.go and db.go.
-import type { Buffer } from "node:buffer";
+import { Buffer } from "node:buffer";
 import { Damage, readRange, type Source } from "./source.ts";
 
 const MAGIC = 0xed0cdaed;
@@ -86,13 +86,21 @@ export class BoltReader {
     return reader;
   }
 
-  /** A bucket's entries, a page at a time. */
-  async *leaves(bucket: string, direction: Direction = "forwards"): AsyncGenerator<BoltEntry[]> {
+  /** A bucket's entries, a page at a time. With `reused`, they are valid only until the next page is asked for. */
+  async *leaves(bucket: string, direction: Direction = "forwards", reused?: Buffer): AsyncGenerator<BoltEntry[]> {
     const { value, valueOffset = 0 } = this.buckets.get(bucket) ?? {};
     if (!value) return;
     if (value.length < BUCKET_HEADER_BYTES) throw malformed();
-    if (u64(value, 0) !== 0) return yield* this.#walk(u64(value, 0), direction);
+    if (u64(value, 0) !== 0) return yield* this.#walk(u64(value, 0), direction, reused);
     yield entriesOf(value.subarray(BUCKET_HEADER_BYTES), valueOffset + BUCKET_HEADER_BYTES, direction);
+  }
+
+  /** The last entry that matches. The pages share one buffer, since allocating them is a third of a search's time. */
+  async findLast(bucket: string, matches: (entry: BoltEntry) => boolean): Promise<BoltEntry | undefined> {
+    for await (const leaf of this.leaves(bucket, "backwards", Buffer.alloc(MAX_PAGE_BYTES))) {
+      const entry = leaf.find(matches);
+      if (entry) return entry;
+    }
   }
 
   /** For the small buckets. */
@@ -102,13 +110,15 @@ export class BoltReader {
     return all;
   }
 
-  async *#walk(root: number, direction: Direction): AsyncGenerator<BoltEntry[]> {
+  async *#walk(root: number, direction: Direction, reused?: Buffer): AsyncGenerator<BoltEntry[]> {
     const { source, meta: { pageBytes } } = this;
     // A damaged file may point in circles, and then it reads more than there is.
     let unreadBytes = source.size;
     const read = (offset: number, length: number): Promise<Buffer> => {
       if (length > MAX_NODE_BYTES || offset + length > source.size) throw malformed();
-      return readRange(source, offset, length);
+      if (!reused || length > reused.length) return readRange(source, offset, length);
+      const page = reused.subarray(0, length);
+      return source.readInto(page, offset).then(() => page);
     };
     for (const pending = [root]; pending.length > 0;) {
       const offset = pending.pop()! * pageBytes;

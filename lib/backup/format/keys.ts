@@ -57,8 +57,9 @@ export async function findInSnapshot(
   revision: number = Infinity,
 ): Promise<KeyValue | undefined> {
   const wanted = key.toString("latin1");
-  for await (const leaf of reader.leaves("key", "backwards")) {
-    const entry = leaf.find((each) => mainRevision(each.key) <= revision && changedKey(each) === wanted);
-    if (entry) return isDeletion(entry) ? undefined : changeIn(entry);
-  }
+  const entry = await reader.findLast(
+    "key",
+    (each) => mainRevision(each.key) <= revision && changedKey(each) === wanted,
+  );
+  return entry && !isDeletion(entry) ? changeIn(entry) : undefined;
 }

@@ -33,7 +33,7 @@ export async function fileSource(file: Deno.FsFile): Promise<Source> {
     modifiedMs: mtime?.getTime() ?? 0,
     chunkBytes: 1024 * 1024,
     async readInto(target, offset) {
-      await file.seek(offset, Deno.SeekMode.Start);
+      file.seekSync(offset, Deno.SeekMode.Start);
       for (let filled = 0; filled < target.length;) {
         const count = await file.read(target.subarray(filled));
         if (count === null) throw new Damage("cut", "it shrank while it was read");
@@ -66,6 +66,34 @@ export async function* chunksOf(
     const chunk = buffer.subarray(0, Math.min(buffer.length, end - offset));
     await source.readInto(chunk, offset);
     yield chunk;
+  }
+}
+
+/** All of it, as `chunksOf` gives it, but read while the caller works. Nothing else may use the source meanwhile. */
+export async function* chunksAhead(source: Source, signal: AbortSignal): AsyncGenerator<Buffer> {
+  const { size, chunkBytes } = source;
+  const buffers = [0, 1].map(() => Buffer.alloc(Math.min(chunkBytes, size)));
+  const read = (index: number): Promise<Buffer> | undefined => {
+    const offset = index * chunkBytes;
+    if (offset >= size) return;
+    const chunk = buffers[index % 2].subarray(0, size - offset);
+    const reading = source.readInto(chunk, offset).then(() => chunk);
+    // It may fail before it is awaited.
+    reading.catch(() => {});
+    return reading;
+  };
+  let next = read(0);
+  try {
+    for (let index = 1; next; index++) {
+      const chunk = await next;
+      signal.throwIfAborted();
+      next = read(index);
+      // The runtime starts a read only in its next turn.
+      await nextTurn();
+      yield chunk;
+    }
+  } finally {
+    await next?.catch(() => {});
   }
 }
 
