@@ -33,6 +33,11 @@ export class Crowd implements AsyncDisposable {
     return this.#writers.reduce((sum, writer) => sum + writer.failures.length, 0);
   }
 
+  /** Infinity if none has failed. */
+  get firstFailedAt(): number {
+    return Math.min(...this.#writers.map(({ failures }) => failures[0]?.at ?? Infinity));
+  }
+
   /** Waits for a success of each writer, so that no write that began earlier is still undecided. */
   async flowing(): Promise<void> {
     await Promise.all(this.#writers.map((writer) => writer.waitForWrites()));

@@ -12,6 +12,7 @@ import { onEachPort } from "../ports.ts";
 
 const LEASE_SECONDS = 5;
 const CATCH_UP_MS = 10_000;
+const LOG_CONTEXT_MS = 5000;
 
 interface Operation {
   name: string;
@@ -41,6 +42,12 @@ async function leaseFault(lease: Lease): Promise<string | undefined> {
   return lease.lost?.reason;
 }
 
+/** A failure is rare, and the log that explains it goes with the run. */
+function printLogAround(proxy: RunningProxy, at: number): void {
+  const near = (line: string): boolean => Math.abs(Date.parse(line.split(" ")[0]) - at) < LOG_CONTEXT_MS;
+  for (const line of proxy.log().split("\n").filter(near)) console.error(`    ${line}`);
+}
+
 async function measure(proxy: RunningProxy, api: Apiserver, { name, times, act }: Operation): Promise<Figure> {
   using client = new EtcdClient(proxy.plainUrl);
   using lease = await client.holdLease("/held", LEASE_SECONDS);
@@ -50,6 +57,7 @@ async function measure(proxy: RunningProxy, api: Apiserver, { name, times, act }
   await using goWriters = goCrowd(client, 0);
   const crowds = [apiWriters, goWriters];
   await underLoad(crowds, name, times, act);
+  printLogAround(proxy, Math.min(...crowds.map(({ firstFailedAt }) => firstFailedAt)));
 
   const created = (): string[] =>
     apiWatch.events.filter(({ type }) => type === "ADDED").map(({ object }) => object.metadata.name);
