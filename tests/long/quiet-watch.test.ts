@@ -11,6 +11,8 @@ const quietMs = parseDurationMs(Deno.env.get("QUORATE_TEST_QUIET") ?? "15m");
 // Slow requests and late heartbeats are about the machine's load, not about a connection.
 const COMPLAINT =
   /too.many.pings|enhance.your.calm|goaway|rejected connection|http2|grpc: |transport: |failed to (receive|send) watch/i;
+// On a shared port, etcd says this of a call that was cancelled, as an overdue probe is. Its connection lives on.
+const CANCELLED_CALL = /processUnaryRPC failed to write status: .*transport is closing/;
 // etcd polices pings only where gRPC's own server answers: on plain and gRPC-only ports, and not on a shared TLS port.
 const PORTS = { "a shared TLS port": { tls: true }, "a gRPC-only TLS port": { tls: true, grpcOnly: true } };
 
@@ -52,7 +54,7 @@ async function stayQuiet(port, options) {
   const lost = connections.filter((connection) => !remaining.includes(connection));
   assert.deepEqual(lost, [], `${port}: the proxy's own connections must last too:\n${proxy.log()}`);
   const lines = cluster.members.flatMap((member, index) => member.log().slice(logged[index]).split("\n"));
-  assert.deepEqual(lines.filter((line) => COMPLAINT.test(line)), [], port);
+  assert.deepEqual(lines.filter((line) => COMPLAINT.test(line) && !CANCELLED_CALL.test(line)), [], port);
   await silent.put("/quiet", "at last");
   await until(`both watches on ${port} to deliver`, () => watches.every(({ events }) => events.length === 1));
 }
