@@ -50,7 +50,8 @@ namespaceTest("an operator's slips cost nothing", async (t) => {
 
     const folder = new NodeFolder(c.dir);
     const flags = [...await folder.savedFlags(), "--etcd-arg=--quota-backend-bytes=3000000000"];
-    const raiseQuota = () => askOwnNode(folder, { flags, allowOutage: true, force: false, patienceMs: 0 }, quiet);
+    const raiseQuota = () =>
+      askOwnNode(folder, { flags, allowOutage: true, force: false, patienceMs: 0 }, { ...quiet, env: {} });
     // A frozen node again, whose etcd misses the first look and is up in a later one.
     const [own, late] = [c.etcdPid, b.etcdPid];
     b.child.freeze();

@@ -23,14 +23,15 @@ const RUNTIME_DIR = "/run/quorate";
 
 type Environment = Record<string, string>;
 
-async function runTool(argv: string[], env: Environment): Promise<{ success: boolean; said: string }> {
+async function runTool(argv: string[], env: Environment): Promise<{ success: boolean; printed: string; said: string }> {
   const command = new Deno.Command(argv[0], {
     args: argv.slice(1),
     clearEnv: true,
     env: { PATH: env.PATH ?? "/usr/bin:/bin" },
   });
-  const { success, stderr } = await command.output();
-  return { success, said: printable(new TextDecoder().decode(stderr).trim()) };
+  const { success, stdout, stderr } = await command.output();
+  const [printed, said] = [stdout, stderr].map((bytes) => printable(new TextDecoder().decode(bytes).trim()));
+  return { success, printed, said };
 }
 
 async function mustRunTool(argv: string[], env: Environment): Promise<void> {
@@ -104,6 +105,12 @@ export async function installService(folder: NodeFolder, unit: UnitSettings, env
 
 export function startService(env: Environment): Promise<void> {
   return mustRunTool(["systemctl", "start", "--no-block", NODE_UNIT], env);
+}
+
+/** systemd has a job from the order to start until the node is ready, and none in its pause after a start that failed. */
+export async function serviceIsStarting(folder: NodeFolder, env: Environment): Promise<boolean> {
+  if (!await isService(folder)) return false;
+  return (await runTool(["systemctl", "show", "--property=Job", "--value", NODE_UNIT], env)).printed !== "";
 }
 
 export function stopService(env: Environment): Promise<void> {

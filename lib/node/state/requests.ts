@@ -3,13 +3,21 @@ import { type ErrorKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { type NodeStatus, readNodeStatus } from "../../discovery/presets/node.ts";
 import type { Reporting } from "../../sys/log.ts";
 import { rest, type Scope, scope, sleep } from "../../sys/time.ts";
+import { serviceIsStarting } from "../service/systemd.ts";
 import type { NodeFolder } from "./folder.ts";
 import { ANSWER_FORMAT, type NodeRequest, REQUEST_FORMAT } from "./records.ts";
 
 const POLL_MS = 100;
 const IDLE_POLL_MS = 500;
-// systemd starts a node again within this.
+// systemd begins to start a node again within this. The start itself takes as long as the machine needs.
 const ABSENCE_MS = 10_000;
+// Shorter than the unit's RestartSec, so that the pause after a failed start is seen.
+const SYSTEMD_POLL_MS = 1000;
+const SLOW_START = 'starting: systemd has not finished starting the service; see "systemctl list-jobs"';
+
+interface Watching extends Reporting {
+  env: Record<string, string>;
+}
 
 export function pendingRequest(folder: NodeFolder): Promise<NodeRequest | undefined> {
   return folder.read("request.json", REQUEST_FORMAT).catch(() => undefined);
@@ -50,19 +58,19 @@ export async function answerRequest(folder: NodeFolder, id: string, outcome: unk
 export async function askOwnNode(
   folder: NodeFolder,
   wish: Omit<NodeRequest, "id">,
-  reporting: Reporting,
+  watching: Watching,
 ): Promise<string> {
   const earlier = await pendingRequest(folder);
   const resumes = earlier && earlier.program === wish.program && String(earlier.flags) === String(wish.flags);
   const id = resumes ? earlier.id : crypto.randomUUID();
   if (!resumes) await folder.write("request.json", REQUEST_FORMAT, { ...wish, id });
-  return await awaitAnswer(folder, id, reporting);
+  return await awaitAnswer(folder, id, watching);
 }
 
 /** Takes the request back if the wait ends first. */
-export async function awaitAnswer(folder: NodeFolder, id: string, reporting: Reporting): Promise<string> {
+export async function awaitAnswer(folder: NodeFolder, id: string, watching: Watching): Promise<string> {
   try {
-    return await watchNode(folder, reporting, async () => {
+    return await watchNode(folder, watching, async () => {
       const replaced = (await pendingRequest(folder))?.id !== id;
       const answer = await folder.read("answer.json", ANSWER_FORMAT);
       if (answer?.id === id && answer.kind) throw new QuorateError(answer.kind as ErrorKind, answer.message);
@@ -72,31 +80,40 @@ export async function awaitAnswer(folder: NodeFolder, id: string, reporting: Rep
       }
     });
   } finally {
-    if (reporting.signal.aborted) {
-      reporting.log.warn('if the node has had its turn, it goes on; see "quorate node status"');
+    if (watching.signal.aborted) {
+      watching.log.warn('if the node has had its turn, it goes on; see "quorate node status"');
     }
     if ((await pendingRequest(folder))?.id === id) await folder.remove("request.json");
   }
 }
 
 /** Logs what the node says of itself until `check` has a result. At the deadline, the error has its last words. */
-export async function watchNode<T>(
+async function watchNode<T>(
   folder: NodeFolder,
-  { signal, log }: Reporting,
+  { signal, log, env }: Watching,
   check: (status: NodeStatus | undefined) => Promise<T | undefined> | T | undefined,
 ): Promise<T> {
-  let said = "";
-  for (let seenAt = performance.now();;) {
+  let said = "not running yet";
+  const say = (words: string, aloud: boolean): void => {
+    if (aloud && words !== said) log.info(words);
+    said = words;
+  };
+  for (let expectedBy = performance.now() + ABSENCE_MS;;) {
     const status = await readNodeStatus(folder.path);
     const running = await folder.isLocked("node");
     const result = await check(status);
     if (result !== undefined) return result;
-    const words = status && running ? `${status.state}: ${status.why}` : said;
-    if (words !== said && status!.state !== "serving") log.info(words);
-    said = words;
-    if (running) seenAt = performance.now();
-    else if (performance.now() - seenAt > ABSENCE_MS) {
-      throw new QuorateError("unavailable", 'the node is not running; see "journalctl -u quorate-node"');
+    if (running) {
+      if (status) say(`${status.state}: ${status.why}`, status.state !== "serving");
+      expectedBy = performance.now() + ABSENCE_MS;
+    } else if (performance.now() > expectedBy) {
+      const starting = await serviceIsStarting(folder, env);
+      // The start may have ended since the first look at the lock.
+      if (!starting && !await folder.isLocked("node")) {
+        throw new QuorateError("unavailable", 'the node is not running; see "journalctl -u quorate-node"');
+      }
+      if (starting) say(SLOW_START, true);
+      expectedBy = performance.now() + SYSTEMD_POLL_MS;
     }
     await sleep(POLL_MS, signal).catch((cause) => {
       throw cause instanceof QuorateError
@@ -110,9 +127,9 @@ export async function watchNode<T>(
 export function awaitServing(
   folder: NodeFolder,
   { digest, sinceMs }: { digest: string; sinceMs: number },
-  reporting: Reporting,
+  watching: Watching,
 ): Promise<NodeStatus> {
-  return watchNode(folder, reporting, async (status) => {
+  return watchNode(folder, watching, async (status) => {
     if (status?.settings !== digest || status.atMs < sinceMs) return undefined;
     if (status.state === "failed") throw new QuorateError((status.kind ?? "failed") as ErrorKind, status.why);
     if (!await folder.isLocked("node")) return undefined;

@@ -66,7 +66,7 @@ export default defineCommand({
     const running = !dryRun && await folder.isLocked("node");
     if (running) {
       const digest = await folder.digest(await folder.savedFlags() ?? []);
-      await awaitServing(folder, { digest, sinceMs: reset.atMs }, context.reporting);
+      await awaitServing(folder, { digest, sinceMs: reset.atMs }, options);
     }
     const { changed, clusterId = null, succeeds, aside = null } = reset;
     const state = dryRun && changed

@@ -62,10 +62,11 @@ export default defineCommand({
     }
     if (!dryRun) {
       const request = { program, allowOutage, force, patienceMs: flags.giveUpAfter };
-      if (resumes) await awaitAnswer(folder, earlier.id, context.reporting);
-      else if (changed) await askOwnNode(folder, request, context.reporting);
+      const watching = { ...context.reporting, env: context.host.env };
+      if (resumes) await awaitAnswer(folder, earlier.id, watching);
+      else if (changed) await askOwnNode(folder, request, watching);
       const digest = await folder.digest(await folder.savedFlags() ?? []);
-      await awaitServing(folder, { digest, sinceMs: 0 }, context.reporting);
+      await awaitServing(folder, { digest, sinceMs: 0 }, watching);
     }
     const state = !changed ? "already runs" : dryRun ? "would restart on" : "has restarted on";
     context.out.result(
