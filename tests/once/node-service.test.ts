@@ -12,41 +12,68 @@ const GATE = `/bin/sh -c "until rm /run/open 2> /dev/null; do sleep 0.2; done"`;
 const dropIn = (lines) => `
   mkdir -p /etc/systemd/system/quorate-node.service.d
   printf '%s\\n' '${lines.join("' '")}' > /etc/systemd/system/quorate-node.service.d/test.conf`;
+const openGate = (server) => server.shell("touch /run/open");
 
-/** The service's start is held until the command has found it late. */
-async function upThroughGate(server, flags) {
-  await server.shell("rm -f log");
-  const up = server.shell(`quorate node up --json ${flags} 2> log`);
+/** Returns once the command has found the start late. `ended` has its result. */
+async function upUntilLate(server, flags = "") {
+  const log = crypto.randomUUID();
+  const ended = server.shell(`quorate node up --json ${flags} 2> ${log}`);
   await until(
     "the command to notice the late start, or to give up",
-    async () => (await server.shell("grep -q 'systemd has not finished starting\\|error' log")).code === 0,
+    async () => (await server.shell(`grep -q 'for systemd to start it\\|^error' ${log}`)).code === 0,
     { timeoutMs: 120_000, intervalMs: 500 },
   );
-  await server.shell("touch /run/open");
-  const result = await up;
-  assert.equal(result.code, 0, result.stdout + (await server.shell("cat log")).stdout);
-  assert.equal(result.json().serving, true);
+  return { ended };
+}
+
+async function assertServes({ ended }, changed = true) {
+  const result = await ended;
+  assert.equal(result.code, 0, result.stdout);
+  assert.deepEqual([result.json().serving, result.json().changed], [true, changed]);
+}
+
+async function assertNotRunning({ ended }) {
+  const result = await ended;
+  assert.match(result.json().error.message, /^the node is not running; see "journalctl/);
+  assert.equal(result.code, 4);
 }
 
 const CASES = {
   async "a slow start, and a slow restart on new settings"(server) {
     await server.shell(dropIn(["[Service]", `ExecStartPre=+${GATE}`]));
-    await upThroughGate(server, "");
-    await upThroughGate(server, "--snapshot-keep 7 --allow-outage");
+    for (const flags of ["", "--snapshot-keep 7 --allow-outage"]) {
+      const up = await upUntilLate(server, flags);
+      await openGate(server);
+      await assertServes(up);
+    }
   },
 
-  async "a start that waits for another unit"(server) {
+  async "a start that waits for another unit, and a rerun meanwhile"(server) {
     const unit = `[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=${GATE}`;
     await server.shell(`echo '${unit}' > /etc/systemd/system/late.service`);
     await server.shell(dropIn(["[Unit]", "Wants=late.service", "After=late.service"]));
-    await upThroughGate(server, "");
+    const [first, rerun] = [await upUntilLate(server), await upUntilLate(server)];
+    await openGate(server);
+    await assertServes(first);
+    await assertServes(rerun, false);
+  },
+
+  async "a slow start that fails and is tried again at once, and one that is stopped slowly"(server) {
+    await server.shell(dropIn(["[Service]", `ExecStartPre=+${GATE}`, "ExecStartPre=/bin/false", "RestartSec=0"]));
+    const failing = await upUntilLate(server);
+    await openGate(server);
+    await assertNotRunning(failing);
+
+    await server.shell(dropIn(["[Service]", `ExecStartPre=+${GATE}`, `ExecStopPost=+${GATE}`]));
+    const stopped = await upUntilLate(server);
+    await server.shell("systemctl stop --no-block quorate-node");
+    await assertNotRunning(stopped);
+    assert.match((await server.shell("systemctl list-jobs")).stdout, /quorate-node.service +stop/);
   },
 
   async "a start that keeps failing"(server) {
     await server.shell(dropIn(["[Service]", "ExecStartPre=/bin/false"]));
-    const { code, stderr } = await server.shell("quorate node up");
-    assert.match(stderr, /the node is not running; see "journalctl/);
-    assert.equal(code, 4);
+    await assertNotRunning({ ended: server.shell("quorate node up --json") });
   },
 };
 

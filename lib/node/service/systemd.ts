@@ -107,10 +107,11 @@ export function startService(env: Environment): Promise<void> {
   return mustRunTool(["systemctl", "start", "--no-block", NODE_UNIT], env);
 }
 
-/** systemd has a job from the order to start until the node is ready, and none in its pause after a start that failed. */
-export async function serviceIsStarting(folder: NodeFolder, env: Environment): Promise<boolean> {
-  if (!await isService(folder)) return false;
-  return (await runTool(["systemctl", "show", "--property=Job", "--value", NODE_UNIT], env)).printed !== "";
+/** The ID of systemd's job, from the order to start until the node is ready. Each try after a failure has a new one. */
+export async function pendingStart(folder: NodeFolder, env: Environment): Promise<string | undefined> {
+  if (!await isService(folder)) return undefined;
+  const { printed } = await runTool(["systemctl", "list-jobs", "--no-legend", "--full", NODE_UNIT], env);
+  return /^(\d+) +\S+ +(re)?start /.exec(printed)?.[1];
 }
 
 export function stopService(env: Environment): Promise<void> {

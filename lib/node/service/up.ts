@@ -11,7 +11,15 @@ import { requireFreePorts } from "../node.ts";
 import { MEMORY_FORMAT } from "../state/records.ts";
 import { askOwnNode, awaitServing } from "../state/requests.ts";
 import type { NodeSettings } from "../state/settings.ts";
-import { installService, isService, planService, staleUnitFiles, startService, stopService } from "./systemd.ts";
+import {
+  installService,
+  isService,
+  pendingStart,
+  planService,
+  staleUnitFiles,
+  startService,
+  stopService,
+} from "./systemd.ts";
 
 /** What the command line asks of a node, on top of what it has saved. Nothing has been written. */
 export interface WantedNode {
@@ -49,6 +57,9 @@ export async function bringUp(
   const { settings } = wanted;
   const { env, log, dryRun } = options;
   const unit = await planService(folder, settings, options.program);
+  const beganMs = Date.now();
+  // Before the lock, which a start that ends meanwhile will hold.
+  const pending = await pendingStart(folder, env) !== undefined;
   const running = await folder.isLocked("node");
   if (running && !await isService(folder)) {
     throw new QuorateError("refused", "this node runs in the foreground; stop that first");
@@ -67,15 +78,21 @@ export async function bringUp(
     );
   }
   if (!running && !await isService(folder)) await requireFreePorts(settings);
-  const restarts = differs || rejoin || (await staleUnitFiles(unit)).length > 0;
+  const newUnit = (await staleUnitFiles(unit)).length > 0;
+  const restarts = differs || rejoin || newUnit;
+  const digestOfSaved = await folder.digest(await folder.savedFlags() ?? []);
+  const asSaved = !wanted.newSecrets && digestOfSaved === await folder.digest(settings.saved);
+  // To begin a slow start again at each rerun could keep it from ever ending.
+  const underWay = pending && !active && asSaved && !rejoin && !newUnit && !await folder.ordered("left");
+  const changed = !underWay && (restarts || !active);
   if (settings.role === "proxy" && await folder.hasData()) {
     using cluster = await connectAsNode(folder, options);
     if (cluster) await removeNodeMember(folder, cluster, options);
   }
   await refuseIfDialled(folder, settings);
-  if (dryRun) return { changed: restarts || !active };
-  if (!active && await isService(folder)) await stopService(env);
-  const sinceMs = restarts || !active ? Date.now() : 0;
+  if (dryRun) return { changed };
+  if (!active && !underWay && await isService(folder)) await stopService(env);
+  const sinceMs = underWay ? beganMs : changed ? Date.now() : 0;
   await wanted.saveSecrets();
   await leaveOrders(folder, settings, rejoin);
   if (!active) await folder.saveFlags(settings.saved);
@@ -88,6 +105,5 @@ export async function bringUp(
     );
   } else await startService(env);
   const digest = await folder.digest(settings.saved);
-  const changed = restarts || !active;
   return { changed, status: options.noWait ? undefined : await awaitServing(folder, { digest, sinceMs }, options) };
 }

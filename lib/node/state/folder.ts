@@ -90,7 +90,12 @@ export class NodeFolder {
     const info = await Deno.lstat(this.at(name));
     if (!owner) return;
     if (info.isDirectory) {
-      for await (const entry of Deno.readDir(this.at(name))) await this.handOver(join(name, entry.name), owner);
+      for await (const entry of Deno.readDir(this.at(name))) {
+        // A node that starts meanwhile makes and deletes files.
+        await this.handOver(join(name, entry.name), owner).catch((error) => {
+          if (!(error instanceof Deno.errors.NotFound)) throw error;
+        });
+      }
     }
     if (info.uid !== owner.uid || info.gid !== owner.gid) await lchown(this.at(name), owner.uid!, owner.gid!);
   }

@@ -3,7 +3,7 @@ import { type ErrorKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { type NodeStatus, readNodeStatus } from "../../discovery/presets/node.ts";
 import type { Reporting } from "../../sys/log.ts";
 import { rest, type Scope, scope, sleep } from "../../sys/time.ts";
-import { serviceIsStarting } from "../service/systemd.ts";
+import { pendingStart } from "../service/systemd.ts";
 import type { NodeFolder } from "./folder.ts";
 import { ANSWER_FORMAT, type NodeRequest, REQUEST_FORMAT } from "./records.ts";
 
@@ -11,9 +11,8 @@ const POLL_MS = 100;
 const IDLE_POLL_MS = 500;
 // systemd begins to start a node again within this. The start itself takes as long as the machine needs.
 const ABSENCE_MS = 10_000;
-// Shorter than the unit's RestartSec, so that the pause after a failed start is seen.
 const SYSTEMD_POLL_MS = 1000;
-const SLOW_START = 'starting: systemd has not finished starting the service; see "systemctl list-jobs"';
+const SLOW_START = 'waiting: for systemd to start it; see "systemctl list-jobs" and "journalctl -u quorate-node"';
 
 interface Watching extends Reporting {
   env: Record<string, string>;
@@ -94,6 +93,7 @@ async function watchNode<T>(
   check: (status: NodeStatus | undefined) => Promise<T | undefined> | T | undefined,
 ): Promise<T> {
   let said = "not running yet";
+  let firstStart: string | undefined;
   const say = (words: string, aloud: boolean): void => {
     if (aloud && words !== said) log.info(words);
     said = words;
@@ -106,8 +106,10 @@ async function watchNode<T>(
     if (running) {
       if (status) say(`${status.state}: ${status.why}`, status.state !== "serving");
       expectedBy = performance.now() + ABSENCE_MS;
+      firstStart = undefined;
     } else if (performance.now() > expectedBy) {
-      const starting = await serviceIsStarting(folder, env);
+      const start = await pendingStart(folder, env);
+      const starting = start !== undefined && start === (firstStart ??= start);
       // The start may have ended since the first look at the lock.
       if (!starting && !await folder.isLocked("node")) {
         throw new QuorateError("unavailable", 'the node is not running; see "journalctl -u quorate-node"');
