@@ -67,7 +67,8 @@ export async function bringUp(
   const status = running ? await readNodeStatus(folder.path) : undefined;
   // Without an etcd that may be part of a quorum, it can be stopped at once.
   const active = status !== undefined && !["failed", "out", "stopped"].includes(status.state);
-  const differs = wanted.newSecrets || status?.settings !== await folder.digest(settings.saved);
+  const wantedDigest = await folder.digest(settings.saved);
+  const differs = wanted.newSecrets || status?.settings !== wantedDigest;
   const rejoin = options.rejoin && status?.state !== "serving";
   if (options.rejoin && !rejoin) log.info("this node serves, so --rejoin is left out");
   if (active && settings.role === "etcd" && status.program && status.program !== settings.program) {
@@ -80,8 +81,7 @@ export async function bringUp(
   if (!running && !await isService(folder)) await requireFreePorts(settings);
   const newUnit = (await staleUnitFiles(unit)).length > 0;
   const restarts = differs || rejoin || newUnit;
-  const digestOfSaved = await folder.digest(await folder.savedFlags() ?? []);
-  const asSaved = !wanted.newSecrets && digestOfSaved === await folder.digest(settings.saved);
+  const asSaved = !wanted.newSecrets && await folder.savedDigest() === wantedDigest;
   // To begin a slow start again at each rerun could keep it from ever ending.
   const underWay = pending && !active && asSaved && !rejoin && !newUnit && !await folder.ordered("left");
   const changed = !underWay && (restarts || !active);
@@ -104,6 +104,7 @@ export async function bringUp(
       options,
     );
   } else await startService(env);
+  // Taken again, since it covers the secrets that were just saved.
   const digest = await folder.digest(settings.saved);
   return { changed, status: options.noWait ? undefined : await awaitServing(folder, { digest, sinceMs }, options) };
 }

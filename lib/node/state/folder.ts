@@ -157,6 +157,10 @@ export class NodeFolder {
     return createHash("sha256").update(JSON.stringify(all)).digest("hex");
   }
 
+  async savedDigest(): Promise<string> {
+    return await this.digest(await this.savedFlags() ?? []);
+  }
+
   /** Gives where the data went, if there was any. */
   async setDataAside(): Promise<string | undefined> {
     if (!await this.has("etcd/member")) return undefined;

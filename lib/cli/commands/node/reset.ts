@@ -65,7 +65,7 @@ export default defineCommand({
     });
     const running = !dryRun && await folder.isLocked("node");
     if (running) {
-      const digest = await folder.digest(await folder.savedFlags() ?? []);
+      const digest = await folder.savedDigest();
       await awaitServing(folder, { digest, sinceMs: reset.atMs }, options);
     }
     const { changed, clusterId = null, succeeds, aside = null } = reset;

@@ -65,7 +65,7 @@ export default defineCommand({
       const watching = { ...context.reporting, env: context.host.env };
       if (resumes) await awaitAnswer(folder, earlier.id, watching);
       else if (changed) await askOwnNode(folder, request, watching);
-      const digest = await folder.digest(await folder.savedFlags() ?? []);
+      const digest = await folder.savedDigest();
       await awaitServing(folder, { digest, sinceMs: 0 }, watching);
     }
     const state = !changed ? "already runs" : dryRun ? "would restart on" : "has restarted on";
