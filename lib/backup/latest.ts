@@ -8,11 +8,10 @@ import { hasBoltMagic } from "./format/bolt.ts";
 import { openPacked, packingOf, readHead } from "./format/packing.ts";
 import { Damage } from "./format/source.ts";
 import { findSnapshots, type Found } from "./inventory.ts";
+import { CLOCK_SKEW_MS } from "./journal/clock.ts";
 import { inSeries, signOfWipe } from "./series.ts";
 import type { Store } from "./store/store.ts";
 
-/** Another node's clock may be this far ahead. */
-export const CLOCK_SKEW_MS = 300_000;
 const MAX_NAMED = 5;
 const MAX_OPENED = 1000;
 

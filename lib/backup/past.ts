@@ -1,19 +1,19 @@
 // The keys as they were at one moment, from a snapshot and the journal after it, with no etcd.
 import { Buffer } from "node:buffer";
-import { isKind, messageOf, QuorateError } from "../core/errors.ts";
-import { formatDuration, formatTime } from "../core/units.ts";
+import { QuorateError } from "../core/errors.ts";
 import type { KeyValue } from "../etcd/kv.ts";
 import { decodeKeyValue } from "../etcd/paging/range-page.ts";
 import { garbageCounter } from "../sys/garbage.ts";
 import type { BoltReader } from "./format/bolt.ts";
 import type { Pair } from "./format/bolt-writer.ts";
-import { changedKey, changeIn, findInSnapshot, isDeletion, type KeyChange, mainRevision } from "./format/keys.ts";
+import { changedKey, changeIn, findInSnapshot, isDeletion, type KeyChange, storedChanges } from "./format/keys.ts";
+import type { RecordedMember } from "./format/record.ts";
 import { chunksOf, pagedSource, readRange, type Source } from "./format/source.ts";
-import { findSnapshots, type Found } from "./inventory.ts";
-import { JOURNAL_FOLDER, listChains, type Span } from "./journal/chain.ts";
-import { chooseStretch, type Wish } from "./journal/moment.ts";
-import { addLateLeases, type Reached, replayChain } from "./journal/replay.ts";
-import { FRAME_KIND, framesIn, isChange, pairIn, parseSegmentName, timeIn } from "./journal/segment.ts";
+import { wallTime } from "./journal/clock.ts";
+import type { Wish } from "./journal/moment.ts";
+import type { Replay } from "./journal/replay.ts";
+import { FRAME_KIND, framesIn, isChange, pairIn, revisionIn, timeIn } from "./journal/segment.ts";
+import type { MomentUsers } from "./restore/moment-users.ts";
 import { Scratch } from "./store/scratch.ts";
 import type { Store } from "./store/store.ts";
 import { type OpenedSnapshot, openSnapshot, type VerifyOptions } from "./verify.ts";
@@ -26,21 +26,38 @@ export interface PastOptions extends VerifyOptions, Wish {
   tempDir: string;
   /** Start from the oldest snapshot that leads there, for all the history that there is. Default: false. */
   whole?: boolean;
+  /** The whole cluster is to be restored, so the moment's users and roles must be known too. Default: false. */
+  forRestore?: boolean;
+  allowOldUsers?: boolean;
+}
+
+/** What the journal adds to a snapshot. */
+export interface Journalled {
+  replay: Replay;
+  spool: Source;
+  /** Only for a restore. */
+  users?: MomentUsers;
 }
 
 export class Past implements AsyncDisposable {
   readonly revision: number;
   readonly timeMs: number;
   readonly reader: BoltReader;
+  readonly replay?: Replay;
+  readonly users?: MomentUsers;
+  readonly #spool?: Source;
 
-  private constructor(
+  /** `held` is disposed of with it. */
+  constructor(
     readonly base: OpenedSnapshot,
-    readonly reached: Reached,
+    moment: { revision: number; timeMs: number },
     readonly options: PastOptions,
     readonly held: AsyncDisposableStack,
-    readonly journal?: { chain: string; spool: Source },
+    journalled?: Journalled,
   ) {
-    [this.revision, this.timeMs, this.reader] = [reached.revision, reached.timeMs, base.reader];
+    [this.revision, this.timeMs, this.reader] = [moment.revision, moment.timeMs, base.reader];
+    [this.replay, this.users] = [journalled?.replay, journalled?.users];
+    this.#spool = journalled && { ...journalled.spool, chunkBytes: SPOOL_CHUNK_BYTES };
   }
 
   /** With `revision`, as it was then, if the snapshot still has that history. */
@@ -53,66 +70,26 @@ export class Past implements AsyncDisposable {
       const has = `${place} has the revisions ${Math.max(1, compactedRevision)} to ${last}`;
       throw new QuorateError("not-found", `${has}, and not ${revision}`);
     }
-    return new Past(base, { revision, timeMs: createdMs, leases: new Map() }, options, held.move());
+    return new Past(base, { revision, timeMs: createdMs }, options, held.move());
   }
 
-  /** By default, the newest moment. */
-  static async inLocation(store: Store, options: PastOptions): Promise<Past> {
-    using journal = await store.within(JOURNAL_FOLDER, false);
-    const [chains, files] = [await listChains(journal), await store.list(() => true)];
-    if (files.some(({ name }) => parseSegmentName(name))) {
-      throw new QuorateError("usage", `${store.location} is a journal's own folder; give the location above it`);
-    }
-    const snapshots = await findSnapshots(store, files);
-    const { span, snapshot, toMs } = await Promise.try(() => chooseStretch(chains, snapshots, options, store.location))
-      .catch(namingLaterSnapshot(snapshots));
-    const past = await (span ? Past.#inSpan(journal, span, options) : Past.inSnapshot(store, snapshot!.name, options))
-      .catch(namingLaterSnapshot(snapshots));
-    const { at, whole, log } = options;
-    if (at !== undefined && (at > toMs || past.reached.paused)) {
-      log.warn(
-        `nothing was recorded in the ${
-          formatDuration(at - past.timeMs)
-        } before that time, so any change then is left out`,
-      );
-    }
-    const others = whole
-      ? chains.filter((chain) => chain !== span?.chain && chain.bases.length > 0).map(({ id }) => id)
-      : [];
-    if (others.length > 0) log.warn(`other chains are not read; give --chain for one of ${others.join(", ")}`);
-    options.log.info(`reading revision ${past.revision}, as it was at ${formatTime(past.timeMs)}`);
-    return past;
-  }
-
-  static async #inSpan(journal: Store, span: Span, options: PastOptions): Promise<Past> {
-    await using held = new AsyncDisposableStack();
-    const limit = { revision: options.revision ?? span.toRevision, timeMs: options.at ?? Infinity };
-    const base = held.use(await openBase(journal, span, limit, options));
-    const spool = held.use(await Scratch.create(options.tempDir, "read", false));
-    const start = { revision: base.snapshot.contents.revision, timeMs: base.snapshot.createdMs };
-    const reached = await replayChain(journal, span.chain, { start, limit, spool }, options);
-    await addLateLeases(journal, span.chain, reached, options);
-    const source = { ...await spool.finish(), chunkBytes: SPOOL_CHUNK_BYTES };
-    return new Past(base, reached, options, held.move(), { chain: span.chain.id, spool: source });
+  /** Absent where they are those of the snapshot. */
+  get members(): RecordedMember[] | undefined {
+    return this.replay?.facts.members;
   }
 
   /** Every change that is known, as etcd stores it, oldest first. */
   async *changes(): AsyncGenerator<Pair[]> {
-    yield* this.#stored();
+    yield* storedChanges(this.reader, this.revision);
     for await (const frames of this.#journalled()) yield frames.filter(isChange).map(pairIn);
-  }
-
-  async *#stored(): AsyncGenerator<Pair[]> {
-    for await (const leaf of this.reader.leaves("key")) {
-      yield leaf.filter(({ key }) => mainRevision(key) <= this.revision);
-    }
   }
 
   async *#journalled(): AsyncGenerator<Buffer[]> {
     const countGarbage = garbageCounter();
-    for await (const frames of this.journal ? framesIn(chunksOf(this.journal.spool, this.options.signal)) : []) {
+    const cutShort = this.revision < (this.replay?.reached.revision ?? 0);
+    for await (const frames of this.#spool ? framesIn(chunksOf(this.#spool, this.options.signal)) : []) {
       countGarbage(SPOOL_CHUNK_BYTES);
-      yield frames;
+      yield cutShort ? frames.filter((frame) => !isChange(frame) || revisionIn(frame) <= this.revision) : frames;
     }
   }
 
@@ -147,7 +124,7 @@ export class Past implements AsyncDisposable {
   /** Oldest first. */
   async *history(key: Buffer): AsyncGenerator<KeyChange & { timeMs?: number }> {
     const wanted = key.toString("latin1");
-    for await (const leaf of this.#stored()) {
+    for await (const leaf of storedChanges(this.reader, this.revision)) {
       yield* leaf.filter((change) => changedKey(change) === wanted).map(changeIn);
     }
     yield* this.#journalledHistory(key);
@@ -158,7 +135,7 @@ export class Past implements AsyncDisposable {
     let timeMs: number | undefined;
     for await (const frames of this.#journalled()) {
       for (const frame of frames) {
-        if (frame[0] === FRAME_KIND.time) timeMs = timeIn(frame);
+        if (frame[0] === FRAME_KIND.time) timeMs = wallTime(this.replay!.chain.clock, timeIn(frame));
         else if (isChange(frame) && changedKey(pairIn(frame)) === wanted) yield { ...changeIn(pairIn(frame)), timeMs };
       }
     }
@@ -170,7 +147,7 @@ export class Past implements AsyncDisposable {
     { limit = Infinity }: { limit?: number } = {},
   ): AsyncGenerator<{ revision: number; kvs: KeyValue[] }> {
     const { revision, options: { tempDir, signal } } = this;
-    await using values = await Scratch.create(tempDir, "read", false);
+    await using values = await Scratch.create(tempDir, "read", false, this.options);
     const [keys, offsets]: [string[], number[]] = [[], [0]];
     for await (const changes of this.current(prefix)) {
       for (const change of changes) offsets.push(offsets[keys.push(changedKey(change)) - 1] + change.value.length);
@@ -192,38 +169,4 @@ export class Past implements AsyncDisposable {
   [Symbol.asyncDispose](): Promise<void> {
     return this.held.disposeAsync();
   }
-}
-
-/** The last snapshot before the moment, or if that is damaged, the one before it. */
-async function openBase(
-  journal: Store,
-  { bases, chain }: Span,
-  limit: { revision: number; timeMs: number },
-  options: PastOptions,
-): Promise<OpenedSnapshot> {
-  // A snapshot's time is that of its save's start, so the journal tells whether it is from before.
-  const surely = limit.timeMs === Infinity
-    ? Infinity
-    : chain.segments.reduce((most, { untilMs, last }) => untilMs <= limit.timeMs ? Math.max(most, last) : most, 0);
-  const fit = bases.filter(({ record }, index) => index === 0 || record.revision <= Math.min(limit.revision, surely));
-  if (!options.whole) fit.reverse();
-  for (;;) {
-    try {
-      return await openSnapshot(journal, fit.shift()!.name, options);
-    } catch (error) {
-      if (fit.length === 0 || !isKind(error, "usage", "not-found")) throw error;
-      options.log.warn(`starting from another snapshot, since ${messageOf(error)}`);
-    }
-  }
-}
-
-/** Where a chain is broken, an ordinary snapshot may have more than its last good moment. */
-function namingLaterSnapshot(snapshots: Found[]): (error: unknown) => never {
-  return (error) => {
-    if (!(error instanceof QuorateError)) throw error;
-    const later = snapshots.find(({ record }) => record && record.revision > Number(error.details.lastRevision));
-    if (!later) throw error;
-    const message = `${error.message}; the snapshot ${later.place} has revision ${later.record!.revision}`;
-    throw new QuorateError(error.kind, message, { details: error.details });
-  };
 }

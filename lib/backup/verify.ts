@@ -14,7 +14,7 @@ import { chunksAhead, Damage, pagedSource, type Problem, sha256OfSource, type So
 import { describeFile, type Found } from "./inventory.ts";
 import { Scratch } from "./store/scratch.ts";
 import { placeOf, type Store } from "./store/store.ts";
-import { requireRoom } from "./store/writable.ts";
+import { requireRoom, type RoomOptions } from "./store/writable.ts";
 
 const MAX_UNPACKED_BYTES = 128e9;
 // A copy of a live database has up to 16 MiB that it does not use yet.
@@ -32,7 +32,7 @@ export interface Checked {
 
 export type Verified = Found & Checked;
 
-export interface VerifyOptions extends Reporting {
+export interface VerifyOptions extends Reporting, RoomOptions {
   /** Accept a copy of `member/snap/db`. Default: false. */
   allowBare?: boolean;
   /** Gets the verified bytes, unpacked. */
@@ -75,7 +75,7 @@ async function unpackedSize({ usedBytes }: SnapshotCheck, copyTo: Scratch | unde
   if (usedBytes > MAX_UNPACKED_BYTES) {
     throw new Damage("database", `it unpacks to over the limit of ${formatSize(MAX_UNPACKED_BYTES)}`);
   }
-  if (copyTo) await requireRoom(copyTo.folder, usedBytes);
+  if (copyTo) await requireRoom(copyTo.folder, usedBytes, copyTo.room);
   return usedBytes;
 }
 
@@ -102,17 +102,26 @@ export async function verifySnapshot(store: Store, name: string, options: Verify
     options.log.warn(`${place} has no record to check --cluster-id against`);
   }
   try {
-    const sealed = !options.identityFile && packingOf(await readHead(source)) === "age";
-    const checked = await (sealed ? checkSealed(source, found, options) : checkSource(source, options));
+    const checked =
+      await (await isSealed(source, options) ? checkSealed(source, found, options) : checkSource(source, options));
     if (found.record && found.record.sha256 !== checked.sha256) {
       throw new Damage("record", `it is whole, but is another snapshot than ${recordName(name)} describes`);
     }
     return { ...found, ...checked, ...checked.packing === "age" && { compressed: found.record?.compressed ?? false } };
   } catch (error) {
-    if (!(error instanceof Damage)) throw error;
-    const remedy = REMEDIES[error.problem] ?? "use another copy or another snapshot";
-    throw new Damage(error.problem, `${printable(place)}: ${error.message}; ${remedy}`);
+    throw blameSnapshot(error, place);
   }
+}
+
+export function blameSnapshot(error: unknown, place: string): unknown {
+  if (!(error instanceof Damage)) return error;
+  const remedy = REMEDIES[error.problem] ?? "use another copy or another snapshot";
+  return new Damage(error.problem, `${printable(place)}: ${error.message}; ${remedy}`);
+}
+
+/** It is encrypted, and we have no key. */
+export async function isSealed(source: Source, { identityFile }: VerifyOptions): Promise<boolean> {
+  return !identityFile && packingOf(await readHead(source)) === "age";
 }
 
 async function checkSealed(source: Source, { place, record }: Found, options: VerifyOptions): Promise<Checked> {
@@ -130,6 +139,10 @@ export async function needsCopy(store: Store, name: string): Promise<boolean> {
   return source !== undefined && packingOf(await readHead(source)) !== undefined;
 }
 
+export function describeBare({ place }: Found): string {
+  return `${place} has no checksum, and may lack the writes that were only in the WAL`;
+}
+
 export interface OpenedSnapshot extends AsyncDisposable {
   snapshot: Verified & { contents: Contents };
   reader: BoltReader;
@@ -143,9 +156,10 @@ export async function openSnapshot(
 ): Promise<OpenedSnapshot> {
   await using held = new AsyncDisposableStack();
   const copy = await needsCopy(store, name)
-    ? held.use(await Scratch.create(options.tempDir, "read", false))
+    ? held.use(await Scratch.create(options.tempDir, "read", false, options))
     : undefined;
   const snapshot = await verifySnapshot(store, name, { ...options, copyTo: copy });
+  if (snapshot.bare) options.log.warn(describeBare(snapshot));
   const file = copy?.file ?? held.use(await Deno.open(snapshot.place));
   const reader = await BoltReader.open(await pagedSource(file, options.signal));
   const kept = held.move();
@@ -157,7 +171,8 @@ export async function openSnapshot(
 }
 
 const REMEDIES: Partial<Record<Problem, string>> = {
-  "no-checksum": 'if it is all there is, "snapshot restore --skip-hash-check" takes it',
+  "no-checksum":
+    'if it is all there is, the kv commands and du read it, and "snapshot restore --skip-hash-check" takes it',
   "not-a-snapshot": "give a file from quorate, etcdctl or k3s",
   record: "if it was replaced on purpose, delete that record",
 };

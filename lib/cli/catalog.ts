@@ -78,13 +78,14 @@ const SECTIONS: Section[] = [
   },
   {
     title: "Backups",
-    groups: { snapshot: "save, list, prune, verify, build and restore snapshots" },
+    groups: { snapshot: "save, list, prune, verify, drill, build and restore snapshots" },
     commands: {
       "snapshot save": () => import("./commands/snapshot/save.ts"),
       "snapshot list": () => import("./commands/snapshot/list.ts"),
       "snapshot prune": () => import("./commands/snapshot/prune.ts"),
       "snapshot reconcile": () => import("./commands/snapshot/reconcile.ts"),
       "snapshot verify": () => import("./commands/snapshot/verify.ts"),
+      "snapshot drill": () => import("./commands/snapshot/drill.ts"),
       "snapshot build": () => import("./commands/snapshot/build.ts"),
       "snapshot restore": () => import("./commands/snapshot/restore.ts"),
     },

@@ -24,11 +24,14 @@ export function shellWord(text: string): string {
   return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
 }
 
+export function encodingOf(head: Uint8Array): string {
+  const mark = head[0] << 8 | head[1];
+  return mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : "utf-8";
+}
+
 /** Text as editors save it: UTF-8 or UTF-16, with or without a BOM, and any line ending. */
 export function decodeText(bytes: Uint8Array): string {
-  const mark = bytes[0] << 8 | bytes[1];
-  const encoding = mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : "utf-8";
-  return new TextDecoder(encoding).decode(bytes).replace(/\r\n?/g, "\n");
+  return new TextDecoder(encodingOf(bytes)).decode(bytes).replace(/\r\n?/g, "\n");
 }
 
 export function splitList(text: string): string[] {

@@ -1,5 +1,7 @@
 // The figures of `quorate metrics`, which a managed node's admin port has too.
+import { CLOCK_SKEW_MS } from "../backup/journal/clock.ts";
 import { CATALOG_PREFIX, readCatalog } from "../backup/save/catalog.ts";
+import { etcdDisks } from "../backup/store/reserve.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { assembleView, type ClusterView, membersUp } from "../cluster/view.ts";
 import { isKind, messageOf, QuorateError } from "../core/errors.ts";
@@ -7,9 +9,6 @@ import { examine, type TimeLeft } from "../inspect/examine.ts";
 import { certificateReadings, healthReadings, type Reading, reading, sizeReadings } from "../inspect/gauges.ts";
 import type { Logger } from "../sys/log.ts";
 import { scope } from "../sys/time.ts";
-
-// A record from further ahead than this has a wrong date, and would hide that the backups have stopped.
-const CLOCK_SKEW_MS = 300_000;
 
 /** A source of endpoints that is down gets half of the time, and then the cluster counts as unreachable. */
 export async function findAndReadMetrics(
@@ -22,7 +21,8 @@ export async function findAndReadMetrics(
     if (time.signal.aborted || !isKind(error, "unavailable")) throw error;
     log.warn(`no endpoints were found: ${messageOf(error)}`);
   });
-  return cluster ? await readClusterMetrics(cluster, time, log) : healthReadings(assembleView([], undefined));
+  if (cluster) return await readClusterMetrics(cluster, time, log);
+  return [...healthReadings(assembleView([], undefined)), ...await diskReadings()];
 }
 
 /** A cluster that is down has figures too. It throws only what `health` does. */
@@ -35,9 +35,17 @@ export async function readClusterMetrics(cluster: Cluster, time: TimeLeft, log: 
     sizeReadings(view, cluster.access, signal),
     certificateReadings(view, cluster.access, { signal, log }),
     backupReadings(view, signal, log),
+    diskReadings(),
   ]);
   time.signal.throwIfAborted();
   return [...healthReadings(view), ...parts.flat()];
+}
+
+async function diskReadings(): Promise<Reading[]> {
+  return (await etcdDisks()).flatMap(({ folder, freeBytes, reserveBytes }) => [
+    ...reading("quorate_disk_free_bytes", "Free space on a disk of this machine's etcd.", freeBytes, { folder }),
+    ...reading("quorate_disk_reserve_bytes", "What should stay free there for etcd.", reserveBytes, { folder }),
+  ]);
 }
 
 async function backupReadings(view: ClusterView, signal: AbortSignal, log: Logger): Promise<Reading[]> {
@@ -49,6 +57,7 @@ async function backupReadings(view: ClusterView, signal: AbortSignal, log: Logge
   const readable = reading("quorate_backup_catalog_readable", "1 if the catalog could be read.", entries ? 1 : 0);
   if (!entries) return readable;
   const nowMs = Date.now();
+  // A record with a date in the future would hide that the backups have stopped.
   const times = entries.flatMap(({ record }) => record ? Date.parse(record.createdAt) : [])
     .filter((ms) => ms <= nowMs + CLOCK_SKEW_MS).sort((a, b) => a - b);
   return [

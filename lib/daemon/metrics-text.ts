@@ -25,17 +25,21 @@ export function formatReadings(readings: Reading[]): Promise<string> {
 }
 
 /** Asks the cluster only when it is scraped, and scrapes that come close together share an answer. It never rejects. */
-export function clusterScraper(connect: () => Cluster, signal: AbortSignal, log: Logger): () => Promise<string> {
+export function clusterScraper(
+  connect: () => Cluster,
+  own: () => Reading[],
+  signal: AbortSignal,
+  log: Logger,
+): () => Promise<string> {
   const scrape = async (): Promise<string> => {
     try {
       using limit = scope(signal, SCRAPE_MS, () => new Error("it took too long"));
       using cluster = connect();
-      return await formatReadings(
-        await readClusterMetrics(cluster, { signal: limit.signal, remainingMs: SCRAPE_MS }, log),
-      );
+      const readings = await readClusterMetrics(cluster, { signal: limit.signal, remainingMs: SCRAPE_MS }, log);
+      return await formatReadings([...readings, ...own()]);
     } catch (error) {
       if (!signal.aborted) log.warn(`the cluster's metrics are left out: ${messageOf(error)}`);
-      return "";
+      return await formatReadings(own());
     }
   };
   let last = { text: Promise.resolve(""), atMs: -Infinity };

@@ -1,4 +1,5 @@
 import { Cron } from "croner";
+import type { BackupStatus } from "../backup/status.ts";
 import { messageOf, QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { type Logger, rateLimited } from "../sys/log.ts";
@@ -6,6 +7,7 @@ import { backoffMs } from "../sys/retry.ts";
 import { sleep } from "../sys/time.ts";
 
 const MAX_JITTER_MS = 5000;
+const SAVE_RETRY = { firstMs: 2000, capMs: 300_000 };
 const RECONCILE_EVERY_MS = 600_000;
 const RECONCILE_RETRY_CAP_MS = 30_000;
 // Timers do not follow the wall clock when it is set, so no sleep is long.
@@ -39,6 +41,15 @@ export function nextSaveMs(schedule: Schedule, nowMs: number, random: number): n
   return dueMs + random * Math.min(MAX_JITTER_MS, (schedule(dueMs) - dueMs) / 10);
 }
 
+/** A snapshot that is dated in the future tells nothing of when the last one was due. */
+export function isMissed(schedule: Schedule, newestMs: number | undefined, nowMs: number): boolean {
+  return newestMs === undefined || newestMs > nowMs || schedule(newestMs) <= nowMs;
+}
+
+export function saveRetryMs(failures: number, random: number): number {
+  return Math.min(SAVE_RETRY.firstMs * 2 ** failures, SAVE_RETRY.capMs) * (1 + 0.1 * random);
+}
+
 export function reconcileDelayMs(failures: number, random: number): number {
   return failures === 0
     ? RECONCILE_EVERY_MS * (1 + 0.05 * random)
@@ -48,6 +59,8 @@ export function reconcileDelayMs(failures: number, random: number): number {
 export interface ScheduledJobs {
   /** Says whether it brought the catalog up to date too. */
   save(): Promise<boolean>;
+  /** When the newest snapshot of this schedule was taken, if there is one. */
+  newestMs(): Promise<number | undefined>;
   reconcile(): Promise<void>;
 }
 
@@ -55,8 +68,7 @@ export interface ScheduledJobs {
 export async function runSchedule(
   schedule: Schedule,
   jobs: ScheduledJobs,
-  log: Logger,
-  signal: AbortSignal,
+  { log, signal, status }: { log: Logger; signal: AbortSignal; status: BackupStatus },
 ): Promise<never> {
   let plannedAtMs = 0;
   const planSave = (): number => {
@@ -65,7 +77,8 @@ export async function runSchedule(
     return atMs;
   };
   const sparingly = rateLimited(log, 1, RECONCILE_EVERY_MS);
-  let saveAtMs = planSave();
+  // The first turn only makes up for a save that was missed.
+  let [saveAtMs, makingUp, failedSaves] = [0, true, 0];
   let reconcileAt = performance.now();
   let failures = 0;
   while (true) {
@@ -83,16 +96,26 @@ export async function runSchedule(
     }
     if (Date.now() < plannedAtMs - MAX_JITTER_MS) {
       log.warn("the clock has been set back");
-      saveAtMs = planSave();
+      saveAtMs = failedSaves > 0 ? 0 : planSave();
     }
     if (Date.now() >= saveAtMs) {
       try {
-        if (!await jobs.save()) reconcileAt = performance.now();
+        if (makingUp) status.newestMs = await jobs.newestMs();
+        if (!makingUp || isMissed(schedule, status.newestMs, Date.now())) {
+          const startedMs = Date.now();
+          if (!await jobs.save()) reconcileAt = performance.now();
+          status.newestMs = startedMs;
+        }
+        status.setProblem("save", undefined);
+        [saveAtMs, makingUp, failedSaves] = [planSave(), false, 0];
       } catch (error) {
         signal.throwIfAborted();
-        log.error(`the snapshot failed: ${messageOf(error)}`);
+        status.setProblem("save", `the snapshot failed: ${messageOf(error)}`, error);
+        saveAtMs = planSave();
+        // Where only the pruning failed, more tries would pile snapshots up.
+        if (error instanceof QuorateError && error.details.place) [status.newestMs, makingUp] = [Date.now(), false];
+        else saveAtMs = Math.min(saveAtMs, Date.now() + saveRetryMs(failedSaves++, Math.random()));
       }
-      saveAtMs = planSave();
     }
     await sleep(
       Math.max(0, Math.min(saveAtMs - Date.now(), reconcileAt - performance.now(), LONGEST_SLEEP_MS)),

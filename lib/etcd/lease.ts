@@ -1,5 +1,5 @@
 import { sleep, tidyUp } from "../sys/time.ts";
-import { type EtcdClient, SHORT_CALL_MS } from "./client.ts";
+import { type CallOptions, type EtcdClient, SHORT_CALL_MS } from "./client.ts";
 import { EtcdError, etcdSaid } from "./errors.ts";
 
 /** Runs a call on whichever member its owner has at hand. */
@@ -47,4 +47,8 @@ export class Lease {
 /** The TTL that a lease was granted, in seconds. Nothing, if it has ended. */
 export async function grantedTtl(client: EtcdClient, id: string, signal: AbortSignal): Promise<number | undefined> {
   return Number((await client.rpc({ signal }).lease.leaseTimeToLive({ ID: id })).grantedTTL) || undefined;
+}
+
+export async function listLeaseIds(client: EtcdClient, options: CallOptions): Promise<string[]> {
+  return (await client.rpc(options).lease.leaseLeases()).leases.map(({ ID }) => ID);
 }

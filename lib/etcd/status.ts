@@ -69,6 +69,12 @@ export async function readThroughQuorum(client: EtcdClient, options: CallOptions
   }
 }
 
+/** Through a quorum. */
+export async function currentRevision(client: EtcdClient, signal: AbortSignal): Promise<number> {
+  const { kv } = client.rpc({ signal, requireLeader: true });
+  return toHeader((await kv.range({ key: Buffer.from(HEALTH_KEY), count_only: true })).header).revision;
+}
+
 export type Sizes = Pick<Status, "dbSizeBytes" | "dbSizeInUseBytes">;
 
 /** What a defragmentation would give back. */

@@ -25,6 +25,8 @@ import { findQuotas } from "./quotas.ts";
 import { readOwnRecords } from "./status.ts";
 
 const DEFAULT_PROXY_HOST = "127.0.0.1";
+/** They have something to go by even when no member answers. */
+const LOCAL_CHECKS: Check[] = ["restore-tool", "backups", "disk-space"];
 
 export interface DoctorOptions {
   checks: Check[];
@@ -36,7 +38,7 @@ export interface DoctorOptions {
   /** Empty for the addresses of the registered proxies. */
   proxyHosts: string[];
   /** The checks that need other features. */
-  joined: Record<"settings" | "upgrade", (signal: AbortSignal) => Promise<CheckOutcome>>;
+  joined: Record<"settings" | "backups" | "disk-space" | "upgrade", (signal: AbortSignal) => Promise<CheckOutcome>>;
 }
 
 export interface Diagnosis {
@@ -102,11 +104,13 @@ export async function diagnose(
     "restore-tool": async () =>
       isRancher(access.preset) ? [] : checkRestoreTools(view, await findRestoreTools({ env: options.env, signal })),
     "settings": () => options.joined.settings(signal),
+    "backups": () => options.joined.backups(signal),
+    "disk-space": () => options.joined["disk-space"](signal),
     "upgrade": () => options.joined.upgrade(signal),
   };
   const results = await Promise.all(options.checks.map(async (check): Promise<Finding[] | CheckOutcome> => {
     try {
-      if (view.clusterId !== undefined || check === "restore-tool") return await checks[check]();
+      if (view.clusterId !== undefined || LOCAL_CHECKS.includes(check)) return await checks[check]();
       if (check === "members") {
         const remedy = view.lockedOut ? "start the members that are down" : "start etcd, or check --endpoints";
         return checkMembers(view, advice).map((finding) => ({ ...finding, remedy }));

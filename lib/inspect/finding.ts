@@ -12,6 +12,8 @@ export const CHECKS = [
   "data",
   "restore-tool",
   "settings",
+  "backups",
+  "disk-space",
   "upgrade",
 ] as const;
 export type Check = typeof CHECKS[number];

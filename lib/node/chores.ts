@@ -1,64 +1,16 @@
 // What a node does around its etcd, on schedules.
-import { backUp, type BackupOptions } from "../backup/save/backup.ts";
-import { openStore } from "../backup/store/location.ts";
-import type { Store } from "../backup/store/store.ts";
 import { messageOf } from "../core/errors.ts";
 import { knownFaults } from "../core/etcd-version.ts";
-import { runScheduledBackups } from "../daemon/scheduled-backups.ts";
 import { defragMembers } from "../maintenance/defrag.ts";
 import { releaseMemory } from "../sys/garbage.ts";
 import { rateLimited } from "../sys/log.ts";
 import { rest } from "../sys/time.ts";
-import { nodeOperation, reportingOf, type Session } from "./session.ts";
+import { nodeOperation, type Session } from "./session.ts";
 
-const RETRY_MS = 60_000;
 const RELEASE_EVERY_MS = 30_000;
 const DEFRAG_PERCENT = 50;
 const DEFRAG_PATIENCE_MS = 300_000;
 const RENEW_CHECKS = { perLifetime: 30, atLeastEveryMs: 60_000 };
-
-function openSnapshots({ node, env }: Session, create: boolean, signal: AbortSignal): Promise<Store> {
-  const { location, s3Flags } = node.settings.snapshots;
-  return openStore(location, { ...reportingOf(node, signal), s3Flags, env, create });
-}
-
-async function backupOptions({ node }: Session, signal: AbortSignal): Promise<BackupOptions> {
-  const { name, snapshots: { keep, encryptTo } } = node.settings;
-  const plain = { base: "quorate", compress: false, allowStale: false, dryRun: false };
-  return {
-    ...reportingOf(node, signal),
-    ...plain,
-    node: name,
-    keep,
-    encryptTo,
-    tempDir: await node.folder.makeFolder("tmp"),
-  };
-}
-
-/** Under a base name of its own, so that the schedule does not prune it. Gives its place. */
-export async function saveBeforeUpgrade(session: Session, signal: AbortSignal): Promise<string> {
-  using store = await openSnapshots(session, true, signal);
-  using cluster = session.node.connect(signal);
-  return (await backUp(cluster, store, { ...await backupOptions(session, signal), base: "before-upgrade" })).saved
-    .place;
-}
-
-/** Never rejects: a location that fails is no reason to stop etcd. */
-export async function keepSnapshots(session: Session, signal: AbortSignal): Promise<void> {
-  const { node } = session;
-  do {
-    try {
-      const options = await backupOptions(session, signal);
-      await runScheduledBackups(node.settings.snapshots, {
-        access: () => Promise.resolve(node.access()),
-        openStore: (create) => openSnapshots(session, create, signal),
-        save: async (cluster, store) => (await backUp(cluster, store, options)).catalogued,
-      }, options);
-    } catch (error) {
-      if (!signal.aborted) node.log.error(`no snapshots are being saved: ${messageOf(error)}`);
-    }
-  } while (await rest(RETRY_MS, signal));
-}
 
 /** Each node defragments its own member, and the reservation makes them take turns. */
 export async function keepDefragmented({ node }: Session, signal: AbortSignal): Promise<void> {

@@ -1,18 +1,22 @@
 // Joins a node's parts: its role, the supervisor, the proxy and the chores.
+import { JOURNAL_STOP_MS } from "../backup/journal/follow.ts";
 import { type Address, ETCD_CLIENT_PORT, formatAddress } from "../core/endpoint.ts";
 import { messageOf, QuorateError, systemReason } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { runSideTasks } from "../daemon/side-tasks.ts";
 import type { Access } from "../discovery/access.ts";
+import type { Reading } from "../inspect/gauges.ts";
 import { TlsFiles } from "../net/tls-files.ts";
 import { listenOn } from "../proxy/listen.ts";
 import { startProxy } from "../proxy/proxy.ts";
 import { makeParents } from "../sys/files.ts";
 import type { Logger } from "../sys/log.ts";
 import { notifySystemd } from "../sys/systemd.ts";
-import { onAbort, rest, scope } from "../sys/time.ts";
+import { onAbort, rest, scope, tidyUp } from "../sys/time.ts";
+import { BackupKeeper } from "./backups/keeper.ts";
+import { backupReportReadings } from "./backups/report.ts";
 import { CHILD_STOP_MS, stopLeftovers } from "./child.ts";
-import { keepCertificates, keepDefragmented, keepSmall, keepSnapshots } from "./chores.ts";
+import { keepCertificates, keepDefragmented, keepSmall } from "./chores.ts";
 import type { NodeFolder } from "./state/folder.ts";
 import { runKineRole } from "./roles/kine-role.ts";
 import { LocalNode } from "./state/local-node.ts";
@@ -25,7 +29,7 @@ import { ETCD_PEER_PORT, type NodeSettings } from "./state/settings.ts";
 import { serveSupervisor } from "./peers/supervisor.ts";
 
 /** Beyond the proxy's own `--stop-timeout`. */
-export const NODE_STOP_MS = GENTLE_STOP_MS + CHILD_STOP_MS + 5000;
+export const NODE_STOP_MS = JOURNAL_STOP_MS + GENTLE_STOP_MS + CHILD_STOP_MS + 5000;
 const PAUSE_POLL_MS = 500;
 const ROLES = { etcd: runMemberRole, proxy: runProxyRole, kine: runKineRole };
 
@@ -102,6 +106,7 @@ async function runSession(node: LocalNode, options: NodeOptions): Promise<"stop"
   const clients = new ClientSide(life.signal, (error) => life.abort(error));
   const session: Session = {
     node,
+    backups: new BackupKeeper(node, env),
     signal: roleLife.signal,
     env,
     passOn,
@@ -169,7 +174,8 @@ class ClientSide {
     const life = scope(this.signal);
     if (proxy.held.metrics) {
       const { clusterScraper } = await import("../daemon/metrics-text.ts");
-      proxy.held.metrics.more = clusterScraper(() => proxy.connect(life.signal), life.signal, proxy.log);
+      const own = (): Reading[] => role === "etcd" ? backupReportReadings(session.backups.report) : [];
+      proxy.held.metrics.more = clusterScraper(() => proxy.connect(life.signal), own, life.signal, proxy.log);
     }
     const side = {
       agent: true,
@@ -177,14 +183,17 @@ class ClientSide {
       compactEveryMs: role === "etcd" ? compactEveryMs : 0,
       removeSelf: false,
     };
-    const chores = role === "etcd" ? [keepSnapshots, keepDefragmented] : [];
     const tasks = Promise.all([
       runSideTasks(proxy, side, life.signal),
-      ...chores.map((chore) => chore(session, life.signal)),
+      role === "etcd" && keepDefragmented(session, life.signal),
     ]);
-    return () => {
+    const backupsLife = scope(undefined);
+    const backups = role === "etcd" ? session.backups.run(backupsLife.signal) : Promise.resolve();
+    return async () => {
       life.abort();
-      return proxy.stop(settings.stopTimeoutMs, tasks);
+      // The journal stops last, so that it has the clients' last writes.
+      await proxy.stop(settings.stopTimeoutMs, tasks).finally(() => backupsLife.abort());
+      await tidyUp(() => backups, JOURNAL_STOP_MS + 1000);
     };
   }
 }

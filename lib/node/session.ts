@@ -3,6 +3,7 @@ import { Operation } from "../coordination/operation.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { noProgress, type Reporting } from "../sys/log.ts";
 import { type Scope, scope } from "../sys/time.ts";
+import type { BackupKeeper } from "./backups/keeper.ts";
 import type { LocalNode } from "./state/local-node.ts";
 import type { NodeRequest } from "./state/records.ts";
 import { answerRequest } from "./state/requests.ts";
@@ -10,6 +11,7 @@ import { answerRequest } from "./state/requests.ts";
 /** One run of a node on one set of settings, as its role's loop sees it. */
 export interface Session {
   node: LocalNode;
+  backups: BackupKeeper;
   /** Aborts when the role is to stop its child and return. */
   signal: AbortSignal;
   env: Record<string, string>;

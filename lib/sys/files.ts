@@ -39,15 +39,20 @@ export async function readInputText(path: string, what: string, maxBytes?: numbe
   return decodeText(await readInput(path, what, maxBytes));
 }
 
-/** A password or token: one line, without the space around it. Errors never show the content. */
-export async function readSecret(path: string, what: string): Promise<string> {
+/** Errors never show the content. */
+export async function readSecretText(path: string, what: string): Promise<string> {
   // A path into a folder that exists is no secret that was typed in its place.
   const known = /.\//.test(path) ? dirname(path) : path;
   if (!await statIfExists(known).catch((error) => error instanceof Deno.errors.PermissionDenied)) {
     const why = "it is not shown, since it may be the secret itself";
     throw new QuorateError("usage", `cannot read ${what}: there is no file at the path that was given (${why})`);
   }
-  const secret = (await readInputText(path, what, 64_000)).trim();
+  return await readInputText(path, what, 64_000);
+}
+
+/** A password or token: one line, without the space around it. */
+export async function readSecret(path: string, what: string): Promise<string> {
+  const secret = (await readSecretText(path, what)).trim();
   if (secret === "") throw new QuorateError("usage", `${what} ${quote(path)} is empty`);
   if (secret.includes("\n")) throw new QuorateError("usage", `${what} ${quote(path)} must hold one line only`);
   return secret;

@@ -66,9 +66,13 @@ export class Identities {
   async *decrypted(chunks: Chunks): AsyncGenerator<Uint8Array> {
     const decrypter = await (this.#decrypter ??= this.#load());
     let failure: unknown;
+    let head: string | undefined;
     async function* watched(): AsyncGenerator<Uint8Array> {
       try {
-        yield* copies(chunks);
+        for await (const chunk of copies(chunks)) {
+          head ??= Buffer.from(chunk.subarray(0, 64)).toString("latin1");
+          yield chunk;
+        }
       } catch (error) {
         throw failure = error;
       }
@@ -77,6 +81,11 @@ export class Identities {
       yield* await decrypter.decrypt(ReadableStream.from(watched()));
     } catch (error) {
       if (failure) throw failure;
+      const other = /\n-> (scrypt|ssh-)/.exec(head ?? "")?.[1];
+      if (other) {
+        const lock = other === "scrypt" ? "a passphrase" : "an SSH key";
+        throw new QuorateError("denied", `this backup is encrypted with ${lock}, so age must decrypt it first`);
+      }
       if (!/no identity matched/.test(messageOf(error))) {
         throw new Damage("checksum", "its encryption is damaged or cut short");
       }

@@ -11,6 +11,7 @@ const FREELIST_PAGE = 2;
 const IS_BUCKET = 1;
 
 export type Pair = Pick<BoltEntry, "key" | "value">;
+export type BoltTarget = Pick<Scratch, "size" | "append" | "overwrite">;
 type Batches = AsyncIterable<Pair[]> | Iterable<Pair[]>;
 
 /** A page, by its first key. That is kept as text, which takes less memory than a buffer. */
@@ -20,7 +21,7 @@ interface Written {
 }
 
 /** `target` is empty. Each bucket's entries come sorted by key, and stay valid while later ones are read. */
-export async function writeBolt(target: Scratch, buckets: Map<string, Batches>): Promise<void> {
+export async function writeBolt(target: BoltTarget, buckets: Map<string, Batches>): Promise<void> {
   await target.append(Buffer.alloc(FREELIST_PAGE * PAGE_BYTES));
   await target.append(newPage(FREELIST_PAGE, FREELIST, 0, 0));
   const roots: Pair[] = [];
@@ -52,7 +53,7 @@ function metaPage(id: number, root: number, pages: number): Buffer {
 }
 
 /** Gives its root page. */
-async function writeTree(target: Scratch, batches: Batches, flags: number): Promise<number> {
+async function writeTree(target: BoltTarget, batches: Batches, flags: number): Promise<number> {
   let level: Written[] = [];
   let [entries, bytes]: [Pair[], number] = [[], 0];
   const writeLeaf = async (): Promise<void> => {
@@ -91,7 +92,7 @@ function leafPage(id: number, entries: Pair[], bytes: number, flags: number): Bu
   return page;
 }
 
-async function writeBranches(target: Scratch, children: Written[]): Promise<Written[]> {
+async function writeBranches(target: BoltTarget, children: Written[]): Promise<Written[]> {
   const parents: Written[] = [];
   for (let first = 0, end = 0; first < children.length; first = end) {
     let bytes = 0;

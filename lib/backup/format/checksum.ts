@@ -1,7 +1,8 @@
 import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
 import { hasBoltMagic, HEAD_BYTES, parseMeta } from "./bolt.ts";
-import { packingOf } from "./packing.ts";
+import { describeOtherFile } from "./other-files.ts";
+import { TELLING_BYTES } from "./packing.ts";
 import { Damage } from "./source.ts";
 
 const DIGEST_BYTES = 32;
@@ -65,7 +66,6 @@ export class SnapshotCheck {
   #requireDatabase(): void {
     if (this.size === 0) throw new Damage("cut", "it is empty");
     if (hasBoltMagic(this.#head) || parseMeta(this.#head)) return;
-    const packing = packingOf(this.#head);
-    throw new Damage("not-a-snapshot", packing ? `${packing} must unpack it first` : "it is not an etcd snapshot");
+    throw new Damage("not-a-snapshot", describeOtherFile(this.#head.subarray(0, Math.min(this.size, TELLING_BYTES))));
   }
 }

@@ -1,9 +1,13 @@
-import type { Buffer } from "node:buffer";
+import { Buffer } from "node:buffer";
+import type { AuthVersion } from "../../etcd/auth.ts";
 import { BoltReader, malformed } from "./bolt.ts";
-import { mainRevision } from "./keys.ts";
+import type { Pair } from "./bolt-writer.ts";
+import { changeIn, isRevisionBump, mainRevision } from "./keys.ts";
 import { Damage, type Source } from "./source.ts";
+import { versionOfUsers } from "./users.ts";
 
 const ALARM_NAMES = ["NONE", "NOSPACE", "CORRUPT"];
+const WALK_BUFFER_BYTES = 2 * 1024 * 1024;
 
 export interface Peer {
   name: string;
@@ -17,6 +21,7 @@ export interface Contents {
   compactedRevision: number;
   alarms: string[];
   members: Peer[];
+  authVersion: AuthVersion;
   /** The series of etcd whose layout it has. Written from 3.6 on. */
   storageVersion?: string;
 }
@@ -34,15 +39,35 @@ export async function readContents(source: Source): Promise<Contents> {
     revision = Math.max(revision, mainRevision(newest.key));
     break;
   }
-  // The key is an AlarmMember message, whose last byte is the type.
-  const alarms = (await reader.entries("alarm")).map(({ key }) => ALARM_NAMES[key.at(-1)!] ?? "UNKNOWN");
+  const alarms = (await reader.entries("alarm")).map(alarmIn);
   return {
     revision,
     compactedRevision: Math.max(0, ...marks),
     alarms: [...new Set(alarms)].sort(),
     members: (await reader.entries("members")).reverse().map(({ value }) => parsePeer(value)),
+    authVersion: versionOfUsers({ auth: await reader.entries("auth") }),
     storageVersion: meta.find(({ key }) => key.toString() === "storageVersion")?.value.toString(),
   };
+}
+
+/** The key is an AlarmMember message, whose last byte is the type. */
+export function alarmIn({ key }: Pair): string {
+  return ALARM_NAMES[key.at(-1)!] ?? "UNKNOWN";
+}
+
+/** Reads every page and every change, as etcd does when it starts. A checksum shows only that the copy is true. */
+export async function checkDatabase(reader: BoltReader): Promise<void> {
+  const page = Buffer.alloc(WALK_BUFFER_BYTES);
+  for (const bucket of reader.buckets.keys()) {
+    let revision = 0;
+    for await (const leaf of reader.leaves(bucket, "forwards", page)) {
+      for (const entry of bucket === "key" ? leaf : []) {
+        if (mainRevision(entry.key) < revision) throw malformed();
+        revision = mainRevision(entry.key);
+        if (!isRevisionBump(entry) && changeIn(entry).key.length === 0) throw malformed();
+      }
+    }
+  }
 }
 
 function parsePeer(json: Buffer): Peer {

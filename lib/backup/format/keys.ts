@@ -31,6 +31,18 @@ export function isDeletion({ key }: Pair): boolean {
   return key.length > REVISION_BYTES;
 }
 
+/** etcdutl's `--bump-revision` leaves one, with no value and of no key, and no compaction removes it. */
+export function isRevisionBump({ value }: Pair): boolean {
+  return value.length === 0;
+}
+
+/** The changes up to `revision`, oldest first, a page at a time. */
+export async function* storedChanges(reader: BoltReader, revision: number = Infinity): AsyncGenerator<Pair[]> {
+  for await (const leaf of reader.leaves("key")) {
+    yield leaf.filter((entry) => mainRevision(entry.key) <= revision && !isRevisionBump(entry));
+  }
+}
+
 /** Which key has changed, in Latin-1. For passes over millions of changes, which need no more than that. */
 export function changedKey({ value }: Pair): string {
   let [length, at] = [0, 1];
@@ -59,7 +71,7 @@ export async function findInSnapshot(
   const wanted = key.toString("latin1");
   const entry = await reader.findLast(
     "key",
-    (each) => mainRevision(each.key) <= revision && changedKey(each) === wanted,
+    (each) => mainRevision(each.key) <= revision && !isRevisionBump(each) && changedKey(each) === wanted,
   );
   return entry && !isDeletion(entry) ? changeIn(entry) : undefined;
 }

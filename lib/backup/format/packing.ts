@@ -2,6 +2,7 @@
 import { Buffer } from "node:buffer";
 import { createGunzip } from "node:zlib";
 import type { Identities } from "./age.ts";
+import { isArmored, unarmored } from "./armor.ts";
 import { chunksOf, Damage, readRange, type Source } from "./source.ts";
 import { openZip, throughZlib } from "./zip.ts";
 
@@ -13,9 +14,11 @@ const MARKS = {
   zstd: ["28b52ffd", 0],
   xz: ["fd377a585a", 0],
   bzip2: ["425a68", 0],
+  lz4: ["04224d18", 0],
+  "7z": ["377abcaf271c", 0],
   tar: ["7573746172", 257],
 } as const;
-const TELLING_BYTES = 512;
+export const TELLING_BYTES = 512;
 
 export type Packing = keyof typeof MARKS;
 
@@ -27,6 +30,7 @@ export interface Unpacked {
 }
 
 export function packingOf(head: Buffer): Packing | undefined {
+  if (isArmored(head)) return "age";
   return (Object.keys(MARKS) as Packing[]).find((name) => {
     const [mark, at] = MARKS[name];
     return head.toString("hex", at, at + mark.length / 2) === mark;
@@ -43,10 +47,12 @@ export async function openPacked(
   signal: AbortSignal,
   keys?: Identities,
 ): Promise<Unpacked | undefined> {
-  const packing = packingOf(await readHead(source));
+  const head = await readHead(source);
+  const packing = packingOf(head);
   if (packing === "zip") return { packing, ...await openZip(source, signal) };
   if (packing === "age" && keys) {
-    return { packing, chunks: gunzippedIfNeeded(keys.decrypted(chunksOf(source, signal))) };
+    const stored = chunksOf(source, signal);
+    return { packing, chunks: gunzippedIfNeeded(keys.decrypted(isArmored(head) ? unarmored(stored) : stored)) };
   }
   return packing === "gzip" ? { packing, chunks: gunzipped(chunksOf(source, signal)) } : undefined;
 }

@@ -32,10 +32,29 @@ export interface SnapshotRecord {
   /** An absolute path or `s3://bucket/key`. */
   place: string;
   s3Endpoint?: string;
+  /** In a journal: when it had been read, on the chain's own clock, and which users and roles it holds. */
+  chainMs?: number;
+  authVersion?: number;
 }
 
 const texts = field.listOf(field.text);
 const id = field.textThat((text) => tryParseId(text) === text);
+
+const members = field.listOf(
+  field.object<RecordedMember>({ id, name: field.text, peerUrls: texts, clientUrls: texts, learner: field.flag }),
+);
+
+export function recordedMember({ id, name, peerUrls, clientUrls, learner }: RecordedMember): RecordedMember {
+  return { id, name, peerUrls, clientUrls, learner };
+}
+
+/** In a journal's segment. */
+export const MEMBERS_FORMAT = new RecordFormat<{ members: RecordedMember[] }>({
+  subject: "the member list",
+  version: 1,
+  maxBytes: MAX_RECORD_BYTES,
+  fields: { members },
+});
 
 export const SNAPSHOT_FORMAT = new RecordFormat<SnapshotRecord>({
   subject: "its record",
@@ -51,9 +70,7 @@ export const SNAPSHOT_FORMAT = new RecordFormat<SnapshotRecord>({
     clusterId: id,
     memberId: id,
     etcdVersion: field.text,
-    members: field.listOf(
-      field.object({ id, name: field.text, peerUrls: texts, clientUrls: texts, learner: field.flag }),
-    ),
+    members,
     revision: field.count,
     size: field.count,
     sha256: field.textThat((text) => /^[\da-f]{64}$/.test(text)),
@@ -62,6 +79,8 @@ export const SNAPSHOT_FORMAT = new RecordFormat<SnapshotRecord>({
     encryptedSha256: field.optional(field.text),
     place: field.text,
     s3Endpoint: field.optional(field.text),
+    chainMs: field.optional(field.count),
+    authVersion: field.optional(field.count),
   },
 });
 

@@ -7,7 +7,16 @@ import { garbageCounter } from "../../sys/garbage.ts";
 const READS_PER_TURN = 512;
 const WINDOW_BYTES = 64 * 1024;
 
-export type Problem = "not-a-snapshot" | "cut" | "checksum" | "no-checksum" | "zip" | "database" | "record" | "missing";
+export type Problem =
+  | "not-a-snapshot"
+  | "cut"
+  | "checksum"
+  | "no-checksum"
+  | "zip"
+  | "database"
+  | "record"
+  | "missing"
+  | "authority";
 
 /** A file that was read, and is not a good snapshot. A file that cannot be read is another matter. */
 export class Damage extends QuorateError {

@@ -22,7 +22,8 @@ export interface ChainEnd {
 /** A piece of the watch. Only a `whole` one surely ends a revision. */
 export interface Batch extends Required<ChainEnd> {
   frames: Buffer[];
-  leaseIds: string[];
+  /** `created`: by a new key, so the ID may have been granted anew. */
+  leases: { id: string; created: boolean }[];
   whole: boolean;
 }
 
@@ -41,10 +42,10 @@ export async function* feedFrom(client: EtcdClient, end: ChainEnd, signal: Abort
   for await (const reply of watchPieces(client, prefixRange(""), end.last, signal)) {
     if (reply.events.length === 0 && !inReply) continue;
     inReply = !reply.whole;
-    const [frames, leaseIds]: [Buffer[], string[]] = [[], []];
+    const [frames, leases]: [Buffer[], Batch["leases"]] = [[], []];
     const newest = reply.events.length > 0 && decodeKeyValue(reply.events.at(-1)!.message).modRevision;
     for (const { deleted, message } of reply.events) {
-      const { modRevision, lease } = decodeKeyValue(message);
+      const { modRevision, lease, version } = decodeKeyValue(message);
       if (modRevision !== revision) {
         compare();
         if (modRevision !== revision + 1) throw new ChainBroken(`etcd did not send revision ${revision + 1}`);
@@ -53,9 +54,9 @@ export async function* feedFrom(client: EtcdClient, end: ChainEnd, signal: Abort
       if (revision === newest || revision === end.last) (hash ??= createHash("sha256")).update(message);
       if (revision === end.last) continue;
       frames.push(changeFrame({ key: revisionKey(revision, sub++, deleted), value: message }));
-      if (lease) leaseIds.push(lease);
+      if (lease) leases.push({ id: lease, created: version === 1 });
     }
     if (reply.whole) compare();
-    if (compared) yield { frames, leaseIds, last: revision, mark: mark(), whole: reply.whole };
+    if (compared) yield { frames, leases, last: revision, mark: mark(), whole: reply.whole };
   }
 }

@@ -1,67 +1,80 @@
 // Journals every change, and starts again from what the location holds after anything has gone wrong.
 import { type Cluster, NotYet } from "../../cluster/cluster.ts";
 import { messageOf } from "../../core/errors.ts";
-import type { EtcdClient } from "../../etcd/client.ts";
+import { authStatusAsker } from "../../etcd/auth.ts";
 import { EtcdError } from "../../etcd/errors.ts";
-import { range } from "../../etcd/kv.ts";
-import { grantedTtl } from "../../etcd/lease.ts";
-import { HEALTH_KEY } from "../../etcd/status.ts";
+import { currentRevision } from "../../etcd/status.ts";
 import { WatchOvertaken } from "../../etcd/watch.ts";
-import { rateLimited, sayingOnce } from "../../sys/log.ts";
+import { sayingOnce } from "../../sys/log.ts";
 import { backoffMs } from "../../sys/retry.ts";
-import { scope, sleep } from "../../sys/time.ts";
-import { Damage } from "../format/source.ts";
+import { after, onAbort, scope, sleep } from "../../sys/time.ts";
 import type { BackupOptions } from "../save/backup.ts";
 import { findDonor } from "../save/download.ts";
-import { saveSnapshot } from "../save/save.ts";
+import { giveWay } from "../save/give-way.ts";
+import type { BackupStatus } from "../status.ts";
 import { sweepScratch } from "../store/scratch.ts";
 import type { Store } from "../store/store.ts";
-import { type Chain, describeMissing, JOURNAL_FOLDER, listChains, newChain, spansOf } from "./chain.ts";
-import { ChainBroken, type ChainEnd, feedFrom } from "./feed.ts";
+import { NoRoom, requireRoom } from "../store/writable.ts";
+import { keepBases } from "./bases.ts";
+import { JOURNAL_FOLDER } from "./chain.ts";
+import { ChainBroken } from "./feed.ts";
 import { LeaseTtls } from "./leases.ts";
-import { checkSegment, NO_MARK, type Segment } from "./segment.ts";
+import { Recording, TICK_MS } from "./recording.ts";
+import { resumeOrBegin } from "./resume.ts";
 import { awaitWritersTurn } from "./turn.ts";
-import { pruneJournal } from "./upkeep.ts";
-import { ChainWriter } from "./writer.ts";
+import { WriterClock } from "./writer-clock.ts";
 
-const FLUSH_MS = { folder: 1000, s3: 10_000 };
-const TICK_MS = 1000;
-// Ticks in which the watch is behind and sends nothing. A slow location holds it up too, so this is long.
-const STALL_TICKS = 60;
-const UNCOMPARED_TICKS = 10;
-const LOOK_OVER_TICKS = 60;
-const BASE_RETRY_MS = 30_000;
 const STEADY_MS = 30_000;
 const MAX_BACKOFF_MS = 10_000;
+const CATCH_UP_MS = 6000;
+/** From the order to stop, until the last write is given up. */
+export const JOURNAL_STOP_MS = 12_000;
+/** A journal that has paused goes on once there is this much room. */
+const RESUME_BYTES = 1e6;
 
 export interface FollowOptions extends BackupOptions {
   flushEvery?: number;
   /** When the chain is due a new snapshot, after one from that time. */
   schedule(afterMs: number): number;
+  status: BackupStatus;
 }
 
-/** Runs work on a connection and a store that are opened for it. */
-export type Afresh = <T>(work: (cluster: Cluster, store: Store) => Promise<T>) => Promise<T>;
+/** Runs work on a connection and a store that are opened for it, and that end with the signal. */
+export type Afresh = <T>(work: (cluster: Cluster, store: Store) => Promise<T>, signal: AbortSignal) => Promise<T>;
 
-interface Memory {
+/** What outlasts one stretch of writing. */
+export interface WriterMemory {
   token: string;
   leases: LeaseTtls;
+  clock: WriterClock;
   /** The chain that cannot go on. */
   brokenId?: string;
+  /** The chain and the revision up to which all that this process had learned is stored. */
+  storedWholly?: string;
+  recording?: Recording;
 }
 
-/** Runs until the signal aborts, and throws its reason. */
+/** Runs until the signal aborts, stores what the cluster has by then, and throws the signal's reason. */
 export async function followJournal(afresh: Afresh, options: FollowOptions): Promise<never> {
-  const { signal } = options;
-  const sparingly = rateLimited(options.log, 3, 60_000);
-  const memory: Memory = { token: crypto.randomUUID(), leases: new LeaseTtls() };
-  for (let failures = 0;; await sleep(backoffMs(failures++, Math.random(), MAX_BACKOFF_MS), signal)) {
+  const { signal: stop, status } = options;
+  const memory: WriterMemory = { token: crypto.randomUUID(), leases: new LeaseTtls(), clock: new WriterClock() };
+  using last = scope(undefined);
+  const end = (): void => last.abort(stop.reason);
+  onAbort(last.signal, onAbort(stop, () => onAbort(last.signal, after(memory.recording ? JOURNAL_STOP_MS : 0, end))));
+  status.expectJournal();
+  for (let failures = 0;; await sleep(backoffMs(failures++, Math.random(), MAX_BACKOFF_MS), stop)) {
     const startedAt = performance.now();
-    await afresh((cluster, store) => followOnce(cluster, store, memory, options)).catch((error) => {
-      signal.throwIfAborted();
-      if (breaksChain(error)) {
-        options.log.warn(`the journal has a gap, since ${messageOf(error)}; a new chain begins`);
-      } else sparingly.warn(`the journal is interrupted, and will resume: ${messageOf(error)}`);
+    const once = (cluster: Cluster, store: Store): Promise<never> =>
+      followOnce(cluster, store, memory, { ...options, signal: last.signal }, stop);
+    await afresh(once, last.signal).catch((error) => {
+      stop.throwIfAborted();
+      const why = messageOf(error);
+      if (breaksChain(error)) options.log.warn(`the journal has a gap, since ${why}; a new chain begins`);
+      else {status.setProblem(
+          "journal",
+          `the journal is ${error instanceof NoRoom ? "paused" : "interrupted"}, and will resume: ${why}`,
+          error,
+        );}
     });
     if (performance.now() - startedAt > STEADY_MS) failures = 0;
   }
@@ -71,156 +84,61 @@ function breaksChain(error: unknown): boolean {
   return error instanceof ChainBroken || error instanceof WatchOvertaken;
 }
 
-async function followOnce(cluster: Cluster, store: Store, memory: Memory, outer: FollowOptions): Promise<void> {
+async function followOnce(
+  cluster: Cluster,
+  store: Store,
+  memory: WriterMemory,
+  outer: FollowOptions,
+  stop: AbortSignal,
+): Promise<never> {
   using life = scope(outer.signal);
   const { signal } = life;
   const options = { ...outer, signal };
-  const { view: { clusterId }, donor: { client } } = await findDonor(cluster, { ...options, allowStale: false });
+  const choice = await findDonor(cluster, { ...options, allowStale: false });
+  const { view: { clusterId, members }, donor: { client } } = choice;
   using journal = await store.within(JOURNAL_FOLDER, true);
-  const us = { node: options.node, token: memory.token };
-  const lease = await awaitWritersTurn(client, journal, us, { ...options, log: sayingOnce(options.log) });
+  const makeRoom = async (wanted: number | "snapshot"): Promise<void> => {
+    if (await giveWay(cluster, store, wanted, { ...outer, evenNewest: true }) === "newest" && memory.recording) {
+      throw new ChainBroken("its segments gave way to etcd");
+    }
+  };
+  await makeRoom(RESUME_BYTES);
+  if (!journal.s3) await requireRoom(journal.location, RESUME_BYTES);
+  const lease = await awaitWritersTurn(client, journal, { node: options.node, token: memory.token }, {
+    ...options,
+    log: sayingOnce(options.log),
+    onStandBy: () => options.status.standBy(),
+  });
+  options.status.expectJournal();
   const tasks: Promise<unknown>[] = [];
   const run = (task: Promise<unknown>): void => void tasks.push(task.catch(life.abort));
   if (lease) {
     run(lease.keep(TICK_MS, signal).then(() => life.abort(new NotYet("unavailable", "its turn to write ran out"))));
   }
-  let writer: ChainWriter | undefined;
   try {
     if (!journal.s3) await sweepScratch(journal.location, options.node);
-    const { chain, end } = await resumeOrBegin(client, journal, clusterId, memory, options);
-    memory.leases.forgetAnswers();
-    writer = new ChainWriter(journal, chain.id, end, {
-      ...options,
-      leases: memory.leases,
-      ttlOf: (id) => grantedTtl(client, id, signal),
-    });
-    const watch = { batches: 0 };
-    run(writer.consume(feedFrom(client, end, signal), () => watch.batches++));
-    run(keepFlushing(writer, options));
-    run(keepPace(client, writer, { watch, compares: (end.mark ?? NO_MARK) !== NO_MARK }, signal));
-    run(keepBases(cluster, journal, chain, options));
-    await Promise.all(tasks);
+    const askAuthStatus = await authStatusAsker(client, members.map(({ status }) => status?.version), signal);
+    const from = { clusterId, brokenId: memory.brokenId, currentRevision: () => currentRevision(client, signal) };
+    const resumed = await resumeOrBegin(journal, { ...options, ...from });
+    const parts = { ...choice, ...resumed, cluster, journal, memory, askAuthStatus, makeRoom };
+    const recording = new Recording(parts, options);
+    (await recording.start()).forEach(run);
+    run(keepBases(memory.recording = recording));
+    const stopInGoodOrder = async (): Promise<void> => {
+      using limit = scope(signal, CATCH_UP_MS);
+      await recording.catchUp(limit.signal);
+      life.abort(stop.reason);
+    };
+    onAbort(signal, onAbort(stop, stopInGoodOrder));
   } catch (error) {
     life.abort(error);
-    await Promise.all(tasks);
   }
-  if (breaksChain(signal.reason)) memory.brokenId = writer?.chain ?? memory.brokenId;
+  await Promise.all(tasks);
   // What has come is worth most just when the cluster has gone.
-  await writer?.flush().catch(() => {});
+  await memory.recording?.finish(stop.aborted);
+  if (breaksChain(signal.reason)) memory.brokenId = memory.recording?.writer.chain ?? memory.brokenId;
+  memory.recording = undefined;
   // A member's failure is no reason to let go, but the location's may be this node's own.
   if (!(signal.reason instanceof EtcdError)) await lease?.revoke(TICK_MS);
   throw signal.reason;
-}
-
-async function currentRevision(client: EtcdClient, signal: AbortSignal): Promise<number> {
-  return (await range(client, { key: HEALTH_KEY, countOnly: true }, { signal, requireLeader: true })).header.revision;
-}
-
-async function resumeOrBegin(
-  client: EtcdClient,
-  journal: Store,
-  clusterId: string,
-  { brokenId }: Memory,
-  options: FollowOptions,
-): Promise<{ chain: Chain; end: ChainEnd & { untilMs: number } }> {
-  const chain = (await listChains(journal)).findLast((each) => each.clusterId === clusterId);
-  const revision = await currentRevision(client, options.signal);
-  const tail = chain?.segments.toSorted((a, b) => a.last - b.last || a.untilMs - b.untilMs).at(-1);
-  if (chain && tail && chain.id !== brokenId) {
-    const obstacle = await whyNotResume(journal, chain, tail, revision, options);
-    if (!obstacle) return { chain, end: tail };
-    options.log.warn(`a new chain begins, since ${obstacle}`);
-  }
-  const startedMs = Math.max(Date.now(), (chain?.startedMs ?? 0) + 1);
-  return { chain: newChain(clusterId, startedMs), end: { last: revision, untilMs: 0 } };
-}
-
-async function whyNotResume(
-  journal: Store,
-  chain: Chain,
-  tail: Segment,
-  revision: number,
-  { encryptTo = [], signal }: FollowOptions,
-): Promise<string | undefined> {
-  const base = chain.bases.at(-1)?.record;
-  if (Math.max(tail.last, base?.revision ?? 0) > revision) return `the cluster has gone back to revision ${revision}`;
-  const sameKeys = !base || String(base.encryptedTo?.toSorted() ?? []) === String(encryptTo.toSorted());
-  if (!sameKeys || tail.encrypted !== encryptTo.length > 0) {
-    return "--encrypt-to has changed; the older chain stays as it was written, until it is pruned";
-  }
-  using source = await journal.open(tail.name);
-  const damage = await (source && checkSegment(source, tail, { signal }))?.catch((error) =>
-    error instanceof Damage ? `${tail.name} is damaged` : Promise.reject(error)
-  );
-  return damage ?? spansOf(chain).map(describeMissing).find(Boolean);
-}
-
-/** Somebody may delete files while we write. */
-async function requireFiles(journal: Store, { id }: Chain): Promise<void> {
-  const spans = (await listChains(journal)).filter((chain) => chain.id === id).flatMap(spansOf);
-  const missing = spans.length === 0 ? "its snapshots are gone" : spans.map(describeMissing).find(Boolean);
-  if (missing) throw new ChainBroken(missing);
-}
-
-async function keepFlushing(writer: ChainWriter, { flushEvery, signal }: FollowOptions): Promise<never> {
-  const everyMs = flushEvery ?? FLUSH_MS[writer.journal.s3 ? "s3" : "folder"];
-  for (let dueAt = performance.now();; await writer.flush()) {
-    dueAt = Math.max(dueAt + everyMs, performance.now());
-    await sleep(dueAt - performance.now(), signal);
-  }
-}
-
-/** A watch is silent on an idle cluster and on a frozen member alike, so this asks. */
-async function keepPace(
-  client: EtcdClient,
-  writer: ChainWriter,
-  { watch, compares }: { watch: { batches: number }; compares: boolean },
-  signal: AbortSignal,
-): Promise<never> {
-  for (let [batches, quietTicks] = [0, 0];; batches = watch.batches) {
-    await sleep(TICK_MS, signal);
-    const askedMs = Date.now();
-    const revision = await currentRevision(client, signal);
-    const uncompared = compares && watch.batches === 0;
-    const caughtUp = revision <= writer.reach.last;
-    if (caughtUp && !uncompared) writer.completeAt(askedMs);
-    quietTicks = watch.batches === batches && (uncompared || !caughtUp) ? quietTicks + 1 : 0;
-    if (caughtUp && quietTicks > UNCOMPARED_TICKS) {
-      throw new ChainBroken(`revision ${revision} can no longer be compared`);
-    }
-    if (quietTicks > STALL_TICKS) {
-      throw new EtcdError("unavailable", client.endpoint, "timeout", "its watch sends nothing");
-    }
-  }
-}
-
-/** The watch has begun before the first snapshot, so no compaction can come between the two. */
-async function keepBases(
-  cluster: Cluster,
-  journal: Store,
-  chain: Chain,
-  options: FollowOptions,
-): Promise<never> {
-  const { signal, log, keep } = options;
-  let newestMs = chain.bases.at(-1)?.createdMs;
-  const announce = (): void =>
-    log.info(`journalling into ${journal.location.slice(0, -JOURNAL_FOLDER.length - 1)}`, { chain: chain.id });
-  if (newestMs !== undefined) announce();
-  for (let ticks = 1;; ticks++, await sleep(TICK_MS, signal)) {
-    if (newestMs !== undefined && ticks % LOOK_OVER_TICKS === 0) await requireFiles(journal, chain);
-    if (newestMs !== undefined && options.schedule(newestMs) > Date.now()) continue;
-    try {
-      const asBase = { ...options, base: chain.id, allowStale: false };
-      const saved = await saveSnapshot(cluster, await findDonor(cluster, asBase), journal, asBase);
-      const first = newestMs === undefined;
-      newestMs = saved.createdMs;
-      // A gap is the worst time to delete what came before it.
-      if (first) announce();
-      else if (keep !== undefined) await pruneJournal(journal, { ...options, keep, clusterId: chain.clusterId, saved });
-    } catch (error) {
-      signal.throwIfAborted();
-      log.error(`the journal's snapshot failed: ${messageOf(error)}`);
-      await sleep(newestMs === undefined ? 5 * TICK_MS : BASE_RETRY_MS, signal);
-    }
-  }
 }

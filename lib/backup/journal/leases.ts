@@ -1,41 +1,60 @@
-import { Buffer } from "node:buffer";
-import { abortable, scope } from "../../sys/time.ts";
+// Asks for the TTL of each lease that the watch names, since a watch does not tell it.
+import type { Buffer } from "node:buffer";
+import { sleep } from "../../sys/time.ts";
+import type { Batch } from "./feed.ts";
 import { leaseFrame } from "./segment.ts";
 
-const TTL_LOOKUPS = { atOnce: 32, forMs: 250, waiting: 10_000, remembered: 100_000 };
+const AT_ONCE = 32;
+const ROUND_MS = 50;
+const MAX_REMEMBERED = 100_000;
 
+/** Gives nothing for a lease that has ended. */
 export type AskTtl = (leaseId: string) => Promise<number | undefined>;
 
-/** A watch does not tell a lease's TTL. This outlasts a writer, whose member may die before it has been asked. */
+/** It outlasts a writer, whose member may die before it has been asked. */
 export class LeaseTtls {
-  #asked = new Set<string>();
-  #unknown: string[] = [];
+  #seen = new Set<string>();
+  readonly #fresh = new Set<string>();
+  /** Those that an earlier writer may have left unasked. The fresh ones go first, since they may end soon. */
+  readonly #inherited = new Set<string>();
+  #asking = 0;
 
-  note(ids: string[]): void {
-    if (this.#asked.size > TTL_LOOKUPS.remembered) this.#asked.clear();
-    for (const id of ids) {
-      if (this.#asked.has(id) || this.#unknown.length >= TTL_LOOKUPS.waiting) continue;
-      this.#asked.add(id);
-      this.#unknown.push(id);
+  note(leases: Batch["leases"]): void {
+    if (this.#seen.size > MAX_REMEMBERED) this.#seen = new Set();
+    for (const { id, created } of leases) {
+      if (created || !this.#seen.has(id)) this.#fresh.add(id);
+      this.#seen.add(id);
     }
   }
 
-  /** What was learned may not have been stored. */
-  forgetAnswers(): void {
-    this.#asked = new Set(this.#unknown);
+  inherit(ids: string[]): void {
+    for (const id of ids) this.#inherited.add(id);
   }
 
-  /** A change must not wait long for these. The rest are asked the next time. */
-  async frames(ttlOf: AskTtl): Promise<Buffer> {
-    const frames: Buffer[] = [];
-    using wait = scope(undefined, TTL_LOOKUPS.forMs);
-    const ask = async (id: string): Promise<void> => {
-      const seconds = await abortable(ttlOf(id), wait.signal).catch(() => void this.#unknown.push(id));
-      if (seconds) frames.push(leaseFrame(id, seconds));
-    };
-    for (let left = this.#unknown.length; left > 0 && !wait.signal.aborted; left -= TTL_LOOKUPS.atOnce) {
-      await Promise.all(this.#unknown.splice(0, TTL_LOOKUPS.atOnce).map(ask));
+  get unanswered(): number {
+    return this.#fresh.size + this.#inherited.size + this.#asking;
+  }
+
+  /** Until the signal aborts. A lease whose question fails is asked about again. */
+  async keepAsking(ttlOf: AskTtl, record: (frame: Buffer) => void, signal: AbortSignal): Promise<never> {
+    for (;; await sleep(ROUND_MS, signal)) {
+      // One that many keys share is asked about once in a round.
+      const round = [...this.#fresh, ...this.#inherited.values().take(AT_ONCE * 8)].values();
+      const ask = async (): Promise<void> => {
+        for (let id = round.next().value; id !== undefined && !signal.aborted; id = round.next().value) {
+          if (![this.#fresh.delete(id), this.#inherited.delete(id)].includes(true)) continue;
+          this.#asking++;
+          try {
+            record(leaseFrame(id, await ttlOf(id)));
+          } catch {
+            this.#fresh.add(id);
+            return;
+          } finally {
+            this.#asking--;
+          }
+        }
+      };
+      if (this.unanswered > 0) await Promise.all(Array.from({ length: AT_ONCE }, ask));
     }
-    return Buffer.concat(frames);
   }
 }

@@ -2,11 +2,11 @@
 import { QuorateError } from "../../core/errors.ts";
 import { formatTime } from "../../core/units.ts";
 import type { Found } from "../inventory.ts";
-import { CLOCK_SKEW_MS } from "../latest.ts";
 import { type Chain, describeEnd, refuseMissing, type Span, spansOf } from "./chain.ts";
+import { CLOCK_SKEW_MS } from "./clock.ts";
 
-/** A journal says this often at least that it is still there, on S3 too. */
-const QUIET_MS = 30_000;
+/** The writer asks every second, so a journal ends up to this long before its cluster did. */
+export const END_GRACE_MS = 2000;
 
 export interface Wish {
   /** In milliseconds. */
@@ -71,7 +71,7 @@ export function chooseStretch(chains: Chain[], snapshots: Found[], wish: Wish, l
   }
   if (before.span) refuseMissing(before.span);
   if (!all.some(({ span }) => span)) return onlyOne(all.filter(({ toMs }) => toMs < at), "that time");
-  if (before === all[0] && at - before.toMs <= QUIET_MS) return before;
+  if (before === all[0] && at - before.toMs <= END_GRACE_MS) return before;
   throw absent(
     `${before === all[0] ? "ends before" : "has a gap at"} ${formatTime(at)}, and the last moment before it is ${
       describeEnd(before)

@@ -1,15 +1,16 @@
-// Reads a chain's segments once, into a file that can be read as often as is needed.
+// Reads a chain's segments up to a moment, into a file that can be read as often as is needed.
 import { Buffer } from "node:buffer";
-import { QuorateError } from "../../core/errors.ts";
+import { messageOf, QuorateError } from "../../core/errors.ts";
 import type { Reporting } from "../../sys/log.ts";
+import { Damage } from "../format/source.ts";
 import type { Scratch } from "../store/scratch.ts";
 import { placeOf, type Store } from "../store/store.ts";
 import { type Chain, listChains } from "./chain.ts";
+import { SideFacts } from "./side-facts.ts";
 import {
   blameSegment,
   FRAME_KIND,
   isChange,
-  leaseIn,
   readSegment,
   revisionIn,
   type Segment,
@@ -19,110 +20,158 @@ import {
 } from "./segment.ts";
 
 const MAX_RELISTINGS = 100;
-const LATE_LEASE_SEGMENTS = 3;
+/** Segments that end at a snapshot's revision and are this much older can tell nothing that it does not. */
+const BEFORE_BASE_MS = 3600_000;
 
+type ReplayOptions = Reporting & SegmentReading;
+
+/** Times are on the chain's own clock. */
 export interface Position {
   revision: number;
   /** The last time at which the cluster is known to have been at that revision. */
   timeMs: number;
 }
 
-export interface Reached extends Position {
-  /** TTLs in seconds, by the leases' decimal IDs. */
-  leases: Map<string, number>;
-  /** The writer was away from then until after the time that was asked for. */
-  paused?: boolean;
-}
+export class Replay {
+  readonly reached: Position;
+  readonly facts = new SideFacts();
+  /** The next changes were caught up on later, so they may be from before the time that was asked for. */
+  followedByLate = false;
+  #ended = false;
 
-/** Of the segments that overlap, the one that leads furthest. */
-function* pathFrom({ segments }: Chain, start: Position): Generator<Segment> {
-  let { revision, timeMs } = start;
-  for (let index = 0;;) {
-    let best: Segment | undefined;
-    for (; index < segments.length && segments[index].after <= revision; index++) {
-      const each = segments[index];
-      if (!best || (each.last - best.last || each.untilMs - best.untilMs) > 0) best = each;
-    }
-    if (!best || (best.last - revision || best.untilMs - timeMs) <= 0) return;
-    yield best;
-    [revision, timeMs] = [best.last, best.untilMs];
+  constructor(readonly journal: Store, public chain: Chain, start: Position, readonly options: ReplayOptions) {
+    this.reached = { ...start };
   }
-}
 
-/** Writes the changes after `start` to `spool`, as one segment, until either limit. */
-export async function replayChain(
-  journal: Store,
-  chain: Chain,
-  { start, limit, spool }: { start: Position; limit: Position; spool: Scratch },
-  options: Reporting & SegmentReading,
-): Promise<Reached> {
-  const reached: Reached = { ...start, leases: new Map() };
-  let ended = false;
-  const copy = async (frames: Buffer[], after: number, seen: Position): Promise<void> => {
-    const kept: Buffer[] = [];
-    for (const frame of frames) {
-      if (frame[0] === FRAME_KIND.lease) reached.leases.set(...leaseIn(frame));
-      else if (frame[0] === FRAME_KIND.time) seen.timeMs = timeIn(frame);
-      else if (isChange(frame)) seen.revision = revisionIn(frame);
-      ended ||= seen.revision > limit.revision || (seen.timeMs > limit.timeMs && seen.revision >= after);
-      if (
-        ended || seen.revision < after || frame[0] === FRAME_KIND.lease || (isChange(frame) && seen.revision === after)
-      ) {
-        continue;
+  /** Writes the changes to `spool`, as one segment, until either limit. */
+  async run(limit: Position, spool: Scratch): Promise<void> {
+    const { reached, options: { progress } } = this;
+    await spool.append(SEGMENT_HEAD);
+    for await (const { segment, batches } of this.#segments()) {
+      if (segment.last > segment.after && segment.after >= limit.revision && limit.timeMs === Infinity) return;
+      progress.show(`reading the journal at revision ${reached.revision}`);
+      const take = this.#taker(segment, limit);
+      for await (const frames of batches) await spool.append(Buffer.concat(frames.filter(take)));
+      if (this.#ended) return;
+    }
+    if (reached.revision >= limit.revision) return;
+    throw new QuorateError(
+      "usage",
+      `the segments of chain ${this.chain.id} after revision ${reached.revision} have gone`,
+      {
+        details: { problem: "missing", lastRevision: reached.revision },
+      },
+    );
+  }
+
+  /** Says of each of a segment's frames, in turn, whether it goes into the spool. */
+  #taker(segment: Segment, limit: Position): (frame: Buffer) => boolean {
+    const { reached, facts } = this;
+    const [after, seen] = [reached.revision, { revision: segment.after, timeMs: 0 }];
+    let [previous, endedLate]: [number, boolean] = [0, false];
+    return (frame) => {
+      const [kind, change, afterLate] = [frame[0], isChange(frame), previous === FRAME_KIND.late];
+      previous = kind;
+      this.followedByLate ||= endedLate && change;
+      endedLate = false;
+      if (this.#ended) return false;
+      if (kind === FRAME_KIND.time) seen.timeMs = timeIn(frame);
+      else if (change) seen.revision = revisionIn(frame);
+      if (seen.revision < after) return false;
+      if (seen.revision > limit.revision || seen.timeMs > limit.timeMs) {
+        [this.#ended, endedLate] = [true, afterLate];
+        return false;
       }
-      kept.push(frame);
-      reached.paused = frame[0] === FRAME_KIND.resumed;
+      if (!change) facts.add(frame, seen.revision);
+      if (change ? seen.revision === after : kind !== FRAME_KIND.time) return false;
       // A time before a change that is left out is not one at which the cluster was still here.
-      if (isChange(frame) || limit.timeMs < Infinity || seen.revision < limit.revision) {
+      if (change || limit.timeMs < Infinity || seen.revision < limit.revision) {
         reached.timeMs = Math.max(reached.timeMs, seen.timeMs);
       }
       reached.revision = seen.revision;
-    }
-    await spool.append(Buffer.concat(kept));
-  };
-  await spool.append(SEGMENT_HEAD);
-  for (let relistings = 0; relistings < MAX_RELISTINGS; relistings++) {
-    let gone = false;
-    for (const segment of pathFrom(chain, reached)) {
-      if (ended || (reached.revision === limit.revision && limit.timeMs === Infinity)) return reached;
-      using source = await journal.open(segment.name);
-      if ((gone = !source)) break;
-      options.progress.show(`reading the journal at revision ${reached.revision}`);
-      const [after, seen] = [reached.revision, { revision: segment.after, timeMs: 0 }];
-      try {
-        for await (const frames of readSegment(source!, segment, options)) await copy(frames, after, seen);
-      } catch (error) {
-        throw blameSegment(error, placeOf(journal, segment.name), segment);
-      }
-    }
-    if (ended || (!gone && reached.revision >= limit.revision)) return reached;
-    if (!gone && relistings > 0) break;
-    // The writer has merged it with others meanwhile.
-    chain = (await listChains(journal)).find(({ id }) => id === chain.id) ?? { ...chain, segments: [] };
+      return true;
+    };
   }
-  throw new QuorateError("usage", `the segments of chain ${chain.id} after revision ${reached.revision} have gone`, {
-    details: { problem: "missing", lastRevision: reached.revision },
-  });
+
+  /**
+   * The frames from the moment on that `wanted` picks, a segment at a time. It ends quietly at one that cannot be read,
+   * since the moment itself is whole.
+   */
+  async *later(wanted: (frame: Buffer) => boolean): AsyncGenerator<Buffer[]> {
+    const from = this.reached.revision;
+    try {
+      for await (const { segment, batches } of this.#segments()) {
+        const picked: Buffer[] = [];
+        let revision = segment.after;
+        for await (const frames of batches) {
+          for (const frame of frames) {
+            const change = isChange(frame);
+            if (change) revision = revisionIn(frame);
+            if (revision >= from + Number(change) && wanted(frame)) picked.push(Buffer.from(frame));
+          }
+        }
+        yield picked;
+      }
+    } catch (error) {
+      if (!(error instanceof QuorateError) || error.kind !== "usage") throw error;
+      this.options.log.warn(`what the journal learned after that moment is left out, since ${messageOf(error)}`);
+    }
+  }
+
+  /** From where it has reached. Those with no new revision are read too, since they may tell of leases and users. */
+  async *#segments(): AsyncGenerator<{ segment: Segment; batches: AsyncIterable<Buffer[]> | Buffer[][] }> {
+    const { journal, options } = this;
+    const start = { ...this.reached };
+    const read = new Set<string>();
+    for (let [revision, listings] = [start.revision, 0]; listings < MAX_RELISTINGS; listings++) {
+      let gone = false;
+      for (const segment of this.chain.segments) {
+        const { name, after, last, untilMs } = segment;
+        if (read.has(name) || last < revision) continue;
+        if (last === start.revision && untilMs < start.timeMs - BEFORE_BASE_MS) continue;
+        if (after > revision) break;
+        using source = await journal.open(name);
+        if ((gone = !source)) break;
+        const batches = readSegment(source!, segment, options);
+        const place = placeOf(journal, name);
+        yield {
+          segment,
+          batches: last > revision ? blamed(batches, place, segment) : await unlessDamaged(batches, place, options),
+        };
+        read.add(name);
+        revision = last;
+      }
+      if (!gone) return;
+      // The writer has merged it with others meanwhile.
+      this.chain = (await listChains(journal)).find(({ id }) => id === this.chain.id) ??
+        { ...this.chain, segments: [] };
+    }
+  }
 }
 
-/** A TTL that the writer learned late is in a segment after the moment. */
-export async function addLateLeases(
-  journal: Store,
-  chain: Chain,
-  reached: Reached,
-  options: SegmentReading,
-): Promise<void> {
+async function* blamed(batches: AsyncIterable<Buffer[]>, place: string, segment: Segment): AsyncGenerator<Buffer[]> {
   try {
-    for (const segment of pathFrom(chain, reached).take(LATE_LEASE_SEGMENTS)) {
-      using source = await journal.open(segment.name);
-      const frames: Buffer[] = [];
-      for await (const batch of readSegment(source!, segment, options)) {
-        frames.push(...batch.filter(([kind]) => kind === FRAME_KIND.lease));
-      }
-      for (const frame of frames) reached.leases.set(...leaseIn(frame));
-    }
-  } catch {
-    // The moment itself is whole, whatever has become of those.
-    options.signal.throwIfAborted();
+    yield* batches;
+  } catch (error) {
+    throw blameSegment(error, place, segment);
   }
+}
+
+/** For a segment that no revision depends on. Its changes are known already. */
+async function unlessDamaged(batches: AsyncIterable<Buffer[]>, place: string, { log }: Reporting): Promise<Buffer[][]> {
+  const kept: Buffer[][] = [];
+  try {
+    for await (const frames of batches) {
+      // Of a run of changes only the last is needed, to tell where the frames after it stand.
+      const needed = frames.filter((frame, index) =>
+        !isChange(frame) || !frames[index + 1] || !isChange(frames[index + 1])
+      );
+      kept.push(needed.map((frame) => Buffer.from(frame)));
+    }
+  } catch (error) {
+    if (!(error instanceof Damage)) throw error;
+    log.warn(`${place} is damaged, but holds no change that is needed`);
+    return [];
+  }
+  return kept;
 }

@@ -5,16 +5,27 @@ import { QuorateError } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
 import { type Identities, needsIdentity } from "../format/age.ts";
 import type { Pair } from "../format/bolt-writer.ts";
-import { REVISION_BYTES } from "../format/keys.ts";
+import { changeIn, REVISION_BYTES } from "../format/keys.ts";
 import { chunksOf, Damage, type Source } from "../format/source.ts";
+import type { AuthLook } from "./users-rule.ts";
 
 export const SEGMENT_HEAD: Buffer = Buffer.from("quorate journal 1\n");
-export const FRAME_KIND = { time: 1, put: 2, delete: 3, lease: 4, resumed: 5 } as const;
+export const FRAME_KIND = {
+  time: 1,
+  put: 2,
+  delete: 3,
+  lease: 4,
+  late: 5,
+  leaseEnded: 6,
+  authLook: 7,
+  users: 8,
+  members: 9,
+} as const;
 /** Of a position at which no change was seen. */
 export const NO_MARK = "0";
 const FRAME_HEAD_BYTES = 5;
 const MAX_FRAME_BYTES = 256 * 1024 * 1024;
-const [NUMBER_BYTES, LEASE_BYTES] = [6, 8];
+const [NUMBER_BYTES, LEASE_BYTES, LOOK_BYTES] = [6, 8, 24];
 const HASH_DIGITS = 32;
 const NAME =
   /^([\da-f]{1,16}-\d{1,15})\.(\d{1,16})-(\d{1,16})\.(\d{1,15})\.([\da-f]{1,16})\.([\da-f]{32})\.seg(\.age)?$/;
@@ -25,7 +36,7 @@ export interface Segment {
   /** It has the revisions after this one, up to `last`. With none, it only says that nothing has changed. */
   after: number;
   last: number;
-  /** The last time in it. */
+  /** The last time in it, on the chain's own clock. */
   untilMs: number;
   /** A hash of the changes of revision `last`, by which a history that was rewritten shows. */
   mark: string;
@@ -59,9 +70,9 @@ export function timeFrame(ms: number): Buffer {
   return frame;
 }
 
-/** Nobody was watching between the times before and after it. */
-export function resumedFrame(): Buffer {
-  return newFrame(FRAME_KIND.resumed, 0);
+/** The changes after it were caught up on, and were made at some time since the time before it. */
+export function lateFrame(): Buffer {
+  return newFrame(FRAME_KIND.late, 0);
 }
 
 /** An entry of etcd's `key` bucket. */
@@ -72,11 +83,35 @@ export function changeFrame({ key, value }: Pair): Buffer {
   return frame;
 }
 
-export function leaseFrame(id: string, seconds: number): Buffer {
-  const frame = newFrame(FRAME_KIND.lease, LEASE_BYTES + NUMBER_BYTES);
+/** With no TTL, the lease had ended when it was asked about. */
+export function leaseFrame(id: string, seconds: number | undefined): Buffer {
+  const frame = newFrame(seconds ? FRAME_KIND.lease : FRAME_KIND.leaseEnded, LEASE_BYTES + NUMBER_BYTES);
   frame.writeBigInt64BE(BigInt(id), FRAME_HEAD_BYTES);
-  frame.writeUIntBE(seconds, FRAME_HEAD_BYTES + LEASE_BYTES, NUMBER_BYTES);
+  frame.writeUIntBE(seconds ?? 0, FRAME_HEAD_BYTES + LEASE_BYTES, NUMBER_BYTES);
   return frame;
+}
+
+export function authLookFrame({ revision, version, timeMs }: AuthLook): Buffer {
+  const frame = newFrame(FRAME_KIND.authLook, LOOK_BYTES);
+  [revision, timeMs, version].forEach((value, index) =>
+    frame.writeBigUInt64BE(BigInt(value), FRAME_HEAD_BYTES + 8 * index)
+  );
+  return frame;
+}
+
+export function authLookIn(frame: Buffer): AuthLook {
+  const [revision, timeMs, version] = [0, 8, 16].map((at) => Number(frame.readBigUInt64BE(FRAME_HEAD_BYTES + at)));
+  return { revision, timeMs, version };
+}
+
+export function frameAround(kind: number, content: Uint8Array): Buffer {
+  const frame = newFrame(kind, content.length);
+  frame.set(content, FRAME_HEAD_BYTES);
+  return frame;
+}
+
+export function contentOf(frame: Buffer): Buffer {
+  return frame.subarray(FRAME_HEAD_BYTES);
 }
 
 export function timeIn(frame: Buffer): number {
@@ -104,7 +139,14 @@ export function leaseIn(frame: Buffer): [id: string, seconds: number] {
 }
 
 /** By kind. Other kinds are passed on as they are, so that a later release can add some. */
-const LEAST_BYTES = [0, NUMBER_BYTES, REVISION_BYTES, REVISION_BYTES + 1, LEASE_BYTES + NUMBER_BYTES];
+const LEAST_BYTES: Record<number, number> = {
+  [FRAME_KIND.time]: NUMBER_BYTES,
+  [FRAME_KIND.put]: REVISION_BYTES,
+  [FRAME_KIND.delete]: REVISION_BYTES + 1,
+  [FRAME_KIND.lease]: LEASE_BYTES + NUMBER_BYTES,
+  [FRAME_KIND.leaseEnded]: LEASE_BYTES + NUMBER_BYTES,
+  [FRAME_KIND.authLook]: LOOK_BYTES,
+};
 const torn = (): Damage => new Damage("database", "its content is malformed");
 
 /** In batches. The frames stay valid when the chunks' buffer is reused. */
@@ -178,9 +220,12 @@ export async function* readSegment(
 /** Without the key, an encrypted one is checked by its hash alone. */
 export async function checkSegment(source: Source, segment: Segment, options: SegmentReading): Promise<void> {
   const sealed = segment.encrypted && !options.identityFile;
-  for await (
-    const _ of sealed ? checkedChunks(source, segment, options.signal) : readSegment(source, segment, options)
-  );
+  if (sealed) { for await (const _ of checkedChunks(source, segment, options.signal)); }
+  else {
+    for await (const frames of readSegment(source, segment, options)) {
+      for (const frame of frames) if (isChange(frame)) changeIn(pairIn(frame));
+    }
+  }
 }
 
 /** For what went wrong while one was read. */

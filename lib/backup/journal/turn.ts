@@ -11,7 +11,7 @@ import type { Reporting } from "../../sys/log.ts";
 import { sleep } from "../../sys/time.ts";
 import type { Store } from "../store/store.ts";
 import { cannotWrite } from "../store/writable.ts";
-import { listChains } from "./chain.ts";
+import { lastWrittenMs, listChains } from "./chain.ts";
 
 const WRITERS_PREFIX = "/quorate/v1/journal/";
 const WRITER_LEASE_SECONDS = 5;
@@ -46,7 +46,7 @@ export async function awaitWritersTurn(
   client: EtcdClient,
   journal: Store,
   us: Writer,
-  { signal, log }: Reporting,
+  { signal, log, onStandBy }: Reporting & { onStandBy(): void },
 ): Promise<Lease | undefined> {
   const call = { signal, requireLeader: true };
   const lease = new Lease(WRITER_LEASE_SECONDS, (work) => work(client));
@@ -67,13 +67,12 @@ export async function awaitWritersTurn(
       if (isKind(error, "read-only")) return undefined;
       throw error;
     }
+    onStandBy();
     log.info(`${printable(holder?.node ?? "another node")} writes this journal, and this node stands by`);
     if (performance.now() - lookedAt < STALE_MS) continue;
     lookedAt = performance.now();
     // The folder may be a copy of the writer's, or the writer's way to it may hang.
-    const recent = (await listChains(journal)).some(({ segments }) =>
-      segments.some(({ untilMs }) => Date.now() - untilMs < STALE_MS)
-    );
+    const recent = (await listChains(journal)).some((chain) => Math.abs(Date.now() - lastWrittenMs(chain)) < STALE_MS);
     if (!recent) return void log.warn("nothing arrives from that node, so this one writes too");
   }
 }

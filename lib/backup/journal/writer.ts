@@ -5,19 +5,26 @@ import { encrypted } from "../format/age.ts";
 import { isEncrypting, type SaveOptions } from "../save/save.ts";
 import { Scratch } from "../store/scratch.ts";
 import type { Store } from "../store/store.ts";
+import { CLOCK_MARK_CONTENT } from "./clock.ts";
 import type { Batch, ChainEnd } from "./feed.ts";
-import type { AskTtl, LeaseTtls } from "./leases.ts";
-import { NO_MARK, parseSegmentName, resumedFrame, SEGMENT_HEAD, segmentName, timeFrame } from "./segment.ts";
+import { lateFrame, NO_MARK, parseSegmentName, SEGMENT_HEAD, segmentName, timeFrame } from "./segment.ts";
+import type { WriterClock } from "./writer-clock.ts";
 
 const MAX_WAITING_BYTES = 4_000_000;
 const RELEASE_EVERY_BYTES = 6_000_000;
+/** For the head, the encryption and a clock mark. */
+const SLACK_BYTES = 100_000;
 const MERGE = { segments: 60, bytes: 4_000_000 };
 /** An idle journal still writes this often, to show that it is alive. */
 const HEARTBEAT_MS = 10_000;
+/** A change may be this old when it comes, and still get the time of its coming. */
+const LATE_MS = 3000;
 
 export interface WriterOptions extends Pick<SaveOptions, "node" | "tempDir" | "encryptTo"> {
-  leases: LeaseTtls;
-  ttlOf: AskTtl;
+  clock: WriterClock;
+  onBatch(batch: Batch): void;
+  /** Before so many bytes are written. */
+  makeRoom(bytes: number): Promise<void>;
 }
 
 interface Reach extends Required<ChainEnd> {
@@ -27,8 +34,14 @@ interface Reach extends Required<ChainEnd> {
 export class ChainWriter {
   /** How far the frames go that have been taken, stored or not. */
   readonly reach: Reach;
+  /** The writer had every change that was made until then. */
+  currentMs = -Infinity;
+  /** It has seen that the cluster's history is the chain's, or has nothing to compare. */
+  compared: boolean;
+  /** Of all the segments that it has stored, with no copies. */
+  storedBytes = 0;
   #stored: Reach;
-  #resumes: boolean;
+  #awaited: { revision: number; timeMs: number }[] = [];
   #waiting: Buffer[] = [];
   #waitingBytes = 0;
   #writtenBytes = 0;
@@ -41,27 +54,51 @@ export class ChainWriter {
     end: ChainEnd & { untilMs: number },
     readonly options: WriterOptions,
   ) {
-    this.reach = { ...end, mark: end.mark ?? NO_MARK };
+    this.reach = { last: end.last, untilMs: end.untilMs, mark: end.mark ?? NO_MARK };
     this.#stored = { ...this.reach };
-    this.#resumes = end.mark !== undefined;
+    this.compared = this.reach.mark === NO_MARK;
   }
 
   /** Takes a watch's batches until it fails. It stops reading while the location is behind, and etcd then holds them. */
-  async consume(batches: AsyncGenerator<Batch>, onBatch: () => void): Promise<void> {
+  async consume(batches: AsyncGenerator<Batch>): Promise<void> {
     for await (const batch of batches) {
-      onBatch();
-      if (batch.whole) this.#keep(this.#take(batch, this.reach));
-      else await this.#writeLarge(batch, batches, onBatch);
+      if (batch.whole) this.record(this.#take(batch, this.reach));
+      else await this.#writeLarge(batch, batches);
+      this.#catchUp();
       if (this.#waitingBytes > MAX_WAITING_BYTES) await this.flush();
     }
   }
 
   /** The cluster had no later revision at that time. */
-  completeAt(ms: number): void {
-    if (this.#waiting.length > 0 || ms - this.#stored.untilMs < HEARTBEAT_MS || ms <= this.reach.untilMs) return;
-    this.#keep(timeFrame(this.reach.untilMs = ms));
+  expect(revision: number, timeMs: number): void {
+    if (this.#awaited.at(-1)?.revision === revision) this.#awaited.pop();
+    this.#awaited.push({ revision, timeMs });
+    this.#catchUp();
   }
 
+  #catchUp(): void {
+    while (this.compared && this.#awaited[0]?.revision <= this.reach.last) {
+      this.currentMs = this.#awaited.shift()!.timeMs;
+    }
+  }
+
+  /** Adds frames, after the changes that have come so far. */
+  record(frames: Buffer): void {
+    if (frames.length === 0) return;
+    this.#waiting.push(frames);
+    this.#waitingBytes += frames.length;
+  }
+
+  get hasChanges(): boolean {
+    return this.reach.last > this.#stored.last;
+  }
+
+  get isDue(): boolean {
+    return this.#waiting.length > 0 || this.reach.mark !== this.#stored.mark || this.options.clock.hasStepped ||
+      this.currentMs - this.#stored.untilMs >= HEARTBEAT_MS;
+  }
+
+  /** Writes what waits, and until when nothing more is known to have changed. */
   flush(): Promise<void> {
     return this.#inTurn(() => this.#writeWaiting());
   }
@@ -71,29 +108,28 @@ export class ChainWriter {
     return this.#turn = this.#turn.then(work);
   }
 
-  #keep(bytes: Buffer): void {
-    this.#waiting.push(bytes);
-    this.#waitingBytes += bytes.length;
+  #take(batch: Batch, reach: Reach): Buffer {
+    const { frames, last, mark } = batch;
+    this.options.onBatch(batch);
+    this.compared = true;
+    Object.assign(reach, { last, mark });
+    if (frames.length === 0) return Buffer.alloc(0);
+    const nowMs = this.options.clock.now();
+    const late = nowMs - this.currentMs > LATE_MS ? [this.#quietUntilCurrent(reach), lateFrame()] : [];
+    return Buffer.concat([...late, timeFrame(reach.untilMs = nowMs), ...frames]);
   }
 
-  #take({ frames, leaseIds, last, mark }: Batch, reach: Reach): Buffer {
-    Object.assign(reach, { last, mark, untilMs: Math.max(reach.untilMs, Date.now()) });
-    this.options.leases.note(leaseIds);
-    const pause = this.#resumes ? [resumedFrame()] : [];
-    this.#resumes = false;
-    return Buffer.concat([...pause, timeFrame(reach.untilMs), ...frames]);
-  }
-
-  #leaseFrames(): Promise<Buffer> {
-    return this.options.leases.frames(this.options.ttlOf);
+  #quietUntilCurrent(reach: Reach): Buffer {
+    return this.currentMs > reach.untilMs ? timeFrame(reach.untilMs = this.currentMs) : Buffer.alloc(0);
   }
 
   async #writeWaiting(): Promise<void> {
-    if (this.#waiting.length === 0) return;
-    const [frames, reach, after] = [this.#waiting, { ...this.reach }, this.#stored.last];
+    this.record(this.#quietUntilCurrent(this.reach));
+    if (this.#waiting.length === 0 && this.reach.mark === this.#stored.mark) return;
+    const [content, reach, after] = [Buffer.concat(this.#waiting), { ...this.reach }, this.#stored.last];
     [this.#waiting, this.#waitingBytes] = [[], 0];
-    const content = Buffer.concat([...frames, await this.#leaseFrames()]);
     const name = await this.#write([content], after, reach);
+    this.storedBytes += content.length;
     const unmergedBytes = this.#unmerged.reduce((sum, each) => sum + each.content.length, content.length);
     if (unmergedBytes > MERGE.bytes) await this.#merge();
     this.#stored = reach;
@@ -106,23 +142,27 @@ export class ChainWriter {
   async #merge(): Promise<void> {
     const small = this.#unmerged.splice(0);
     if (small.length < 2) return;
-    await this.#write(small.map(({ content }) => content), small[0].after, parseSegmentName(small.at(-1)!.name)!);
-    for (const { name } of small) await this.journal.remove(name);
+    const reach = parseSegmentName(small.at(-1)!.name)!;
+    const merged = await this.#write(small.map(({ content }) => content), small[0].after, reach);
+    for (const { name } of small) if (name !== merged) await this.journal.remove(name);
   }
 
   /** A large reply goes straight to a segment of its own, since one revision can be larger than memory should be. */
-  #writeLarge(first: Batch, rest: AsyncGenerator<Batch>, onBatch: () => void): Promise<void> {
+  #writeLarge(first: Batch, rest: AsyncGenerator<Batch>): Promise<void> {
     return this.#inTurn(async () => {
       await this.#writeWaiting();
       await this.#merge();
       const reach = { ...this.reach };
-      const take = (batch: Batch): Buffer => this.#take(batch, reach);
-      const leases = (): Promise<Buffer> => this.#leaseFrames();
+      const take = async (batch: Batch): Promise<Buffer> => {
+        const frames = this.#take(batch, reach);
+        await this.options.makeRoom(frames.length + MAX_WAITING_BYTES);
+        this.storedBytes += frames.length;
+        return frames;
+      };
       async function* content(): AsyncGenerator<Buffer> {
         for (let batch = first;; batch = (await rest.next()).value) {
-          onBatch();
-          yield take(batch);
-          if (batch.whole) return yield await leases();
+          yield await take(batch);
+          if (batch.whole) return;
         }
       }
       await this.#write(content(), this.#stored.last, reach);
@@ -131,14 +171,17 @@ export class ChainWriter {
   }
 
   /** `reach` is read once the content has been. Gives the name. */
-  async #write(content: Iterable<Buffer> | AsyncIterable<Buffer>, after: number, reach: Reach): Promise<string> {
-    const { journal, chain, options: { node, tempDir, encryptTo } } = this;
+  async #write(content: Buffer[] | AsyncIterable<Buffer>, after: number, reach: Reach): Promise<string> {
+    const { journal, chain, options: { encryptTo, clock } } = this;
     async function* plain(): AsyncGenerator<Buffer> {
       yield SEGMENT_HEAD;
       yield* content;
     }
+    const small = Array.isArray(content);
+    await this.options.makeRoom(small ? content.reduce((sum, { length }) => sum + length, SLACK_BYTES) : SLACK_BYTES);
+    await clock.mark({ put: (name) => this.#putMark(name), remove: (name) => journal.remove(name) });
     const encrypts = isEncrypting(this.options);
-    await using file = await Scratch.create(journal.s3 ? tempDir : journal.location, node, !journal.s3);
+    await using file = await this.#newScratch(small);
     const hash = await file.fill(encrypts ? encrypted(plain(), encryptTo!) : plain());
     const name = segmentName({ ...reach, chain, after, hash, encrypted: encrypts });
     await journal.put(name, file);
@@ -148,5 +191,18 @@ export class ChainWriter {
       releaseMemory();
     }
     return name;
+  }
+
+  async #putMark(name: string): Promise<void> {
+    await using file = await this.#newScratch(true);
+    await file.append(Buffer.from(CLOCK_MARK_CONTENT));
+    await file.finish();
+    await this.journal.put(name, file);
+  }
+
+  /** A few megabytes on their way to S3 may use etcd's reserve: that backup matters most when the disk is filling. */
+  #newScratch(small: boolean): Promise<Scratch> {
+    const { journal: { s3, location }, options: { node, tempDir } } = this;
+    return Scratch.create(s3 ? tempDir : location, node, !s3, { usesReserve: small && s3 !== undefined });
   }
 }

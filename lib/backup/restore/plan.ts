@@ -57,12 +57,12 @@ function formatInitialCluster(members: Peer[]): string {
   return members.flatMap(({ name, peerUrls }) => peerUrls.map((url) => `${name}=${url}`)).join(",");
 }
 
-/** `localName` is the member that seems to be this node's. */
+/** `localName` is the member that seems to be this node's. The new IDs derive from `seed`. */
 export function planRestore(
   listed: Peer[],
   wishes: RestoreWishes,
   localName: string | undefined,
-  sha256: string,
+  seed: string,
 ): RestorePlan {
   const { peerUrls } = wishes;
   const name = wishes.name ?? listed.find((member) => shareUrl(member.peerUrls, peerUrls ?? []))?.name ??
@@ -84,7 +84,7 @@ export function planRestore(
   const members = [self, ...current ? listed.filter((member) => member !== current) : []]
     .sort((a, b) => a.name < b.name ? -1 : 1);
   requireDistinct(members);
-  const token = wishes.initialClusterToken ?? `quorate-${sha256.slice(0, 32)}`;
+  const token = wishes.initialClusterToken ?? `quorate-${seed}`;
   const initialCluster = formatInitialCluster(members);
   return { self, members, initialCluster, token, clusterId: derivedClusterId(members, token) };
 }

@@ -1,26 +1,30 @@
 import { findSelf } from "../../cluster/self.ts";
 import { MAX_ENDPOINTS, parseEndpoint } from "../../core/endpoint.ts";
-import { QuorateError } from "../../core/errors.ts";
+import { QuorateError, systemReason } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
 import { chooseRestoreTool, requireRestoreTools, type RestoreTool, runRestoreTool } from "../../etcd/restore-tool.ts";
 import { directRoute } from "../../net/route.ts";
 import { findOwner } from "../../sys/accounts.ts";
-import type { Reporting } from "../../sys/log.ts";
 import { scope } from "../../sys/time.ts";
+import { BoltReader } from "../format/bolt.ts";
+import { pagedSource } from "../format/source.ts";
 import type { Peer } from "../format/contents.ts";
 import { Scratch } from "../store/scratch.ts";
 import { placeOf, type Store } from "../store/store.ts";
-import { requireWritable } from "../store/writable.ts";
-import { needsCopy, type Verified, verifySnapshot } from "../verify.ts";
+import { requireRoom, requireWritable } from "../store/writable.ts";
+import { describeBare, needsCopy, type Verified, type VerifyOptions, verifySnapshot } from "../verify.ts";
+import { copyWithBump } from "./build.ts";
+import { chooseBump, USUAL_BUMP } from "./bump.ts";
+import { notedRevision, noteRevision } from "./known-revision.ts";
 import { inspectDataFolder, isVacant, occupied, Staging } from "./data-folder.ts";
 import { membersToRestore, planRestore, refuseDoubtfulLearners, type RestorePlan, type RestoreWishes } from "./plan.ts";
 import { walOccupied } from "./wal-folder.ts";
 
-// etcd's own advice: more than a busy cluster writes in a week.
-const USUAL_BUMP = 1_000_000_000;
+/** etcd's log takes two files of 64 MB, and its database grows at the start. */
+const LOG_BYTES = 200e6;
 const DIAL_MS = 1000;
 
-export interface RestoreOptions extends Reporting, RestoreWishes {
+export interface RestoreOptions extends VerifyOptions, RestoreWishes {
   /** Absolute. */
   dataDir: string;
   /** Absolute, and apart from the data. */
@@ -28,9 +32,11 @@ export interface RestoreOptions extends Reporting, RestoreWishes {
   etcdutl?: string;
   owner?: string;
   bumpRevision?: number;
-  /** In place of the usual bump, if the snapshot is below it. */
-  reachRevision?: number;
+  /** The highest revision that the cluster with these members is known to have had. */
+  knownRevision?(members: Peer[]): Promise<number>;
   skipHashCheck: boolean;
+  /** Nobody will use the result, so the old cluster may run, and keeps its room. Default: false. */
+  isDrill?: boolean;
   dryRun: boolean;
   /** Where a run that must not touch the data folder unpacks. */
   tempDir: string;
@@ -61,39 +67,55 @@ export async function restore(store: Store, name: string, options: RestoreOption
 
   await using staging = dryRun || restoredFrom !== undefined ? undefined : await Staging.create(dataDir);
   await using copy = await needsCopy(store, name)
-    ? await Scratch.create(staging?.path ?? options.tempDir, "restore", staging !== undefined)
+    ? await Scratch.create(staging?.path ?? options.tempDir, "restore", staging !== undefined, options)
     : undefined;
   const snapshot = await verifySnapshot(store, name, { ...options, allowBare: options.skipHashCheck, copyTo: copy });
-  if (snapshot.bare) log.warn(`${snapshot.place} has no checksum, and may lack the writes that were only in the WAL`);
+  if (snapshot.bare) log.warn(describeBare(snapshot));
   if (!snapshot.record && !options.initialCluster) {
     refuseDoubtfulLearners(snapshot.contents!.members);
     const members = snapshot.contents!.members.map(({ name }) => name).join();
     log.warn("there is no record, so the members are the snapshot's own, which may include removed ones", { members });
   }
   const tool = chooseRestoreTool(tools, snapshot.record?.etcdVersion ?? snapshot.contents!.storageVersion, log);
-  const bump = chooseBump(tool, snapshot.contents!.revision, options);
 
   const former = snapshot.record?.members ?? snapshot.contents!.members;
   const listed = membersToRestore(former, options);
-  const plan = planRestore(listed, options, options.name ?? await localMember(listed), snapshot.sha256);
+  const { bump, seed } = await planBump(snapshot, tool, listed, restoredFrom, options);
+  const plan = planRestore(listed, options, options.name ?? await localMember(listed), seed);
   const identity = `${snapshot.sha256} ${plan.clusterId} ${plan.self.name} ${bump}`;
   if (restoredFrom !== undefined && restoredFrom !== identity) throw occupied(dataDir);
-  const runningAt = await findRunning(former, plan.self.name, options.signal);
+  const runningAt = options.isDrill ? undefined : await findRunning(former, plan.self.name, options.signal);
   if (runningAt) {
     log.warn(`etcd still runs at ${runningAt}, so this is only a copy; do not start it beside that cluster`);
   }
   if (staging) {
     options.progress.show(`restoring into ${dataDir}`);
+    const revision = snapshot.contents!.revision + bump;
+    await using bumped = bump > 0 && !tool.canBumpRevision
+      ? await Scratch.create(staging.path, "bumped", true, options)
+      : undefined;
+    if (bumped) {
+      using file = await Deno.open(copy?.path ?? snapshot.place);
+      await copyWithBump(
+        await BoltReader.open(await pagedSource(file, options.signal)),
+        revision,
+        bumped,
+        options.signal,
+      );
+    }
+    if (options.isDrill) {
+      await requireRoom(staging.path, (await Deno.stat(copy?.path ?? snapshot.place)).size + LOG_BYTES);
+    }
     const { success, output } = await runRestoreTool(tool.path, [
       "snapshot",
       "restore",
-      copy?.path ?? snapshot.place,
+      (bumped ?? copy)?.path ?? snapshot.place,
       `--data-dir=${staging.target}`,
       `--name=${plan.self.name}`,
       `--initial-advertise-peer-urls=${plan.self.peerUrls.join(",")}`,
       `--initial-cluster=${plan.initialCluster}`,
       `--initial-cluster-token=${plan.token}`,
-      ...(bump > 0 ? [`--bump-revision=${bump}`, "--mark-compacted"] : []),
+      ...(bump > 0 && !bumped ? [`--bump-revision=${bump}`, "--mark-compacted"] : []),
       ...(snapshot.bare ? ["--skip-hash-check"] : []),
     ], options);
     const lines = output.trim().split("\n");
@@ -103,6 +125,15 @@ export async function restore(store: Store, name: string, options: RestoreOption
       throw new QuorateError("failed", `${tool.path} could not restore ${placeOf(store, name)}: ${printable(said)}`);
     }
     await staging.commit(identity, owner, walDir);
+  }
+  if (!dryRun && !runningAt && bump > 0) {
+    await noteRevision(dataDir, snapshot.contents!.revision + bump).catch((error) =>
+      log.warn(
+        `cannot note the revision beside ${dataDir} (${
+          systemReason(error)
+        }), so give a later restore a higher --bump-revision`,
+      )
+    );
   }
   return { snapshot, plan, tool, bump, changed: restoredFrom === undefined, runningAt };
 }
@@ -116,23 +147,34 @@ async function findRunning(former: Peer[], name: string, signal: AbortSignal): P
   return await Promise.any(dials).catch(() => undefined);
 }
 
-function chooseBump(
+/** With what the new IDs derive from: members that differ in their revision must not form one cluster. */
+async function planBump(
+  snapshot: Verified,
   tool: RestoreTool,
-  revision: number,
-  { bumpRevision, reachRevision = 0, log }: RestoreOptions,
-): number {
-  if (tool.canBumpRevision) return bumpRevision ?? (reachRevision > revision ? reachRevision - revision : USUAL_BUMP);
-  if (bumpRevision) {
-    throw new QuorateError(
-      "refused",
-      `${tool.path} cannot bump the revision, and members that differ in it are corrupt; use the same tool on every node`,
-    );
-  }
-  log.warn(
-    `${tool.path} cannot bump the revision, so revisions will repeat; ` +
-      "restart every client that watches or caches: each kube-apiserver, controller and kubelet",
+  members: Peer[],
+  restoredFrom: string | undefined,
+  options: RestoreOptions,
+): Promise<{ bump: number; seed: string }> {
+  const { revision } = snapshot.contents!;
+  const former = snapshot.record?.members ?? snapshot.contents!.members;
+  const knownRevision = Math.max(
+    await notedRevision(options.dataDir),
+    await options.knownRevision?.(former) ?? 0,
   );
-  return 0;
+  const given = options.bumpRevision ??
+    (restoredFrom === undefined ? undefined : Number(restoredFrom.split(" ").at(-1)));
+  const bump = given ?? chooseBump({ revision, knownRevision, members: members.length, nowMs: Date.now() });
+  if (given === undefined && members.length > 1 && bump !== USUAL_BUMP) {
+    const why = `this cluster has been at revision ${knownRevision}, and must not go back`;
+    if (options.initialClusterToken !== undefined) {
+      throw new QuorateError("refused", `${why}; give --bump-revision ${bump} on every node`);
+    }
+    options.log.warn(`${why}, so the bump is ${bump}; use the printed commands on the other nodes`);
+  } else if (bump > 0 && revision + bump < knownRevision) {
+    options.log.warn(`this cluster has been at revision ${knownRevision}, so --bump-revision ${bump} takes it back`);
+  }
+  const usual = bump === 0 || (bump === USUAL_BUMP && tool.canBumpRevision);
+  return { bump, seed: snapshot.sha256.slice(0, 32) + (usual ? "" : `-${bump}`) };
 }
 
 async function localMember(listed: Peer[]): Promise<string | undefined> {

@@ -3,15 +3,17 @@ import { type ClusterView, type ListedView, type MemberView, NoQuorum, refuseKin
 import { messageOf, QuorateError } from "../../core/errors.ts";
 import { memberLabel } from "../../core/member.ts";
 import { formatDuration, formatSize } from "../../core/units.ts";
+import type { AuthVersion } from "../../etcd/auth.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
 import { EtcdError } from "../../etcd/errors.ts";
 import { streamSnapshot } from "../../etcd/maintenance.ts";
 import { alarmedIds, type Status } from "../../etcd/status.ts";
 import type { Reporting } from "../../sys/log.ts";
 import { scope } from "../../sys/time.ts";
+import { BoltReader } from "../format/bolt.ts";
 import { SnapshotCheck } from "../format/checksum.ts";
-import { readContents } from "../format/contents.ts";
-import { Damage, type Source } from "../format/source.ts";
+import { checkDatabase, readContents } from "../format/contents.ts";
+import { Damage, pagedSource, type Source } from "../format/source.ts";
 import type { Scratch } from "../store/scratch.ts";
 
 // A busy cluster needs its backup most, and nobody waits for a save.
@@ -30,6 +32,8 @@ export interface Choice {
 export interface DownloadOptions extends Reporting {
   /** Without quorum, take what the most advanced member has. */
   allowStale: boolean;
+  /** It is only looked into, and is no backup, so its pages are not checked. Default: false. */
+  forLook?: boolean;
 }
 
 export interface Download extends Choice {
@@ -39,6 +43,7 @@ export interface Download extends Choice {
   startedMs: number;
   sha256: string;
   revision: number;
+  authVersion: AuthVersion;
 }
 
 /**
@@ -92,7 +97,9 @@ export async function download(
     const startedMs = Date.now();
     try {
       const { source, sha256 } = await receive(choice.donor, scratch, options);
-      return { ...choice, scratch, source, startedMs, sha256, revision: (await readContents(source)).revision };
+      const { revision, authVersion } = await readContents(source);
+      if (!options.forLook) await checkDatabase(await BoltReader.open(await pagedSource(scratch.file, options.signal)));
+      return { ...choice, scratch, source, startedMs, sha256, revision, authVersion };
     } catch (error) {
       await scratch[Symbol.asyncDispose]();
       options.signal.throwIfAborted();

@@ -30,7 +30,7 @@ export async function exportSnapshot(
   if (await requireWritable(folder) !== folder) throw cannotWrite(folder, "it does not exist");
   if (toFile) await requireReplaceable(target);
   const choice = await beginBackup(cluster, options);
-  await requireRoom(folder, choice.donor.status.dbSizeBytes);
+  await requireRoom(folder, choice.donor.status.dbSizeBytes, options);
   const [where, asNamed] = [{ location: folder }, { ...options, encryptTo: [] }];
   if (options.dryRun) {
     return { saved: describeSave(choice, where, name, asNamed, expectedFacts(choice)), stale: !choice.view.quorum };
@@ -38,9 +38,14 @@ export async function exportSnapshot(
 
   await sweepScratch(folder, node);
   const encrypts = isEncrypting(options);
-  const got = await download(cluster, choice, () => Scratch.create(folder, node, toFile && !encrypts), options);
+  const got = await download(
+    cluster,
+    choice,
+    () => Scratch.create(folder, node, toFile && !encrypts, options),
+    options,
+  );
   await using raw = got.scratch;
-  await using sealed = encrypts ? await Scratch.create(folder, node, toFile) : undefined;
+  await using sealed = encrypts ? await Scratch.create(folder, node, toFile, options) : undefined;
   await sealed?.fill(sealedChunks(got, options));
   const scratch = sealed ?? raw;
   signal.throwIfAborted();

@@ -1,7 +1,7 @@
 import { isKind, messageOf } from "../../core/errors.ts";
 import type { Reporting } from "../../sys/log.ts";
 import { recordName } from "../format/names.ts";
-import { findSnapshots } from "../inventory.ts";
+import { findSnapshots, type Found } from "../inventory.ts";
 import { inSeries, type Recorded, type Series, signOfWipe, surplus } from "../series.ts";
 import type { Store } from "../store/store.ts";
 import { verifySnapshot } from "../verify.ts";
@@ -22,10 +22,19 @@ export interface Pruned {
   heldBack?: string;
 }
 
-export async function prune(store: Store, options: PruneOptions): Promise<Pruned> {
-  const { base, node, keep, saved, log } = options;
+/** The files that are named like those of this series. */
+export async function findByName(
+  store: Store,
+  { base, node }: Omit<Series, "clusterId">,
+  wanted?: (name: string) => boolean,
+): Promise<Found[]> {
   const files = await store.list((name) => name.replace(/^\./, "").startsWith(`${base}-${node}-`));
-  const found = await findSnapshots(store, files, (name) => name !== saved?.name);
+  return await findSnapshots(store, files, wanted);
+}
+
+export async function prune(store: Store, options: PruneOptions): Promise<Pruned> {
+  const { keep, saved, log } = options;
+  const found = await findByName(store, options, (name) => name !== saved?.name);
   for (const { place, problem } of found) if (problem) log.warn(`${place} is neither counted nor pruned: ${problem}`);
   const nowMs = Math.max(Date.now(), saved?.createdMs ?? 0);
   const series = inSeries(saved ? [saved, ...found] : found, options, nowMs);

@@ -3,22 +3,23 @@ import type { Cluster } from "../../cluster/cluster.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { memberLabel } from "../../core/member.ts";
 import { formatSize } from "../../core/units.ts";
+import type { Owner } from "../../sys/files.ts";
 import { sleep } from "../../sys/time.ts";
 import { encrypted } from "../format/age.ts";
 import { snapshotStem } from "../format/names.ts";
-import { formatRecord, RECORD_VERSION, type SnapshotRecord } from "../format/record.ts";
+import { formatRecord, RECORD_VERSION, recordedMember, type SnapshotRecord } from "../format/record.ts";
 import { chunksOf } from "../format/source.ts";
 import { throughZlib, writeZip } from "../format/zip.ts";
 import type { Recorded } from "../series.ts";
 import { Scratch, sweepScratch } from "../store/scratch.ts";
 import { holds, placeOf, type Store } from "../store/store.ts";
-import { cannotWrite, requireRoom, requireWritable } from "../store/writable.ts";
+import { cannotWrite, requireRoom, requireWritable, type RoomOptions } from "../store/writable.ts";
 import { checkSource } from "../verify.ts";
 import { type Choice, type Download, download, type DownloadOptions } from "./download.ts";
 
 const MAX_NAME_TRIES = 30;
 
-export interface SaveOptions extends DownloadOptions {
+export interface SaveOptions extends DownloadOptions, RoomOptions {
   base: string;
   node: string;
   compress: boolean;
@@ -26,9 +27,17 @@ export interface SaveOptions extends DownloadOptions {
   encryptTo?: string[];
   /** Where a snapshot waits on its way to S3. */
   tempDir: string;
+  /** Who gets the files in a folder, if not we. */
+  owner?: Owner;
+  /** For a journal's snapshot: the chain's own clock. */
+  chainTime?(): number;
 }
 
-type Facts = Pick<Download, "startedMs" | "revision" | "sha256"> & { size: number; encryptedSha256?: string };
+type Facts = Pick<Download, "startedMs" | "revision" | "sha256"> & {
+  size: number;
+  encryptedSha256?: string;
+  authVersion?: number;
+};
 
 /** When this returns, the snapshot has been verified and is durable. When it throws, there is none. */
 export async function saveSnapshot(
@@ -60,7 +69,7 @@ export async function saveSnapshot(
         encryptedSha256,
       });
       options.signal.throwIfAborted();
-      if (await store.publish(saved.name, sealed ?? zip ?? raw, formatRecord(saved.record))) {
+      if (await store.publish(saved.name, sealed ?? zip ?? raw, formatRecord(saved.record), options.owner)) {
         logSaved(got, saved.size, options);
         return saved;
       }
@@ -124,8 +133,8 @@ export function describeSave(
   { view, donor }: Choice,
   store: Pick<Store, "location" | "s3">,
   stem: string,
-  { base, node, compress, encryptTo }: SaveOptions,
-  { startedMs, revision, size, sha256, encryptedSha256 }: Facts,
+  { base, node, compress, encryptTo, chainTime }: SaveOptions,
+  { startedMs, revision, size, sha256, encryptedSha256, authVersion }: Facts,
 ): Recorded {
   const name = stem + (isEncrypting({ encryptTo }) ? `${compress ? ".gz" : ""}.age` : compress ? ".zip" : "");
   const record: SnapshotRecord = {
@@ -137,9 +146,7 @@ export function describeSave(
     clusterId: view.clusterId,
     memberId: donor.id,
     etcdVersion: donor.status.version,
-    members: view.members.map(({ id, name, peerUrls, clientUrls, learner }) => (
-      { id, name, peerUrls, clientUrls, learner }
-    )),
+    members: view.members.map(recordedMember),
     revision,
     size,
     sha256,
@@ -148,6 +155,7 @@ export function describeSave(
     encryptedTo: encryptedSha256 === undefined ? undefined : encryptTo,
     place: placeOf(store, name),
     s3Endpoint: store.s3?.endpoint,
+    ...chainTime && { chainMs: chainTime(), authVersion },
   };
   return { name, place: record.place, size, createdMs: startedMs, record };
 }

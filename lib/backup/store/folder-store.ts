@@ -1,7 +1,8 @@
+import { lchown } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { QuorateError, systemReason } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
-import { statIfExists, syncFolder, writeAll } from "../../sys/files.ts";
+import { type Owner, statIfExists, syncFolder, writeAll } from "../../sys/files.ts";
 import { recordName } from "../format/names.ts";
 import { fileSource, readRange, type Source } from "../format/source.ts";
 import type { Scratch } from "./scratch.ts";
@@ -62,7 +63,11 @@ export class FolderStore implements Store {
       const info = await statIfExists(path);
       if (!info) return undefined;
       if (!info.isFile) {
-        const remedy = info.isDirectory ? "for the newest snapshot in a folder, give --latest" : "copy it to one first";
+        const remedy = !info.isDirectory
+          ? "copy it to one first"
+          : await statIfExists(join(path, "member/snap/db"))
+          ? "it is a member's data folder, whose database is member/snap/db"
+          : "for the newest snapshot in a folder, give --latest";
         throw new QuorateError("usage", `${quote(path)} is not a regular file; ${remedy}`);
       }
       const file = await Deno.open(path);
@@ -78,12 +83,13 @@ export class FolderStore implements Store {
     return source && await readRange(source, 0, Math.min(source.size, maxBytes));
   }
 
-  async publish(name: string, snapshot: Scratch, record: string): Promise<boolean> {
+  async publish(name: string, snapshot: Scratch, record: string, owner?: Owner): Promise<boolean> {
     const recordPath = join(this.location, recordName(name));
     try {
       using file = await Deno.open(recordPath, { write: true, createNew: true, mode: 0o600 });
       await writeAll(file, new TextEncoder().encode(record));
       await file.sync();
+      if (owner) { for (const path of [recordPath, snapshot.path]) await lchown(path, owner.uid!, owner.gid!); }
       await Deno.rename(snapshot.path, join(this.location, name));
     } catch (error) {
       if (error instanceof Deno.errors.AlreadyExists) return false;
@@ -122,4 +128,11 @@ export async function mountPointOf(folder: string): Promise<string> {
   } catch (error) {
     throw cannotRead(folder, error);
   }
+}
+
+/** Keeps backups from giving way while they are read. Nothing, if the other side has it, or if it cannot be locked. */
+export async function lockLocation(store: Store, purpose: "to read" | "to delete"): Promise<Disposable | undefined> {
+  const folder = store.s3 ? undefined : await Deno.open(store.location).catch(() => undefined);
+  if (await folder?.tryLock(purpose === "to delete").catch(() => false)) return folder;
+  folder?.close();
 }

@@ -34,7 +34,8 @@ export class S3Store implements Store {
 
   async list(only?: (name: string) => boolean): Promise<StoredFile[]> {
     const files: StoredFile[] = [];
-    const query: Record<string, string> = { "list-type": "2", prefix: this.#keyPrefix, delimiter: "/" };
+    const within = { prefix: this.#keyPrefix, delimiter: "/" };
+    let query: Record<string, string> = { "list-type": "2", ...within };
     for (let pages = 0; pages < MAX_PAGES && (only || files.length <= MAX_LISTED_FILES); pages++) {
       const { objects, next } = parseListing((await this.#send({ method: "GET", query })).body.toString());
       for (const { key, ...facts } of objects) {
@@ -43,7 +44,10 @@ export class S3Store implements Store {
         if (direct && (!only || only(name))) files.push({ name, ...facts });
       }
       if (next === undefined) return files;
-      query["continuation-token"] = next;
+      if (Object.entries(next).every(([name, value]) => query[name] === value)) {
+        throw new QuorateError("failed", `S3 gives the same page of ${this.location} again; check --s3-endpoint`);
+      }
+      query = { ...!next.marker && { "list-type": "2" }, ...within, ...next };
     }
     throw tooManyFiles(this.location);
   }

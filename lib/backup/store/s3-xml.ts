@@ -21,20 +21,25 @@ export function escapeXml(text: string): string {
   return text.replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`);
 }
 
-/** The last page has no `next`. Half a page throws: a proxy's error page must not pass for an empty bucket. */
+/** `next` is the query for the page after it, if there is one. Half a page throws: a proxy's error page must not pass for an empty bucket. */
 export function parseListing(
   xml: string,
-): { objects: { key: string; size: number; modifiedMs: number }[]; next?: string } {
+): { objects: { key: string; size: number; modifiedMs: number }[]; next?: Record<string, string> } {
   const notAListing = (): QuorateError =>
     new QuorateError("failed", "the reply is not a whole S3 listing; check --s3-endpoint and --s3-addressing");
   const truncated = xmlText(xml, "IsTruncated") === "true";
-  const next = xmlText(xml, "NextContinuationToken");
-  if (!xml.includes("</ListBucketResult>") || (truncated && !next)) throw notAListing();
+  if (!xml.includes("</ListBucketResult>")) throw notAListing();
   const objects = elements(xml, "Contents").map((object) => {
     const key = xmlText(object, "Key");
     const size = Number(xmlText(object, "Size"));
     if (key === undefined || !Number.isSafeInteger(size)) throw notAListing();
     return { key, size, modifiedMs: Date.parse(xmlText(object, "LastModified") ?? "") || 0 };
   });
-  return { objects, next: truncated ? next : undefined };
+  if (!truncated) return { objects };
+  const token = xmlText(xml, "NextContinuationToken");
+  if (token) return { objects, next: { "continuation-token": token } };
+  // Version 1 of the listing goes on after a key.
+  const marker = xmlText(xml, "NextMarker") || objects.at(-1)?.key;
+  if (!marker) throw notAListing();
+  return { objects, next: { marker } };
 }

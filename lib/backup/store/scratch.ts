@@ -3,13 +3,13 @@ import { join } from "node:path";
 import { syncFolder, writeAll } from "../../sys/files.ts";
 import { garbageCounter } from "../../sys/garbage.ts";
 import { fileSource, type Source } from "../format/source.ts";
-import { cannotWrite } from "./writable.ts";
+import { cannotWrite, requireRoom, type RoomOptions } from "./writable.ts";
 
 const BATCH_BYTES = 1024 * 1024;
 const SYNC_EVERY_BYTES = 32 * BATCH_BYTES;
 const LOCKED_WITHIN_MS = 3600_000;
 
-/** A private, hidden file that is gone when it is disposed, unless it was renamed. */
+/** A private, hidden file that is gone when it is disposed, unless it was renamed. It keeps etcd's reserve. */
 export class Scratch implements AsyncDisposable {
   readonly #countGarbage = garbageCounter();
   #batch = new Uint8Array(BATCH_BYTES);
@@ -27,16 +27,17 @@ export class Scratch implements AsyncDisposable {
     readonly path: string,
     readonly file: Deno.FsFile,
     readonly named: boolean,
+    readonly room: RoomOptions,
   ) {}
 
   /** One that is not `named` is unlinked at once, so that not even a kill leaves it behind. */
-  static async create(folder: string, node: string, named: boolean): Promise<Scratch> {
+  static async create(folder: string, node: string, named: boolean, room: RoomOptions = {}): Promise<Scratch> {
     const path = join(folder, `.quorate-${node}-${crypto.randomUUID().slice(0, 8)}.part`);
     try {
       const file = await Deno.open(path, { read: true, write: true, createNew: true, mode: 0o600 });
       // The lock tells `sweepScratch` that we are alive. Where there are no locks, nothing is swept.
       await (named ? file.lock(true).catch(() => {}) : Deno.remove(path));
-      return new Scratch(folder, path, file, named);
+      return new Scratch(folder, path, file, named, room);
     } catch (error) {
       throw cannotWrite(folder, error);
     }
@@ -97,6 +98,8 @@ export class Scratch implements AsyncDisposable {
     this.#countGarbage(this.#filled);
     await this.#writing;
     this.#throwFailure();
+    // Others write to the disk too, so a look at the start is not enough.
+    if (this.#filled > 0 && !this.room.usesReserve) await requireRoom(this.folder, this.#filled);
     this.#writing = this.#noting(writeAll(this.file, this.#batch.subarray(0, this.#filled)));
     [this.#batch, this.#spare, this.#filled] = [this.#spare, this.#batch, 0];
     // Gigabytes flushed at once would stall the fsyncs of an etcd on the same disk.

@@ -1,4 +1,5 @@
 import { QuorateError } from "../../core/errors.ts";
+import type { Owner } from "../../sys/files.ts";
 import type { Source } from "../format/source.ts";
 import type { Scratch } from "./scratch.ts";
 
@@ -33,7 +34,7 @@ export interface Store extends Disposable {
    * Stores the record and then the finished snapshot, so that no snapshot of ours lacks one.
    * False, with nothing changed, if another save has claimed the name.
    */
-  publish(name: string, snapshot: Scratch, record: string): Promise<boolean>;
+  publish(name: string, snapshot: Scratch, record: string, owner?: Owner): Promise<boolean>;
   /** Stores a finished file that has no record. */
   put(name: string, file: Scratch): Promise<void>;
   /** A subfolder, which is closed by its caller. `create` makes it, but not this one. */

@@ -1,9 +1,9 @@
-import { statfs } from "node:fs/promises";
 import { dirname } from "node:path";
 import { QuorateError, systemReason } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
 import { formatSize } from "../../core/units.ts";
 import { mayWrite, statIfExists } from "../../sys/files.ts";
+import { measureRoom } from "./reserve.ts";
 
 export function cannotWrite(folder: string, cause: unknown): QuorateError {
   if (cause instanceof QuorateError) return cause;
@@ -25,14 +25,26 @@ export async function requireWritable(folder: string): Promise<string> {
   }
 }
 
-/** A save that cannot fit would fill the disk before it failed, and that may be etcd's disk too. */
-export async function requireRoom(folder: string, bytes: number): Promise<void> {
-  const disk = await statfs(folder).catch(() => undefined);
-  // Some network file systems report no size at all.
-  const freeBytes = disk?.blocks ? disk.bavail * disk.bsize : Infinity;
-  if (freeBytes >= bytes) return;
-  throw cannotWrite(
-    folder,
-    `not enough space: the snapshot needs ${formatSize(bytes)}, and ${formatSize(freeBytes)} is free`,
+export interface RoomOptions {
+  /** It may use etcd's reserve, as a recovery does. Default: false. */
+  usesReserve?: boolean;
+}
+
+export class NoRoom extends QuorateError {
+  constructor(message: string) {
+    super("failed", message, { details: { problem: "no-room" } });
+  }
+}
+
+/** A file that cannot fit would fill the disk before it failed. */
+export async function requireRoom(folder: string, bytes: number, { usesReserve }: RoomOptions = {}): Promise<void> {
+  const room = await measureRoom(folder);
+  const reserveBytes = usesReserve ? 0 : room.reserveBytes;
+  if (room.freeBytes - reserveBytes >= bytes) return;
+  const reserve = reserveBytes > 0 ? `, but ${formatSize(reserveBytes)} must stay free for etcd` : "";
+  throw new NoRoom(
+    `cannot write to ${quote(folder)}: not enough space: it needs ${formatSize(bytes)}, and ${
+      formatSize(room.freeBytes)
+    } is free${reserve}; free some space there, or use another disk`,
   );
 }

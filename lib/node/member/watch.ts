@@ -140,6 +140,7 @@ export class MemberWatch {
       memberId: id,
       generation: node.authority!.generation,
       rival: this.#rival,
+      ...this.session.backups.problems,
     }, signal);
   }
 

@@ -71,6 +71,10 @@ export function sealAuthority(authority: Authority, token: string): string {
   return SEALED_FORMAT.encode({ sealed: seal(token, AUTHORITY_FORMAT.encode(authority), randomBytes(RANDOM_BYTES)) });
 }
 
+export function isSealedAuthority(stored: Uint8Array): boolean {
+  return SEALED_FORMAT.tryDecode(stored) !== undefined;
+}
+
 /** `where` ends "the CA in …". */
 export function openAuthority(stored: string | Uint8Array, token: string, where: string): Authority {
   const text = unseal(token, SEALED_FORMAT.decode(stored).sealed);

@@ -15,12 +15,17 @@ import { RESET_STAGING } from "./swap.ts";
 // The copy, its snapshot and the restored data, and two files of 64 MB in each log.
 const COPIES = 3;
 const LOG_BYTES = 300e6;
+const RECOVERY = { usesReserve: true };
 
 /** The copy cannot disturb other members: it has no certificate for their peer ports. Gives the snapshot's path. */
 export async function snapshotOwnData(node: LocalNode, reporting: Reporting): Promise<string> {
   const { folder, settings } = node;
   const [copy, snapshot] = ["copy", "own.db"].map((name) => `${RESET_STAGING}/${name}`);
-  await requireRoom(folder.path, COPIES * (await Deno.stat(folder.at("etcd/member/snap/db"))).size + LOG_BYTES);
+  await requireRoom(
+    folder.path,
+    COPIES * (await Deno.stat(folder.at("etcd/member/snap/db"))).size + LOG_BYTES,
+    RECOVERY,
+  );
   await cp(folder.dataDir, folder.at(copy), { recursive: true });
   await folder.handOver(copy, await folder.owner());
   await node.renewCertificates();
@@ -46,7 +51,13 @@ export async function snapshotOwnData(node: LocalNode, reporting: Reporting): Pr
   using cluster = new Cluster(await passingAccess(node.authority!, [endpoint]), { signal, log: reporting.log });
   await cluster.until((view) => view);
   const plain = { base: "reset", node: settings.name, compress: false, allowStale: false, dryRun: false };
-  await exportSnapshot(cluster, folder.at(snapshot), { ...reporting, ...plain, signal, tempDir: folder.path });
+  await exportSnapshot(cluster, folder.at(snapshot), {
+    ...reporting,
+    ...plain,
+    ...RECOVERY,
+    signal,
+    tempDir: folder.path,
+  });
   return folder.at(snapshot);
 }
 

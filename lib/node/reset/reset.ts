@@ -1,39 +1,35 @@
-import { Buffer } from "node:buffer";
-import { randomBytes, X509Certificate } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { basename, dirname } from "node:path";
-import { findInSnapshot } from "../../backup/format/keys.ts";
+import type { Peer } from "../../backup/format/contents.ts";
 import { restore } from "../../backup/restore/restore.ts";
 import { FolderStore } from "../../backup/store/folder-store.ts";
 import type { Store } from "../../backup/store/store.ts";
-import { openSnapshot, type VerifyOptions } from "../../backup/verify.ts";
+import { type VerifyOptions } from "../../backup/verify.ts";
 import { Cluster } from "../../cluster/cluster.ts";
 import { hostIn } from "../../core/endpoint.ts";
 import { QuorateError } from "../../core/errors.ts";
 import type { Member } from "../../core/member.ts";
-import { quote } from "../../core/text.ts";
-import { formatTime } from "../../core/units.ts";
 import { requireRestoreTools } from "../../etcd/restore-tool.ts";
 import { readWalPosition } from "../../etcd/wal.ts";
 import { sleep } from "../../sys/time.ts";
 import { stopLeftovers } from "../child.ts";
 import { type LocalNode, passingAccess } from "../state/local-node.ts";
-import { type Authority, livingAuthorities, openAuthority, sealAuthority } from "../pki/authority.ts";
-import { AUTHORITY_KEY, LOG_POSITION_FORMAT, MEMORY_FORMAT, SETTINGS_FORMAT } from "../state/records.ts";
+import { livingAuthorities, sealAuthority } from "../pki/authority.ts";
+import { LOG_POSITION_FORMAT, MEMORY_FORMAT, SETTINGS_FORMAT } from "../state/records.ts";
 import { clientEndpointAt, peerUrlAt } from "../state/settings.ts";
 import { askNode } from "../peers/supervisor.ts";
 import { findClusters, greetOthers, newerAuthority } from "../peers/survey.ts";
 import { type FormerVoter, judgeReset, requireOwnDataGivenUp } from "./judge.ts";
+import { type Origin, originInBackup, originOnDisk, ownRevision } from "./origin.ts";
 import { snapshotOwnData } from "./own-data.ts";
 import { commitReset, finishReset, RESET_STAGING } from "./swap.ts";
 
-// No cluster writes this fast. So each reset starts above every earlier one, even from an older snapshot.
-const REVISIONS_PER_MS = 100;
 const LOG_QUESTION = { path: "/v1/log", format: LOG_POSITION_FORMAT, patienceMs: 10_000 };
 
 export interface ResetOptions extends VerifyOptions {
   lost: string[];
   /** Default: the node's own data. */
-  backup?: { store: Store; name: string };
+  backup?: { store: Store; name: string; knownRevision(members: Peer[]): Promise<number> };
   etcdutl?: string;
   tempDir: string;
   env: Record<string, string>;
@@ -53,28 +49,21 @@ export interface ResetResult {
   atMs: number;
 }
 
-/** What the new cluster is made from. */
-interface Origin {
-  authority: Authority;
-  members: Member[];
-  /** Tells a rerun from another reset. */
-  request: string;
-}
-
 /** Makes this node a new cluster of one. Until one rename, nothing of the node's has changed. */
 export async function resetNode(node: LocalNode, options: ResetOptions): Promise<ResetResult> {
   const { folder, memory } = node;
-  const origin = options.backup
-    ? await originInBackup(node, options.backup, options)
-    : await originOnDisk(node, options);
   const greeted = await greetOthers(node, options.signal);
+  const origin = options.backup
+    ? await originInBackup(node, options.backup, greeted.authorities, options)
+    : await originOnDisk(node, greeted.authorities, options);
   const known = [origin.authority, ...greeted.authorities];
   // Clients hold the latest CA, which may be later than the backup's.
   const authority = newerAuthority(origin.authority, known) ?? origin.authority;
   const answering = await findClusters(node, livingAuthorities(known), options.signal);
   const ownAnswers = answering.some(({ view }) => view.clusterId === node.authority?.clusterId);
   if (
-    memory.reset?.request === origin.request && await folder.hasData() && (ownAnswers || memory.members.length === 1)
+    node.authority && memory.reset?.request === origin.request && await folder.hasData() &&
+    (ownAnswers || memory.members.length === 1)
   ) {
     if (options.backup) {
       options.log.warn("nothing is restored again; to go back to it anew, stop the nodes, and reset an empty one");
@@ -115,47 +104,6 @@ export async function resetNode(node: LocalNode, options: ResetOptions): Promise
     succeeds: authority.clusterId,
     aside: await finishReset(folder, options.log),
     atMs: Date.now(),
-  };
-}
-
-async function originOnDisk({ folder, authority, memory }: LocalNode, { lost }: ResetOptions): Promise<Origin> {
-  if (authority && await folder.hasData()) {
-    return { authority, members: memory.members, request: lost.toSorted().join() };
-  }
-  throw new QuorateError("refused", "this node has no data to start from; reset one that has, or give --snapshot");
-}
-
-async function originInBackup(
-  node: LocalNode,
-  { store, name }: NonNullable<ResetOptions["backup"]>,
-  options: ResetOptions,
-): Promise<Origin> {
-  await using opened = await openSnapshot(store, name, options);
-  const { place, record, contents, sha256, createdMs } = opened.snapshot;
-  const stored = await findInSnapshot(opened.reader, Buffer.from(AUTHORITY_KEY));
-  if (!stored) {
-    throw new QuorateError(
-      "refused",
-      `${place} is not of managed nodes, for it holds no CA; use "quorate snapshot restore"`,
-    );
-  }
-  const authority = openAuthority(stored.value, node.token, place);
-  const ca = new X509Certificate(authority.ca.cert).subject.replaceAll("\n", ", ");
-  options.log.info(
-    `${place} has revision ${contents.revision}, from ${formatTime(createdMs)}, and the CA ${quote(ca)}`,
-  );
-  const listed = (record?.members ?? contents.members).map((peer) => ({
-    id: "",
-    clientUrls: [],
-    learner: false,
-    started: true,
-    ...peer,
-  }));
-  const later = node.authority && [node.authority.clusterId, ...node.authority.succeeds].includes(authority.clusterId);
-  return {
-    authority,
-    members: later && node.memory.members.length > 0 ? node.memory.members : listed,
-    request: sha256,
   };
 }
 
@@ -202,6 +150,7 @@ async function stage(node: LocalNode, { authority, request }: Origin, options: R
   const { folder, settings: { name, address, peers, saved } } = node;
   await folder.remove(RESET_STAGING);
   await folder.makeFolder(RESET_STAGING);
+  if (!options.backup && !node.authority) await node.adopt(authority);
   const own = options.backup ? undefined : await snapshotOwnData(node, options);
   await folder.remove(`${RESET_STAGING}/copy`);
   const backup = options.backup ?? { store: await FolderStore.open(dirname(own!), false), name: basename(own!) };
@@ -214,7 +163,8 @@ async function stage(node: LocalNode, { authority, request }: Origin, options: R
     initialClusterToken: randomBytes(16).toString("hex"),
     dataDir: await folder.makeFolder(`${RESET_STAGING}/etcd`),
     skipHashCheck: false,
-    reachRevision: Date.now() * REVISIONS_PER_MS,
+    knownRevision: async (members) =>
+      Math.max(await ownRevision(node), await options.backup?.knownRevision(members) ?? 0),
   });
   const succeeds = [...authority.succeeds, authority.clusterId];
   const successor = { ...authority, clusterId, succeeds, generation: authority.generation + 1, opened: true };

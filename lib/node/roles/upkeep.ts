@@ -2,12 +2,14 @@
 import type { Cluster } from "../../cluster/cluster.ts";
 import type { ListedView } from "../../cluster/view.ts";
 import { hostIn } from "../../core/endpoint.ts";
+import { isKind } from "../../core/errors.ts";
+import { UnreadableRecord } from "../../core/record.ts";
 import { plainMember } from "../../core/member.ts";
 import { namesMajority } from "../member/start-rule.ts";
 import { range, txn } from "../../etcd/kv.ts";
 import type { LocalNode } from "../state/local-node.ts";
 import { type Authority, openAuthority, readStoredAuthority, sealAuthority, storeAuthority } from "../pki/authority.ts";
-import { NODE_ENTRY_FORMAT, type NodeEntry, NODES_PREFIX } from "../state/records.ts";
+import { AUTHORITY_KEY, NODE_ENTRY_FORMAT, type NodeEntry, NODES_PREFIX } from "../state/records.ts";
 
 export const ROUND_MS = 2000;
 export const BUSY_ROUND_MS = 200;
@@ -19,7 +21,7 @@ export async function rememberMembers(node: LocalNode, { members, kine }: Listed
 
 /** Keeps the node's authority and the one in etcd in step. */
 export class AuthorityKeeper {
-  #read?: { sealed: string; authority: Authority };
+  #read?: { sealed: string; authority?: Authority };
 
   constructor(readonly node: LocalNode, readonly cluster: Cluster) {}
 
@@ -28,7 +30,7 @@ export class AuthorityKeeper {
     const { node, cluster } = this;
     const { sealed, revision } = await readStoredAuthority(cluster, signal);
     if (sealed !== undefined && sealed !== this.#read?.sealed) {
-      this.#read = { sealed, authority: openAuthority(sealed, node.token, "etcd") };
+      this.#read = { sealed, authority: this.#open(sealed) };
     }
     const stored = sealed === undefined ? undefined : this.#read!.authority;
     const own = node.authority!;
@@ -45,6 +47,16 @@ export class AuthorityKeeper {
     if (wanted && current) await this.sync(view, signal);
     else if (current && current.generation > own.generation) await node.adopt(current);
   }
+
+  /** Nothing for a damaged one, which would spoil every backup, and so is written over. */
+  #open(sealed: string): Authority | undefined {
+    try {
+      return openAuthority(sealed, this.node.token, "etcd");
+    } catch (error) {
+      if (!isKind(error, "usage", "denied") || (error instanceof UnreadableRecord && error.newer)) throw error;
+      this.node.log.warn(`the sealed CA in ${AUTHORITY_KEY} is damaged, so this node puts its own copy back`);
+    }
+  }
 }
 
 export function nodeEntryKey(name: string): string {
@@ -54,7 +66,7 @@ export function nodeEntryKey(name: string): string {
 export async function publishEntry(
   node: LocalNode,
   cluster: Cluster,
-  facts: Pick<NodeEntry, "memberId" | "generation" | "rival">,
+  facts: Pick<NodeEntry, "memberId" | "generation" | "rival" | "backupProblem" | "diskProblem">,
   signal: AbortSignal,
 ): Promise<void> {
   const { name, peers } = node.settings;

@@ -1,5 +1,7 @@
 // Installs and removes a node's service.
 import { dirname, join } from "node:path";
+import { JOURNAL_FOLDER } from "../../backup/journal/chain.ts";
+import { cannotWrite } from "../../backup/store/writable.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { printable, quote } from "../../core/text.ts";
 import { findOwner } from "../../sys/accounts.ts";
@@ -12,6 +14,7 @@ import {
   nodeDropIn,
   nodeUnit,
   requireVisibleToService,
+  SERVICE_HOME,
   SERVICE_USER,
   type UnitSettings,
 } from "./unit.ts";
@@ -71,6 +74,8 @@ export async function planService(folder: NodeFolder, settings: NodeSettings, pr
   requireVisibleToService(unit.program, "quorate itself, at");
   if (settings.role !== "proxy") requireVisibleToService(await Deno.realPath(settings.program), "the program");
   for (const path of [folder.path, ...writable]) requireVisibleToService(path, "the folder");
+  const { s3Cacert } = settings.snapshots.s3Flags;
+  if (s3Cacert !== undefined && "bucket" in location) requireVisibleToService(s3Cacert, "--s3-cacert");
   nodeDropIn(unit);
   return unit;
 }
@@ -86,11 +91,24 @@ export async function staleUnitFiles(unit: UnitSettings): Promise<[path: string,
   return files.filter(([, text], index) => present[index] !== text);
 }
 
+/** Makes the folders beside the node's that the service writes to, and refuses one that it may not write to. */
+export async function prepareServiceFolders(unit: UnitSettings, env: Environment, dryRun: boolean): Promise<void> {
+  if (unit.writable.length === 0) return;
+  const owner = dryRun ? await findOwner(SERVICE_USER, env).catch(() => undefined) : await serviceUser(env);
+  for (const path of owner ? unit.writable : []) {
+    if (await statIfExists(path)) await requireWritableBy(owner!, path, env);
+    else if (!dryRun) await makeServiceFolder(path, owner!);
+    // A command that ran as root may have made it.
+    if (await statIfExists(join(path, JOURNAL_FOLDER))) {
+      await requireWritableBy(owner!, join(path, JOURNAL_FOLDER), env);
+    }
+  }
+}
+
 export async function installService(folder: NodeFolder, unit: UnitSettings, env: Environment): Promise<void> {
   const owner = await serviceUser(env);
   // A running node's files come and go, and are the service's already.
   if (!await folder.isLocked("node")) await folder.handOver(".", owner);
-  for (const path of unit.writable) await requireServiceFolder(path, owner, env);
   for (const [path, text] of await staleUnitFiles(unit)) {
     makeParents(path);
     await writeAtomic(path, text, { mode: 0o644 });
@@ -128,20 +146,23 @@ export async function removeService(env: Environment): Promise<void> {
 async function serviceUser(env: Environment): Promise<Owner> {
   return await findOwner(SERVICE_USER, env).catch(async () => {
     await mustRunTool(
-      ["systemd-sysusers", "--inline", `u ${SERVICE_USER} - "quorate etcd proxy" /var/lib/quorate`],
+      ["systemd-sysusers", "--inline", `u ${SERVICE_USER} - "quorate etcd proxy" ${SERVICE_HOME}`],
       env,
     );
     return await findOwner(SERVICE_USER, env);
   });
 }
 
-/** One that exists is not taken over, since others may use it. */
-async function requireServiceFolder(path: string, owner: Owner, env: Environment): Promise<void> {
-  if (!await statIfExists(path)) {
+async function makeServiceFolder(path: string, { uid, gid }: Owner): Promise<void> {
+  await Promise.try(async () => {
     makeParents(path);
     await Deno.mkdir(path, { mode: 0o755 });
-    return await Deno.chown(path, owner.uid, owner.gid);
-  }
+    await Deno.chown(path, uid, gid);
+  }).catch((error) => Promise.reject(cannotWrite(path, error)));
+}
+
+/** One that exists is not taken over, since others may use it. */
+export async function requireWritableBy(owner: Owner, path: string, env: Environment): Promise<void> {
   const test = new Deno.Command("test", {
     args: ["-w", path],
     uid: owner.uid!,
@@ -151,6 +172,8 @@ async function requireServiceFolder(path: string, owner: Owner, env: Environment
   if ((await test.output()).success) return;
   throw new QuorateError(
     "usage",
-    `the user ${SERVICE_USER} may not write to ${quote(path)}; chown it, or name a new folder inside it`,
+    `the user ${SERVICE_USER} may not write to ${
+      quote(path)
+    }; chown it, see that it is not mounted read-only, or name a new folder inside it`,
   );
 }

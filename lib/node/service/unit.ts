@@ -4,6 +4,8 @@ import { printable, quote } from "../../core/text.ts";
 
 export const NODE_UNIT = "quorate-node.service";
 export const SERVICE_USER = "quorate";
+export const SERVICE_HOME = "/var/lib/quorate";
+export const ENVIRONMENT_FILE = "/etc/default/quorate-node";
 const STOP_SECONDS = 45;
 const HIDDEN = /^\/(root|home|tmp|var\/tmp|run\/user)(\/|$)/;
 
@@ -22,7 +24,7 @@ StartLimitIntervalSec=0
 [Service]
 Type=notify
 # For the keys of an S3 location.
-EnvironmentFile=-/etc/default/quorate-node
+EnvironmentFile=-${ENVIRONMENT_FILE}
 ExecStart=${unitWord(program)} node run
 Restart=always
 RestartSec=2

@@ -3,7 +3,11 @@ import { QuorateError } from "../../core/errors.ts";
 import { commandLine } from "../../core/steps.ts";
 import { type NodeStatus, readNodeStatus } from "../../discovery/presets/node.ts";
 import type { Reporting } from "../../sys/log.ts";
+import { sleep } from "../../sys/time.ts";
+import { requireUsableLocation, unusableLocation, withOwnKeys } from "../backups/location.ts";
+import { readBackupReport } from "../backups/report.ts";
 import type { NodeFolder } from "../state/folder.ts";
+import { serviceEnvironment } from "./environment.ts";
 import { removeNodeMember } from "./leave.ts";
 import { connectAsNode } from "../state/local-node.ts";
 import { refuseIfDialled } from "../member/mistakes.ts";
@@ -16,10 +20,14 @@ import {
   isService,
   pendingStart,
   planService,
+  prepareServiceFolders,
   staleUnitFiles,
   startService,
   stopService,
 } from "./systemd.ts";
+
+const POLL_MS = 100;
+const TRY_MS = 30_000;
 
 /** What the command line asks of a node, on top of what it has saved. Nothing has been written. */
 export interface WantedNode {
@@ -28,6 +36,10 @@ export interface WantedNode {
   newSecrets: boolean;
   saveSecrets(): Promise<void>;
   token: string;
+  /** Those that were given now. */
+  s3Credentials?: string;
+  /** It is told another place for its backups, or other keys. One that it has had may be down without stopping it. */
+  newLocation: boolean;
 }
 
 export interface UpOptions extends Reporting {
@@ -90,6 +102,11 @@ export async function bringUp(
     if (cluster) await removeNodeMember(folder, cluster, options);
   }
   await refuseIfDialled(folder, settings);
+  if (wanted.newLocation && "bucket" in settings.snapshots.location) {
+    const keys = await withOwnKeys(folder, settings, await serviceEnvironment(), wanted.s3Credentials);
+    await requireUsableLocation(settings, { ...options, env: keys });
+  }
+  await prepareServiceFolders(unit, env, dryRun);
   if (dryRun) return { changed };
   if (!active && !underWay && await isService(folder)) await stopService(env);
   const sinceMs = underWay ? beganMs : changed ? Date.now() : 0;
@@ -106,5 +123,22 @@ export async function bringUp(
   } else await startService(env);
   // Taken again, since it covers the secrets that were just saved.
   const digest = await folder.digest(settings.saved);
-  return { changed, status: options.noWait ? undefined : await awaitServing(folder, { digest, sinceMs }, options) };
+  if (options.noWait) return { changed };
+  const serving = await awaitServing(folder, { digest, sinceMs }, options);
+  if (settings.role === "etcd") await hearOfBackups(folder, wanted, options);
+  return { changed, status: serving };
+}
+
+/** Only the service itself can show that its sandbox lets it write there. */
+async function hearOfBackups(
+  folder: NodeFolder,
+  { newLocation }: WantedNode,
+  { signal, log }: Reporting,
+): Promise<void> {
+  let report = await readBackupReport(folder);
+  for (const giveUpAt = performance.now() + TRY_MS; newLocation && !report?.tried && performance.now() < giveUpAt;) {
+    report = await sleep(POLL_MS, signal).then(() => readBackupReport(folder));
+  }
+  if (newLocation && report?.unwritable) throw unusableLocation(`${report.unwritable}; it serves all the same`);
+  for (const problem of report?.problems ?? []) log.warn(problem);
 }

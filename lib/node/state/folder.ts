@@ -154,6 +154,8 @@ export class NodeFolder {
   /** Tells whether a node runs on these flags, and on the secrets as they are now. */
   async digest(flags: string[]): Promise<string> {
     const all = [flags, await this.readText("token"), await this.readText("datastore")];
+    const s3Keys = await this.readText("s3-credentials");
+    if (s3Keys !== undefined) all.push(s3Keys);
     return createHash("sha256").update(JSON.stringify(all)).digest("hex");
   }
 

@@ -1,6 +1,6 @@
 import { Cluster } from "../../cluster/cluster.ts";
 import { uniqueEndpoints } from "../../core/endpoint.ts";
-import { messageOf, QuorateError } from "../../core/errors.ts";
+import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { clientEndpoints } from "../../core/member.ts";
 import { quote } from "../../core/text.ts";
 import type { Access } from "../../discovery/access.ts";
@@ -91,15 +91,24 @@ export class LocalNode {
     readonly log: Logger,
   ) {}
 
-  /** It writes nothing. */
-  static async load(folder: NodeFolder, settings: NodeSettings, log: Logger, token?: string): Promise<LocalNode> {
+  /** It writes nothing. `forReset` goes on without a CA that is damaged, since a reset may find another copy. */
+  static async load(
+    folder: NodeFolder,
+    settings: NodeSettings,
+    log: Logger,
+    { token, forReset }: { token?: string; forReset?: boolean } = {},
+  ): Promise<LocalNode> {
     token ??= await readNodeToken(folder);
     const memory = await folder.read("memory.json", MEMORY_FORMAT) ?? { been: false, members: [] };
     memory.been ||= await folder.hasData();
     const digest = await folder.digest(settings.saved);
     const node = new LocalNode(folder, settings, token, await supervisorsCa(token), memory, digest, log);
-    node.#authority = await readLocalAuthority(folder, token);
-    node.#sealed = await folder.readText(AUTHORITY_FILE);
+    node.#authority = await readLocalAuthority(folder, token).catch((error) => {
+      if (!forReset || !isKind(error, "usage", "denied")) throw error;
+      log.warn(`this node's own copy of the CA cannot be used: ${messageOf(error)}`);
+      return undefined;
+    });
+    node.#sealed = node.#authority && await folder.readText(AUTHORITY_FILE);
     return node;
   }
 

@@ -137,6 +137,9 @@ export interface NodeEntry {
   generation: number;
   /** Says which of its peers serves another cluster. */
   rival?: string;
+  /** Why its snapshots or its journal fail, and how its disk falls short of etcd's reserve. */
+  backupProblem?: string;
+  diskProblem?: string;
 }
 
 export const NODE_ENTRY_FORMAT = new RecordFormat<NodeEntry>({
@@ -150,6 +153,8 @@ export const NODE_ENTRY_FORMAT = new RecordFormat<NodeEntry>({
     stalePeers: flag,
     generation: count,
     rival: optional(text),
+    backupProblem: optional(text),
+    diskProblem: optional(text),
   },
 });
 

@@ -38,6 +38,8 @@ export interface NodeSettings {
     follow: boolean;
     encryptTo: string[];
     s3Flags: S3Flags;
+    /** Its keys are in the node's folder. */
+    hasS3Credentials: boolean;
   };
   proxy: Omit<ProxySettings, "supervisorTls"> & { stopTimeoutMs: number };
 }

@@ -57,6 +57,7 @@ async function storedMembers(
     const got = await download(cluster, { view: requireList(view), donor }, newScratch, {
       ...options,
       allowStale: false,
+      forLook: true,
     });
     await using _copy = got.scratch;
     return got.donor.id === member.id && member.direct

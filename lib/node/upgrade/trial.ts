@@ -7,7 +7,6 @@ import { isAtLeast } from "../../core/etcd-version.ts";
 import { printable, quote } from "../../core/text.ts";
 import { range, txn } from "../../etcd/kv.ts";
 import { clusterVersionOf } from "../../inspect/status.ts";
-import { saveBeforeUpgrade } from "../chores.ts";
 import type { LocalNode } from "../state/local-node.ts";
 import { etcdVersionOf } from "../member/etcd.ts";
 import type { Started } from "../member/watch.ts";
@@ -56,7 +55,7 @@ export async function beginTrial(
   if (changes) {
     await refuseFailed();
     await node.report("waiting", "for a snapshot from before the change");
-    await node.report("waiting", `for its turn; the snapshot is ${await saveBeforeUpgrade(session, signal)}`);
+    await node.report("waiting", `for its turn; the snapshot is ${await session.backups.saveBeforeUpgrade(signal)}`);
   }
   await takeTurn();
   if (changes) await refuseFailed();

@@ -6,13 +6,14 @@ import { diagnose, tokenWarnings } from "../../../inspect/doctor.ts";
 import { examine } from "../../../inspect/examine.ts";
 import { type Check, type CheckOutcome, CHECKS } from "../../../inspect/finding.ts";
 import { parseTarget } from "../../../inspect/upgrade-checks.ts";
+import { checkBackups, checkDiskSpace } from "../../../node/backups/checks.ts";
 import { checkSettings } from "../../../node/state/settings-check.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { choice, duration, parsed, repeated, size, withDefault } from "../../flags.ts";
 import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
 
 export default defineCommand({
-  summary: "find what is wrong, or will be: disks, links, the leader, certificates, quota, diverged data",
+  summary: "find what is wrong, or will be: disks, links, the leader, certificates, quota, data, backups",
   description: "Any finding is exit 3, and so is a check that could not be made. Without quorum it checks what it " +
     "can, and exits 4. It watches etcd's metrics for some seconds if anything looks wrong. The data check makes each " +
     "voter in turn read its whole database.",
@@ -62,7 +63,12 @@ export default defineCommand({
       expiresWithinMs: flags.expiresWithin,
       quotaBytes: flags.quota,
       proxyHosts: flags.proxyHost,
-      joined: { upgrade, settings: (signal: AbortSignal) => checkSettings(cluster.access, view, signal) },
+      joined: {
+        upgrade,
+        "settings": (signal: AbortSignal) => checkSettings(cluster.access, view, signal),
+        "backups": (signal: AbortSignal) => checkBackups(cluster.access, view, signal),
+        "disk-space": (signal: AbortSignal) => checkDiskSpace(cluster.access, view, signal),
+      },
     };
     const [diagnosis, aboutTokens] = await Promise.all([
       diagnose(view, options, deadline),

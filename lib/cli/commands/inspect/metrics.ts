@@ -1,16 +1,23 @@
+import { keepReserveFor } from "../../../backup/store/reserve.ts";
 import { findAndReadMetrics } from "../../../daemon/cluster-metrics.ts";
 import { formatReadings } from "../../../daemon/metrics-text.ts";
+import { backupReportReadings, readBackupReport } from "../../../node/backups/report.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
+import { presetNodeFolder } from "../node/shared.ts";
 
 export default defineCommand({
   summary: "print the cluster's and the backups' figures once, in Prometheus's text format",
-  description: "It gives the verdict, how many voters may fail, alarms, sizes, quotas, the certificates' expiry and " +
-    "the age of the newest backup. It exits 0 whatever they say, even when no member answers.",
+  description: "It gives the verdict, how many voters may fail, alarms, sizes, quotas, the certificates' expiry, " +
+    "free disk space, and how the backups are doing. It exits 0 whatever they say, even when no member answers.",
   flags: {},
   examples: ["quorate metrics"],
   timeoutMs: 2 * TIMEOUTS.look,
   async run(context) {
+    const folder = await presetNodeFolder(context);
+    if (folder) keepReserveFor(folder.dataDir);
+    const report = folder && await readBackupReport(folder);
     const readings = await findAndReadMetrics((signal) => context.cluster(signal), context.deadline, context.log);
+    if (report) readings.push(...backupReportReadings(report));
     const metrics = readings.map(({ name, labels, value }) => ({ name, labels, value }));
     context.out.result({ metrics }, (await formatReadings(readings)).trimEnd().split("\n"));
   },

@@ -7,9 +7,10 @@ import { finishAbandonedReset } from "../../../node/reset/swap.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, joined, text } from "../../flags.ts";
 import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
-import { momentFlags } from "../snapshot/source-flags.ts";
+import { allowOldUsersFlag, momentFlags } from "../snapshot/source-flags.ts";
 import { chooseBackup } from "../snapshot/source.ts";
 import { readWantedNode, settingsFlags } from "./settings.ts";
+import { withNodesS3 } from "../snapshot/own.ts";
 import { folderOf } from "./shared.ts";
 
 export default defineCommand({
@@ -21,6 +22,7 @@ export default defineCommand({
     lost: joined(text("NAMES", "the voters that do not answer, and that you know to be gone or stopped")),
     snapshot: text("SNAPSHOT", "start from this file or s3://bucket/key, and not from the node's data"),
     ...momentFlags,
+    allowOldUsers: allowOldUsersFlag,
     etcdutl: text("PATH", "the restore tool (default: etcdutl on PATH, else etcdctl)"),
     dryRun: dryRunFlag,
     ...tempDirFlag,
@@ -48,13 +50,16 @@ export default defineCommand({
       throw new QuorateError("refused", "only a node that runs etcd can be reset; give --role etcd");
     }
     const fromBackup = (flags.snapshot ?? flags.from ?? flags.at ?? flags.revision) !== undefined;
-    await using backup = fromBackup ? await chooseBackup(context, flags.snapshot, flags) : undefined;
-    const node = await LocalNode.load(folder, settings, log, wanted.token);
+    await using backup = fromBackup
+      ? await chooseBackup(context, flags.snapshot, await withNodesS3(context, folder, wanted, flags))
+      : undefined;
+    const node = await LocalNode.load(folder, settings, log, { token: wanted.token, forReset: true });
     const options = {
       ...flags,
       ...context.reporting,
       env,
       tempDir: tempDir(context, flags),
+      usesReserve: true,
       lost: splitList(flags.lost ?? ""),
     };
     const reset = await resetNode(node, {
@@ -72,7 +77,15 @@ export default defineCommand({
     const state = dryRun && changed
       ? "would become a new cluster"
       : `is ${changed ? "now" : "already"} cluster ${clusterId}`;
-    context.out.result({ changed, dryRun, clusterId, succeeds, aside, serving: running }, [
+    context.out.result({
+      changed,
+      dryRun,
+      clusterId,
+      succeeds,
+      aside,
+      serving: running,
+      guessedLeases: backup?.guessedLeases ?? null,
+    }, [
       printable(`${settings.name} ${state}, which succeeds ${succeeds}`),
       ...dryRun || running ? [] : ['start it with "quorate node up"'],
     ]);

@@ -1,3 +1,4 @@
+import { requireUsableLocation, withOwnKeys } from "../../../node/backups/location.ts";
 import type { NodeFolder } from "../../../node/state/folder.ts";
 import { refuseIfDialled } from "../../../node/member/mistakes.ts";
 import { lockNode, NODE_STOP_MS, runNode } from "../../../node/node.ts";
@@ -22,6 +23,10 @@ export async function runInForeground(
   const { host, log, signal } = context;
   await refuseIfDialled(folder, wanted.settings);
   await folder.create();
+  if (wanted.newLocation) {
+    const env = await withOwnKeys(folder, wanted.settings, host.env, wanted.s3Credentials);
+    await requireUsableLocation(wanted.settings, { ...context.reporting, env, dryRun: false });
+  }
   using _lock = await lockNode(folder);
   await wanted.saveSecrets();
   await prepare();

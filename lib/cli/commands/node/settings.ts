@@ -8,6 +8,7 @@ import { blaming, isKind, QuorateError } from "../../../core/errors.ts";
 import { quote } from "../../../core/text.ts";
 import { parseSchedule } from "../../../daemon/schedule.ts";
 import { isNodeToken, newNodeToken, NODE_SUPERVISOR_PORT } from "../../../discovery/sources/node-token.ts";
+import { readS3Credentials, S3_CREDENTIALS_FILE } from "../../../node/backups/location.ts";
 import { findProgram } from "../../../node/child.ts";
 import type { NodeFolder } from "../../../node/state/folder.ts";
 import { checkDatastoreUrl } from "../../../node/roles/kine-role.ts";
@@ -85,6 +86,10 @@ const savedFlags = {
   ...Object.fromEntries(
     Object.entries(s3Flags).map(([key, flag]) => [key, { ...flag, fromEnv: false }]),
   ) as typeof s3Flags,
+  s3CredentialsFile: text(
+    "FILE",
+    "AWS's credentials file with the keys for S3, which is copied into the node's folder",
+  ),
   compactInterval: withDefault(duration("compact this often, as kube-apiserver does; 0 is off"), "5m"),
   defragInterval: withDefault(duration("look this often whether half of the database is free space; 0 is off"), "1h"),
   defragWasted: withDefault(size("and defragment it if that is at least this much"), "100MB"),
@@ -140,6 +145,7 @@ export async function settingsFrom(
       follow: flags.journal,
       encryptTo: flags.encryptTo,
       s3Flags: flags,
+      hasS3Credentials: flags.s3CredentialsFile !== undefined,
     },
     proxy: {
       ...flags,
@@ -193,6 +199,9 @@ export async function readWantedNode(
   if (flags.datastoreFile !== undefined) {
     secrets.datastore = await readSecret(flags.datastoreFile, "the datastore file");
   }
+  if (flags.s3CredentialsFile !== undefined) {
+    secrets[S3_CREDENTIALS_FILE] = await readS3Credentials(flags.s3CredentialsFile);
+  }
   if (role === "kine") checkDatastoreUrl(secrets.datastore ?? await folder.readText("datastore") ?? "", peers);
   const present = await Promise.all(Object.keys(secrets).map((name) => folder.readText(name)));
   const fresh = Object.entries(secrets).filter(([, secret], index) => present[index]?.trim() !== secret);
@@ -200,15 +209,24 @@ export async function readWantedNode(
     settings,
     token: secrets.token,
     newSecrets: fresh.length > 0,
+    s3Credentials: secrets[S3_CREDENTIALS_FILE],
+    newLocation: role === "etcd" && locationWords(settings.saved) !== "" &&
+      (locationWords(settings.saved) !== locationWords(before ?? []) ||
+        fresh.some(([name]) => name === S3_CREDENTIALS_FILE)),
     async saveSecrets(): Promise<void> {
       await folder.create();
       // Only a node that has left its cluster gets here with another token, and it keeps nothing of that cluster.
-      if (!await opensOwnCa(folder, secrets.token)) {
+      if (fresh.some(([name]) => name === "token") && !await opensOwnCa(folder, secrets.token)) {
         for (const name of ["pki", "memory.json", "proxy"]) await folder.remove(name);
       }
       for (const [name, secret] of fresh) await folder.writeText(name, `${secret}\n`);
+      if (!settings.snapshots.hasS3Credentials) await folder.remove(S3_CREDENTIALS_FILE);
     },
   };
+}
+
+function locationWords(saved: string[]): string {
+  return saved.filter((word) => /^--(snapshot-to=|s3-)/.test(word)).join("\0");
 }
 
 function opensOwnCa(folder: NodeFolder, token: string): Promise<boolean> {
@@ -231,7 +249,7 @@ async function lasting(key: string, value: string, env: Record<string, string>):
   }
   const location = key === "snapshotTo" ? parseLocation(value) : undefined;
   if (location && "folder" in location) return resolve(location.folder);
-  return key === "datastoreFile" ? "saved" : key === "s3Cacert" ? resolve(value) : value;
+  return key === "datastoreFile" || key === "s3CredentialsFile" ? "saved" : key === "s3Cacert" ? resolve(value) : value;
 }
 
 async function chooseToken({ globals: { tokenFile } }: Context, folder: NodeFolder, shared: boolean): Promise<string> {

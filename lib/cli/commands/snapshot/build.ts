@@ -8,7 +8,7 @@ import { statIfExists } from "../../../sys/files.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, required, text } from "../../flags.ts";
 import { s3Flags, tempDirFlag } from "./flags.ts";
-import { momentFlags } from "./source-flags.ts";
+import { allowOldUsersFlag, momentFlags } from "./source-flags.ts";
 import { openPast } from "./source.ts";
 
 export default defineCommand({
@@ -18,6 +18,7 @@ export default defineCommand({
   flags: {
     ...momentFlags,
     from: required(momentFlags.from),
+    allowOldUsers: allowOldUsersFlag,
     output: required(text("FILE", "where the snapshot goes; it is not encrypted")),
     dryRun: dryRunFlag,
     ...tempDirFlag,
@@ -28,13 +29,13 @@ export default defineCommand({
   async run(context, { flags, flags: { dryRun } }) {
     const place = resolve(flags.output);
     await requireReplaceable(place);
-    await using built = dryRun ? undefined : await Scratch.create(dirname(place), "build", true);
+    await using built = dryRun ? undefined : await Scratch.create(dirname(place), "build", true, { usesReserve: true });
     if (built) await sweepScratch(built.folder, "build");
-    await using past = (await openPast(context, flags))!;
-    const sha256 = built ? await buildSnapshot(past, built) : null;
+    await using past = (await openPast(context, { ...flags, forRestore: true }))!;
+    const { sha256 = null, guessedLeases = null } = built ? await buildSnapshot(past, built) : {};
     if (await statIfExists(place)) context.log.warn(`the snapshot at ${place} ${dryRun ? "would be" : "is"} replaced`);
     await built?.moveTo(place);
-    const { revision, timeMs, journal, base: { snapshot: { record } } } = past;
+    const { revision, timeMs, replay, base: { snapshot: { record } } } = past;
     context.log.info(
       built ? `built revision ${revision}: ${formatSize(built.size)}` : `would build revision ${revision}`,
     );
@@ -45,9 +46,10 @@ export default defineCommand({
       revision,
       time: new Date(timeMs).toISOString(),
       clusterId: record?.clusterId ?? null,
-      chain: journal?.chain ?? null,
+      chain: replay?.chain.id ?? null,
       size: built?.size ?? null,
       sha256,
+      guessedLeases,
     }, printable(place));
   },
 });

@@ -5,26 +5,36 @@ import { CATALOG_PREFIX, readCatalog } from "../../../backup/save/catalog.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
 import type { S3Flags } from "../../../backup/store/s3-settings.ts";
 import { refuseKine } from "../../../cluster/view.ts";
+import { messageOf } from "../../../core/errors.ts";
 import { plural } from "../../../core/text.ts";
 import { formatSize, formatTime } from "../../../core/units.ts";
+import { rankSources } from "../../../discovery/choose.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { parsed } from "../../flags.ts";
+import { nodeDirFlag } from "../node/shared.ts";
 import { locationArgument, s3Flags } from "./flags.ts";
-import { needsNoClusterWith, openLocation, snapshotJson, spanJson } from "./shared.ts";
+import {
+  findOwnBackups,
+  type LocationFlags,
+  needsNoClusterWith,
+  openLocation,
+  snapshotJson,
+  spanJson,
+} from "./shared.ts";
 
 export default defineCommand({
   summary: "list the snapshots in a location, or the whole cluster's, newest first",
   description:
-    "With LOCATION it reads the files' records, and needs no cluster. Without, it reads the catalog in etcd.",
+    "With LOCATION it reads the files' records, and needs no cluster. Without, it reads the catalog in etcd, " +
+    "and on a managed node its own location too.",
   args: [{ ...locationArgument, optional: true }],
-  flags: { name: parsed("BASE", "only those with this base name", parseNamePart), ...s3Flags },
+  flags: { name: parsed("BASE", "only those with this base name", parseNamePart), ...nodeDirFlag, ...s3Flags },
   examples: ["quorate snapshot list", "quorate snapshot list /var/backups/etcd --json"],
   timeoutMs: TIMEOUTS.none,
   async run(context, { args: [location], flags }) {
-    const [all, spans] = location === undefined
-      ? [await fromCatalog(context), []]
-      : await fromLocation(context, location, flags);
+    const [all, spans] =
+      await (location === undefined ? everywhere(context, flags) : fromLocation(context, location, flags));
     const found = all.filter(({ name, record }) =>
       flags.name === undefined || (record ? record.base === flags.name : name.startsWith(`${flags.name}-`))
     );
@@ -51,10 +61,33 @@ export default defineCommand({
   },
 });
 
-async function fromLocation(context: Context, location: string, flags: S3Flags): Promise<[Found[], Span[]]> {
+async function fromLocation(context: Context, location: string, flags: LocationFlags): Promise<[Found[], Span[]]> {
   using store = await openLocation(context, parseLocation(location), flags);
   using journal = await store.within(JOURNAL_FOLDER, false);
   return [await findSnapshots(store, await store.list()), (await listChains(journal)).flatMap(spansOf).reverse()];
+}
+
+/** On a node, either the cluster or its own location will do. */
+async function everywhere(context: Context, flags: S3Flags & { nodeDir?: string }): Promise<[Found[], Span[]]> {
+  const namesCluster = flags.nodeDir === undefined &&
+    rankSources(context.globals, context.host.env, context.globals.preset === "node").length > 0;
+  const own = namesCluster ? undefined : await findOwnBackups(context, flags);
+  if (!own) return [await fromCatalog(context), []];
+  const [catalog, here] = await Promise.allSettled([
+    fromCatalog(context),
+    fromLocation(context, own.location, own.flags),
+  ]);
+  if (catalog.status === "rejected" && here.status === "rejected") throw here.reason;
+  if (catalog.status === "rejected") {
+    context.log.warn(`the other nodes' snapshots are left out: ${messageOf(catalog.reason)}`);
+  }
+  if (here.status === "rejected") context.log.warn(`this node's own location is left out: ${messageOf(here.reason)}`);
+  const [files, spans] = here.status === "fulfilled" ? here.value : [[], []];
+  // The same path on another node is another file, but its name has that node's.
+  const others = (catalog.status === "fulfilled" ? catalog.value : []).filter(({ place }) =>
+    !files.some((file) => file.place === place)
+  );
+  return [[...files, ...others].sort(newestFirst), spans];
 }
 
 function spanRow(span: Span): string[] {

@@ -3,7 +3,6 @@ import { parseInitialCluster } from "../../../backup/restore/plan.ts";
 import { restore } from "../../../backup/restore/restore.ts";
 import { clusterResetSteps, formatSteps, stepsAfterRestore } from "../../../backup/restore/steps.ts";
 import { separateWalDir } from "../../../backup/restore/wal-folder.ts";
-import { parseLocation } from "../../../backup/store/location.ts";
 import { verifySnapshot } from "../../../backup/verify.ts";
 import { parsePeerUrls } from "../../../core/endpoint.ts";
 import { messageOf, QuorateError } from "../../../core/errors.ts";
@@ -16,8 +15,8 @@ import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { count, dryRunFlag, parsed, text, toggle } from "../../flags.ts";
 import { latestFlag, s3Flags, snapshotArgument, tempDir, tempDirFlag } from "./flags.ts";
-import { openLocation, s3Words, snapshotJson } from "./shared.ts";
-import { momentFlags } from "./source-flags.ts";
+import { s3Words, snapshotJson } from "./shared.ts";
+import { allowOldUsersFlag, momentFlags } from "./source-flags.ts";
 import { chooseBackup } from "./source.ts";
 
 export default defineCommand({
@@ -28,6 +27,7 @@ export default defineCommand({
   flags: {
     latest: latestFlag,
     ...momentFlags,
+    allowOldUsers: allowOldUsersFlag,
     dataDir: text("DIR", "etcd's data folder, which must be missing or empty (required, except under k3s and RKE2)"),
     walDir: text(
       "DIR",
@@ -37,7 +37,11 @@ export default defineCommand({
     peerUrls: parsed("URLS", "its peer URLs (default: those that it had)", parsePeerUrls),
     initialCluster: parsed("NAME=URL,…", "all members (default: the snapshot's voters)", parseInitialCluster),
     initialClusterToken: text("TOKEN", "what the new IDs derive from (default: the snapshot's checksum)"),
-    bumpRevision: count("add this to the revision; 0 is none (default: 1000000000 where the tool can)", 0, 1e15),
+    bumpRevision: count(
+      "add this to the revision; 0 is none (default: 1000000000, or more where that could go back)",
+      0,
+      1e15,
+    ),
     etcdutl: text("PATH", "the tool to run (default: etcdutl on PATH, else etcdctl)"),
     owner: text("USER", "who gets the data: USER or USER:GROUP (default: the folder's owner)"),
     skipHashCheck: toggle("take a copy of member/snap/db, which has no checksum and may be torn or behind"),
@@ -100,14 +104,15 @@ export default defineCommand({
       walDir,
       tempDir: tempDir(context, flags),
       env: context.host.env,
+      usesReserve: true,
+      knownRevision: chosen.knownRevision,
     };
     const restored = await restore(store, name, options);
     const { snapshot, plan, bump } = restored;
     // Where k3s is installed, a command without the preset would restore nothing, and still exit 0.
     const presetWords = context.globals.preset === undefined ? [] : ["--preset", context.globals.preset];
-    using from = flags.from === undefined ? undefined : await openLocation(context, parseLocation(flags.from), flags);
     const keyWords = flags.identityFile ? ["--identity-file", resolve(flags.identityFile.path)] : [];
-    const shared = [...s3Words(from ?? store, flags), ...keyWords, ...presetWords];
+    const shared = [...s3Words(chosen.location, flags), ...keyWords, ...presetWords];
     const next = stepsAfterRestore(restored, options, shared, chosen.words);
     const done = !restored.changed ? "Already restored" : dryRun ? "Would restore" : "Restored";
     context.out.result({
@@ -124,6 +129,7 @@ export default defineCommand({
       bumpRevision: bump,
       tool: restored.tool.path,
       alarms: snapshot.contents!.alarms,
+      guessedLeases: chosen.guessedLeases ?? null,
       snapshot: snapshotJson(snapshot),
       ...next,
     }, [

@@ -1,6 +1,7 @@
 import type { Found } from "../../../backup/inventory.ts";
 import { describeMissing, type Span } from "../../../backup/journal/chain.ts";
 import { findLatest, type Latest } from "../../../backup/latest.ts";
+import { lockLocation } from "../../../backup/store/folder-store.ts";
 import { type Location, openStore, parseLocation, parsePlace } from "../../../backup/store/location.ts";
 import type { S3Flags } from "../../../backup/store/s3-settings.ts";
 import type { Store } from "../../../backup/store/store.ts";
@@ -8,9 +9,32 @@ import type { Verified } from "../../../backup/verify.ts";
 import { isKind, messageOf, QuorateError } from "../../../core/errors.ts";
 import type { Context } from "../../context.ts";
 import { flagName } from "../../flags.ts";
+import { presetNodeFolder } from "../node/shared.ts";
+import type { OwnBackups } from "./own.ts";
 
-export function openLocation(context: Context, location: Location, flags: S3Flags, create = false): Promise<Store> {
-  return context.reading(openStore(location, { ...context.reporting, s3Flags: flags, env: context.host.env, create }));
+export interface LocationFlags extends S3Flags {
+  /** Where the keys for S3 come from, if not from this command's own variables. */
+  s3Env?: Record<string, string>;
+}
+
+export function openLocation(
+  context: Context,
+  location: Location,
+  flags: LocationFlags,
+  create = false,
+  signal = context.signal,
+): Promise<Store> {
+  const env = flags.s3Env ?? context.host.env;
+  return context.reading(openStore(location, { ...context.reporting, signal, s3Flags: flags, env, create }));
+}
+
+/** Nothing, unless this is a managed node with an etcd. Only then is the code for nodes loaded. */
+export async function findOwnBackups<F extends S3Flags & { nodeDir?: string }>(
+  context: Context,
+  flags: F,
+): Promise<OwnBackups<F> | undefined> {
+  const folder = await presetNodeFolder(context, flags);
+  return folder && await (await import("./own.ts")).ownBackups(context, folder, flags);
 }
 
 /** For a cluster that cannot be reached: says what would let the command do without it. */
@@ -25,7 +49,7 @@ export function needsNoClusterWith(alternative: string): (cause: unknown) => nev
 export async function chooseSnapshot(
   context: Context,
   written: string | undefined,
-  flags: S3Flags & { latest?: string },
+  flags: LocationFlags & { latest?: string; clusterId?: string },
 ): Promise<Latest & { store: Store } & Disposable> {
   if ((written === undefined) === (flags.latest === undefined)) {
     throw new QuorateError("usage", "give either SNAPSHOT or --latest LOCATION");
@@ -33,7 +57,9 @@ export async function chooseSnapshot(
   const { location, name } = written === undefined ? { location: parseLocation(flags.latest!) } : parsePlace(written);
   using opened = new DisposableStack();
   const store = opened.use(await openLocation(context, location, flags));
-  const chosen = name !== undefined ? { name } : await findLatest(store, context.globals.clusterId, context.reporting);
+  opened.use(await lockLocation(store, "to read"));
+  const clusterId = context.globals.clusterId ?? flags.clusterId;
+  const chosen = name !== undefined ? { name } : await findLatest(store, clusterId, context.reporting);
   const kept = opened.move();
   return { ...chosen, store, [Symbol.dispose]: () => kept.dispose() };
 }

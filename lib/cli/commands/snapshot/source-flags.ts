@@ -1,5 +1,5 @@
 import { parseTimeMs } from "../../../core/units.ts";
-import { count, parsed, text } from "../../flags.ts";
+import { count, parsed, text, toggle } from "../../flags.ts";
 import { identityFlag, s3Flags, tempDirFlag } from "./flags.ts";
 
 export const momentFlags = {
@@ -13,6 +13,10 @@ export const momentFlags = {
   chain: text("ID", "with --from: only this chain of the journal"),
   ...identityFlag,
 };
+
+export const allowOldUsersFlag = toggle(
+  "with --from: restore a moment whose users and roles were not saved, with older ones",
+);
 
 export const sourceFlags = {
   snapshot: text("SNAPSHOT", "read this file or s3://bucket/key, and not the cluster"),

@@ -1,28 +1,32 @@
-import { JOURNAL_FOLDER, listChains, type Span, spansOf } from "../../../backup/journal/chain.ts";
-import { verifyChain } from "../../../backup/journal/upkeep.ts";
-import { CLOCK_SKEW_MS } from "../../../backup/latest.ts";
+import { JOURNAL_FOLDER, lastWrittenMs, listChains, type Span, spansOf } from "../../../backup/journal/chain.ts";
+import { CLOCK_SKEW_MS } from "../../../backup/journal/clock.ts";
+import { type RehearsalOptions, rehearseChain, rehearseSnapshot } from "../../../backup/restore/rehearse.ts";
+import { lockLocation } from "../../../backup/store/folder-store.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
-import type { S3Flags } from "../../../backup/store/s3-settings.ts";
-import { type VerifyOptions, verifySnapshot } from "../../../backup/verify.ts";
 import { isKind, QuorateError } from "../../../core/errors.ts";
 import { printable } from "../../../core/text.ts";
 import { formatDuration, formatSize } from "../../../core/units.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { duration, text } from "../../flags.ts";
-import { identityFlag, latestFlag, s3Flags, snapshotArgument } from "./flags.ts";
-import { chooseSnapshot, openLocation, snapshotJson, spanJson } from "./shared.ts";
+import { identityFlag, latestFlag, s3Flags, snapshotArgument, tempDir, tempDirFlag } from "./flags.ts";
+import { nodeDirFlag } from "../node/shared.ts";
+import { checkBackupCa } from "./authority.ts";
+import { chooseSnapshot, findOwnBackups, type LocationFlags, openLocation, snapshotJson, spanJson } from "./shared.ts";
 
 export default defineCommand({
-  summary: "read a whole snapshot, and check it against etcd's SHA-256",
+  summary: "read a whole backup as a restore does, and check all that is in it",
   description: "It needs no cluster. A damaged snapshot is exit 2, one that is too old 1, and a missing one 6. " +
-    "--latest checks the journal's newest chain too, if that goes on from there.",
+    "--latest checks the journal's newest chain too, if that goes on from there. " +
+    "On a managed node, the default is --latest with its own location.",
   args: [snapshotArgument],
   flags: {
     latest: latestFlag,
     from: text("LOCATION", "in place of SNAPSHOT: the newest chain of the journal there, and no other snapshot"),
     maxAge: duration("fail if the newest moment that it has is older than this", 1),
     ...identityFlag,
+    ...nodeDirFlag,
+    ...tempDirFlag,
     ...s3Flags,
   },
   examples: [
@@ -30,19 +34,30 @@ export default defineCommand({
     "quorate snapshot verify --from /var/backups/etcd --max-age 1m",
   ],
   timeoutMs: TIMEOUTS.none,
-  async run(context, { args, flags }) {
+  async run(context, { args, flags: given }) {
+    const own = (args[0] ?? given.latest ?? given.from) === undefined
+      ? await findOwnBackups(context, given)
+      : undefined;
+    const flags = own ? { ...own.flags, latest: own.location } : given;
     const { from, latest, maxAge } = flags;
     if (from !== undefined && (args[0] ?? latest) !== undefined) {
       throw new QuorateError("usage", "give only one of SNAPSHOT, --latest and --from");
     }
-    const options = { ...context.reporting, clusterId: context.globals.clusterId, identityFile: flags.identityFile };
+    const token = async (): Promise<string | undefined> => (await own?.folder.readText("token"))?.trim();
+    const options: RehearsalOptions = {
+      ...context.reporting,
+      clusterId: context.globals.clusterId ?? own?.flags.clusterId,
+      identityFile: flags.identityFile,
+      tempDir: tempDir(context, flags),
+      inspect: async (past, what) => void await checkBackupCa(past, what, token),
+    };
     let absence = new QuorateError("not-found", `${printable(from ?? "")} holds no journal that can be restored`);
     using chosen = from !== undefined ? undefined : await chooseSnapshot(context, args[0], flags).catch((error) => {
       if (latest === undefined || !isKind(error, "not-found")) throw error;
       absence = error;
     }) ?? undefined;
     if (chosen?.doubt) context.log.warn(chosen.doubt);
-    const snapshot = chosen && await verifySnapshot(chosen.store, chosen.name, options);
+    const snapshot = chosen && await rehearseSnapshot(chosen.store, chosen.name, options);
     const location = from ?? latest;
     const sinceMs = (snapshot?.createdMs ?? 0) - CLOCK_SKEW_MS;
     const span = location === undefined ? undefined : await verifyJournal(context, location, sinceMs, flags, options);
@@ -69,7 +84,11 @@ export default defineCommand({
         } ago`,
       );
     }
-    context.out.result({ ok: true, ...document, alarms, journal: span ? spanJson(span) : null }, lines);
+    const opened = (!snapshot || snapshot.contents !== undefined) && span?.built !== false;
+    if (!opened) {
+      lines.push("only the hashes of the encrypted files were checked; with --identity-file, their content is too");
+    }
+    context.out.result({ ok: true, opened, ...document, alarms, journal: span ? spanJson(span) : null }, lines);
   },
 });
 
@@ -102,15 +121,16 @@ async function verifyJournal(
   context: Context,
   location: string,
   sinceMs: number,
-  flags: S3Flags,
-  options: VerifyOptions,
-): Promise<Span | undefined> {
+  flags: LocationFlags,
+  options: RehearsalOptions,
+): Promise<Span & { built: boolean } | undefined> {
   using store = await openLocation(context, parseLocation(location), flags);
+  using _lock = await lockLocation(store, "to read");
   using journal = await store.within(JOURNAL_FOLDER, false);
   const chain = (await listChains(journal)).findLast((each) =>
     (options.clusterId ?? each.clusterId) === each.clusterId && spansOf(each).length > 0
   );
   const reaches = chain &&
-    (spansOf(chain).some(({ toMs }) => toMs >= sinceMs) || chain.segments.some(({ untilMs }) => untilMs >= sinceMs));
-  return reaches ? await verifyChain(journal, chain, options) : undefined;
+    (spansOf(chain).some(({ toMs }) => toMs >= sinceMs) || lastWrittenMs(chain) >= sinceMs);
+  return reaches ? await rehearseChain(journal, chain, options) : undefined;
 }

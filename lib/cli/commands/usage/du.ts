@@ -27,7 +27,7 @@ export default defineCommand({
       throw new QuorateError("usage", "--estimate is for a running cluster; a backup's history is always counted");
     }
     const tally = new SpaceTally(groupingOf(args, flags), flags.top);
-    await using past = await openPast(context, flags);
+    await using past = await openPast(context, { ...flags, usesReserve: false });
     const measured = past
       ? await measureBackup(context, past, tally)
       : await measureCluster(context, tally, { ...flags, folder: tempDir(context, flags) }).catch(explainDenial);

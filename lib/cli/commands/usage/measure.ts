@@ -2,7 +2,7 @@
 import { Buffer } from "node:buffer";
 import { BoltReader } from "../../../backup/format/bolt.ts";
 import type { Pair } from "../../../backup/format/bolt-writer.ts";
-import { changeIn } from "../../../backup/format/keys.ts";
+import { changeIn, storedChanges } from "../../../backup/format/keys.ts";
 import { pagedSource } from "../../../backup/format/source.ts";
 import type { Past } from "../../../backup/past.ts";
 import { chooseDonor, type Donor, download } from "../../../backup/save/download.ts";
@@ -69,16 +69,19 @@ async function tallySnapshot(
   if (!donor) return giveUp("no member tells this user its status");
   const cluster = await context.cluster();
   const newScratch = async (): Promise<Scratch> => {
-    // The disk may be etcd's, which must not be left without room.
-    await requireRoom(folder, 2 * donor.status.dbSizeBytes);
+    await requireRoom(folder, donor.status.dbSizeBytes);
     return await Scratch.create(folder, "du", false);
   };
-  const copy = await download(cluster, { view: cluster.view, donor }, newScratch, { ...reporting, allowStale: false })
+  const copy = await download(cluster, { view: cluster.view, donor }, newScratch, {
+    ...reporting,
+    allowStale: false,
+    forLook: true,
+  })
     .catch((error) => isKind(error, "denied", "failed") ? giveUp(messageOf(error)) : Promise.reject(error));
   if (!copy) return;
   await using scratch = copy.scratch;
   const reader = await BoltReader.open(await pagedSource(scratch.file, signal));
-  await tallyChanges(context, reader.leaves("key"), tally, revision ??= copy.revision);
+  await tallyChanges(context, storedChanges(reader), tally, revision ??= copy.revision);
   return { revision, donor: copy.donor };
 }
 

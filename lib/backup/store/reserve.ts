@@ -1,0 +1,72 @@
+// The room that stays free for etcd on its own file systems, whatever we write there.
+import { statfs } from "node:fs/promises";
+import { join } from "node:path";
+import { formatSize } from "../../core/units.ts";
+import { findLocalEtcds, type LocalEtcd } from "../../etcd/local-etcds.ts";
+
+// A defragmentation copies the database, and so does a snapshot from the leader. Log files take 64 MB each.
+const RESERVE = { databases: 2, bytes: 512e6 };
+const SEARCH_EVERY_MS = 10_000;
+
+export interface DiskRoom {
+  /** Infinite where the file system reports no size, as some network ones do. */
+  freeBytes: number;
+  /** 0 where no etcd keeps files. */
+  reserveBytes: number;
+}
+
+const declared = new Map<string, LocalEtcd>();
+let running: { etcds: Promise<LocalEtcd[]>; foundAt: number } | undefined;
+
+/** For an etcd that needs its room while it is down too. It holds for the whole process. */
+export function keepReserveFor(dataDir: string): void {
+  declared.set(dataDir, { dataDir, database: join(dataDir, "member/snap/db") });
+}
+
+/** This machine's etcds, as far as this process knows them. One may be listed twice. */
+async function guardedEtcds(): Promise<LocalEtcd[]> {
+  if (!running || performance.now() - running.foundAt > SEARCH_EVERY_MS) {
+    running = { etcds: findLocalEtcds(), foundAt: performance.now() };
+  }
+  return [...declared.values(), ...await running.etcds];
+}
+
+export async function measureRoom(path: string): Promise<DiskRoom> {
+  const stat = (each?: string): Promise<Deno.FileInfo | undefined> | undefined =>
+    each === undefined ? undefined : Deno.stat(each).catch(() => undefined);
+  const [disk, here] = [await statfs(path).catch(() => undefined), await stat(path)];
+  const sizes = new Map<string, number>();
+  for (const etcd of await guardedEtcds()) {
+    const [database, wal] = [await stat(etcd.database), await stat(etcd.walDir)];
+    if (!here || !database || (database.dev !== here.dev && wal?.dev !== here.dev)) continue;
+    sizes.set(`${database.dev} ${database.ino}`, database.dev === here.dev ? database.size : 0);
+  }
+  const databaseBytes = sizes.values().reduce((sum, bytes) => sum + bytes, 0);
+  return {
+    freeBytes: disk?.blocks ? disk.bavail * disk.bsize : Infinity,
+    reserveBytes: sizes.size > 0 ? RESERVE.databases * databaseBytes + RESERVE.bytes : 0,
+  };
+}
+
+/** One for each file system that holds an etcd's files, named by a folder on it. */
+export async function etcdDisks(): Promise<(DiskRoom & { folder: string })[]> {
+  const disks = new Map<number, DiskRoom & { folder: string }>();
+  for (const { dataDir, database, walDir } of await guardedEtcds()) {
+    for (const [path, folder] of [[database, dataDir], ...walDir ? [[walDir, `the log of ${dataDir}`]] : []]) {
+      const dev = (await Deno.stat(path).catch(() => undefined))?.dev;
+      if (dev !== undefined && !disks.has(dev)) disks.set(dev, { folder, ...await measureRoom(path) });
+    }
+  }
+  return [...disks.values()].filter(({ freeBytes }) => freeBytes < Infinity);
+}
+
+export function describeShortage({ freeBytes, reserveBytes }: DiskRoom): string | undefined {
+  if (freeBytes >= reserveBytes) return undefined;
+  return `etcd's disk has ${formatSize(freeBytes)} free, and etcd should have ${formatSize(reserveBytes)}`;
+}
+
+/** What may still be written there. It is negative once etcd is short of its reserve. */
+export async function spareBytes(path: string): Promise<number> {
+  const { freeBytes, reserveBytes } = await measureRoom(path);
+  return freeBytes - reserveBytes;
+}

@@ -1,0 +1,76 @@
+// What a node tells of its backups: to the commands beside it in a file, and to Prometheus.
+import { field, RecordFormat } from "../../core/record.ts";
+import { readNodeStatus } from "../../discovery/presets/node.ts";
+import { type Reading, reading } from "../../inspect/gauges.ts";
+import type { NodeFolder } from "../state/folder.ts";
+
+export const BACKUP_REPORT_FILE = "backups.json";
+
+export interface BackupReport {
+  /** With the digest of its settings, this tells which run of the node it is about. */
+  pid: number;
+  settings: string;
+  atMs: number;
+  /** The node has tried to write to its location. */
+  tried: boolean;
+  /** Why it could not. */
+  unwritable?: string;
+  newestMs?: number;
+  /** Absent with no journal, and while another node writes it. */
+  journalLagMs?: number;
+  problems: string[];
+}
+
+export const BACKUP_REPORT_FORMAT = new RecordFormat<BackupReport>({
+  subject: "the node's backups.json",
+  version: 1,
+  fields: {
+    pid: field.count,
+    settings: field.text,
+    atMs: field.count,
+    tried: field.flag,
+    unwritable: field.optional(field.text),
+    newestMs: field.optional(field.count),
+    journalLagMs: field.optional(field.count),
+    problems: field.listOf(field.text),
+  },
+});
+
+/** A running node writes it at least this often. */
+export const REPORT_EVERY_MS = 30_000;
+
+/** Nothing, unless the node that runs now has written it. */
+export async function readBackupReport(folder: NodeFolder): Promise<BackupReport | undefined> {
+  const [report, status] = await Promise.all([
+    folder.read(BACKUP_REPORT_FILE, BACKUP_REPORT_FORMAT),
+    readNodeStatus(folder.path),
+  ]).catch(() => []);
+  if (!report || report.pid !== status?.pid || report.settings !== status.settings) return undefined;
+  if (!await folder.isLocked("node")) return undefined;
+  if (Date.now() - report.atMs <= 4 * REPORT_EVERY_MS || status.state !== "serving") return report;
+  return {
+    ...report,
+    problems: [...report.problems, "the node has stopped reporting on its backups; its disk may be full"],
+  };
+}
+
+export function backupReportReadings({ problems, newestMs, journalLagMs }: BackupReport): Reading[] {
+  const seconds = (ms?: number): number | undefined => ms === undefined ? undefined : ms / 1000;
+  return [
+    ...reading(
+      "quorate_node_backups_failing",
+      "1 while this node's snapshots or journal fail.",
+      +(problems.length > 0),
+    ),
+    ...reading(
+      "quorate_node_snapshot_timestamp_seconds",
+      "When this node took its newest snapshot.",
+      seconds(newestMs),
+    ),
+    ...reading(
+      "quorate_journal_lag_seconds",
+      "How far the journal that this node writes is behind.",
+      seconds(journalLagMs),
+    ),
+  ];
+}

@@ -1,0 +1,42 @@
+// The sealed CA that a backup of managed nodes holds.
+import { Buffer } from "node:buffer";
+import { Damage } from "../../backup/format/source.ts";
+import type { Past } from "../../backup/past.ts";
+import { isKind } from "../../core/errors.ts";
+import { printable } from "../../core/text.ts";
+import { AUTHORITY_KEY } from "../state/records.ts";
+import { type Authority, isSealedAuthority, openAuthority } from "./authority.ts";
+
+/** The present value, and only if that will not do, the earlier ones that the backup still has, newest first. */
+async function* sealedCopies(past: Past): AsyncGenerator<Buffer> {
+  const key = Buffer.from(AUTHORITY_KEY);
+  const present = await past.get(key);
+  if (present) yield present.value;
+  const earlier = (await Array.fromAsync(past.history(key))).filter(({ deleted }) => !deleted);
+  yield* earlier.reverse().map(({ value }) => value);
+}
+
+/** The newest that the token opens. Nothing, if the backup never held one. `what` names the backup. */
+export async function openBackupAuthority(past: Past, token: string, what: string): Promise<Authority | undefined> {
+  let failure: unknown;
+  for await (const sealed of sealedCopies(past)) {
+    try {
+      return openAuthority(sealed, token, what);
+    } catch (error) {
+      if (!isKind(error, "usage", "denied")) throw error;
+      failure = isKind(error, "denied") ? error : failure ?? damagedAuthority(what);
+    }
+  }
+  if (failure) throw failure;
+}
+
+/** Without the token, only its form can be checked. */
+export async function requireSealedAuthority(past: Past, what: string): Promise<void> {
+  for await (const sealed of sealedCopies(past)) if (isSealedAuthority(sealed)) return;
+  throw damagedAuthority(what);
+}
+
+function damagedAuthority(what: string): Damage {
+  const rest = "so only a node that still has its own copy can be reset from it; save a new one";
+  return new Damage("authority", `${printable(what)}: the sealed CA in it is damaged, ${rest}`);
+}
