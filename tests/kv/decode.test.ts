@@ -9,6 +9,8 @@ import { decodeObject } from "../../lib/kv/decode/object.ts";
 import { objectYaml } from "../../lib/kv/decode/yaml.ts";
 import { holds } from "../rig/fuzz.ts";
 
+const INCOMPLETE = "this object is incomplete; quorate kv restore puts all of it back";
+
 type Field = [number, string | number | Uint8Array];
 
 function message(...fields: Field[]): Buffer {
@@ -73,13 +75,15 @@ Deno.test("whatever is left out is named", () => {
   const metadata: Field = [1, message([1, "a"])];
   assert.equal(
     yamlOf(stored("apps/v1", "Deployment", metadata, [2, "spec"], [3, "status"])),
-    "# Left out: all but the type and metadata (14 B)\napiVersion: apps/v1\nkind: Deployment\nmetadata:\n  name: a\n",
+    "# Left out: all but the type and metadata (14 B)\n" +
+      `apiVersion: apps/v1\nitems: ${INCOMPLETE}\nkind: Deployment\nmetadata:\n  name: a\n  selfLink:\n  - ${INCOMPLETE}\n`,
   );
   const later = stored("v1", "ConfigMap", [1, message([30, "x"])], [9, 1]);
   assert.deepEqual(decodeObject(later).leftOut, [
     "unknown fields of metadata (4 B)",
     "unknown fields of the object (2 B)",
   ]);
+  assert.equal(decodeObject(later).object.items, INCOMPLETE);
   assert.deepEqual(decodeObject(stored("other/v1", "Secret", metadata, [2, "x"])).leftOut.length, 1);
 });
 

@@ -155,7 +155,9 @@ Deno.test("what was deleted under kube-apiserver comes back", async (t) => {
     for (const [index, folder] of folders.entries()) {
       const { stdout, stderr } = await kv("get", `${folder}/shop/rich`, "--decode", ...encryption);
       const { apiVersion, kind, metadata } = shown[index];
-      assert.deepEqual(parse(stdout), folder === "pods" ? { apiVersion, kind, metadata } : shown[index]);
+      const { items } = parse(stdout);
+      const partial = { apiVersion, kind, items, metadata: { ...metadata, selfLink: [items] } };
+      assert.deepEqual(parse(stdout), folder === "pods" ? partial : shown[index]);
       assert.equal(/left out: all but the type and metadata/.test(stderr), folder === "pods");
       assert.ok(![..."\x1b\x9b\u202e"].some((character) => stdout.includes(character)));
       decoded.push(stdout);
@@ -170,5 +172,33 @@ Deno.test("what was deleted under kube-apiserver comes back", async (t) => {
       metadata.annotations,
     ]);
     assert.deepEqual((await kv("get", "configmaps/shop/rich", "--decode", "--json")).json().object, shown[0]);
+  });
+
+  await t.step("what --decode gives only in part is refused, however it is sent", async () => {
+    // Both kinds are valid with nothing but metadata, and a Role has no spec.
+    const kinds = {
+      networkpolicies: ["networking.k8s.io", { spec: { podSelector: {}, ingress: [{ ports: [{ port: 443 }] }] } }],
+      roles: ["rbac.authorization.k8s.io", { rules: [{ apiGroups: [""], resources: ["pods"], verbs: ["get"] }] }],
+    } as const;
+    for (const [resource, [group, body]] of Object.entries(kinds)) {
+      const path = `/apis/${group}/v1/namespaces/shop/${resource}`;
+      await send("POST", path, { metadata: { name: "web" }, ...body });
+      const yaml = (await kv("get", `${resource}/shop/web`, "--decode")).stdout;
+      const { object } = (await kv("get", `${resource}/shop/web`, "--decode", "--json")).json();
+      assert.deepEqual(parse(yaml), object);
+      const refuses = async (...commands: string[]) => {
+        const before = await objects(resource);
+        for (const command of commands) {
+          const args = [...command.split(" "), "--validate=false", "--filename=-"];
+          assert.equal((await api.kubectl(args, { stdin: yaml })).code, 1, command);
+        }
+        assert.deepEqual(await objects(resource), before);
+      };
+      await refuses("apply", "apply --server-side --force-conflicts", "replace", "replace --force");
+      assert.equal((await api.request("PUT", `${path}/web`, object)).status, 400);
+      await send("DELETE", `${path}/web`);
+      await refuses("create", "apply");
+      assert.equal((await api.request("POST", path, object)).status, 400);
+    }
   });
 });

@@ -7,7 +7,7 @@ import { startsWith } from "../keyspace.ts";
 import { ANY_KIND, type ObjectFields, readMessage, WHOLE_KINDS, WRAPPER_SCHEMA } from "./messages.ts";
 
 export interface DecodedObject {
-  /** An integer that a double cannot hold is raw JSON. */
+  /** An integer that a double cannot hold is raw JSON. If anything is left out, Kubernetes refuses it. */
   object: ObjectFields;
   /** What the value has, and `object` lacks. */
   leftOut: string[];
@@ -17,6 +17,7 @@ const PROTOBUF_MARK = Buffer.from("k8s\0");
 const CBOR_MARK = Buffer.of(0xd9, 0xd9, 0xf7);
 // Printing takes a stack as deep.
 const MAX_DEPTH = 200;
+const INCOMPLETE = "this object is incomplete; quorate kv restore puts all of it back";
 
 const undecodable = (why: string): QuorateError => new QuorateError("failed", `${why}; drop --decode to get its bytes`);
 
@@ -58,5 +59,14 @@ function fromProtobuf(bytes: Buffer): DecodedObject | undefined {
       ? `all but the type and metadata (${formatSize(size)})`
       : `unknown fields of ${path || "the object"} (${formatSize(size)})`
   );
-  return { object: { ...type, ...fields }, leftOut };
+  const object = { ...type, ...fields };
+  return { object: leftOut.length > 0 ? markIncomplete(object) : object, leftOut };
+}
+
+/**
+ * Adds two fields of the wrong type, since Kubernetes would fill in the missing ones with defaults. The API server
+ * cannot decode this `selfLink`, and kubectl stops at `items`, before `replace --force` has deleted anything.
+ */
+function markIncomplete(object: ObjectFields): ObjectFields {
+  return { ...object, items: INCOMPLETE, metadata: { ...object.metadata as ObjectFields, selfLink: [INCOMPLETE] } };
 }

@@ -49,7 +49,9 @@ export default defineCommand({
       const { decodeObject } = await import("../../../kv/decode/object.ts");
       const { objectYaml } = await import("../../../kv/decode/yaml.ts");
       const decoded = blaming(`cannot decode ${quoteKey(key)}`, () => decodeObject(value));
-      if (decoded.leftOut.length > 0) log.warn(`this is not the whole object; left out: ${decoded.leftOut.join("; ")}`);
+      if (decoded.leftOut.length > 0) {
+        log.warn(`this is not the whole object, so Kubernetes will refuse it; left out: ${decoded.leftOut.join("; ")}`);
+      }
       return out.json ? out.result({ ...entry(), ...decoded }, []) : out.write(objectYaml(decoded));
     }
     if (out.json) return out.result(entry(), []);
