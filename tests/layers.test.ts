@@ -26,6 +26,7 @@ const PURE = [
   "coordination/take-out-plan.ts",
   "cluster/identity.ts",
   "node/member/start-rule.ts",
+  "kv/restore/order.ts",
 ];
 
 const lib = join(repositoryRoot, "lib");

@@ -141,12 +141,19 @@ export class Past implements AsyncDisposable {
     }
   }
 
-  /** In the order of the keys. Only they are sorted in memory, while the values wait in a file. It yields at least once. */
+  /**
+   * In the order of the keys. Only they are sorted in memory, while the values wait in a file, which `anyOrder` spares.
+   * It yields at least once.
+   */
   async *scan(
     prefix: Buffer,
-    { limit = Infinity }: { limit?: number } = {},
+    { limit = Infinity, anyOrder = false }: { limit?: number; anyOrder?: boolean } = {},
   ): AsyncGenerator<{ revision: number; kvs: KeyValue[] }> {
     const { revision, options: { tempDir, signal } } = this;
+    if (anyOrder && limit === Infinity) {
+      for await (const changes of this.current(prefix)) yield { revision, kvs: changes.map(changeIn) };
+      return yield { revision, kvs: [] };
+    }
     await using values = await Scratch.create(tempDir, "read", false, this.options);
     const [keys, offsets]: [string[], number[]] = [[], [0]];
     for await (const changes of this.current(prefix)) {

@@ -6,11 +6,16 @@ import { etcdSaid } from "../etcd/errors.ts";
 import { type KeyValue, oldestRevision, prefixRange, wasCompacted } from "../etcd/kv.ts";
 import { readKey } from "./key.ts";
 
+export interface SourceScanOptions extends Omit<ScanOptions, "revision"> {
+  /** The keys need not be sorted, which spares a backup a temporary copy of the values. Default: false. */
+  anyOrder?: boolean;
+}
+
 /** Keys as they are, or as they were at one revision. */
 export interface KeySource {
   get(key: Buffer): Promise<{ revision: number; kv?: KeyValue }>;
   /** It yields at least once. A batch's bytes are valid only until the next is asked for. */
-  scan(prefix: Buffer, options?: Omit<ScanOptions, "revision">): AsyncIterable<{ revision: number; kvs: KeyValue[] }>;
+  scan(prefix: Buffer, options?: SourceScanOptions): AsyncIterable<{ revision: number; kvs: KeyValue[] }>;
   count(prefix: Buffer): Promise<{ revision: number; count: number }>;
 }
 

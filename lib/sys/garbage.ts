@@ -1,4 +1,5 @@
 const COLLECT_EVERY_BYTES = 2 * 1024 * 1024;
+const COLLECT_ALL_EVERY_BYTES = 32 * 1024 * 1024;
 const MAX_SMALL_HEAP_BYTES = 64e6;
 
 const { gc } = globalThis as { gc?: (options: Record<string, string>) => void };
@@ -8,11 +9,23 @@ const { gc } = globalThis as { gc?: (options: Record<string, string>) => void };
  * this returns a counter that runs the cheap, young collection every few megabytes. It needs `--expose-gc`.
  */
 export function garbageCounter(): (bytes: number) => void {
+  return collectEvery(COLLECT_EVERY_BYTES, "minor");
+}
+
+/**
+ * For loops that send gigabytes. The runtime keeps its copy of an HTTP/2 request until a full collection, and does not
+ * tell V8 of it, so none comes by itself.
+ */
+export function sentBytesCounter(): (bytes: number) => void {
+  return collectEvery(COLLECT_ALL_EVERY_BYTES, "major");
+}
+
+function collectEvery(limitBytes: number, type: "minor" | "major"): (bytes: number) => void {
   let pending = 0;
   return (bytes) => {
-    if ((pending += bytes) < COLLECT_EVERY_BYTES) return;
+    if ((pending += bytes) < limitBytes) return;
     pending = 0;
-    gc?.({ type: "minor" });
+    gc?.({ type });
   };
 }
 

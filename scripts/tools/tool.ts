@@ -24,6 +24,7 @@ const SOURCES = {
   patroni: PATRONI,
   postgres: PATRONI,
   "kube-apiserver": { conda: ["kubernetes-server=1.34"] },
+  "kube-controller-manager": { conda: ["kubernetes-server=1.34"] },
   kubeadm: { conda: ["kubernetes-server=1.34"] },
   kubectl: { conda: ["kubernetes-client=1.34"] },
   weed: { conda: ["seaweedfs"] },

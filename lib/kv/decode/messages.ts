@@ -7,7 +7,7 @@ export type ObjectFields = Record<string, unknown>;
 
 /** Hears of each field that a schema lacks. */
 type OnUnknown = (path: string, sizeBytes: number) => void;
-type Scalar = "text" | "bytes" | "integer" | "flag" | "time" | "json";
+type Scalar = "text" | "bytes" | "raw" | "integer" | "flag" | "time" | "json";
 type FieldSpec = [name: string, type: Scalar | MessageSchema, shape?: "list" | "map"];
 export type MessageSchema = { [number: number]: FieldSpec };
 
@@ -53,7 +53,7 @@ const OBJECT_META: MessageSchema = {
 /** runtime.Unknown, which wraps every object. */
 export const WRAPPER_SCHEMA: MessageSchema = {
   1: ["type", { 1: ["apiVersion", "text"], 2: ["kind", "text"] }],
-  2: ["raw", "bytes"],
+  2: ["raw", "raw"],
   3: ["contentEncoding", "text"],
   4: ["contentType", "text"],
 };
@@ -72,6 +72,26 @@ export const WHOLE_KINDS: ReadonlyMap<string, MessageSchema> = new Map<string, M
     3: ["type", "text"],
     4: ["stringData", "text", "map"],
     5: ["immutable", "flag"],
+  }],
+]);
+
+/** An object's name, its owners, and whether it is being deleted. */
+export const ANY_OUTLINE: MessageSchema = {
+  1: ["metadata", Object.fromEntries([1, 3, 5, 9, 13].map((number) => [number, OBJECT_META[number]]))],
+};
+/** With the fields that tie these kinds to other objects. */
+export const KIND_OUTLINES: ReadonlyMap<string, MessageSchema> = new Map<string, MessageSchema>([
+  ["v1 PersistentVolume", { ...ANY_OUTLINE, 2: ["spec", { 4: ["claimRef", { 4: ["uid", "text"] }] }] }],
+  ["v1 PersistentVolumeClaim", { ...ANY_OUTLINE, 2: ["spec", { 3: ["volumeName", "text"] }] }],
+  ["v1 Secret", { ...ANY_OUTLINE, 3: ["type", "text"] }],
+  ["v1 Service", {
+    ...ANY_OUTLINE,
+    2: ["spec", {
+      1: ["ports", { 5: ["nodePort", "integer"] }, "list"],
+      3: ["clusterIP", "text"],
+      12: ["healthCheckNodePort", "integer"],
+      18: ["clusterIPs", "text", "list"],
+    }],
   }],
 ]);
 
@@ -115,6 +135,7 @@ function readScalar(reader: protobuf.Reader, type: Scalar): unknown {
   // A Long or a number, by whether the library has been told of the former.
   if (type === "integer") return Number(reader.int64());
   const bytes = reader.bytes() as Buffer;
+  if (type === "raw") return bytes;
   if (type === "text" || type === "bytes") return bytes.toString(type === "text" ? "utf8" : "base64");
   // Both of the others are a message around their first field.
   const { inner } = readMessage(bytes, { 1: ["inner", type === "time" ? "integer" : "text"] }, () => {});

@@ -40,7 +40,7 @@ const STORED_AS = new Map([
 ]);
 /** The API server's own records, which it stores in plain whatever the wildcards say. */
 export const NEVER_ENCRYPTED: readonly string[] = ["masterleases", "peerserverleases", "ranges"];
-const USUAL_ROOT = "/registry/";
+export const USUAL_ROOT = "/registry/";
 
 /** `root` is the operator's `--key-prefix` with its final slash, or empty. */
 export function resourceOf(key: string, root: string): Resource | undefined {
@@ -63,7 +63,15 @@ export function resourceFolder(key: string, root: string): string | undefined {
   }
 }
 
-function resourceAt(path: string): Resource | undefined {
+/** The folder under the root that has a resource's objects. Nothing unless the table has that resource. */
+export function builtInFolder({ name, group }: Resource): string | undefined {
+  if (GROUP_OF.get(name) !== group) return undefined;
+  if (name === "services" || name === "endpoints") return `services/${name === "services" ? "specs" : name}`;
+  return [...STORED_AS].find(([, resource]) => resource === name)?.[0] ?? name;
+}
+
+/** `path` is a key without the root. */
+export function resourceAt(path: string): Resource | undefined {
   const [first, second] = path.split("/", 2);
   if (first === "" || second === undefined) return undefined;
   if (first.includes(".")) return { group: first, name: second };

@@ -2,28 +2,40 @@ import type { Buffer } from "node:buffer";
 import type { Cluster } from "../../cluster/cluster.ts";
 import { messageOf, QuorateError } from "../../core/errors.ts";
 import { plural } from "../../core/text.ts";
-import { type KeyValue, prefixRange } from "../../etcd/kv.ts";
+import { prefixRange } from "../../etcd/kv.ts";
 import type { Reporting } from "../../sys/log.ts";
-import { describeEnvelope, isEncrypted } from "../encryption/envelope.ts";
+import { sleep } from "../../sys/time.ts";
+import { isEncrypted } from "../encryption/envelope.ts";
 import type { Keyring } from "../encryption/keyring.ts";
-import { EncryptionReport } from "../encryption/report.ts";
-import { quoteKey } from "../escape.ts";
 import { readKey } from "../key.ts";
 import type { KeySource } from "../source.ts";
-import { distinctPrefixes, isWrite, restoreBatches, type Skip } from "./rule.ts";
+import { awaitCollector } from "./collector.ts";
+import { LiveObjects } from "./live.ts";
+import { mustSettle } from "./order.ts";
+import { RestorePlan, type ValueSpool } from "./plan.ts";
+import { ReferenceCheck } from "./references.ts";
+import { isWrite, type Skip, SKIPS } from "./rule.ts";
+import { selectNamespace, selectPrefixes } from "./selection.ts";
 import { RestoreTarget, type Verdict } from "./target.ts";
+import { requireOpenable, requireOrderable } from "./unreadable.ts";
+
+/** For the controllers to see one wave before the next. Nothing in etcd tells when they have. */
+const SETTLE_MS = 2000;
 
 export interface KeyRestoreRequest {
   source: KeySource;
-  prefixes: Buffer[];
-  /** The API server's present keys. Values are written as they were stored, so these only check. */
+  select: { prefixes: Buffer[] } | { namespace: string };
+  /** The API server's --etcd-prefix, with its final slash. */
+  root: Buffer;
+  spool: ValueSpool;
+  /** The API server's present keys. Values are written as they were stored, so these only read and check. */
   keyring?: Keyring;
   overwrite: boolean;
   /** From `startingRevision`. */
   beganAt: number;
   dryRun: boolean;
   /** Hears of each batch once it is settled. */
-  onBatch(verdicts: Verdict[]): Promise<void>;
+  onBatch(verdicts: Verdict[], sourceRevision: number): Promise<void>;
 }
 
 export interface KeyRestoreResult {
@@ -44,71 +56,53 @@ export async function restoreKeys(
   request: KeyRestoreRequest,
   { log, progress }: Reporting,
 ): Promise<KeyRestoreResult> {
-  const { source, keyring, dryRun } = request;
+  const { source, select, keyring, dryRun } = request;
   const target = new RestoreTarget(cluster, request);
-  const skippedBecause = { same: 0, differs: 0, changed: 0, leaseGone: 0, reserved: 0 };
-  const result = { revision: 0, restored: 0, skipped: 0, skippedBecause };
-  const prefixes = distinctPrefixes(request.prefixes);
-  const empty = new Set(prefixes);
-  async function* pages(): AsyncGenerator<{ kvs: KeyValue[] }> {
-    for (const prefix of prefixes) {
-      for await (const page of source.scan(prefix)) {
-        result.revision = page.revision;
-        if (page.kvs.length > 0) empty.delete(prefix);
-        yield page;
-      }
-    }
+  const live = new LiveObjects(cluster, keyring);
+  const plan = new RestorePlan(request.spool, request.root.toString("latin1"), keyring);
+  const revision = "prefixes" in select
+    ? await selectPrefixes(select.prefixes, { source, plan, log, progress })
+    : await selectNamespace(select.namespace, { source, plan, log, progress });
+  await plan.finish();
+  await requireOpenable(plan, target);
+  await requireOrderable(plan, target);
+  for (const [root, count] of dryRun ? [] : plan.dependents) {
+    // What it has deleted meanwhile is part of the same mistake.
+    if (await awaitCollector(cluster, root, count, log)) target.acceptDeletions();
   }
-  if (keyring) {
-    progress.show("checking that the values can be opened");
-    await requireReadable(target, restoreBatches(pages()), keyring);
-  }
+
+  const references = new ReferenceCheck({ plan, live, source, log });
+  const skippedBecause = Object.fromEntries(SKIPS.map((why) => [why, 0])) as Record<Skip, number>;
+  const result = { revision, restored: 0, skipped: 0, skippedBecause };
   let encrypted = 0;
+  let unsettledWave = Infinity;
   try {
-    for await (const batch of restoreBatches(pages())) {
-      const verdicts = await target.judge(batch);
-      if (!dryRun) await target.write(verdicts);
-      for (const { kv, fate } of verdicts) {
+    for (const { wave, keys } of plan.batches()) {
+      const verdicts = await target.judge(await plan.read(keys));
+      if (!dryRun && wave > unsettledWave && verdicts.some(({ fate }) => isWrite(fate))) {
+        await sleep(SETTLE_MS, cluster.signal);
+        unsettledWave = Infinity;
+      }
+      await references.screen(verdicts);
+      if (!dryRun) await target.write(verdicts, () => references.screenAgain());
+      for (const [index, { kv, fate }] of verdicts.entries()) {
         result[isWrite(fate) ? "restored" : "skipped"]++;
         if (!isWrite(fate)) skippedBecause[fate]++;
         else if (isEncrypted(kv.value)) encrypted++;
+        if (isWrite(fate) && mustSettle(keys[index])) unsettledWave = wave;
       }
-      await request.onBatch(verdicts);
+      await request.onBatch(verdicts, revision);
       progress.show(`${dryRun ? "would restore" : "restored"} ${result.restored}, skipped ${result.skipped}`);
     }
   } catch (error) {
     throw dryRun ? error : stoppedMidway(error, result.restored, target.inDoubt);
   }
-  const nothing = `at revision ${result.revision}, no key started with ${[...empty].map(quoteKey).join(" or ")}`;
-  if (empty.size === prefixes.length) throw new QuorateError("not-found", `${nothing}; see "quorate kv history"`);
-  if (empty.size > 0) log.warn(nothing);
   if (encrypted > 0 && !keyring) {
     const unchecked = `nothing checked that the API server can still open ${plural(encrypted, "encrypted value")}`;
-    log.warn(`${unchecked}; --encryption-config does`);
+    const order = "their owners cannot be read, so they come after all that could own them";
+    log.warn(`${unchecked}, or that their owners exist; --encryption-config does both. Without it, ${order}`);
   }
   return result;
-}
-
-/** One value that the API server cannot open makes it fail every list of that resource. */
-async function requireReadable(
-  target: RestoreTarget,
-  batches: AsyncIterable<KeyValue[]>,
-  keyring: Keyring,
-): Promise<void> {
-  const report = new EncryptionReport(keyring);
-  for await (const batch of batches) {
-    const suspects = batch.filter(({ key, value }) => {
-      const opened = keyring.open(key, value);
-      return !opened.plain || opened.doubtful;
-    });
-    for (const { kv, fate } of await target.judge(suspects)) if (isWrite(fate)) report.add(kv.key, kv.value);
-  }
-  const { unreadable, providers } = report.summary();
-  if (!unreadable) return;
-  const { key, problem } = providers[0].example!;
-  const found = `the encryption configuration cannot open ${plural(unreadable, "value")}, such as that of "${key}"`;
-  const message = `${found}, stored with ${describeEnvelope(providers[0])}: ${problem}`;
-  throw new QuorateError("refused", `${message}; nothing was written`, { details: { unreadable, providers } });
 }
 
 function stoppedMidway(error: unknown, restored: number, inDoubt: boolean): unknown {

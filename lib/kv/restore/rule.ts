@@ -3,8 +3,21 @@ import { Buffer } from "node:buffer";
 import { COMPACT_KEY, type KeyValue } from "../../etcd/kv.ts";
 import { startsWith } from "../keyspace.ts";
 
-export type Skip = "same" | "differs" | "changed" | "leaseGone" | "reserved";
+export const SKIPS = [
+  "same",
+  "differs",
+  "changed",
+  "leaseGone",
+  "reserved",
+  "ownerGone",
+  "deleting",
+  "addressTaken",
+] as const;
+export type Skip = typeof SKIPS[number];
 export type Fate = "create" | "overwrite" | Skip;
+
+/** What a restore puts back of a key. */
+export type SavedKey = Pick<KeyValue, "key" | "value" | "lease">;
 
 const OWN_PREFIX = Buffer.from("/quorate/v1/");
 const COMPACT_KEY_BYTES = Buffer.from(COMPACT_KEY);
@@ -24,7 +37,7 @@ export function isReserved(key: Buffer): boolean {
 
 /** `beganAt` is the cluster's revision when the restore began. */
 export function fateOf(
-  old: KeyValue,
+  old: SavedKey,
   present: KeyValue | undefined,
   terms: { overwrite: boolean; beganAt: number },
 ): Fate {
@@ -40,21 +53,35 @@ export function distinctPrefixes(prefixes: Buffer[]): Buffer[] {
     .filter((prefix, index, sorted) => !sorted.slice(0, index).some((earlier) => startsWith(prefix, earlier)));
 }
 
-/** Regroups pages into what one transaction can take. The bytes are copied, since a page's do not last. */
-export async function* restoreBatches(pages: AsyncIterable<{ kvs: KeyValue[] }>): AsyncGenerator<KeyValue[]> {
-  let batch: KeyValue[] = [];
+/** Keys that belong in one transaction. */
+export interface KeyGroup<T> {
+  /** No transaction spans two waves. */
+  wave: number;
+  keys: T[];
+}
+
+/** Packs groups into what one transaction can take. It splits only a group that fits in none. */
+export function* restoreBatches<T extends { key: string; valueBytes: number }>(
+  groups: Iterable<KeyGroup<T>>,
+): Generator<KeyGroup<T>> {
+  // The key is sent twice: in the guard and in the put.
+  const sizeOf = ({ key, valueBytes }: T): number => 2 * key.length + valueBytes + FRAMING_BYTES;
+  let batch: KeyGroup<T> = { wave: 0, keys: [] };
   let bytes = 0;
-  for await (const { kvs } of pages) {
-    for (const kv of kvs) {
-      // The key is sent twice: in the guard and in the put.
-      const size = 2 * kv.key.length + kv.value.length + FRAMING_BYTES;
-      if (batch.length === BATCH_KEYS || (batch.length > 0 && bytes + size > BATCH_BYTES)) {
-        yield batch;
-        [batch, bytes] = [[], 0];
-      }
-      batch.push({ ...kv, key: Buffer.from(kv.key), value: Buffer.from(kv.value) });
-      bytes += size;
+  const hasRoom = (count: number, size: number): boolean =>
+    batch.keys.length + count <= BATCH_KEYS && bytes + size <= BATCH_BYTES;
+  function* startBatch(wave: number): Generator<KeyGroup<T>> {
+    if (batch.keys.length > 0) yield batch;
+    [batch, bytes] = [{ wave, keys: [] }, 0];
+  }
+  for (const { wave, keys } of groups) {
+    const groupBytes = keys.reduce((sum, key) => sum + sizeOf(key), 0);
+    if (wave !== batch.wave || !hasRoom(keys.length, groupBytes)) yield* startBatch(wave);
+    for (const key of keys) {
+      if (!hasRoom(1, sizeOf(key))) yield* startBatch(wave);
+      batch.keys.push(key);
+      bytes += sizeOf(key);
     }
   }
-  if (batch.length > 0) yield batch;
+  if (batch.keys.length > 0) yield batch;
 }

@@ -5,13 +5,14 @@ import { QuorateError } from "../../core/errors.ts";
 import { formatSize } from "../../core/units.ts";
 import { etcdSaid, outcomeUnknown } from "../../etcd/errors.ts";
 import { type KeyValue, lastChangedAt, txn, wasCompacted } from "../../etcd/kv.ts";
+import { sentBytesCounter } from "../../sys/garbage.ts";
 import { quoteKey } from "../escape.ts";
-import { type Fate, fateOf, isReserved, isWrite } from "./rule.ts";
+import { type Fate, fateOf, isReserved, isWrite, type SavedKey } from "./rule.ts";
 
 const MAX_RACES = 20;
 
 export interface Verdict {
-  kv: KeyValue;
+  kv: SavedKey;
   fate: Fate;
   /** The present key's modification revision when it was judged; 0 if it was absent. */
   seenAt: number;
@@ -19,6 +20,7 @@ export interface Verdict {
 
 export class RestoreTarget {
   readonly #leases = new Map<string, Promise<boolean>>();
+  readonly #countSent = sentBytesCounter();
   /** Reading at the first revision also shows a key that has been deleted since, until a compaction takes it. */
   #lookAt?: number;
   /** A write was sent, and has had no answer. */
@@ -28,7 +30,12 @@ export class RestoreTarget {
     this.#lookAt = terms.beganAt;
   }
 
-  async judge(batch: KeyValue[]): Promise<Verdict[]> {
+  /** From now on, a key that was deleted after the command began counts as missing. */
+  acceptDeletions(): void {
+    this.#lookAt = undefined;
+  }
+
+  async judge(batch: SavedKey[]): Promise<Verdict[]> {
     const keys = batch.map(({ key }) => key).filter((key) => !isReserved(key));
     const found = await this.#read(keys, this.#lookAt).catch((error) => {
       if (!wasCompacted(error)) throw error;
@@ -44,8 +51,11 @@ export class RestoreTarget {
     return verdicts;
   }
 
-  /** Carries the verdicts out, and corrects those of the keys that it could not take. */
-  async write(verdicts: Verdict[]): Promise<void> {
+  /**
+   * Carries the verdicts out, and corrects those of the keys that it could not take. `afterRace` may then correct
+   * others, before the rest is sent again.
+   */
+  async write(verdicts: Verdict[], afterRace: () => Promise<void>): Promise<void> {
     let pending = verdicts;
     for (let races = 0; (pending = pending.filter(({ fate }) => isWrite(fate))).length > 0;) {
       const before = pending.length;
@@ -53,12 +63,13 @@ export class RestoreTarget {
         if (await this.#send(pending)) return;
         pending = await this.#untouched(pending);
       } catch (error) {
-        if (isTooMuch(error)) return await this.#writeInHalves(pending, error);
+        if (isTooMuch(error)) return await this.#writeInHalves(pending, afterRace, error);
         if (!etcdSaid(error, "lease not found")) throw error;
         this.inDoubt = false;
         this.#leases.clear();
         await this.#dropLeaseless(pending);
       }
+      await afterRace();
       if (pending.filter(({ fate }) => isWrite(fate)).length === before && ++races === MAX_RACES) {
         throw new QuorateError(
           "refused",
@@ -81,6 +92,7 @@ export class RestoreTarget {
       })
     );
     if (succeeded) this.inDoubt = false;
+    for (const { kv } of verdicts) this.#countSent(2 * kv.key.length + kv.value.length);
     return succeeded;
   }
 
@@ -99,13 +111,13 @@ export class RestoreTarget {
   }
 
   /** For an etcd whose limits are below the defaults. */
-  async #writeInHalves(verdicts: Verdict[], cause: unknown): Promise<void> {
+  async #writeInHalves(verdicts: Verdict[], afterRace: () => Promise<void>, cause: unknown): Promise<void> {
     if (verdicts.length === 1) {
       const { key, value } = verdicts[0].kv;
       const message = `the value of ${quoteKey(key)}, ${formatSize(value.length)}, is over etcd's --max-request-bytes`;
       throw new QuorateError("failed", message, { cause });
     }
-    for (const half of halves(verdicts)) await this.write(half);
+    for (const half of halves(verdicts)) await this.write(half, afterRace);
   }
 
   async #read(keys: Buffer[], revision?: number): Promise<(KeyValue | undefined)[]> {

@@ -1,6 +1,6 @@
 import type { Buffer } from "node:buffer";
-import { messageOf, QuorateError } from "../../../core/errors.ts";
-import { plural, printableJson } from "../../../core/text.ts";
+import { QuorateError } from "../../../core/errors.ts";
+import { plural } from "../../../core/text.ts";
 import type { KeyValue } from "../../../etcd/kv.ts";
 import { EncryptionReport } from "../../../kv/encryption/report.ts";
 import { escapeInto, MAX_ESCAPE_GROWTH } from "../../../kv/escape.ts";
@@ -9,8 +9,9 @@ import { Keyspace } from "../../../kv/keyspace.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { count, toggle } from "../../flags.ts";
-import { type Output, PipeClosed } from "../../output.ts";
+import type { Output } from "../../output.ts";
 import { sourceFlags } from "../snapshot/source-flags.ts";
+import { streamKeysJson } from "./json-stream.ts";
 import { encryptionConfigFlag, entryJson, keyFlags, loadKeyring, nameArgument } from "./shared.ts";
 import { openKeySource } from "./source.ts";
 
@@ -99,23 +100,14 @@ async function printLines(out: Output, pages: Pages, columns: Columns): Promise<
 }
 
 async function printJson(out: Output, pages: Pages, columns: Columns): Promise<void> {
-  let count = 0;
-  try {
+  await streamKeysJson(out, async (print) => {
+    let count = 0;
     for await (const { revision, kvs } of pages) {
-      const entries = kvs.map((kv) => entryJson(columns.name(kv), columns.value(kv), kv));
-      if (!out.started) out.write(`{"revision":${revision},"keys":[`);
-      if (entries.length > 0) out.write(`${count > 0 ? "," : ""}${printableJson(entries).slice(1, -1)}`);
-      count += entries.length;
+      print(revision, kvs.map((kv) => entryJson(columns.name(kv), columns.value(kv), kv)));
+      count += kvs.length;
     }
-  } catch (error) {
-    if (!out.started || error instanceof PipeClosed) throw error;
-    // The document has begun, so the error goes inside it.
-    const known = error instanceof QuorateError ? error : undefined;
-    const kind = out.host.stop.aborted ? "interrupted" : known?.kind ?? "failed";
-    out.write(`],"error":${printableJson({ kind, message: messageOf(error), ...known?.details })}}\n`);
-    throw error;
-  }
-  out.write(`],"count":${count}}\n`);
+    return { count };
+  });
 }
 
 async function printReport({ out, log }: Context, pages: Pages, report: EncryptionReport): Promise<void> {

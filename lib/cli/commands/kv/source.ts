@@ -48,10 +48,10 @@ function backupSource(past: Past): KeySource & AsyncDisposable {
   const { revision } = past;
   return {
     get: async (key) => ({ revision, kv: await past.get(key) }),
-    scan: (prefix, options) => past.scan(prefix, { limit: options?.limit }),
+    scan: (prefix, options) => past.scan(prefix, options),
     async count(prefix) {
       let count = 0;
-      for await (const { kvs } of past.scan(prefix)) count += kvs.length;
+      for await (const { kvs } of past.scan(prefix, { anyOrder: true })) count += kvs.length;
       return { revision, count };
     },
     [Symbol.asyncDispose]: () => past[Symbol.asyncDispose](),
