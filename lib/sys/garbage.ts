@@ -13,10 +13,10 @@ export function garbageCounter(): (bytes: number) => void {
 }
 
 /**
- * For loops that send gigabytes. The runtime keeps its copy of an HTTP/2 request until a full collection, and does not
- * tell V8 of it, so none comes by itself.
+ * For loops whose garbage only a full collection frees, which V8 puts off while the heap is large. The runtime keeps its
+ * copy of each HTTP/2 request until then, and does not tell V8 of it.
  */
-export function sentBytesCounter(): (bytes: number) => void {
+export function oldGarbageCounter(): (bytes: number) => void {
   return collectEvery(COLLECT_ALL_EVERY_BYTES, "major");
 }
 

@@ -15,25 +15,26 @@ import type { KeyGroup } from "./rule.ts";
  */
 export type WriteStage = "definition" | "data" | "other" | "opaque" | "bound" | "namespace";
 
-export interface OrderedKey {
+/** The keys of a restore, by their positions. There may be millions, so they are not a record each. */
+export interface OwnerGraph {
   /** In latin1, which sorts as etcd does. */
-  key: string;
-  stage: WriteStage;
-  /** It has owners, whether or not they are among the keys. */
-  owned: boolean;
-  createRevision: number;
+  keys: readonly string[];
+  stages: readonly WriteStage[];
+  /** Whether it has owners, among the keys or not. */
+  isOwned(index: number): boolean;
+  /** Those among the keys, in a new array. */
+  ownersOf(index: number): number[];
+  /** Asked only of opaque keys. */
+  createRevision(index: number): number;
 }
-
-/** The positions of a key's owners among the keys. */
-export type OwnersOf = (index: number) => readonly number[];
 
 /** More waves than any chain of owners takes. */
 const STAGE_WAVES = 2 ** 26;
 const RANKS: Record<WriteStage, number> = { definition: 0, data: 0, other: 1, opaque: 1, bound: 1, namespace: 2 };
 
 /** Whether the controllers must have seen this key before the next wave is written. */
-export function mustSettle({ stage, owned }: OrderedKey): boolean {
-  return owned || stage === "opaque" || stage === "definition";
+export function mustSettle(graph: OwnerGraph, index: number): boolean {
+  return graph.isOwned(index) || graph.stages[index] === "opaque" || graph.stages[index] === "definition";
 }
 
 function firstWave(stage: WriteStage, isOwner: boolean): number {
@@ -43,14 +44,16 @@ function firstWave(stage: WriteStage, isOwner: boolean): number {
 }
 
 /** Where nothing else decides, the keys are sorted. Those that own each other make one group. */
-export function* writeOrder<T extends OrderedKey>(keys: T[], ownersOf: OwnersOf): Generator<KeyGroup<T>> {
+export function* writeOrder(graph: OwnerGraph): Generator<KeyGroup> {
+  const { keys, stages } = graph;
+  const ownersOf = (index: number): number[] => graph.ownersOf(index);
   const isOwner = new Uint8Array(keys.length);
   for (const index of keys.keys()) for (const owner of ownersOf(index)) isOwner[owner] = 1;
   // Of two opaque objects, the older is likelier to be the owner, since a reference needs its UID.
-  const age = (index: number): number => keys[index].stage === "opaque" ? keys[index].createRevision : 0;
-  const byKey = (a: number, b: number): number => a === b ? 0 : keys[a].key < keys[b].key ? -1 : 1;
+  const age = (index: number): number => stages[index] === "opaque" ? graph.createRevision(index) : 0;
+  const byKey = (a: number, b: number): number => a === b ? 0 : keys[a] < keys[b] ? -1 : 1;
   const compare = (a: number, b: number): number =>
-    RANKS[keys[a].stage] - RANKS[keys[b].stage] || age(a) - age(b) || byKey(a, b);
+    RANKS[stages[a]] - RANKS[stages[b]] || age(a) - age(b) || byKey(a, b);
   const waves = new Int32Array(keys.length).fill(-1);
   /** The first key of each key's group. */
   const heads = new Int32Array(keys.length);
@@ -58,25 +61,25 @@ export function* writeOrder<T extends OrderedKey>(keys: T[], ownersOf: OwnersOf)
     const isCycle = members.length > 1;
     const owners = members.flatMap((member) => ownersOf(member)).filter((owner) => waves[owner] >= 0);
     let wave = 0;
-    for (const member of members) wave = Math.max(wave, firstWave(keys[member].stage, isOwner[member] === 1));
-    for (const owner of owners) wave = Math.max(wave, waves[owner] + Number(isCycle || mustSettle(keys[owner])));
+    for (const member of members) wave = Math.max(wave, firstWave(stages[member], isOwner[member] === 1));
+    for (const owner of owners) wave = Math.max(wave, waves[owner] + Number(isCycle || mustSettle(graph, owner)));
     const head = owners.filter((owner) => waves[owner] === wave).sort(compare).at(-1) ?? members[0];
     for (const member of members) [waves[member], heads[member]] = [wave, head];
   }
-  const order = Uint32Array.from(keys.keys()).sort((a, b) =>
+  const order = new Uint32Array(keys.length).map((_, index) => index).sort((a, b) =>
     waves[a] - waves[b] || compare(heads[a], heads[b]) || Number(b === heads[b]) - Number(a === heads[a]) || byKey(a, b)
   );
-  let group: T[] = [];
+  let group: number[] = [];
   for (const [position, index] of order.entries()) {
-    group.push(keys[index]);
+    group.push(index);
     if (heads[order[position + 1]] === heads[index]) continue;
-    yield { wave: waves[index], keys: group };
+    yield { wave: waves[index], positions: group };
     group = [];
   }
 }
 
 /** Tarjan's strongly connected components, each after those that own it. A chain may be too long for recursion. */
-function* ownersFirst(count: number, ownersOf: OwnersOf): Generator<number[]> {
+function* ownersFirst(count: number, ownersOf: (index: number) => number[]): Generator<number[]> {
   const DONE = 2 ** 31 - 1;
   /** 0 before a key's visit, and then the earliest visit that it leads back to. */
   const lowLinks = new Int32Array(count);
@@ -85,7 +88,7 @@ function* ownersFirst(count: number, ownersOf: OwnersOf): Generator<number[]> {
   let visits = 0;
   const enter = (index: number): void => {
     lowLinks[index] = ++visits;
-    path.push({ index, visit: visits, unvisited: [...ownersOf(index)], pendingAt: pending.length });
+    path.push({ index, visit: visits, unvisited: ownersOf(index), pendingAt: pending.length });
     pending.push(index);
   };
   for (let start = 0; start < count; start++) {

@@ -2,11 +2,12 @@
 import { Buffer } from "node:buffer";
 import { textAt } from "../../core/json.ts";
 import type { KeyValue } from "../../etcd/kv.ts";
+import { oldGarbageCounter } from "../../sys/garbage.ts";
 import type { Keyring } from "../encryption/keyring.ts";
-import { ownerKeys, placeOfObject, placeUnder } from "./layout.ts";
-import { type OrderedKey, writeOrder, type WriteStage } from "./order.ts";
+import { type ObjectPlace, ownerKeys, placeOfObject, placeUnder } from "./layout.ts";
+import type { OwnerGraph, WriteStage } from "./order.ts";
 import { isCoreKind, type Outline, readOutline } from "./outline.ts";
-import { type KeyGroup, restoreBatches, type SavedKey } from "./rule.ts";
+import { type KeyGroup, requestBytes, restoreBatches, type SavedKey } from "./rule.ts";
 
 /** A temporary file, which is written to its end and then read. */
 export interface ValueSpool {
@@ -18,69 +19,75 @@ export interface SpoolReader {
   readInto(target: Buffer, offset: number): Promise<void>;
 }
 
-export interface PlannedKey extends OrderedKey {
-  lease?: string;
-  offset: number;
-  valueBytes: number;
-}
-
 /** In place of a position: the owner is not among the keys. */
 const OUTSIDE = -1;
-const NONE: readonly number[] = [];
+/** Others refer to these by name, and not by UID. */
+const NAMED_STAGES: WriteStage[] = ["definition", "bound", "namespace"];
 
-export class RestorePlan {
-  readonly #keys: PlannedKey[] = [];
-  /** For each key, the numbers of its owners' UIDs. */
-  readonly #owners: (readonly number[])[] = [];
+export class RestorePlan implements OwnerGraph {
+  readonly keys: string[] = [];
+  readonly stages: WriteStage[] = [];
+  /** The positions of the values that the keyring cannot open. */
+  readonly unopened: number[] = [];
+  /** The creation revision of each opaque key, by its position. */
+  readonly opaque = new Map<number, number>();
+  /** How many objects have or may have owners, under each API server's root. */
+  readonly dependents = new Map<string, number>();
+  readonly #leases = new Map<number, string>();
+  /** Where each value starts in the spool, and where the last ends. */
+  readonly #offsets: number[] = [0];
+  /** The numbers of the owners' UIDs, key after key, and where those of each key start. */
+  readonly #owners: number[] = [];
+  readonly #ownerStarts: number[] = [0];
   readonly #uidNumbers = new Map<string, number>();
   /** For each UID's number, the position of the key that has it. */
   readonly #holders: number[] = [];
-  /** The keys that others refer to by name, and not by UID. */
   readonly #named = new Set<string>();
-  #bytes = 0;
+  readonly #countGarbage = oldGarbageCounter();
   #values?: SpoolReader;
-  /** The keys whose values the keyring cannot open. */
-  readonly unopened: PlannedKey[] = [];
-  readonly opaque: PlannedKey[] = [];
-
-  /** How many objects have or may have owners, under each API server's root. */
-  readonly dependents = new Map<string, number>();
 
   /** `root` is where opaque objects are taken to be, in latin1. */
   constructor(readonly spool: ValueSpool, readonly root: string, readonly keyring: Keyring | undefined) {}
 
   async add(kv: KeyValue, object: Outline | "opaque" | undefined): Promise<void> {
-    const outline = object === "opaque" ? undefined : object;
-    const planned: PlannedKey = {
-      key: kv.key.toString("latin1"),
-      lease: kv.lease,
-      createRevision: kv.createRevision,
-      offset: this.#bytes,
-      valueBytes: kv.value.length,
-      stage: stageOf(object),
-      owned: outline !== undefined && outline.owners.length > 0,
-    };
-    if (outline && !outline.deletionTimestamp) {
-      if (outline.uid) this.#holders[this.#numberOf(outline.uid)] = this.#keys.length;
-      if (["definition", "bound", "namespace"].includes(planned.stage)) this.#named.add(planned.key);
+    const [key, stage] = [kv.key.toString("latin1"), stageOf(object)];
+    const position = this.keys.push(key) - 1;
+    this.stages.push(stage);
+    if (kv.lease !== undefined) this.#leases.set(position, kv.lease);
+    if (object === "opaque") {
+      this.opaque.set(position, kv.createRevision);
+      this.#countDependent(placeUnder(this.root, key));
+    } else if (object) {
+      for (const { uid } of object.owners) this.#owners.push(this.#numberOf(uid));
+      if (object.owners.length > 0) this.#countDependent(placeOfObject(key, object));
+      // One that is being deleted does not come back, so nothing can count on it.
+      if (!object.deletionTimestamp && object.uid) this.#holders[this.#numberOf(object.uid)] = position;
+      if (!object.deletionTimestamp && NAMED_STAGES.includes(stage)) this.#named.add(key);
     }
-    this.#keys.push(planned);
-    this.#owners.push(planned.owned ? outline!.owners.map(({ uid }) => this.#numberOf(uid)) : NONE);
-    if (object === "opaque") this.opaque.push(planned);
-    const place = planned.owned
-      ? placeOfObject(planned.key, outline!)
-      : object === "opaque" && placeUnder(this.root, planned.key);
-    if (place) this.dependents.set(place.root, (this.dependents.get(place.root) ?? 0) + 1);
+    this.#ownerStarts.push(this.#owners.length);
     const opened = this.keyring?.open(kv.key, kv.value);
-    if (opened && (!opened.plain || opened.doubtful)) this.unopened.push(planned);
-    this.#bytes += kv.value.length;
+    if (opened && (!opened.plain || opened.doubtful)) this.unopened.push(position);
+    this.#offsets.push(this.#offsets[position] + kv.value.length);
+    this.#countGarbage(kv.value.length);
     await this.spool.append(kv.value);
   }
 
   /** Call it after the last `add`, and before all else. */
   async finish(): Promise<void> {
     this.#values = await this.spool.finish();
-    if (this.opaque.length > 0) await this.#findOpaqueOwners();
+    if (this.opaque.size > 0) await this.#findOpaqueOwners();
+  }
+
+  isOwned(position: number): boolean {
+    return this.#ownerStarts[position + 1] > this.#ownerStarts[position];
+  }
+
+  ownersOf(position: number): number[] {
+    return this.#holdersFor(position).filter((holder) => holder !== OUTSIDE);
+  }
+
+  createRevision(position: number): number {
+    return this.opaque.get(position)!;
   }
 
   hasUid(uid: string): boolean {
@@ -93,20 +100,27 @@ export class RestorePlan {
     return this.#named.has(key);
   }
 
-  batches(): Iterable<KeyGroup<PlannedKey>> {
-    const ownersOf = (index: number): readonly number[] =>
-      this.#owners[index].map((number) => this.#holders[number]).filter((holder) => holder !== OUTSIDE);
-    return restoreBatches(writeOrder(this.#keys, ownersOf));
+  batches(groups: Iterable<KeyGroup>): Iterable<KeyGroup> {
+    return restoreBatches(groups, (position) => requestBytes(this.keys[position].length, this.#valueBytes(position)));
   }
 
-  async read(keys: PlannedKey[]): Promise<SavedKey[]> {
+  async read(positions: number[]): Promise<SavedKey[]> {
     const saved: SavedKey[] = [];
-    for (const { key, lease, offset, valueBytes } of keys) {
-      const value = Buffer.allocUnsafe(valueBytes);
-      await this.#values!.readInto(value, offset);
-      saved.push({ key: Buffer.from(key, "latin1"), value, lease });
+    for (const position of positions) {
+      const value = Buffer.alloc(this.#valueBytes(position));
+      await this.#values!.readInto(value, this.#offsets[position]);
+      saved.push({ key: Buffer.from(this.keys[position], "latin1"), value, lease: this.#leases.get(position) });
     }
     return saved;
+  }
+
+  #valueBytes(position: number): number {
+    return this.#offsets[position + 1] - this.#offsets[position];
+  }
+
+  #holdersFor(position: number): number[] {
+    return this.#owners.slice(this.#ownerStarts[position], this.#ownerStarts[position + 1])
+      .map((number) => this.#holders[number]);
   }
 
   #numberOf(uid: string): number {
@@ -115,17 +129,21 @@ export class RestorePlan {
     return number;
   }
 
+  #countDependent(place: ObjectPlace | undefined): void {
+    if (place) this.dependents.set(place.root, (this.dependents.get(place.root) ?? 0) + 1);
+  }
+
   /** An opaque object shows no UID, so its dependents find it by its key. */
   async #findOpaqueOwners(): Promise<void> {
-    const positions = new Map<string, number>();
-    for (const [index, { key, stage }] of this.#keys.entries()) if (stage === "opaque") positions.set(key, index);
-    for (const [index, planned] of this.#keys.entries()) {
-      if (this.#owners[index].every((number) => this.#holders[number] !== OUTSIDE)) continue;
-      const [saved] = await this.read([planned]);
+    const positions = new Map(this.opaque.keys().map((position) => [this.keys[position], position]));
+    for (const [position, dependentKey] of this.keys.entries()) {
+      if (!this.#holdersFor(position).includes(OUTSIDE)) continue;
+      const [saved] = await this.read([position]);
       const object = readOutline(saved, this.keyring) as Outline;
-      const place = placeOfObject(planned.key, object);
-      for (const owner of place ? object.owners : []) {
-        const key = ownerKeys(place!, owner).find((key) => positions.has(key));
+      const place = placeOfObject(dependentKey, object);
+      if (!place) continue;
+      for (const owner of object.owners) {
+        const key = ownerKeys(place, owner).find((key) => positions.has(key));
         if (key && !this.hasUid(owner.uid)) this.#holders[this.#numberOf(owner.uid)] = positions.get(key)!;
       }
     }

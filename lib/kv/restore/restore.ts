@@ -11,7 +11,7 @@ import { readKey } from "../key.ts";
 import type { KeySource } from "../source.ts";
 import { awaitCollector } from "./collector.ts";
 import { LiveObjects } from "./live.ts";
-import { mustSettle } from "./order.ts";
+import { mustSettle, writeOrder } from "./order.ts";
 import { RestorePlan, type ValueSpool } from "./plan.ts";
 import { ReferenceCheck } from "./references.ts";
 import { isWrite, type Skip, SKIPS } from "./rule.ts";
@@ -77,8 +77,8 @@ export async function restoreKeys(
   let encrypted = 0;
   let unsettledWave = Infinity;
   try {
-    for (const { wave, keys } of plan.batches()) {
-      const verdicts = await target.judge(await plan.read(keys));
+    for (const { wave, positions } of plan.batches(writeOrder(plan))) {
+      const verdicts = await target.judge(await plan.read(positions));
       if (!dryRun && wave > unsettledWave && verdicts.some(({ fate }) => isWrite(fate))) {
         await sleep(SETTLE_MS, cluster.signal);
         unsettledWave = Infinity;
@@ -89,7 +89,7 @@ export async function restoreKeys(
         result[isWrite(fate) ? "restored" : "skipped"]++;
         if (!isWrite(fate)) skippedBecause[fate]++;
         else if (isEncrypted(kv.value)) encrypted++;
-        if (isWrite(fate) && mustSettle(keys[index])) unsettledWave = wave;
+        if (isWrite(fate) && mustSettle(plan, positions[index])) unsettledWave = wave;
       }
       await request.onBatch(verdicts, revision);
       progress.show(`${dryRun ? "would restore" : "restored"} ${result.restored}, skipped ${result.skipped}`);

@@ -54,34 +54,38 @@ export function distinctPrefixes(prefixes: Buffer[]): Buffer[] {
 }
 
 /** Keys that belong in one transaction. */
-export interface KeyGroup<T> {
+export interface KeyGroup {
   /** No transaction spans two waves. */
   wave: number;
-  keys: T[];
+  positions: number[];
+}
+
+/** What a key adds to a transaction. It is sent twice: in the guard and in the put. */
+export function requestBytes(keyBytes: number, valueBytes: number): number {
+  return 2 * keyBytes + valueBytes + FRAMING_BYTES;
 }
 
 /** Packs groups into what one transaction can take. It splits only a group that fits in none. */
-export function* restoreBatches<T extends { key: string; valueBytes: number }>(
-  groups: Iterable<KeyGroup<T>>,
-): Generator<KeyGroup<T>> {
-  // The key is sent twice: in the guard and in the put.
-  const sizeOf = ({ key, valueBytes }: T): number => 2 * key.length + valueBytes + FRAMING_BYTES;
-  let batch: KeyGroup<T> = { wave: 0, keys: [] };
+export function* restoreBatches(
+  groups: Iterable<KeyGroup>,
+  bytesOf: (position: number) => number,
+): Generator<KeyGroup> {
+  let batch: KeyGroup = { wave: 0, positions: [] };
   let bytes = 0;
   const hasRoom = (count: number, size: number): boolean =>
-    batch.keys.length + count <= BATCH_KEYS && bytes + size <= BATCH_BYTES;
-  function* startBatch(wave: number): Generator<KeyGroup<T>> {
-    if (batch.keys.length > 0) yield batch;
-    [batch, bytes] = [{ wave, keys: [] }, 0];
+    batch.positions.length + count <= BATCH_KEYS && bytes + size <= BATCH_BYTES;
+  function* startBatch(wave: number): Generator<KeyGroup> {
+    if (batch.positions.length > 0) yield batch;
+    [batch, bytes] = [{ wave, positions: [] }, 0];
   }
-  for (const { wave, keys } of groups) {
-    const groupBytes = keys.reduce((sum, key) => sum + sizeOf(key), 0);
-    if (wave !== batch.wave || !hasRoom(keys.length, groupBytes)) yield* startBatch(wave);
-    for (const key of keys) {
-      if (!hasRoom(1, sizeOf(key))) yield* startBatch(wave);
-      batch.keys.push(key);
-      bytes += sizeOf(key);
+  for (const { wave, positions } of groups) {
+    const groupBytes = positions.reduce((sum, position) => sum + bytesOf(position), 0);
+    if (wave !== batch.wave || !hasRoom(positions.length, groupBytes)) yield* startBatch(wave);
+    for (const position of positions) {
+      if (!hasRoom(1, bytesOf(position))) yield* startBatch(wave);
+      batch.positions.push(position);
+      bytes += bytesOf(position);
     }
   }
-  if (batch.keys.length > 0) yield batch;
+  if (batch.positions.length > 0) yield batch;
 }

@@ -5,9 +5,9 @@ import { QuorateError } from "../../core/errors.ts";
 import { formatSize } from "../../core/units.ts";
 import { etcdSaid, outcomeUnknown } from "../../etcd/errors.ts";
 import { type KeyValue, lastChangedAt, txn, wasCompacted } from "../../etcd/kv.ts";
-import { sentBytesCounter } from "../../sys/garbage.ts";
+import { oldGarbageCounter } from "../../sys/garbage.ts";
 import { quoteKey } from "../escape.ts";
-import { type Fate, fateOf, isReserved, isWrite, type SavedKey } from "./rule.ts";
+import { type Fate, fateOf, isReserved, isWrite, requestBytes, type SavedKey } from "./rule.ts";
 
 const MAX_RACES = 20;
 
@@ -20,7 +20,7 @@ export interface Verdict {
 
 export class RestoreTarget {
   readonly #leases = new Map<string, Promise<boolean>>();
-  readonly #countSent = sentBytesCounter();
+  readonly #countSent = oldGarbageCounter();
   /** Reading at the first revision also shows a key that has been deleted since, until a compaction takes it. */
   #lookAt?: number;
   /** A write was sent, and has had no answer. */
@@ -92,7 +92,7 @@ export class RestoreTarget {
       })
     );
     if (succeeded) this.inDoubt = false;
-    for (const { kv } of verdicts) this.#countSent(2 * kv.key.length + kv.value.length);
+    for (const { kv } of verdicts) this.#countSent(requestBytes(kv.key.length, kv.value.length));
     return succeeded;
   }
 

@@ -4,30 +4,24 @@ import { plural, printable } from "../../core/text.ts";
 import { describeEnvelope } from "../encryption/envelope.ts";
 import { EncryptionReport } from "../encryption/report.ts";
 import { placeUnder } from "./layout.ts";
-import type { PlannedKey, RestorePlan } from "./plan.ts";
-import { isWrite, restoreBatches, type SavedKey } from "./rule.ts";
+import type { RestorePlan } from "./plan.ts";
+import { isWrite, type SavedKey } from "./rule.ts";
 import type { RestoreTarget } from "./target.ts";
 
 /** Objects of these have no controller that makes dependents. */
 const DATA_FOLDERS = ["configmaps", "secrets"];
 
 /** Those of the keys that would be written. */
-async function* writesAmong(
-  keys: PlannedKey[],
-  plan: RestorePlan,
-  target: RestoreTarget,
-): AsyncGenerator<[PlannedKey, SavedKey]> {
-  for (const batch of restoreBatches([{ wave: 0, keys }])) {
-    for (const [index, { kv, fate }] of (await target.judge(await plan.read(batch.keys))).entries()) {
-      if (isWrite(fate)) yield [batch.keys[index], kv];
-    }
+async function* writesAmong(positions: number[], plan: RestorePlan, target: RestoreTarget): AsyncGenerator<SavedKey> {
+  for (const batch of plan.batches([{ wave: 0, positions }])) {
+    for (const { kv, fate } of await target.judge(await plan.read(batch.positions))) if (isWrite(fate)) yield kv;
   }
 }
 
 /** One value that the API server cannot open makes it fail every list of that resource. */
 export async function requireOpenable(plan: RestorePlan, target: RestoreTarget): Promise<void> {
   const report = new EncryptionReport(plan.keyring);
-  for await (const [, { key, value }] of writesAmong(plan.unopened, plan, target)) report.add(key, value);
+  for await (const { key, value } of writesAmong(plan.unopened, plan, target)) report.add(key, value);
   const { unreadable, providers } = report.summary();
   if (!unreadable) return;
   const { key, problem } = providers[0].example!;
@@ -40,10 +34,11 @@ export async function requireOpenable(plan: RestorePlan, target: RestoreTarget):
 export async function requireOrderable(plan: RestorePlan, target: RestoreTarget): Promise<void> {
   const mayOwnEachOther = (folders: Set<string>): boolean =>
     folders.size > 1 && [...folders].some((folder) => !DATA_FOLDERS.includes(folder));
-  const folderOf = ({ key }: PlannedKey): string => placeUnder(plan.root, key)?.folder ?? "others";
-  if (!mayOwnEachOther(new Set(plan.opaque.map(folderOf)))) return;
+  const folderOf = (key: string): string => placeUnder(plan.root, key)?.folder ?? "others";
+  const positions = [...plan.opaque.keys()];
+  if (!mayOwnEachOther(new Set(positions.values().map((position) => folderOf(plan.keys[position]))))) return;
   const folders = new Set<string>();
-  for await (const [planned] of writesAmong(plan.opaque, plan, target)) folders.add(folderOf(planned));
+  for await (const { key } of writesAmong(positions, plan, target)) folders.add(folderOf(key.toString("latin1")));
   if (!mayOwnEachOther(folders)) return;
   const problem =
     `the owners of ${printable([...folders].sort().join(", "))} cannot be read, since they are encrypted ` +
