@@ -128,3 +128,24 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The age of etcd's backups cannot be told. Let quorate's user read /quorate/v1/snapshots/."
+
+      - alert: QuorateNodeBackupsFailing
+        expr: quorate_node_backups_failing == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Snapshots or the journal fail on {{ $labels.instance }}. Run quorate node status there."
+
+      - alert: QuorateJournalBehind
+        expr: quorate_journal_lag_seconds > 60
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The journal that {{ $labels.instance }} writes is over a minute behind. Run quorate node status there."
+
+      - alert: QuorateDiskShort
+        expr: quorate_disk_free_bytes < quorate_disk_reserve_bytes
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "etcd on {{ $labels.instance }} is running out of disk at {{ $labels.folder }}. Free some space there."

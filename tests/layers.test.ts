@@ -21,6 +21,10 @@ const LAYERS = [
 ];
 const SOLE_IMPORTERS: Record<string, string> = { commander: "cli", etcd3: "etcd" };
 const PURE = [
+  "backup/journal/clock.ts",
+  "backup/journal/users-rule.ts",
+  "backup/restore/bump.ts",
+  "backup/save/give-way-rule.ts",
   "proxy/failover/detector.ts",
   "proxy/identity/address.ts",
   "coordination/take-out-plan.ts",

@@ -22,7 +22,7 @@ export async function findAndReadMetrics(
     log.warn(`no endpoints were found: ${messageOf(error)}`);
   });
   if (cluster) return await readClusterMetrics(cluster, time, log);
-  return [...healthReadings(assembleView([], undefined)), ...await diskReadings()];
+  return [...healthReadings(assembleView([], undefined)), ...await diskReadings(undefined)];
 }
 
 /** A cluster that is down has figures too. It throws only what `health` does. */
@@ -35,14 +35,14 @@ export async function readClusterMetrics(cluster: Cluster, time: TimeLeft, log: 
     sizeReadings(view, cluster.access, signal),
     certificateReadings(view, cluster.access, { signal, log }),
     backupReadings(view, signal, log),
-    diskReadings(),
+    diskReadings(view.clusterId),
   ]);
   time.signal.throwIfAborted();
   return [...healthReadings(view), ...parts.flat()];
 }
 
-async function diskReadings(): Promise<Reading[]> {
-  return (await etcdDisks()).flatMap(({ folder, freeBytes, reserveBytes }) => [
+async function diskReadings(clusterId: string | undefined): Promise<Reading[]> {
+  return (await etcdDisks(clusterId)).flatMap(({ folder, freeBytes, reserveBytes }) => [
     ...reading("quorate_disk_free_bytes", "Free space on a disk of this machine's etcd.", freeBytes, { folder }),
     ...reading("quorate_disk_reserve_bytes", "What should stay free there for etcd.", reserveBytes, { folder }),
   ]);

@@ -4,7 +4,7 @@ import { denoRuntime } from "./deno-runtime.ts";
 import { arm64Emulator } from "./emulator.ts";
 import { ETCD_SERIES, etcdRelease } from "./etcd.ts";
 import { goProgram } from "./go.ts";
-import { RELEASED_COMMIT, releasedBinary } from "./released.ts";
+import { releasedBinary, RELEASES } from "./released.ts";
 import { reasonOf } from "./store.ts";
 import { tool, toolNames } from "./tool.ts";
 
@@ -14,7 +14,9 @@ const FETCHERS: Record<string, () => Promise<string>> = {
   ...Object.fromEntries(toolNames.map((name) => [name, () => tool(name)])),
   ...Object.fromEntries(architectures.map((name) => [`deno-${name}`, () => denoRuntime(name)])),
   "qemu-arm64": async () => (await arm64Emulator()).qemu,
-  "released": async () => await releasedBinary() ?? `(this clone lacks commit ${RELEASED_COMMIT})`,
+  ...Object.fromEntries(
+    RELEASES.map((commit) => [`released-${commit}`, async () => await releasedBinary(commit) ?? "(not in this clone)"]),
+  ),
 };
 const everything = Object.keys(FETCHERS);
 

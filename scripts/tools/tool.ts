@@ -37,6 +37,7 @@ const SOURCES = {
   openssl: { debian: "openssl" },
   strace: { debian: "strace" },
   age: { debian: "age" },
+  faketime: { debian: "faketime" },
   tmux: { debian: "tmux" },
   unzip: { debian: "unzip" },
   zsh: { debian: "zsh" },

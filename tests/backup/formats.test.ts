@@ -47,6 +47,7 @@ Deno.test("a snapshot tells its revision, even a compacted deletion's, and its m
     revision: 5,
     compactedRevision: 5,
     storageVersion: undefined,
+    authVersion: 2,
     alarms: [],
     members: [{ name: "m1", peerUrls: ["http://127.0.0.1:2380"], learner: false }],
   });

@@ -140,7 +140,7 @@ function chainFrom(words, id = "c1-1") {
         parseSegmentName(segmentName({ chain: id, after, last, untilMs: last * 60_000, mark: "0", hash })),
       );}
   }
-  return chainsOf(bases, segments)[0];
+  return chainsOf(bases, segments, [], Date.now())[0];
 }
 
 Deno.test("a moment is found, or refused with the nearest", () => {
@@ -149,7 +149,8 @@ Deno.test("a moment is found, or refused with the nearest", () => {
     [[whole], {}, 12],
     [[whole], { revision: 4 }, /does not have revision 4;/],
     [[whole], { at: 60_000 }, /nothing as old/],
-    [[whole], { at: 12 * 60_000 + 5000 }, 12],
+    [[whole], { at: 12 * 60_000 + 2000 }, 12],
+    [[whole], { at: 12 * 60_000 + 2001 }, /ends before .*--revision 12,/],
     [[whole, later], {}, 30],
     [[whole, later], { at: 8 * 60_000 }, 12],
     [[whole, later], { at: 15 * 60_000 }, /has a gap .*--revision 12,/],

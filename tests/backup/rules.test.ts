@@ -227,13 +227,17 @@ Deno.test("a restore clears a killed one's staging folder, but not a running one
 });
 
 Deno.test("only a whole listing is one", () => {
-  assert.deepEqual(parseListing(LISTING), { objects: [{ key: "p/<üA", size: 5, modifiedMs: 1.7e12 }], next: "a&b" });
+  const objects = [{ key: "p/<üA", size: 5, modifiedMs: 1.7e12 }];
+  assert.deepEqual(parseListing(LISTING), { objects, next: { "continuation-token": "a&b" } });
+  const older = (tag) => LISTING.replaceAll("NextContinuationToken", tag);
+  assert.deepEqual(parseListing(older("NextMarker")).next, { marker: "a&b" });
+  assert.deepEqual(parseListing(older("Prefix")).next, { marker: "p/<üA" });
   for (
     const text of [
       "",
       "<html>ok</html>",
       LISTING.slice(0, -5),
-      LISTING.replaceAll("NextContinuationToken", "NextMarker"),
+      older("Prefix").replaceAll("Contents", "Other"),
     ]
   ) {
     assert.throws(() => parseListing(text), /not a whole S3 listing/);

@@ -18,13 +18,16 @@ function faultyFront(target: string) {
     url: `http://127.0.0.1:${port}`,
     seen: [] as string[],
     fault: (_line: string): Fault => undefined,
+    /** Answers a request in place of the server. */
+    answer: (_url: URL): Promise<string> | undefined => undefined,
     [Symbol.dispose]: () => void server.close().closeAllConnections(),
   };
   const server = createServer((incoming: IncomingMessage, outgoing) => {
     const { method, headers } = incoming;
     const line = `${method} ${incoming.url}`;
     front.seen.push(line);
-    const fault = front.fault(line);
+    const [fault, answer] = [front.fault(line), front.answer(new URL(incoming.url!, front.url))];
+    if (answer) return void answer.then((text) => outgoing.end(text));
     if (fault === "hang") return;
     if (fault === "error in a 200") {
       return void incoming.resume().on("end", () => outgoing.end(" \n<Error><Code>InternalError</Code></Error>"));
@@ -160,5 +163,15 @@ Deno.test("snapshots in a real S3 server", async (t) => {
     const second = await run(["save", "s3://backups/paged", ...here, "--keep", "1"]);
     assert.deepEqual([second.pruned, await catalogued()], [[first.place], [second.place]]);
     assert.equal((await run(["list", "s3://backups/paged"])).snapshots.length, 1051);
+  });
+
+  await t.step("a server that knows only version 1 of the listing is read to the end", async () => {
+    front.answer = ({ searchParams }) => {
+      searchParams.delete("list-type");
+      return searchParams.has("prefix") ? s3.request("GET", `backups?${searchParams}`) : undefined;
+    };
+    front.seen.length = 0;
+    assert.equal((await run(["list", "s3://backups/paged"])).snapshots.length, 1051);
+    assert.ok(front.seen.some((line) => line.includes("marker=")));
   });
 });

@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
 import { parse } from "yaml";
+import { formatReadings } from "../../lib/daemon/metrics-text.ts";
+import { backupReportReadings } from "../../lib/node/backups/report.ts";
 import { repositoryRoot } from "../../scripts/tools/store.ts";
 import { tool } from "../../scripts/tools/tool.ts";
 import { startCluster } from "../rig/cluster.ts";
@@ -27,7 +29,9 @@ Deno.test("the example alerts fit the metrics of a real proxy and cluster", asyn
   await proxy.child.waitFor("the member to be back", () => proxy.metric("quorate_proxy_healthy_members"));
   await quorate(["snapshot", "save", folder.file("backups"), ...cluster.quorateFlags]);
   const { stdout: figures } = await quorate(["metrics", ...cluster.quorateFlags]);
-  const scrape = [...`up 1\n${await proxy.metrics()}\n${figures}`.matchAll(/^(\w+)(?:\{(.*)\})? (\S+)$/gm)]
+  // node-journal.test.ts sees a real node give these.
+  const ofNode = await formatReadings(backupReportReadings({ problems: [], journalLagMs: 1000 }));
+  const scrape = [...`up 1\n${await proxy.metrics()}\n${figures}\n${ofNode}`.matchAll(/^(\w+)(?:\{(.*)\})? (\S+)$/gm)]
     .filter(([, name]) => !name.endsWith("_bucket"))
     .map(([, name, labels, value]) => ({ series: `${name}{job="quorate",${labels ?? ""}}`, value }));
   const tested = new Set();
@@ -75,5 +79,8 @@ Deno.test("the example alerts fit the metrics of a real proxy and cluster", asyn
   await assertFires(["QuorateBackupOld"], [/backup_newest/, "0+0"]);
   await assertFires(["QuorateNoBackup"], [/backup_snapshots/, "0+0"]);
   await assertFires(["QuorateBackupsUnseen"], [/catalog_readable/, "0+0"]);
+  await assertFires(["QuorateNodeBackupsFailing"], [/node_backups_failing/, "1+0"]);
+  await assertFires(["QuorateJournalBehind"], [/journal_lag/, "0+60"]);
+  await assertFires(["QuorateDiskShort"], [/disk_free_bytes/, "500000000+0"]);
   assert.deepEqual(tested, new Set(parse(Deno.readTextFileSync(RULES)).groups[0].rules.map(({ alert }) => alert)));
 });

@@ -5,10 +5,11 @@ import { generateIdentity, identityToRecipient } from "age-encryption";
 import { tool } from "../../scripts/tools/tool.ts";
 import { base64, fill, startGrpcWriter } from "../rig/client.ts";
 import { startCluster } from "../rig/cluster.ts";
+import { mountDisk } from "../rig/disk.ts";
 import { follow, gateway, journalReaches, segmentsIn, startRestored, stateOf } from "../rig/journal.ts";
 import { namespaceTest } from "../rig/namespace.ts";
-import { mustRun, spawn } from "../rig/process.ts";
-import { quorate, quorateBinary } from "../rig/quorate.ts";
+import { mustRun } from "../rig/process.ts";
+import { quorate, spawnQuorate } from "../rig/quorate.ts";
 import { startS3 } from "../rig/s3.ts";
 import { flipByte, snapshot } from "../rig/snapshots.ts";
 import { until } from "../rig/wait.ts";
@@ -66,8 +67,9 @@ Deno.test("a journal hides no gap", async (t) => {
     await put("in the pause");
     const time = new Date().toISOString();
     await stored("taken over");
-    const { stdout, stderr } = await quorate(["kv", "get", "key", "--from", location, "--at", time]);
-    assert.ok(stdout === "in the pause" || /nothing was recorded/.test(stderr), stderr);
+    const { code, stderr } = await quorate(["kv", "get", "key", "--from", location, "--at", time]);
+    assert.equal(code, 6);
+    assert.equal(await valueAt("--revision", /was away .* --revision (\d+),/.exec(stderr)[1]), "after");
     assert.equal((await journalReaches(location, 1, follower)).length, 1);
   });
 
@@ -84,6 +86,7 @@ Deno.test("a journal hides no gap", async (t) => {
     assert.equal((await quorate(["kv", "list", "/many/", "--count", "--from", location])).stdout, "0\n");
     await using restored = await startRestored(cluster, ["--from", location, "--revision", `${leased}`]);
     assert.equal((await gateway(restored.url, "lease/timetolive", { ID })).grantedTTL, "60");
+    assert.deepEqual(restored.result.json().guessedLeases, { ended: [ID], unknown: [] });
     assert.equal(
       (await stateOf(restored.url, leased)).kvs.length,
       (await stateOf(member.clientUrl, leased)).kvs.length,
@@ -187,13 +190,8 @@ Deno.test("a journal hides no gap", async (t) => {
 namespaceTest("a journal resumes after a full disk, and age keeps it from the node", async (t) => {
   await using cluster = await startCluster({ size: 1 });
   const { folder, members: [{ clientUrl }] } = cluster;
-  // A small file system of its own, which we reach through the process that holds it.
-  Deno.mkdirSync(folder.file("disk"));
-  const script = 'mount -n -t tmpfs -o size=4m tmpfs "$0" && echo mounted && exec sleep 1d';
-  await using holder = spawn("unshare", ["--mount", "sh", "-c", script, folder.file("disk")]);
-  await holder.waitForLog("mounted");
-  const inside = (...args) => ["--target", `${holder.pid}`, "--mount", ...args];
-  const location = `/proc/${holder.pid}/root${folder.file("disk/backups")}`;
+  await using disk = await mountDisk(folder.file("disk"), 4e6);
+  const location = join(disk.path, "backups");
   const age = await tool("age");
   const keygen = (name) =>
     mustRun(age.replace(/launch$/, "usr/bin/age").replace(/age$/, "age-keygen"), ["-o", folder.file(name)]);
@@ -202,10 +200,8 @@ namespaceTest("a journal resumes after a full disk, and age keeps it from the no
   const put = async (value) =>
     Number((await gateway(clientUrl, "kv/put", { key: base64("key"), value: base64(value) })).header.revision);
   await put("secret in the snapshot");
-  const save = ["snapshot", "save", folder.file("disk/backups"), "--encrypt-to", recipient, ...cluster.quorateFlags];
-  await using follower = spawn("nsenter", inside(quorateBinary(), ...save, "--follow", ...FAST), {
-    env: { QUORATE_PRESET: "none" },
-  });
+  const save = ["snapshot", "save", location, "--encrypt-to", recipient, ...cluster.quorateFlags];
+  await using follower = spawnQuorate([...save, "--follow", ...FAST]);
   await follower.waitForLog("journalling");
   const reached = (revision) =>
     until(
@@ -221,7 +217,7 @@ namespaceTest("a journal resumes after a full disk, and age keeps it from the no
   await reached(await put("the last secret"));
   assert.doesNotMatch(follower.log(), /new chain/);
   await follower.stop();
-  await mustRun("nsenter", inside(quorateBinary(), ...save, "--compress", "--preset", "none"));
+  await snapshot([...save.slice(1), "--compress"]);
   const copy = folder.file("copy");
   await mustRun("cp", ["-a", location, copy]);
   const key = ["--identity-file", folder.file("key")];
@@ -275,4 +271,15 @@ Deno.test("when all members are destroyed under load, the journal has every writ
     const keys = new Set((await stateOf(restored.url)).kvs.map(({ key }) => atob(key)));
     assert.deepEqual(surely.filter((key) => !keys.has(key)), []);
   }
+});
+
+Deno.test("a journal that is stopped in good order has every write, on S3 too", async () => {
+  await using cluster = await startCluster({ size: 1, noFsync: true });
+  await using s3 = await startS3();
+  await using follower = follow(cluster, "s3://backups/etcd", [], s3);
+  await follower.waitForLog("journalling");
+  const keys = await fill(cluster, 3_000_000, { valueBytes: 1000 });
+  await follower.stop();
+  const listed = await quorate(["kv", "list", "/fill/", "--count", "--from", "s3://backups/etcd"], s3);
+  assert.equal(listed.stdout, `${keys}\n`, follower.log());
 });

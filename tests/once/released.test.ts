@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { loadCommands } from "../../lib/cli/catalog.ts";
 import { flagName, variableName } from "../../lib/cli/flags.ts";
 import { globalFlags } from "../../lib/cli/global-flags.ts";
-import { releasedBinary } from "../../scripts/tools/released.ts";
+import { releasedBinary, RELEASES } from "../../scripts/tools/released.ts";
 import { describeRelease, RECORDED } from "../released/release.ts";
 import { NEWCOMER, startTouredCluster, takeTour, TOKEN } from "../released/tour.ts";
 import { EtcdClient } from "../rig/client.ts";
@@ -15,7 +15,7 @@ import { quorate } from "../rig/quorate.ts";
 import { withRestoreTool } from "../rig/snapshots.ts";
 import { until } from "../rig/wait.ts";
 
-const old = await releasedBinary();
+const old = await releasedBinary(RELEASES[0]);
 const releases = {
   "the release, as recorded": JSON.parse(Deno.readTextFileSync(RECORDED)),
   ...old && { "the release, as built": await describeRelease(old) },

@@ -1,6 +1,6 @@
 // What the first release promised. `deno run -A tests/released/release.ts` writes release.json from that commit's build.
 import { dirname, join } from "node:path";
-import { releasedBinary } from "../../scripts/tools/released.ts";
+import { releasedBinary, RELEASES } from "../../scripts/tools/released.ts";
 import { takeTour, type Tour } from "./tour.ts";
 
 export interface Release extends Tour {
@@ -23,5 +23,8 @@ export async function describeRelease(binary: string): Promise<Release> {
 }
 
 if (import.meta.main) {
-  Deno.writeTextFileSync(RECORDED, `${JSON.stringify(await describeRelease((await releasedBinary())!), null, 2)}\n`);
+  Deno.writeTextFileSync(
+    RECORDED,
+    `${JSON.stringify(await describeRelease((await releasedBinary(RELEASES[0]))!), null, 2)}\n`,
+  );
 }

@@ -3,23 +3,55 @@ import { Buffer } from "node:buffer";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import type { Cluster } from "./cluster.ts";
-import { type Child, spawn, type SpawnOptions } from "./process.ts";
-import { spawnQuorate } from "./quorate.ts";
+import { type Child, type Result, spawn, type SpawnOptions } from "./process.ts";
+import { quorate, spawnQuorate } from "./quorate.ts";
 import { snapshot, withRestoreTool } from "./snapshots.ts";
 import { claimSubnet } from "./addresses.ts";
 import { tempFolder } from "./temp.ts";
 import { until } from "./wait.ts";
 
+export const ROOT_PASSWORD = "root's own";
+const tokens = new Map<string, string>();
+
+/** It logs in as root where etcd asks for a login. */
 // deno-lint-ignore no-explicit-any
-export async function gateway(url: string, path: string, body: object): Promise<any> {
+export async function gateway(url: string, path: string, body: object, logins = 2): Promise<any> {
   const response = await fetch(`${url}/v3/${path}`, {
     method: "POST",
+    headers: tokens.has(url) ? { Authorization: tokens.get(url)! } : {},
     body: JSON.stringify(body),
     signal: AbortSignal.timeout(10_000),
   });
   const reply = await response.json();
-  if (!response.ok) throw new Error(`${path}: ${reply.message}`);
-  return reply;
+  if (response.ok) return reply;
+  if (logins === 0 || !/user name is empty|invalid auth token|revision of auth store is old/.test(reply.message)) {
+    throw new Error(`${path}: ${reply.message}`);
+  }
+  if (!tokens.delete(url)) {
+    tokens.set(url, (await gateway(url, "auth/authenticate", { name: "root", password: ROOT_PASSWORD }, 0)).token);
+  }
+  return await gateway(url, path, body, logins - 1);
+}
+
+/** Whether authentication is on, each user's roles, and each role's permissions. */
+export async function accessOf(url: string): Promise<{ enabled: boolean; users: object; roles: object }> {
+  const describe = async (kind: string, field: string): Promise<object> => {
+    const names: string[] = (await gateway(url, `auth/${kind}/list`, {}))[`${kind}s`] ?? [];
+    const details: [string, unknown][] = [];
+    for (const name of names) {
+      details.push([
+        name,
+        (await gateway(url, `auth/${kind}/get`, kind === "user" ? { name } : { role: name }))[field],
+      ]);
+    }
+    return Object.fromEntries(details);
+  };
+  const login = await gateway(url, "auth/authenticate", { name: "nobody", password: "" }).catch(String);
+  return {
+    enabled: !login.includes("not enabled"),
+    users: await describe("user", "roles"),
+    roles: await describe("role", "perm"),
+  };
 }
 
 export interface State {
@@ -52,18 +84,27 @@ export function segmentsIn(location: string): string[] {
     .sort((a, b) => order(a) - order(b)).map((name) => join(location, "journal", name));
 }
 
+export class NotRestored extends Error {
+  constructor(readonly result: Result) {
+    super(`the restore ended with code ${result.code}: ${result.stdout}${result.stderr}`);
+  }
+}
+
 /** Restores a moment with no revision bump, and runs the cluster's own etcd on it. */
 export async function startRestored(
   cluster: Pick<Cluster, "release">,
   source: string[],
   env = {},
-): Promise<AsyncDisposable & { url: string }> {
+): Promise<AsyncDisposable & { url: string; result: Result }> {
   await using starting = new AsyncDisposableStack();
   const data = starting.use(tempFolder()).file("data");
   const host = `${starting.use(claimSubnet()).prefix}.1`;
   const [url, peerUrl] = [`http://${host}:2379`, `http://${host}:2380`];
   const lone = ["--data-dir", data, "--name", "lone", "--initial-cluster", `lone=${peerUrl}`, "--bump-revision", "0"];
-  await snapshot(["restore", ...source, ...lone], 0, { env: { ...withRestoreTool(cluster).env, ...env } });
+  const result = await quorate(["snapshot", "restore", ...source, ...lone, "--json"], {
+    env: { ...withRestoreTool(cluster).env, ...env },
+  });
+  if (result.code !== 0) throw new NotRestored(result);
   const etcd = starting.use(spawn(cluster.release.etcd, [
     ...[
       `--data-dir=${data}`,
@@ -76,5 +117,5 @@ export async function startRestored(
   ]));
   await etcd.waitFor("the restored etcd", () => gateway(url, "kv/range", { key: "AA==" }), { intervalMs: 20 });
   const started = starting.move();
-  return { url, [Symbol.asyncDispose]: () => started.disposeAsync() };
+  return { url, result, [Symbol.asyncDispose]: () => started.disposeAsync() };
 }

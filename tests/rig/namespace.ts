@@ -1,4 +1,4 @@
-// Moves a whole run into a network namespace of its own, where firewall rules cannot affect the machine.
+// Moves a whole run into namespaces of its own, where firewall rules and mounts cannot affect the machine.
 import { fileURLToPath } from "node:url";
 import { onPath } from "../../scripts/tools/store.ts";
 import { tool } from "../../scripts/tools/tool.ts";
@@ -15,10 +15,10 @@ export function inNamespace(): boolean {
 /** A prefix that runs a command in a new namespace with only loopback, or undefined where none can be made. */
 export async function namespacePrefix(): Promise<string[] | undefined> {
   const unshare = onPath("unshare");
-  if (!unshare || Deno.uid() !== 0 || (await run(unshare, ["--net", "true"])).code !== 0) return undefined;
+  if (!unshare || Deno.uid() !== 0 || (await run(unshare, ["--net", "--mount", "true"])).code !== 0) return undefined;
   await tool("nft");
   const setUp = `"$0" link set lo up && ${MARK}=$(readlink /proc/self/ns/net) exec "$@"`;
-  return [unshare, "--net", "sh", "-c", setUp, await tool("ip")];
+  return [unshare, "--net", "--mount", "sh", "-c", setUp, await tool("ip")];
 }
 
 /**

@@ -37,11 +37,11 @@ function privateGrpcPorts(host: string, cleanUp: AsyncDisposableStack): string[]
   });
 }
 
-/** It has one empty bucket, `backups`. */
-export async function startS3(): Promise<S3Server> {
+/** It has one empty bucket, `backups`. By default, it takes an address on loopback. */
+export async function startS3(address?: string): Promise<S3Server> {
   await using starting = new AsyncDisposableStack();
   const folder = starting.use(tempFolder());
-  const host = `${starting.use(claimSubnet()).prefix}.1`;
+  const host = address ?? `${starting.use(claimSubnet()).prefix}.1`;
   const tls = await (await createAuthority(folder.file("pki"))).issue("s3", { hosts: [host] });
   const credentials = [{ accessKey: S3_KEYS.accessKeyId, secretKey: S3_KEYS.secretAccessKey }];
   const identities = [{ name: "test", credentials, actions: ["Admin", "Read", "Write", "List"] }];

@@ -14,7 +14,7 @@ import { giveWay } from "../save/give-way.ts";
 import type { BackupStatus } from "../status.ts";
 import { sweepScratch } from "../store/scratch.ts";
 import type { Store } from "../store/store.ts";
-import { NoRoom, requireRoom } from "../store/writable.ts";
+import { NoRoom, requireReserve } from "../store/writable.ts";
 import { keepBases } from "./bases.ts";
 import { JOURNAL_FOLDER } from "./chain.ts";
 import { ChainBroken } from "./feed.ts";
@@ -69,12 +69,9 @@ export async function followJournal(afresh: Afresh, options: FollowOptions): Pro
     await afresh(once, last.signal).catch((error) => {
       stop.throwIfAborted();
       const why = messageOf(error);
-      if (breaksChain(error)) options.log.warn(`the journal has a gap, since ${why}; a new chain begins`);
-      else {status.setProblem(
-          "journal",
-          `the journal is ${error instanceof NoRoom ? "paused" : "interrupted"}, and will resume: ${why}`,
-          error,
-        );}
+      if (breaksChain(error)) return options.log.warn(`the journal has a gap, since ${why}; a new chain begins`);
+      const state = error instanceof NoRoom ? "paused" : "interrupted";
+      status.setProblem("journal", `the journal is ${state}, and will resume: ${why}`, error);
     });
     if (performance.now() - startedAt > STEADY_MS) failures = 0;
   }
@@ -103,7 +100,7 @@ async function followOnce(
     }
   };
   await makeRoom(RESUME_BYTES);
-  if (!journal.s3) await requireRoom(journal.location, RESUME_BYTES);
+  if (!journal.s3) await requireReserve(journal.location, RESUME_BYTES);
   const lease = await awaitWritersTurn(client, journal, { node: options.node, token: memory.token }, {
     ...options,
     log: sayingOnce(options.log),

@@ -3,6 +3,7 @@ import { statfs } from "node:fs/promises";
 import { join } from "node:path";
 import { formatSize } from "../../core/units.ts";
 import { findLocalEtcds, type LocalEtcd } from "../../etcd/local-etcds.ts";
+import { readWalOwner } from "../../etcd/wal.ts";
 
 // A defragmentation copies the database, and so does a snapshot from the leader. Log files take 64 MB each.
 const RESERVE = { databases: 2, bytes: 512e6 };
@@ -48,16 +49,23 @@ export async function measureRoom(path: string): Promise<DiskRoom> {
   };
 }
 
-/** One for each file system that holds an etcd's files, named by a folder on it. */
-export async function etcdDisks(): Promise<(DiskRoom & { folder: string })[]> {
+/** One for each file system with files of the node's own etcd or of that cluster's, named by a folder on it. */
+export async function etcdDisks(clusterId: string | undefined): Promise<(DiskRoom & { folder: string })[]> {
   const disks = new Map<number, DiskRoom & { folder: string }>();
-  for (const { dataDir, database, walDir } of await guardedEtcds()) {
+  for (const etcd of await guardedEtcds()) {
+    const { dataDir, database, walDir } = etcd;
+    if (declared.get(dataDir) !== etcd && !await isMemberOf(etcd, clusterId)) continue;
     for (const [path, folder] of [[database, dataDir], ...walDir ? [[walDir, `the log of ${dataDir}`]] : []]) {
       const dev = (await Deno.stat(path).catch(() => undefined))?.dev;
       if (dev !== undefined && !disks.has(dev)) disks.set(dev, { folder, ...await measureRoom(path) });
     }
   }
   return [...disks.values()].filter(({ freeBytes }) => freeBytes < Infinity);
+}
+
+async function isMemberOf({ database, walDir }: LocalEtcd, clusterId: string | undefined): Promise<boolean> {
+  const owner = await readWalOwner(walDir ?? join(database, "../../wal")).catch(() => undefined);
+  return owner !== undefined && owner.clusterId === clusterId;
 }
 
 export function describeShortage({ freeBytes, reserveBytes }: DiskRoom): string | undefined {

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { syncFolder, writeAll } from "../../sys/files.ts";
 import { garbageCounter } from "../../sys/garbage.ts";
 import { fileSource, type Source } from "../format/source.ts";
-import { cannotWrite, requireRoom, type RoomOptions } from "./writable.ts";
+import { cannotWrite, requireReserve, type RoomOptions } from "./writable.ts";
 
 const BATCH_BYTES = 1024 * 1024;
 const SYNC_EVERY_BYTES = 32 * BATCH_BYTES;
@@ -99,7 +99,7 @@ export class Scratch implements AsyncDisposable {
     await this.#writing;
     this.#throwFailure();
     // Others write to the disk too, so a look at the start is not enough.
-    if (this.#filled > 0 && !this.room.usesReserve) await requireRoom(this.folder, this.#filled);
+    if (this.#filled > 0 && !this.room.usesReserve) await requireReserve(this.folder, this.#filled);
     this.#writing = this.#noting(writeAll(this.file, this.#batch.subarray(0, this.#filled)));
     [this.#batch, this.#spare, this.#filled] = [this.#spare, this.#batch, 0];
     // Gigabytes flushed at once would stall the fsyncs of an etcd on the same disk.

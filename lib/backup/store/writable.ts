@@ -3,7 +3,7 @@ import { QuorateError, systemReason } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
 import { formatSize } from "../../core/units.ts";
 import { mayWrite, statIfExists } from "../../sys/files.ts";
-import { measureRoom } from "./reserve.ts";
+import { type DiskRoom, measureRoom } from "./reserve.ts";
 
 export function cannotWrite(folder: string, cause: unknown): QuorateError {
   if (cause instanceof QuorateError) return cause;
@@ -39,12 +39,21 @@ export class NoRoom extends QuorateError {
 /** A file that cannot fit would fill the disk before it failed. */
 export async function requireRoom(folder: string, bytes: number, { usesReserve }: RoomOptions = {}): Promise<void> {
   const room = await measureRoom(folder);
-  const reserveBytes = usesReserve ? 0 : room.reserveBytes;
-  if (room.freeBytes - reserveBytes >= bytes) return;
+  requireFit(folder, bytes, usesReserve ? { ...room, reserveBytes: 0 } : room);
+}
+
+/** Only on etcd's disks. Elsewhere the write itself is the better judge: a file system may compress. */
+export async function requireReserve(folder: string, bytes: number): Promise<void> {
+  const room = await measureRoom(folder);
+  if (room.reserveBytes > 0) requireFit(folder, bytes, room);
+}
+
+function requireFit(folder: string, bytes: number, { freeBytes, reserveBytes }: DiskRoom): void {
+  if (freeBytes - reserveBytes >= bytes) return;
   const reserve = reserveBytes > 0 ? `, but ${formatSize(reserveBytes)} must stay free for etcd` : "";
   throw new NoRoom(
     `cannot write to ${quote(folder)}: not enough space: it needs ${formatSize(bytes)}, and ${
-      formatSize(room.freeBytes)
+      formatSize(freeBytes)
     } is free${reserve}; free some space there, or use another disk`,
   );
 }

@@ -57,7 +57,7 @@ async function ageWarnings(view: ClusterView, signal: AbortSignal): Promise<stri
 export async function checkDiskSpace(access: Access, view: ClusterView, signal: AbortSignal): Promise<CheckOutcome> {
   const folder = ownFolder(access);
   if (folder) keepReserveFor(folder.dataDir);
-  const [disks, entries] = [await etcdDisks(), await nodesWithEtcd(view, signal)];
+  const [disks, entries] = [await etcdDisks(view.clusterId), await nodesWithEtcd(view, signal)];
   const here = disks.flatMap((disk) => {
     const shortage = describeShortage(disk);
     return shortage

@@ -31,7 +31,7 @@ Deno.test("doctor on a TLS cluster", async (t) => {
     const { header } = (await cluster.etcdctl(["put", "/precious", "as-it-was-written", "-w", "json"])).json();
     const { passed, skipped } = await doctor(cluster, 0);
     assert.deepEqual([...passed, ...skipped].sort(), CHECKS.toSorted());
-    assert.deepEqual(skipped.filter((check) => check !== "versions"), ["upgrade"]);
+    assert.deepEqual(skipped.filter((check) => check !== "versions"), ["upgrade", "backups"]);
     await cluster.etcdctl(["compact", "--physical", String(header.revision)]);
     await doctor(cluster, 0);
   });
@@ -69,7 +69,16 @@ Deno.test("doctor on a TLS cluster", async (t) => {
       unchecked,
       ["certificates", "sans", "versions", "quota", "data"].filter((check) => !skipped.includes(check)),
     );
-    assert.deepEqual(passed, ["voters", "learners", "disk", "network", "leader", "restore-tool", "settings"]);
+    assert.deepEqual(passed, [
+      "voters",
+      "learners",
+      "disk",
+      "network",
+      "leader",
+      "restore-tool",
+      "settings",
+      "disk-space",
+    ]);
     assert.ok(findings.every((finding) => finding.memberId === odd.id));
   });
 

@@ -25,9 +25,8 @@ Deno.test("a destroyed cluster comes back by the printed commands, with its prox
   await using cluster = await startCluster({ tls: true, noFsync: true });
   using folder = tempFolder();
   await using proxy = await startProxy(cluster, ["--no-register"]);
-  // Only a bumped revision lets an apiserver's clients live through a restore, and one version is enough for its cost.
-  const bumps = cluster.release.etcdutl !== undefined;
-  await using apiserver = bumps ? await startApiserver({ etcdUrl: proxy.url, tls: cluster.tls }) : undefined;
+  // This Kubernetes is too new for etcd 3.4, the only one that has no etcdutl.
+  await using apiserver = cluster.release.etcdutl && await startApiserver({ etcdUrl: proxy.url, tls: cluster.tls });
   const configMaps = "/api/v1/namespaces/default/configmaps";
   const create = (name: string) =>
     until(name, async () => {
@@ -54,7 +53,6 @@ Deno.test("a destroyed cluster comes back by the printed commands, with its prox
   const args = ["snapshot", "restore", "--latest", dirname(saved.place), "--data-dir", dataDir, "--name", first.name];
   const { stdout, stderr, code } = await quorate(args, withRestoreTool(cluster));
   assert.equal(code, 0, stderr);
-  assert.equal(/cannot bump the revision/.test(stderr), !bumps);
   Deno.renameSync(dataDir, first.dataDir);
   const newId = /new cluster ID is (\w+)/.exec(stdout)![1];
   const printed = (start: string) => stdout.split("\n").filter((line) => line.trim().startsWith(`quorate ${start}`));
@@ -74,14 +72,36 @@ Deno.test("a destroyed cluster comes back by the printed commands, with its prox
   await snapshot(["reconcile", dirname(saved.place), ...cluster.quorateFlags]);
   assert.equal((await snapshot(["list", ...cluster.quorateFlags])).json().snapshots[0].place, saved.place);
 
-  if (!apiserver) return;
   const stale = await cluster.etcdctl(["get", "x", `--rev=${saved.revision}`], { check: false });
   assert.match(stale.stderr, /compacted/);
+  if (!apiserver) return;
   await apiserver.start();
   assert.deepEqual((await apiserver.request("GET", `${configMaps}/before`)).body, before);
   assert.equal((await apiserver.request("GET", `${configMaps}/after`)).status, 404);
   assert.ok(Number((await create("later")).metadata.resourceVersion) > 1_000_000_000);
 });
+
+for (const size of [1, 3]) {
+  Deno.test(`the same snapshot, restored again and again into ${size}, never takes the revision back`, async () => {
+    await using cluster = await startCluster({ size, noFsync: true });
+    const put = async () => (await cluster.etcdctl(["put", "key", "value", "-w=json"])).json().header.revision;
+    const { place } = (await snapshot(["save", cluster.folder.file("backups"), ...cluster.quorateFlags])).json();
+    for (const machines of ["the same", "the same", "new"]) {
+      const before = [await put(), await put(), await put()].at(-1);
+      // New machines have no note of the earlier restores. Several of them need a later backup to learn of those.
+      if (machines === "new" && size > 1) await snapshot(["save", dirname(place), ...cluster.quorateFlags]);
+      for (const member of cluster.members) {
+        await member.wipe();
+        if (machines === "new") member.dataDir += "-new";
+      }
+      for (const { dataDir, name } of cluster.members) {
+        await snapshot(["restore", place, "--data-dir", dataDir, "--name", name], 0, withRestoreTool(cluster));
+      }
+      await cluster.start();
+      assert.ok(await put() > before, `on ${machines} machines`);
+    }
+  });
+}
 
 Deno.test("under NOSPACE and with a login a save succeeds, and the printed cure works after its restore", async () => {
   await using cluster = await startCluster({
