@@ -219,8 +219,9 @@ namespaceTest("every moment of the journal restores to what the cluster had, or 
     ));
     assert.ok(fits.includes(true), `${flags.join(" ")}: ${JSON.stringify([access, candidates])}`);
 
-    assert.deepEqual([guessedLeases.unknown, guessedLeases.ended.filter((id) => ttls.get(id) !== SHORT_TTL)], [[], []]);
-    for (const { lease } of state.kvs.filter(({ lease }) => lease && !guessedLeases.ended.includes(lease))) {
+    assert.deepEqual([guessedLeases.unknown, guessedLeases.ended.filter((id) => ttls.get(id) > SHORT_TTL)], [[], []]);
+    // The writer has a lease of its own, which is not among ours.
+    for (const { lease } of state.kvs.filter(({ lease }) => ttls.has(lease) && !guessedLeases.ended.includes(lease))) {
       // Only a short one can have run out since the restored etcd started.
       const { grantedTTL = SHORT_TTL } = await gateway(restored.url, "lease/timetolive", { ID: lease });
       assert.equal(Number(grantedTTL), ttls.get(lease), `${flags.join(" ")}: the lease ${lease}`);

@@ -94,6 +94,7 @@ const RUN: Record<string, string> = {
   "continuous-backup: quorate snapshot restore": `sed -i 's/--at 10m/--at 0s/' /mnt/example.sh; ${EXAMPLE}
     rm -r /var/lib/etcd/member /var/backups/etcd/journal`,
   "back-up: quorate snapshot verify": EXAMPLE,
+  "back-up: quorate snapshot drill": `${EXAMPLE} | grep '^restored [0-9]* key'`,
   "restore: quorate snapshot list": EXAMPLE,
   "lost-quorum: quorate recover plan": `stop-member 2 3; ${EXAMPLE}`,
   "restore: mv /var/lib/etcd": `stop-member 1; mv /var/lib/etcd-1 /var/lib/etcd; ${EXAMPLE}`,

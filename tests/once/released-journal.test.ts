@@ -26,13 +26,14 @@ for (const binary of old ? [old] : []) {
         const { header } = await call("kv/put", { key: base64("key"), value: base64(`${value} ${writes}`) });
         assert.equal((await journalReaches(location, Number(header.revision), follower)).length, 1);
       }
+      const state = await stateOf(member.clientUrl);
       await follower.stop();
-      return await stateOf(member.clientUrl);
+      return state;
     };
     const assertRestores = async (state, ...source) => {
       await using restored = await startRestored(cluster, source);
       assert.deepEqual(await stateOf(restored.url, state.revision), state);
-      for (const { lease: ID } of state.kvs.filter(({ lease }) => lease)) {
+      for (const { lease: ID } of state.kvs.filter(({ key }) => atob(key).startsWith("leased"))) {
         assert.equal((await gateway(restored.url, "lease/timetolive", { ID })).grantedTTL, "5000");
       }
       assert.deepEqual(await accessOf(restored.url), await accessOf(member.clientUrl));

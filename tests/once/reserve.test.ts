@@ -17,6 +17,8 @@ namespaceTest("what we write on etcd's disk keeps the reserve, and gives way", a
   await using disk = await mountDisk(cluster.folder.file("disk"), 1000 * MB);
   const [member] = cluster.members;
   member.dataDir = join(disk.path, "data");
+  // Its log grows in steps of 64 MB, which would take the room that a step has measured out.
+  member.flags.push(`--wal-dir=${cluster.folder.file("wal")}`);
   await cluster.start();
   await fill(cluster, 5 * MB);
   const [location, here] = [join(disk.path, "backups"), [...cluster.quorateFlags, "--node-name", "n1"]];
@@ -53,10 +55,11 @@ namespaceTest("what we write on etcd's disk keeps the reserve, and gives way", a
     await leaveSpare(-MB);
     assert.deepEqual((await findings()).map(({ check }) => check), ["disk-space"]);
     const { metrics } = (await quorate(["metrics", "--json", ...cluster.quorateFlags])).json();
-    assert.deepEqual(metrics.filter(({ name }) => name.startsWith("quorate_disk_")), [
+    assert.deepEqual(metrics.filter(({ labels }) => labels?.folder === member.dataDir), [
       { name: "quorate_disk_free_bytes", labels: { folder: member.dataDir }, value: disk.freeBytes() },
       { name: "quorate_disk_reserve_bytes", labels: { folder: member.dataDir }, value: reserve() },
     ]);
+    assert.ok(metrics.some(({ labels }) => labels?.folder === `the log of ${member.dataDir}`));
     await leaveSpare(MB);
     assert.deepEqual(await findings(), []);
   });
@@ -107,7 +110,6 @@ namespaceTest("what we write on etcd's disk keeps the reserve, and gives way", a
         0,
       );
     const rounds = [];
-    // etcd's log grows too, which is not ours to keep down.
     for (let round = 0; round < 30; round++) {
       await fill(cluster, 4 * MB);
       const revision = await put(`round ${round}`);
