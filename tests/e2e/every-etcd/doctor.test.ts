@@ -31,7 +31,7 @@ Deno.test("doctor on a TLS cluster", async (t) => {
     const { header } = (await cluster.etcdctl(["put", "/precious", "as-it-was-written", "-w", "json"])).json();
     const { passed, skipped } = await doctor(cluster, 0);
     assert.deepEqual([...passed, ...skipped].sort(), CHECKS.toSorted());
-    assert.deepEqual(skipped.filter((check) => check !== "versions"), ["upgrade", "backups"]);
+    assert.deepEqual(skipped.filter((check) => check !== "versions"), ["backups", "upgrade"]);
     await cluster.etcdctl(["compact", "--physical", String(header.revision)]);
     await doctor(cluster, 0);
   });
