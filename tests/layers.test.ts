@@ -30,7 +30,11 @@ const PURE = [
   "coordination/take-out-plan.ts",
   "cluster/identity.ts",
   "node/member/start-rule.ts",
+  "kv/restore/layout.ts",
   "kv/restore/order.ts",
+  "kv/restore/outline.ts",
+  "kv/restore/references.ts",
+  "kv/restore/rule.ts",
 ];
 
 const lib = join(repositoryRoot, "lib");

@@ -1,7 +1,7 @@
 // Where the API server keeps an object. A path is a key without the root, which is --etcd-prefix and a slash.
 // Keys and paths have a character for each byte here, as in latin1.
 import { Buffer } from "node:buffer";
-import { builtInFolder } from "../encryption/resource.ts";
+import { builtInFolder, resourceAt, USUAL_ROOT } from "../encryption/resource.ts";
 import type { ObjectIdentity, Outline } from "./outline.ts";
 
 export const DEFINITIONS_FOLDER = "apiextensions.k8s.io/customresourcedefinitions/";
@@ -24,6 +24,14 @@ export function groupOf({ apiVersion }: ObjectIdentity): string {
   return apiVersion.slice(0, Math.max(0, apiVersion.indexOf("/")));
 }
 
+/** The root of the keys under `prefix`. `given` is --key-prefix with its slash, which may be a mere short cut. */
+export function serverRoot(given: string, prefix: string): string {
+  if (given === "") return USUAL_ROOT;
+  if (!prefix.startsWith(USUAL_ROOT)) return given;
+  const namesResource = resourceAt(given.slice(USUAL_ROOT.length))?.group !== undefined;
+  return given.length <= USUAL_ROOT.length || namesResource ? USUAL_ROOT : given;
+}
+
 /** From the key alone. No name has a slash, and only a group has a dot, so the parts can be counted. */
 export function placeUnder(root: string, key: string): ObjectPlace | undefined {
   if (!key.startsWith(root)) return undefined;
@@ -38,8 +46,8 @@ export function placeOfObject(key: string, object: Outline): ObjectPlace | undef
   const parts = key.split("/");
   if (parts.pop() !== inKey(object.name)) return undefined;
   if (object.namespace !== undefined && parts.pop() !== object.namespace) return undefined;
-  const group = groupOf(object);
-  const hasParent = parts.at(-2) === (group || "services");
+  const usual = builtInFolder({ name: usualPlural(object.kind), group: groupOf(object) });
+  const hasParent = usual === undefined ? parts.at(-2) === groupOf(object) : usual.includes("/");
   const folder = parts.splice(hasParent && parts.at(-2) !== "" ? -2 : -1).join("/");
   return parts.length > 0 ? { root: `${parts.join("/")}/`, folder, namespace: object.namespace } : undefined;
 }
@@ -68,7 +76,8 @@ function usualPlural(kind: string): string {
 }
 
 export function isBuiltIn(object: ObjectIdentity): boolean {
-  return builtInFolder({ name: usualPlural(object.kind), group: groupOf(object) }) !== undefined;
+  const group = groupOf(object);
+  return EXTENSION_GROUPS.includes(group) || builtInFolder({ name: usualPlural(object.kind), group }) !== undefined;
 }
 
 /** An owner is in its dependent's namespace or in none, and the reference does not say which. */

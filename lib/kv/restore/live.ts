@@ -8,11 +8,10 @@ import type { Keyring } from "../encryption/keyring.ts";
 import { readKey } from "../key.ts";
 import { DEFINITIONS_FOLDER, groupOf, inKey, isBuiltIn, type ObjectPlace, ownerKeys } from "./layout.ts";
 import { type ObjectIdentity, type Outline, readOutline, serviceAddresses } from "./outline.ts";
+import { isOwnerGone, type LiveObject } from "./references.ts";
 
 const MAX_REMEMBERED = 10_000;
 
-/** It is "unknown" if it cannot be decoded, or if the user may not read it. */
-export type LiveObject = { uid: string; deleting: boolean; claimUid?: string } | "absent" | "unknown";
 type Index = Map<string, string>;
 
 export class LiveObjects {
@@ -34,19 +33,23 @@ export class LiveObjects {
     this.#objects.clear();
   }
 
-  /** Whether the garbage collector would take this owner for gone, now or once its deletion has ended. */
+  /** Finds the owner's key, and then answers as `isOwnerGone` does. */
   async lacksOwner(place: ObjectPlace, owner: ObjectIdentity): Promise<boolean> {
     const { root } = place;
     const group = groupOf(owner);
     const plural = isBuiltIn(owner) ? undefined : (await this.#plurals(root)).get(`${group}/${owner.kind}`);
     for (const key of ownerKeys(place, owner, plural)) {
       const found = await this.at(key);
-      if (found !== "absent") return found !== "unknown" && (found.uid !== owner.uid || found.deleting);
+      if (found !== "absent") return isOwnerGone(owner, found);
     }
     if (isBuiltIn(owner) || plural !== undefined) return true;
     // A kind that we cannot place may be kept elsewhere, as long as something serves its group.
-    const version = owner.apiVersion.split("/").at(-1);
-    return await this.at(`${root}apiregistration.k8s.io/apiservices/${inKey(`${version}.${group}`)}`) === "absent";
+    return !await this.servesGroupOf(root, owner);
+  }
+
+  async servesGroupOf(root: string, object: ObjectIdentity): Promise<boolean> {
+    const name = `${object.apiVersion.split("/").at(-1)}.${groupOf(object)}`;
+    return await this.at(`${root}apiregistration.k8s.io/apiservices/${inKey(name)}`) !== "absent";
   }
 
   /** The key of the Service that holds each cluster IP and node port. */

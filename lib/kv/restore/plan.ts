@@ -1,4 +1,4 @@
-// One pass over the source, before anything is written. The keys stay in memory, while the values wait in a file.
+// One pass over the source, before anything is written. The keys stay in memory, while the values wait in a spool.
 import { Buffer } from "node:buffer";
 import { textAt } from "../../core/json.ts";
 import type { KeyValue } from "../../etcd/kv.ts";
@@ -7,9 +7,10 @@ import type { Keyring } from "../encryption/keyring.ts";
 import { type ObjectPlace, ownerKeys, placeOfObject, placeUnder } from "./layout.ts";
 import type { OwnerGraph, WriteStage } from "./order.ts";
 import { isCoreKind, type Outline, readOutline } from "./outline.ts";
-import { type KeyGroup, requestBytes, restoreBatches, type SavedKey } from "./rule.ts";
+import { isWrite, type KeyGroup, requestBytes, restoreBatches, type SavedKey } from "./rule.ts";
+import type { RestoreTarget } from "./target.ts";
 
-/** A temporary file, which is written to its end and then read. */
+/** It is written to its end and then read. `append` copies the bytes. */
 export interface ValueSpool {
   append(bytes: Uint8Array): Promise<void>;
   finish(): Promise<SpoolReader>;
@@ -112,6 +113,13 @@ export class RestorePlan implements OwnerGraph {
       saved.push({ key: Buffer.from(this.keys[position], "latin1"), value, lease: this.#leases.get(position) });
     }
     return saved;
+  }
+
+  /** Those of the keys that would be written, before their references are looked at. */
+  async *writesAmong(positions: number[], target: RestoreTarget): AsyncGenerator<SavedKey> {
+    for (const batch of this.batches([{ wave: 0, positions }])) {
+      for (const { kv, fate } of await target.judge(await this.read(batch.positions))) if (isWrite(fate)) yield kv;
+    }
   }
 
   #valueBytes(position: number): number {

@@ -3,7 +3,7 @@ import type { Cluster } from "../../cluster/cluster.ts";
 import { messageOf, QuorateError } from "../../core/errors.ts";
 import { plural } from "../../core/text.ts";
 import { prefixRange } from "../../etcd/kv.ts";
-import type { Reporting } from "../../sys/log.ts";
+import type { Logger, Reporting } from "../../sys/log.ts";
 import { sleep } from "../../sys/time.ts";
 import { isEncrypted } from "../encryption/envelope.ts";
 import type { Keyring } from "../encryption/keyring.ts";
@@ -13,11 +13,11 @@ import { awaitCollector } from "./collector.ts";
 import { LiveObjects } from "./live.ts";
 import { mustSettle, writeOrder } from "./order.ts";
 import { RestorePlan, type ValueSpool } from "./plan.ts";
-import { ReferenceCheck } from "./references.ts";
 import { isWrite, type Skip, SKIPS } from "./rule.ts";
+import { ReferenceCheck } from "./screen.ts";
 import { selectNamespace, selectPrefixes } from "./selection.ts";
 import { RestoreTarget, type Verdict } from "./target.ts";
-import { requireOpenable, requireOrderable } from "./unreadable.ts";
+import { findOrderProblem, requireOpenable } from "./unreadable.ts";
 
 /** For the controllers to see one wave before the next. Nothing in etcd tells when they have. */
 const SETTLE_MS = 2000;
@@ -25,12 +25,14 @@ const SETTLE_MS = 2000;
 export interface KeyRestoreRequest {
   source: KeySource;
   select: { prefixes: Buffer[] } | { namespace: string };
-  /** The API server's --etcd-prefix, with its final slash. */
-  root: Buffer;
+  /** The API server's --etcd-prefix, with its final slash, in latin1. */
+  root: string;
   spool: ValueSpool;
   /** The API server's present keys. Values are written as they were stored, so these only read and check. */
   keyring?: Keyring;
   overwrite: boolean;
+  /** Also write what Kubernetes may delete again, and a Service whose address is taken. */
+  force: boolean;
   /** From `startingRevision`. */
   beganAt: number;
   dryRun: boolean;
@@ -56,22 +58,24 @@ export async function restoreKeys(
   request: KeyRestoreRequest,
   { log, progress }: Reporting,
 ): Promise<KeyRestoreResult> {
-  const { source, select, keyring, dryRun } = request;
+  const { source, select, keyring, force, dryRun } = request;
   const target = new RestoreTarget(cluster, request);
   const live = new LiveObjects(cluster, keyring);
-  const plan = new RestorePlan(request.spool, request.root.toString("latin1"), keyring);
+  const plan = new RestorePlan(request.spool, request.root, keyring);
   const revision = "prefixes" in select
     ? await selectPrefixes(select.prefixes, { source, plan, log, progress })
     : await selectNamespace(select.namespace, { source, plan, log, progress });
   await plan.finish();
   await requireOpenable(plan, target);
-  await requireOrderable(plan, target);
-  for (const [root, count] of dryRun ? [] : plan.dependents) {
-    // What it has deleted meanwhile is part of the same mistake.
-    if (await awaitCollector(cluster, root, count, log)) target.acceptDeletions();
+  const orderProblem = await findOrderProblem(plan, target);
+  // Only --namespace promises a whole.
+  if (orderProblem && "namespace" in select && !force) {
+    throw new QuorateError("refused", `${orderProblem}; --force writes the oldest first; nothing was written`);
   }
+  if (orderProblem) log.warn(orderProblem);
+  if (!dryRun) await outwaitDeletions(cluster, plan, target, log);
 
-  const references = new ReferenceCheck({ plan, live, source, log });
+  const references = new ReferenceCheck({ plan, live, source, force, log });
   const skippedBecause = Object.fromEntries(SKIPS.map((why) => [why, 0])) as Record<Skip, number>;
   const result = { revision, restored: 0, skipped: 0, skippedBecause };
   let encrypted = 0;
@@ -103,6 +107,22 @@ export async function restoreKeys(
     log.warn(`${unchecked}, or that their owners exist; --encryption-config does both. Without it, ${order}`);
   }
   return result;
+}
+
+/** The wait itself writes, so a restore that has nothing to put back leaves it out. */
+async function outwaitDeletions(
+  cluster: Cluster,
+  plan: RestorePlan,
+  target: RestoreTarget,
+  log: Logger,
+): Promise<void> {
+  if (plan.dependents.size === 0) return;
+  const firstWrite = await plan.writesAmong([...plan.keys.keys()], target).next();
+  if (firstWrite.done) return;
+  for (const [root, count] of plan.dependents) {
+    // What the collector has deleted meanwhile is part of the same mistake.
+    if (await awaitCollector(cluster, root, count, log)) target.acceptDeletions();
+  }
 }
 
 function stoppedMidway(error: unknown, restored: number, inDoubt: boolean): unknown {

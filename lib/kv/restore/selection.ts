@@ -68,8 +68,8 @@ export async function selectNamespace(
 }
 
 /** The namespace controller would delete whatever came back. Ask before `startingRevision`. */
-export async function refuseTerminating(live: LiveObjects, root: Buffer, namespace: string): Promise<void> {
-  const found = await live.at(namespaceKey(root.toString("latin1"), namespace));
+export async function refuseTerminating(live: LiveObjects, root: string, namespace: string): Promise<void> {
+  const found = await live.at(namespaceKey(root, namespace));
   if (typeof found !== "object" || !found.deleting) return;
   const message = `the namespace ${quote(namespace)} is still Terminating, so what comes back would be deleted again`;
   throw new QuorateError("refused", `${message}; run this once it is gone`);

@@ -1,13 +1,12 @@
-import { pagedSource } from "../../../backup/format/source.ts";
-import { Scratch } from "../../../backup/store/scratch.ts";
+import { Buffer } from "node:buffer";
+import type { RoomOptions } from "../../../backup/store/writable.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { plural, quote } from "../../../core/text.ts";
-import { USUAL_ROOT } from "../../../kv/encryption/resource.ts";
 import { escapeBytes, quoteKey } from "../../../kv/escape.ts";
 import { Keyspace } from "../../../kv/keyspace.ts";
+import { serverRoot } from "../../../kv/restore/layout.ts";
 import { LiveObjects } from "../../../kv/restore/live.ts";
-import type { ValueSpool } from "../../../kv/restore/plan.ts";
-import { restoreKeys, startingRevision } from "../../../kv/restore/restore.ts";
+import { type KeyRestoreResult, restoreKeys, startingRevision } from "../../../kv/restore/restore.ts";
 import { type Fate, isWrite, type Skip } from "../../../kv/restore/rule.ts";
 import { refuseTerminating } from "../../../kv/restore/selection.ts";
 import type { Verdict } from "../../../kv/restore/target.ts";
@@ -18,8 +17,13 @@ import { sourceFlags } from "../snapshot/source-flags.ts";
 import { streamKeysJson } from "./json-stream.ts";
 import { encryptionConfigFlag, keyArgument, keyFlags, keyJson, loadKeyring } from "./shared.ts";
 import { openKeySource, readsBackup, requireOneSource } from "./source.ts";
+import { SpillingSpool } from "./spool.ts";
 
 const MAX_WARNINGS = 20;
+/** A recovery is never refused for the sake of etcd's reserve. */
+const ROOM: RoomOptions = { usesReserve: true };
+
+type Outcome = KeyRestoreResult & { changed: boolean; dryRun: boolean };
 
 /** How a dry run lists a key. */
 const LABELS: Record<Fate, string> = {
@@ -56,6 +60,7 @@ export default defineCommand({
     ...keyFlags,
     namespace: parsed("NAME", "in place of PREFIX: this Kubernetes namespace, and every object in it", parseNamespace),
     overwrite: toggle("also put back the keys that have another value now"),
+    force: toggle("also write objects that Kubernetes may delete again, and Services whose address is taken"),
     encryptionConfig: {
       ...encryptionConfigFlag,
       help: "write nothing unless this EncryptionConfiguration opens it all",
@@ -71,7 +76,7 @@ export default defineCommand({
   timeoutMs: TIMEOUTS.none,
   async run(context, { args, flags }) {
     const { out, log } = context;
-    const { namespace, overwrite, dryRun } = flags;
+    const { namespace, overwrite, force, dryRun } = flags;
     requireOneSource(flags);
     if ((namespace === undefined) === (args.length === 0)) {
       throw new QuorateError("usage", "say which keys to restore: give either PREFIX or --namespace");
@@ -80,27 +85,23 @@ export default defineCommand({
       throw new QuorateError("usage", "say where the keys come from: --snapshot, --from or --revision");
     }
     const keyspace = new Keyspace(flags.keyPrefix);
-    const { root } = new Keyspace(flags.keyPrefix ?? USUAL_ROOT);
     const prefixes = args.map((written) => keyArgument(written, flags).key);
-    const [firstRead = root] = prefixes;
+    const root = serverRoot(keyspace.root.toString("latin1"), (prefixes[0] ?? keyspace.root).toString("latin1"));
+    const [firstRead = Buffer.from(root, "latin1")] = prefixes;
     const keyring = await context.reading(loadKeyring(flags.encryptionConfig, keyspace));
     const cluster = await context.clusterToChange("kv restore");
     if (namespace !== undefined) await refuseTerminating(new LiveObjects(cluster, keyring), root, namespace);
     const beganAt = await startingRevision(cluster, firstRead);
-    await using source = await openKeySource(context, flags, firstRead);
-    await using scratch = await Scratch.create(tempDir(context, flags), "read", false);
-    const spool: ValueSpool = {
-      append: (bytes) => scratch.append(bytes),
-      finish: () => scratch.finish().then(() => pagedSource(scratch.file, context.signal)),
-    };
+    await using source = await openKeySource(context, { ...flags, ...ROOM }, firstRead);
+    await using spool = new SpillingSpool(tempDir(context, flags), ROOM, context.signal);
     const select = namespace === undefined ? { prefixes } : { namespace };
 
-    const restore = async (report: (verdicts: Verdict[], revision: number) => void) => {
+    const restore = async (report: (verdicts: Verdict[], revision: number) => void): Promise<Outcome> => {
       const onBatch = (verdicts: Verdict[], revision: number): Promise<void> => {
         report(verdicts, revision);
         return out.flush(context.signal);
       };
-      const request = { source, select, root, spool, keyring, overwrite, beganAt, dryRun, onBatch };
+      const request = { source, select, root, spool, keyring, overwrite, force, beganAt, dryRun, onBatch };
       const result = await restoreKeys(cluster, request, context.reporting);
       return { ...result, changed: result.restored > 0, dryRun };
     };

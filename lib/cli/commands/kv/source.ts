@@ -1,13 +1,14 @@
 // Which keys a command reads: the cluster's, now or at a revision, or those of a backup.
 import type { Buffer } from "node:buffer";
 import type { Past } from "../../../backup/past.ts";
+import type { RoomOptions } from "../../../backup/store/writable.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { clusterSource, type KeySource, requireKeptRevision } from "../../../kv/source.ts";
 import type { Context } from "../../context.ts";
 import type { Values } from "../../flags.ts";
 import type { sourceFlags } from "../snapshot/source-flags.ts";
 
-type Chosen = Values<typeof sourceFlags>;
+type Chosen = Values<typeof sourceFlags> & RoomOptions;
 
 export function readsBackup(flags: Chosen): boolean {
   return flags.snapshot !== undefined || flags.from !== undefined;
