@@ -135,6 +135,7 @@ const NOT_RUN: Record<string, string> = {
     "it needs an API server: kv-apiserver.test.ts",
   ...Object.fromEntries(
     ["history --key-prefix", "get", "restore --dry-run", "restore --key-prefix", "history /flags", "list"]
+      .concat("restore --namespace")
       .map((words) => [`get-data-back: quorate kv ${words}`, "kv-past-apiserver.test.ts runs this very block"]),
   ),
   "patroni: etcdctl role add": "patroni.test.ts runs this very block",

@@ -144,14 +144,23 @@ Deno.test("a deleted namespace comes back with one command, and stays", async (t
     });
   }
 
+  await t.step("a second restore finds nothing missing, and disturbs nothing", async () => {
+    const { restored, changed, skipped } = (await restore(...encryption, "--json")).json();
+    assert.deepEqual([restored, changed], [0, false]);
+    assert.ok(skipped >= before.length);
+    await collectorCaughtUp();
+    assert.deepEqual(await inventory(), before);
+  });
+
   await t.step("all of it stays, though the collector is still deleting what the owner had", async () => {
     await api.request("DELETE", `${WIDGETS}/owner`);
     const { code, stderr } = await restore(...encryption);
     assert.equal(code, 0, stderr);
     await collectorCaughtUp();
-    // In a namespace that exists, a ReplicaSet makes new Pods before its old ones are back.
-    const withoutPods = (all: string[]) => all.filter((line) => !line.startsWith("Pod "));
-    assert.deepEqual(withoutPods(await inventory()), withoutPods(before));
+    // In a namespace that exists, an owned Deployment may make its ReplicaSet and Pods anew before the old are back.
+    const lasting = (all: string[]) =>
+      all.filter((line) => !line.startsWith("Pod api-")).map((line) => line.replace(/^(ReplicaSet api-\S+) .*/, "$1"));
+    assert.deepEqual(lasting(await inventory()), lasting(before));
   });
 
   await t.step("a Service whose address another has taken is named, and left out", async () => {

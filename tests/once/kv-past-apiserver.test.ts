@@ -109,10 +109,18 @@ Deno.test("what was deleted under kube-apiserver comes back", async (t) => {
     );
     assert.match(await guide("get", at), /currency: EUR/);
     assert.equal(await guide("list"), "secrets/shop/db\nsecrets/shop/payments\n");
-    assert.match(await guide("restore --dry-run", at), /^(create .*\n){3}would restore 3 keys/);
     assert.match(await guide("restore --key-prefix", at), /^restored 3 keys/);
     assert.deepEqual(await objects("configmaps,secrets"), before);
     assert.equal(before[1].data.word, btoa("last"));
+
+    // There is no namespace controller here, so the test does its part.
+    await kubectl("delete configmaps,secrets --all");
+    await send("PUT", `${SHOP}/finalize`, { ...await send("DELETE", SHOP), spec: { finalizers: [] } });
+    await until("the namespace to go", async () => (await api.request("GET", SHOP)).status === 404);
+    assert.match(await guide("restore --dry-run", at), /^(create .*\n){4}would restore 4 keys/);
+    assert.match(await guide("restore --namespace", at), /^restored 4 keys/);
+    assert.deepEqual(await objects("configmaps,secrets"), before);
+    assert.equal((await send("GET", SHOP)).status.phase, "Active");
   });
 
   await t.step("a recent change is undone from the cluster's own history", async () => {

@@ -25,7 +25,7 @@ const OUTSIDE = -1;
 /** Others refer to these by name, and not by UID. */
 const NAMED_STAGES: WriteStage[] = ["definition", "bound", "namespace"];
 
-export class RestorePlan implements OwnerGraph {
+export class KeyRestorePlan implements OwnerGraph {
   readonly keys: string[] = [];
   readonly stages: WriteStage[] = [];
   /** The positions of the values that the keyring cannot open. */

@@ -12,7 +12,7 @@ import type { KeySource } from "../source.ts";
 import { awaitCollector } from "./collector.ts";
 import { LiveObjects } from "./live.ts";
 import { mustSettle, writeOrder } from "./order.ts";
-import { RestorePlan, type ValueSpool } from "./plan.ts";
+import { KeyRestorePlan, type ValueSpool } from "./plan.ts";
 import { isWrite, type Skip, SKIPS } from "./rule.ts";
 import { ReferenceCheck } from "./screen.ts";
 import { selectNamespace, selectPrefixes } from "./selection.ts";
@@ -61,7 +61,7 @@ export async function restoreKeys(
   const { source, select, keyring, force, dryRun } = request;
   const target = new RestoreTarget(cluster, request);
   const live = new LiveObjects(cluster, keyring);
-  const plan = new RestorePlan(request.spool, request.root, keyring);
+  const plan = new KeyRestorePlan(request.spool, request.root, keyring);
   const revision = "prefixes" in select
     ? await selectPrefixes(select.prefixes, { source, plan, log, progress })
     : await selectNamespace(select.namespace, { source, plan, log, progress });
@@ -112,7 +112,7 @@ export async function restoreKeys(
 /** The wait itself writes, so a restore that has nothing to put back leaves it out. */
 async function outwaitDeletions(
   cluster: Cluster,
-  plan: RestorePlan,
+  plan: KeyRestorePlan,
   target: RestoreTarget,
   log: Logger,
 ): Promise<void> {

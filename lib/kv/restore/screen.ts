@@ -7,7 +7,7 @@ import type { KeySource } from "../source.ts";
 import { definitionKey, inKey, namespaceKey, type ObjectPlace, placeOfObject, placeUnder } from "./layout.ts";
 import type { LiveObjects } from "./live.ts";
 import { isCoreKind, type ObjectIdentity, type Outline, readOutline } from "./outline.ts";
-import type { RestorePlan } from "./plan.ts";
+import type { KeyRestorePlan } from "./plan.ts";
 import {
   isMissing,
   quoteLatin1,
@@ -24,7 +24,7 @@ import { isWrite } from "./rule.ts";
 import type { Verdict } from "./target.ts";
 
 export interface ReferenceTerms {
-  plan: RestorePlan;
+  plan: KeyRestorePlan;
   live: LiveObjects;
   source: KeySource;
   /** What would be held back is only named. */

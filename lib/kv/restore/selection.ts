@@ -8,12 +8,12 @@ import type { KeySource } from "../source.ts";
 import { isOfNamespace, namespaceKey } from "./layout.ts";
 import type { LiveObjects } from "./live.ts";
 import { readOutline } from "./outline.ts";
-import type { RestorePlan } from "./plan.ts";
+import type { KeyRestorePlan } from "./plan.ts";
 import { distinctPrefixes } from "./rule.ts";
 
 export interface SelectionTerms extends Pick<Reporting, "log" | "progress"> {
   source: KeySource;
-  plan: RestorePlan;
+  plan: KeyRestorePlan;
 }
 
 /** Adds the keys to the plan, and gives the source's revision. */

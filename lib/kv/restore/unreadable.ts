@@ -4,14 +4,14 @@ import { plural, printable } from "../../core/text.ts";
 import { describeEnvelope } from "../encryption/envelope.ts";
 import { EncryptionReport } from "../encryption/report.ts";
 import { placeUnder } from "./layout.ts";
-import type { RestorePlan } from "./plan.ts";
+import type { KeyRestorePlan } from "./plan.ts";
 import type { RestoreTarget } from "./target.ts";
 
 /** Objects of these have no controller that makes dependents. */
 const DATA_FOLDERS = ["configmaps", "secrets"];
 
 /** One value that the API server cannot open makes it fail every list of that resource. */
-export async function requireOpenable(plan: RestorePlan, target: RestoreTarget): Promise<void> {
+export async function requireOpenable(plan: KeyRestorePlan, target: RestoreTarget): Promise<void> {
   const report = new EncryptionReport(plan.keyring);
   for await (const { key, value } of plan.writesAmong(plan.unopened, target)) report.add(key, value);
   const { unreadable, providers } = report.summary();
@@ -23,7 +23,7 @@ export async function requireOpenable(plan: RestorePlan, target: RestoreTarget):
 }
 
 /** Among opaque objects of several resources, any may own another, and no order is sure to be right. */
-export async function findOrderProblem(plan: RestorePlan, target: RestoreTarget): Promise<string | undefined> {
+export async function findOrderProblem(plan: KeyRestorePlan, target: RestoreTarget): Promise<string | undefined> {
   const mayOwnEachOther = (folders: Set<string>): boolean =>
     folders.size > 1 && [...folders].some((folder) => !DATA_FOLDERS.includes(folder));
   const folderOf = (key: string): string => placeUnder(plan.root, key)?.folder ?? "others";
