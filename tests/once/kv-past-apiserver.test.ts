@@ -104,7 +104,7 @@ Deno.test("what was deleted under kube-apiserver comes back", async (t) => {
     assert.deepEqual(await objects("configmaps,secrets"), []);
 
     assert.match(
-      await guide("history --key-prefix"),
+      (await kv("history", "configmaps/shop/settings", "--from", location)).stdout,
       /^REVISION.*\n(\d+ +put +\d+ B +\S+Z\n){2}\d+ +delete +- +\S+Z\n$/,
     );
     assert.match(await guide("get", at), /currency: EUR/);
@@ -117,6 +117,8 @@ Deno.test("what was deleted under kube-apiserver comes back", async (t) => {
     await kubectl("delete configmaps,secrets --all");
     await send("PUT", `${SHOP}/finalize`, { ...await send("DELETE", SHOP), spec: { finalizers: [] } });
     await until("the namespace to go", async () => (await api.request("GET", SHOP)).status === 404);
+    await journalled("namespaces/shop", 3);
+    assert.match(await guide("history --key-prefix"), /^REVISION.*\n(\d+ +put .*\n){2}\d+ +delete +- +\S+Z\n$/);
     assert.match(await guide("restore --dry-run", at), /^(create .*\n){4}would restore 4 keys/);
     assert.match(await guide("restore --namespace", at), /^restored 4 keys/);
     assert.deepEqual(await objects("configmaps,secrets"), before);
