@@ -58,7 +58,8 @@ Deno.test("a restore's order", () => {
 Deno.test("a chain of owners may be longer than the stack", () => {
   const entries = Array.from({ length: 30_000 }, (_, index): Entry => ({ key: `${index}`, owners: [`${index + 1}`] }));
   const order = [...writeOrder(graphOf(entries))].flatMap(({ positions }) => positions);
-  assert.deepEqual(order, [...entries.keys()].reverse());
+  // A diff of arrays this long would take minutes.
+  assert.ok(order.join() === [...entries.keys()].reverse().join(), "each key comes after its owner");
 });
 
 const STAGES: WriteStage[] = ["definition", "data", "other", "opaque", "bound", "namespace"];
