@@ -63,10 +63,12 @@ export async function runScheduledBackups(
       progress.clear();
     }
   };
+  const makeRoom = (cluster: Cluster, store: Store, wanted: number | "snapshot"): Promise<unknown> =>
+    giveWay(cluster, store, wanted, { ...options, journal: follow ? "old" : undefined });
   const jobs: ScheduledJobs = {
     save: () =>
       afresh(
-        (cluster, store) => giveWay(cluster, store, "snapshot", options).then(() => job.save(cluster, store)),
+        (cluster, store) => makeRoom(cluster, store, "snapshot").then(() => job.save(cluster, store)),
         signal,
       ),
     newestMs: () =>
@@ -81,7 +83,7 @@ export async function runScheduledBackups(
     for (let pauseMs = 0; await rest(pauseMs + ROOM_EVERY_MS, signal);) {
       pauseMs = await spareBytes(first.location) >= 0 ? 0 : SHORT_OF_ROOM_PAUSE_MS;
       if (pauseMs === 0) continue;
-      await afresh((cluster, store) => giveWay(cluster, store, 0, { ...options, evenNewest: !follow }), signal)
+      await afresh((cluster, store) => makeRoom(cluster, store, 0), signal)
         .catch((error) => log.debug(`no backup gives way: ${messageOf(error)}`));
     }
   };

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { lastRevisionWithUsers, usersAt } from "../../lib/backup/journal/users-rule.ts";
-import { chooseBump, USUAL_BUMP } from "../../lib/backup/restore/bump.ts";
+import { bumpLeadingTo, chooseBump, USUAL_BUMP } from "../../lib/backup/restore/bump.ts";
 import { chooseWhatGivesWay } from "../../lib/backup/save/give-way-rule.ts";
 import { holds } from "../rig/fuzz.ts";
 
@@ -49,14 +49,14 @@ Deno.test("users that count as known are those that the cluster had", async () =
   assert.deepEqual(verdicts, new Set(["known", "changing"]));
 });
 
-Deno.test("the revision that a refusal names can be had", async () => {
-  await holds(fc.tuple(histories, fc.nat(12), fc.nat(255)), ([events, revision, bits]) => {
+Deno.test("the revision that a refusal names can be had, and has no later users", async () => {
+  await holds(fc.tuple(histories, fc.nat(12), fc.nat(8), fc.nat(255)), ([events, revision, version, bits]) => {
     const { looks } = play(events);
     const isSaved = (version) => (bits >> version % 8) % 2 === 1;
-    const last = lastRevisionWithUsers(BASE, looks, revision, isSaved);
+    const last = lastRevisionWithUsers(BASE, looks, { revision, version }, isSaved);
     if (last === undefined) return;
     const { verdict, before } = usersAt(BASE, looks, last);
-    assert.ok(last <= revision && verdict === "known" && isSaved(before.version));
+    assert.ok(last <= revision && before.version <= version && verdict === "known" && isSaved(before.version));
   });
 });
 
@@ -66,6 +66,7 @@ Deno.test("a restored cluster starts above every revision that it is known to ha
   await holds(fc.tuple(revisions, revisions, fc.constantFrom(1, 3)), ([revision, knownRevision, members]) => {
     const bump = chooseBump({ revision, knownRevision, members, nowMs });
     assert.ok(bump > 0 && revision + bump > knownRevision && Number.isSafeInteger(revision + bump));
+    if (members > 1) assert.equal(bumpLeadingTo(revision, revision + bump + 1e6), bump, "a late member can tell it");
   });
   const bumpOf = (members, knownRevision, laterMs = 0) =>
     chooseBump({ revision: 50, knownRevision, members, nowMs: nowMs + laterMs });

@@ -283,3 +283,19 @@ Deno.test("a journal that is stopped in good order has every write, on S3 too", 
   const listed = await quorate(["kv", "list", "/fill/", "--count", "--from", "s3://backups/etcd"], s3);
   assert.equal(listed.stdout, `${keys}\n`, follower.log());
 });
+
+Deno.test("a writer that is stopped between two tries makes one more, and says if that fails", async () => {
+  await using cluster = await startCluster({ size: 1, noFsync: true });
+  const location = cluster.folder.file("backups");
+  for (const mended of [true, false]) {
+    await using follower = follow(cluster, location, FAST);
+    await follower.waitForLog("journalling");
+    Deno.renameSync(location, `${location}.away`);
+    await cluster.etcdctl(["put", "key", `mended: ${mended}`]);
+    await follower.waitForLog(/(is interrupted[^]*){3}/);
+    follower.freeze();
+    if (mended) Deno.renameSync(`${location}.away`, location);
+    assert.equal(/may lack the cluster's last changes/.test((await follower.stop()).stderr), !mended, follower.log());
+  }
+  assert.equal((await quorate(["kv", "get", "key", "--from", `${location}.away`])).stdout, "mended: true");
+});

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { readdirSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { journalReaches } from "../rig/journal.ts";
 import { namespaceTest } from "../rig/namespace.ts";
@@ -105,5 +105,11 @@ namespaceTest("a node's backups", async (t) => {
     Deno.removeSync(location);
     await backups("the cure", ({ problems, newestSnapshot }) => problems.length === 0 && newestSnapshot);
     assert.ok(readdirSync(location).some((name) => name.startsWith("quorate-cp1-")));
+  });
+
+  await t.step("a folder that goes between two saves shows too, and is not made again", async () => {
+    Deno.renameSync(location, `${location}.unmounted`);
+    await backups("the problem", ({ problems }) => problems.some((problem) => /no backups can be saved/.test(problem)));
+    assert.ok(!existsSync(location));
   });
 });

@@ -44,6 +44,10 @@ namespaceTest("what we write on etcd's disk keeps the reserve, and gives way", a
     }
     assert.deepEqual(readdirSync(disk.path, { recursive: true }), before);
     await snapshot(["save", cluster.folder.file("elsewhere"), ...here]);
+    const pipe = async () => (await quorate(["snapshot", "save", "--output", "-", ...temp, ...here])).code;
+    assert.equal(await pipe(), 0, "one that leaves the disk may use half of the reserve");
+    await leaveSpare(-reserve() / 2);
+    assert.equal(await pipe(), 1);
     assert.equal((await quorate(["kv", "list", "/fill/", "--count", "--snapshot", zip, ...temp])).code, 0);
     await snapshot(["restore", zip, "--data-dir", join(disk.path, "restored")], 0, withRestoreTool(cluster));
     Deno.removeSync(join(disk.path, "restored"), { recursive: true });
@@ -99,6 +103,32 @@ namespaceTest("what we write on etcd's disk keeps the reserve, and gives way", a
     assert.equal((await quorate(["kv", "history", "key", "--from", location])).stdout.match(/put/g).length, 2);
   });
 
+  /** Leaves a journal whose only snapshot is followed by 10 MB of changes. */
+  const startJournal = async (own, ...flags) => {
+    await leaveSpare(200 * MB);
+    const follower = follow(cluster, own, ["--flush-every", "100ms", ...flags]);
+    await follower.waitForLog("journalling");
+    for (const _ of [1, 2]) await fill(cluster, 5 * MB);
+    const revision = await put("precious");
+    await journalReaches(own, revision, follower);
+    await gateway(member.clientUrl, "kv/compaction", { revision, physical: true });
+    return Object.assign(follower, { revision });
+  };
+  const assertKept = async (own, { revision }) =>
+    assert.equal((await quorate(["kv", "get", "key", "--from", own, "--revision", `${revision}`])).stdout, "precious");
+
+  await t.step("a journal gives way neither to a look at the users nor to another process", async () => {
+    const own = join(disk.path, "kept");
+    await using follower = await startJournal(own, "--keep", "4");
+    await leaveSpare(2 * MB);
+    await cluster.etcdctl(["user", "add", "newcomer:secret"]);
+    assert.doesNotMatch((await follower.stop()).stderr, /lack|deleted/);
+    await leaveSpare(-2 * MB);
+    await using other = spawnQuorate(["snapshot", "save", own, ...here, "--cron", "* * * * * *", "--keep", "1"]);
+    await other.waitForLog(/(the snapshot failed[^]*){3}/);
+    await assertKept(own, follower);
+  });
+
   await t.step("a journal that outgrows its room goes on with the newest changes", async () => {
     const own = join(disk.path, "busy");
     await leaveSpare(60 * MB);
@@ -120,5 +150,21 @@ namespaceTest("what we write on etcd's disk keeps the reserve, and gives way", a
     }
     assert.ok(Math.max(...rounds) <= 60 * MB, `${rounds}`);
     assert.equal((await quorate(["kv", "get", "key", "--from", own])).stdout, "round 29");
+  });
+
+  await t.step("nothing gives way to a cluster that has been wiped, and verify tells of it", async () => {
+    const own = join(disk.path, "wiped");
+    await using before = await startJournal(own, "--keep", "4");
+    await before.kill();
+    await member.wipe();
+    Deno.removeSync(cluster.folder.file("wal"), { recursive: true });
+    await member.start();
+    await leaveSpare(-2 * MB);
+    await using follower = follow(cluster, own, ["--keep", "4"]);
+    await follower.waitForLog("the journal is paused");
+    await assertKept(own, before);
+    await leaveSpare(100 * MB);
+    await follower.waitForLog("journalling");
+    assert.match((await snapshot(["verify", "--from", own], 5)).stderr, /may have been wiped/);
   });
 });

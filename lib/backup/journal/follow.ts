@@ -7,7 +7,7 @@ import { currentRevision } from "../../etcd/status.ts";
 import { WatchOvertaken } from "../../etcd/watch.ts";
 import { sayingOnce } from "../../sys/log.ts";
 import { backoffMs } from "../../sys/retry.ts";
-import { after, onAbort, scope, sleep } from "../../sys/time.ts";
+import { after, onAbort, rest, scope } from "../../sys/time.ts";
 import type { BackupOptions } from "../save/backup.ts";
 import { findDonor } from "../save/download.ts";
 import { giveWay } from "../save/give-way.ts";
@@ -29,6 +29,8 @@ const MAX_BACKOFF_MS = 10_000;
 const CATCH_UP_MS = 6000;
 /** From the order to stop, until the last write is given up. */
 export const JOURNAL_STOP_MS = 12_000;
+/** A writer that was interrupted gets this long to reach the cluster and its location once more. */
+const LAST_TRY_MS = 3000;
 /** A journal that has paused goes on once there is this much room. */
 const RESUME_BYTES = 1e6;
 
@@ -52,6 +54,8 @@ export interface WriterMemory {
   /** The chain and the revision up to which all that this process had learned is stored. */
   storedWholly?: string;
   recording?: Recording;
+  /** This process is the location's writer, and has not stored all that the cluster had at the order to stop. */
+  owesChanges?: boolean;
 }
 
 /** Runs until the signal aborts, stores what the cluster has by then, and throws the signal's reason. */
@@ -59,22 +63,28 @@ export async function followJournal(afresh: Afresh, options: FollowOptions): Pro
   const { signal: stop, status } = options;
   const memory: WriterMemory = { token: crypto.randomUUID(), leases: new LeaseTtls(), clock: new WriterClock() };
   using last = scope(undefined);
-  const end = (): void => last.abort(stop.reason);
-  onAbort(last.signal, onAbort(stop, () => onAbort(last.signal, after(memory.recording ? JOURNAL_STOP_MS : 0, end))));
+  const endAfter = (ms: number, unless = (): boolean => false): void =>
+    void onAbort(last.signal, after(ms, () => unless() || last.abort(stop.reason)));
+  const endSoon = (): void => {
+    endAfter(memory.owesChanges ? LAST_TRY_MS : 0, () => memory.recording !== undefined);
+    endAfter(JOURNAL_STOP_MS);
+  };
+  onAbort(last.signal, onAbort(stop, endSoon));
+  const once = (cluster: Cluster, store: Store): Promise<never> =>
+    followOnce(cluster, store, memory, { ...options, signal: last.signal }, stop);
   status.expectJournal();
-  for (let failures = 0;; await sleep(backoffMs(failures++, Math.random(), MAX_BACKOFF_MS), stop)) {
+  for (let failures = 0;; await rest(backoffMs(failures++, Math.random(), MAX_BACKOFF_MS), stop)) {
     const startedAt = performance.now();
-    const once = (cluster: Cluster, store: Store): Promise<never> =>
-      followOnce(cluster, store, memory, { ...options, signal: last.signal }, stop);
-    await afresh(once, last.signal).catch((error) => {
-      stop.throwIfAborted();
-      const why = messageOf(error);
-      if (breaksChain(error)) return options.log.warn(`the journal has a gap, since ${why}; a new chain begins`);
-      const state = error instanceof NoRoom ? "paused" : "interrupted";
-      status.setProblem("journal", `the journal is ${state}, and will resume: ${why}`, error);
-    });
+    const error = await afresh(once, last.signal).catch((error) => error);
+    if (stop.aborted) break;
+    const why = messageOf(error);
+    const state = error instanceof NoRoom ? "paused" : "interrupted";
+    if (breaksChain(error)) options.log.warn(`the journal has a gap, since ${why}; a new chain begins`);
+    else status.setProblem("journal", `the journal is ${state}, and will resume: ${why}`, error);
     if (performance.now() - startedAt > STEADY_MS) failures = 0;
   }
+  if (memory.owesChanges) options.log.warn("the journal stops, and may lack the cluster's last changes");
+  throw stop.reason;
 }
 
 function breaksChain(error: unknown): boolean {
@@ -95,17 +105,19 @@ async function followOnce(
   const { view: { clusterId, members }, donor: { client } } = choice;
   using journal = await store.within(JOURNAL_FOLDER, true);
   const makeRoom = async (wanted: number | "snapshot"): Promise<void> => {
-    if (await giveWay(cluster, store, wanted, { ...outer, evenNewest: true }) === "newest" && memory.recording) {
+    if (await giveWay(cluster, store, wanted, { ...outer, journal: "all" }) === "newest" && memory.recording) {
       throw new ChainBroken("its segments gave way to etcd");
     }
   };
-  await makeRoom(RESUME_BYTES);
-  if (!journal.s3) await requireReserve(journal.location, RESUME_BYTES);
   const lease = await awaitWritersTurn(client, journal, { node: options.node, token: memory.token }, {
     ...options,
     log: sayingOnce(options.log),
-    onStandBy: () => options.status.standBy(),
+    onStandBy() {
+      memory.owesChanges = false;
+      options.status.standBy();
+    },
   });
+  memory.owesChanges = true;
   options.status.expectJournal();
   const tasks: Promise<unknown>[] = [];
   const run = (task: Promise<unknown>): void => void tasks.push(task.catch(life.abort));
@@ -113,7 +125,11 @@ async function followOnce(
     run(lease.keep(TICK_MS, signal).then(() => life.abort(new NotYet("unavailable", "its turn to write ran out"))));
   }
   try {
-    if (!journal.s3) await sweepScratch(journal.location, options.node);
+    if (!journal.s3) {
+      await sweepScratch(journal.location, options.node);
+      await makeRoom(RESUME_BYTES);
+      await requireReserve(journal.location, RESUME_BYTES);
+    }
     const askAuthStatus = await authStatusAsker(client, members.map(({ status }) => status?.version), signal);
     const from = { clusterId, brokenId: memory.brokenId, currentRevision: () => currentRevision(client, signal) };
     const resumed = await resumeOrBegin(journal, { ...options, ...from });

@@ -52,6 +52,8 @@ export class Recording {
   readonly writer: ChainWriter;
   readonly users: UserRecorder;
   #batches = 0;
+  /** The cluster's, when the writer was told to stop. */
+  #lastRevision = Infinity;
 
   constructor(readonly parts: RecordingParts, readonly options: FollowOptions) {
     const { journal, chain, end, memory: { clock, leases }, makeRoom } = parts;
@@ -97,8 +99,8 @@ export class Recording {
   async catchUp(signal: AbortSignal): Promise<void> {
     const { writer, users, parts: { memory: { leases } } } = this;
     try {
-      const revision = await this.#askRevision(signal);
-      while (writer.reach.last < revision || leases.unanswered > 0) await sleep(POLL_MS, signal);
+      this.#lastRevision = await this.#askRevision(signal);
+      while (writer.reach.last < this.#lastRevision || leases.unanswered > 0) await sleep(POLL_MS, signal);
       // The first may have begun before that.
       for (const _ of [1, 2]) await abortable(users.look(this.options.signal), signal);
       while (users.unsaved) await sleep(POLL_MS, signal);
@@ -112,8 +114,10 @@ export class Recording {
       users.recordLook();
       await writer.flush();
       memory.storedWholly = `${writer.chain} ${writer.reach.last}`;
+      // A chain with no snapshot yet restores nothing.
+      if (writer.reach.last >= this.#lastRevision && users.saved !== undefined) memory.owesChanges = false;
     } catch (error) {
-      if (stopping && writer.hasChanges) log.warn(`the journal's last changes are not stored: ${messageOf(error)}`);
+      if (stopping && writer.hasChanges) log.warn(`the journal's last write failed: ${messageOf(error)}`);
     }
     const { unanswered } = memory.leases;
     if (stopping && unanswered > 0) log.warn(`the journal lacks the TTL of ${plural(unanswered, "lease")}`);
@@ -193,13 +197,15 @@ export class Recording {
   }
 
   async #readUsers(): Promise<Users> {
-    const { parts: { cluster, journal, makeRoom }, options: { node, tempDir, signal } } = this;
+    const { parts: { cluster, journal }, options: { node, tempDir, signal } } = this;
     const options = { ...this.options, allowStale: false, forLook: true };
     const folder = journal.s3 ? tempDir : journal.location;
     const choice = await findDonor(cluster, options);
-    await makeRoom(choice.donor.status.dbSizeBytes);
-    await requireRoom(folder, choice.donor.status.dbSizeBytes);
-    await using copy = (await download(cluster, choice, () => Scratch.create(folder, node, false), options)).scratch;
+    // No backup gives way to a file that is gone in a moment.
+    const room = { inTransit: true };
+    await requireRoom(folder, choice.donor.status.dbSizeBytes, room);
+    const newScratch = (): Promise<Scratch> => Scratch.create(folder, node, false, room);
+    await using copy = (await download(cluster, choice, newScratch, options)).scratch;
     return await readUsers(await BoltReader.open(await pagedSource(copy.file, signal)));
   }
 

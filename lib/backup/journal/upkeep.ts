@@ -46,8 +46,19 @@ export function soundBases(chains: Chain[]): Base[] {
   return chains.flatMap((chain) => chain.bases).filter(({ problem }) => !problem).sort(newestFirst);
 }
 
-export function hasGoneBack(bases: Base[]): boolean {
-  return bases.some(({ record }) => record.revision > bases[0].record.revision);
+export function highestRevision(chains: Chain[]): number {
+  const ofBases = chains.flatMap(({ bases }) => bases.map(({ record }) => record.revision));
+  const ofSegments = chains.flatMap(({ segments }) => segments.map(({ last }) => last));
+  return [...ofBases, ...ofSegments].reduce((highest, revision) => Math.max(highest, revision), 0);
+}
+
+/** The newest snapshot is behind an older one, or behind where an earlier chain ended. `chains` are oldest first. */
+export function hasGoneBack(chains: Chain[]): boolean {
+  const [newest, ...older] = soundBases(chains);
+  if (!newest) return false;
+  const earlier = chains.slice(0, chains.findIndex(({ bases }) => bases.includes(newest)));
+  return [...older.map(({ record }) => record.revision), highestRevision(earlier)]
+    .some((revision) => revision > newest.record.revision);
 }
 
 /** Keeps the cluster's newest `keep` snapshots in the journal, whichever node saved them, and all that follows them. */
@@ -57,7 +68,7 @@ export async function pruneJournal(journal: Store, options: Omit<PruneOptions, "
   const bases = soundBases(chains);
   if (bases.length <= keep) return { pruned: [] };
   const good = options.saved ?? await newestGood(journal, bases, options);
-  if (!good || hasGoneBack(bases)) {
+  if (!good || hasGoneBack(chains)) {
     const heldBack = good
       ? "the cluster has gone back in revision, and may have been wiped"
       : "none of its snapshots is good";

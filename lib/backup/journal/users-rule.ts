@@ -34,16 +34,18 @@ function compareLooks(a: AuthLook, b: AuthLook): number {
   return a.revision - b.revision || a.version - b.version || a.timeMs - b.timeMs;
 }
 
-/** The last revision, up to this one, that ended with users and roles that are saved. */
+/** The last revision that ended with users and roles that are saved, and are not from after that look. */
 export function lastRevisionWithUsers(
   base: AuthLook,
   looks: AuthLook[],
-  revision: number,
+  { revision, version }: AuthStatus,
   isSaved: (version: AuthVersion) => boolean,
 ): number | undefined {
   const latestFirst = [base, ...looks].filter((look) =>
     look.revision <= revision && look.revision >= base.revision && look.version >= base.version
   ).sort((a, b) => compareLooks(b, a));
-  return latestFirst.find((look, index) => look.revision !== latestFirst[index - 1]?.revision && isSaved(look.version))
+  return latestFirst.find((look, index) =>
+    look.revision !== latestFirst[index - 1]?.revision && look.version <= version && isSaved(look.version)
+  )
     ?.revision;
 }

@@ -177,11 +177,11 @@ export class ChainWriter {
       yield SEGMENT_HEAD;
       yield* content;
     }
-    const small = Array.isArray(content);
-    await this.options.makeRoom(small ? content.reduce((sum, { length }) => sum + length, SLACK_BYTES) : SLACK_BYTES);
+    const known = Array.isArray(content) ? content : [];
+    await this.options.makeRoom(known.reduce((sum, { length }) => sum + length, SLACK_BYTES));
     await clock.mark({ put: (name) => this.#putMark(name), remove: (name) => journal.remove(name) });
     const encrypts = isEncrypting(this.options);
-    await using file = await this.#newScratch(small);
+    await using file = await this.#newScratch();
     const hash = await file.fill(encrypts ? encrypted(plain(), encryptTo!) : plain());
     const name = segmentName({ ...reach, chain, after, hash, encrypted: encrypts });
     await journal.put(name, file);
@@ -194,15 +194,14 @@ export class ChainWriter {
   }
 
   async #putMark(name: string): Promise<void> {
-    await using file = await this.#newScratch(true);
+    await using file = await this.#newScratch();
     await file.append(Buffer.from(CLOCK_MARK_CONTENT));
     await file.finish();
     await this.journal.put(name, file);
   }
 
-  /** A few megabytes on their way to S3 may use etcd's reserve: that backup matters most when the disk is filling. */
-  #newScratch(small: boolean): Promise<Scratch> {
+  #newScratch(): Promise<Scratch> {
     const { journal: { s3, location }, options: { node, tempDir } } = this;
-    return Scratch.create(s3 ? tempDir : location, node, !s3, { usesReserve: small && s3 !== undefined });
+    return Scratch.create(s3 ? tempDir : location, node, !s3, { inTransit: s3 !== undefined });
   }
 }

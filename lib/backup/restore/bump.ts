@@ -22,3 +22,10 @@ export function chooseBump({ revision, knownRevision, members, nowMs }: BumpFact
   // Rounded, so that machines that know of slightly different revisions agree.
   return usualWillDo ? USUAL_BUMP : (Math.floor(knownRevision / USUAL_BUMP) + 2) * USUAL_BUMP - revision;
 }
+
+/** The one that several members have chosen, if they have since come from `revision` to `laterRevision`. */
+export function bumpLeadingTo(revision: number, laterRevision: number): number {
+  // Any other than the usual one is over one and a half times that.
+  if (laterRevision < revision + 1.5 * USUAL_BUMP) return USUAL_BUMP;
+  return Math.floor(laterRevision / USUAL_BUMP) * USUAL_BUMP - revision;
+}

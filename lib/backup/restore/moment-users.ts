@@ -4,6 +4,7 @@ import { plural } from "../../core/text.ts";
 import type { AuthVersion } from "../../etcd/auth.ts";
 import type { Logger } from "../../sys/log.ts";
 import { type Users, versionOfUsers } from "../format/users.ts";
+import { wallTime } from "../journal/clock.ts";
 import type { Position, Replay } from "../journal/replay.ts";
 import { FRAME_KIND } from "../journal/segment.ts";
 import { lastRevisionWithUsers, usersAt } from "../journal/users-rule.ts";
@@ -55,7 +56,9 @@ export async function findMomentUsers(
   if (isSaved && verdict === "known") return found;
   // Authentication cannot be turned on before there is a user.
   if (isSaved && verdict === "unseen" && found.users.authUsers.length === 0) {
-    if (looks.length === 0) log.warn("this journal has not recorded users and roles, and its snapshot has none");
+    if (looks.length === 0) {
+      log.warn("this journal has not recorded users and roles, and its snapshot has none, so authentication is off");
+    }
     return found;
   }
   const why = verdict === "changing"
@@ -72,8 +75,15 @@ export async function findMomentUsers(
     log.warn(`${why}, so this leaves out its last ${left}; --allow-old-users takes those too`);
     return { ...found, moment: { revision: before.revision, timeMs: before.timeMs }, pinnedByRevision: true };
   }
-  const lastRevision = lastRevisionWithUsers(first, looks, before.revision, (version) => saved.has(version));
-  const last = lastRevision === undefined ? "" : `the last moment that can be had is --revision ${lastRevision}, and `;
+  const lastRevision = lastRevisionWithUsers(first, looks, before, (version) => saved.has(version));
+  // The revision of that look may have ended with other users, and then only a time names the moment.
+  const justBeforeMs = before.timeMs - 1;
+  const byTime = isSaved && lastRevision !== before.revision && Number.isFinite(justBeforeMs) &&
+    usersAt(first, looks, before.revision, justBeforeMs).before.version === before.version;
+  const words = byTime
+    ? `--at ${new Date(wallTime(replay.chain.clock, justBeforeMs)).toISOString()}`
+    : lastRevision !== undefined && `--revision ${lastRevision}`;
+  const last = words ? `the last moment that can be had is ${words}, and ` : "";
   throw new QuorateError("refused", `${why}; ${last}--allow-old-users restores this one with older users and roles`, {
     details: { problem: "users", lastRevision },
   });

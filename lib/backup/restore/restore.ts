@@ -9,12 +9,13 @@ import { scope } from "../../sys/time.ts";
 import { BoltReader } from "../format/bolt.ts";
 import { pagedSource } from "../format/source.ts";
 import type { Peer } from "../format/contents.ts";
+import type { SnapshotRecord } from "../format/record.ts";
 import { Scratch } from "../store/scratch.ts";
 import { placeOf, type Store } from "../store/store.ts";
 import { requireRoom, requireWritable } from "../store/writable.ts";
 import { describeBare, needsCopy, type Verified, type VerifyOptions, verifySnapshot } from "../verify.ts";
 import { copyWithBump } from "./build.ts";
-import { chooseBump, USUAL_BUMP } from "./bump.ts";
+import { bumpLeadingTo, chooseBump, USUAL_BUMP } from "./bump.ts";
 import { notedRevision, noteRevision } from "./known-revision.ts";
 import { inspectDataFolder, isVacant, occupied, Staging } from "./data-folder.ts";
 import { membersToRestore, planRestore, refuseDoubtfulLearners, type RestorePlan, type RestoreWishes } from "./plan.ts";
@@ -32,8 +33,10 @@ export interface RestoreOptions extends VerifyOptions, RestoreWishes {
   etcdutl?: string;
   owner?: string;
   bumpRevision?: number;
-  /** The highest revision that the cluster with these members is known to have had. */
-  knownRevision?(members: Peer[]): Promise<number>;
+  /** One that the cluster has had, if the caller knows any. */
+  knownRevision?: number;
+  /** The backup with the highest revision of a cluster with any of these members. */
+  highestBackup?(members: Peer[]): Promise<SnapshotRecord | undefined>;
   skipHashCheck: boolean;
   /** Nobody will use the result, so the old cluster may run, and keeps its room. Default: false. */
   isDrill?: boolean;
@@ -80,8 +83,16 @@ export async function restore(store: Store, name: string, options: RestoreOption
 
   const former = snapshot.record?.members ?? snapshot.contents!.members;
   const listed = membersToRestore(former, options);
-  const { bump, seed } = await planBump(snapshot, tool, listed, restoredFrom, options);
-  const plan = planRestore(listed, options, options.name ?? await localMember(listed), seed);
+  const local = options.name ?? await localMember(listed);
+  const planWith = (bump: number): RestorePlan => {
+    // Members that differ in their revision must not form one cluster.
+    const usual = bump === 0 || (bump === USUAL_BUMP && tool.canBumpRevision);
+    return planRestore(listed, options, local, snapshot.sha256.slice(0, 32) + (usual ? "" : `-${bump}`));
+  };
+  const earlierBump = restoredFrom === undefined ? undefined : Number(restoredFrom.split(" ").at(-1));
+  const bumpRevision = options.bumpRevision ?? earlierBump;
+  const bump = await planBump(snapshot, listed, planWith, { ...options, bumpRevision });
+  const plan = planWith(bump);
   const identity = `${snapshot.sha256} ${plan.clusterId} ${plan.self.name} ${bump}`;
   if (restoredFrom !== undefined && restoredFrom !== identity) throw occupied(dataDir);
   const runningAt = options.isDrill ? undefined : await findRunning(former, plan.self.name, options.signal);
@@ -127,7 +138,7 @@ export async function restore(store: Store, name: string, options: RestoreOption
     await staging.commit(identity, owner, walDir);
   }
   if (!dryRun && !runningAt && bump > 0) {
-    await noteRevision(dataDir, snapshot.contents!.revision + bump).catch((error) =>
+    await noteRevision(dataDir, plan.self.name, snapshot.contents!.revision + bump).catch((error) =>
       log.warn(
         `cannot note the revision beside ${dataDir} (${
           systemReason(error)
@@ -141,40 +152,46 @@ export async function restore(store: Store, name: string, options: RestoreOption
 /** The other members are asked only where this one is new: in a real restore, they may have been started already. */
 async function findRunning(former: Peer[], name: string, signal: AbortSignal): Promise<string | undefined> {
   const own = former.filter((member) => member.name === name);
+  return await answeringUrl(own.length > 0 ? own : former, signal);
+}
+
+async function answeringUrl(members: Peer[], signal: AbortSignal): Promise<string | undefined> {
   using wait = scope(signal, DIAL_MS);
-  const dials = (own.length > 0 ? own : former).flatMap(({ peerUrls }) => peerUrls).slice(0, MAX_ENDPOINTS)
+  const dials = members.flatMap(({ peerUrls }) => peerUrls).slice(0, MAX_ENDPOINTS)
     .map(async (url) => ((await directRoute.stream(parseEndpoint(url).address, wait.signal)).close(), url));
   return await Promise.any(dials).catch(() => undefined);
 }
 
-/** With what the new IDs derive from: members that differ in their revision must not form one cluster. */
 async function planBump(
   snapshot: Verified,
-  tool: RestoreTool,
   members: Peer[],
-  restoredFrom: string | undefined,
+  planWith: (bump: number) => RestorePlan,
   options: RestoreOptions,
-): Promise<{ bump: number; seed: string }> {
+): Promise<number> {
+  const { bumpRevision: given, log } = options;
   const { revision } = snapshot.contents!;
-  const former = snapshot.record?.members ?? snapshot.contents!.members;
-  const knownRevision = Math.max(
-    await notedRevision(options.dataDir),
-    await options.knownRevision?.(former) ?? 0,
-  );
-  const given = options.bumpRevision ??
-    (restoredFrom === undefined ? undefined : Number(restoredFrom.split(" ").at(-1)));
+  const { name } = planWith(0).self;
+  const highest = await options.highestBackup?.(snapshot.record?.members ?? snapshot.contents!.members);
+  // The other members may have been restored from this snapshot before, and run, and wait for this one.
+  if (highest?.members.some((member) => member.name === name && member.clientUrls.length === 0)) {
+    const theirs = given ?? bumpLeadingTo(revision, highest.revision);
+    const others = members.filter((member) => member.name !== name);
+    if (planWith(theirs).clusterId === highest.clusterId && await answeringUrl(others, options.signal)) return theirs;
+  }
+
+  const noted = await notedRevision(options.dataDir, name);
+  const knownRevision = Math.max(noted, highest?.revision ?? 0, options.knownRevision ?? 0);
   const bump = given ?? chooseBump({ revision, knownRevision, members: members.length, nowMs: Date.now() });
   if (given === undefined && members.length > 1 && bump !== USUAL_BUMP) {
     const why = `this cluster has been at revision ${knownRevision}, and must not go back`;
     if (options.initialClusterToken !== undefined) {
       throw new QuorateError("refused", `${why}; give --bump-revision ${bump} on every node`);
     }
-    options.log.warn(`${why}, so the bump is ${bump}; use the printed commands on the other nodes`);
+    log.warn(`${why}, so the bump is ${bump}; use the printed commands on the other nodes`);
   } else if (bump > 0 && revision + bump < knownRevision) {
-    options.log.warn(`this cluster has been at revision ${knownRevision}, so --bump-revision ${bump} takes it back`);
+    log.warn(`this cluster has been at revision ${knownRevision}, so --bump-revision ${bump} takes it back`);
   }
-  const usual = bump === 0 || (bump === USUAL_BUMP && tool.canBumpRevision);
-  return { bump, seed: snapshot.sha256.slice(0, 32) + (usual ? "" : `-${bump}`) };
+  return bump;
 }
 
 async function localMember(listed: Peer[]): Promise<string | undefined> {

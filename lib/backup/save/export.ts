@@ -14,7 +14,7 @@ import { Scratch, sweepScratch } from "../store/scratch.ts";
 import { cannotWrite, requireRoom, requireWritable } from "../store/writable.ts";
 import { type BackupOptions, beginBackup } from "./backup.ts";
 import { download } from "./download.ts";
-import { describeSave, expectedFacts, isEncrypting, logSaved, sealedChunks } from "./save.ts";
+import { describeSave, expectedFacts, isEncrypting, logSaved, roomOfSave, sealedChunks } from "./save.ts";
 
 /** An absolute path, or whoever takes the bytes. They are given out only once all of them have been verified. */
 export type ExportTarget = string | ((bytes: Uint8Array) => Promise<void>);
@@ -30,7 +30,8 @@ export async function exportSnapshot(
   if (await requireWritable(folder) !== folder) throw cannotWrite(folder, "it does not exist");
   if (toFile) await requireReplaceable(target);
   const choice = await beginBackup(cluster, options);
-  await requireRoom(folder, choice.donor.status.dbSizeBytes, options);
+  const room = roomOfSave(choice, !toFile, options);
+  await requireRoom(folder, choice.donor.status.dbSizeBytes, room);
   const [where, asNamed] = [{ location: folder }, { ...options, encryptTo: [] }];
   if (options.dryRun) {
     return { saved: describeSave(choice, where, name, asNamed, expectedFacts(choice)), stale: !choice.view.quorum };
@@ -41,11 +42,11 @@ export async function exportSnapshot(
   const got = await download(
     cluster,
     choice,
-    () => Scratch.create(folder, node, toFile && !encrypts, options),
+    () => Scratch.create(folder, node, toFile && !encrypts, room),
     options,
   );
   await using raw = got.scratch;
-  await using sealed = encrypts ? await Scratch.create(folder, node, toFile, options) : undefined;
+  await using sealed = encrypts ? await Scratch.create(folder, node, toFile, room) : undefined;
   await sealed?.fill(sealedChunks(got, options));
   const scratch = sealed ?? raw;
   signal.throwIfAborted();

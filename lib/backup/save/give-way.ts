@@ -1,9 +1,10 @@
 // Deletes the oldest scheduled backups from a disk on which etcd, or a newer backup, needs their room.
 import type { Cluster } from "../../cluster/cluster.ts";
 import { formatSize } from "../../core/units.ts";
+import { currentRevision } from "../../etcd/status.ts";
 import { recordName } from "../format/names.ts";
 import { type Base, type Chain, JOURNAL_FOLDER, listChains } from "../journal/chain.ts";
-import { hasGoneBack, namesOf, soundBases, unneeded } from "../journal/upkeep.ts";
+import { hasGoneBack, highestRevision, namesOf, soundBases, unneeded } from "../journal/upkeep.ts";
 import { inSeries, type Recorded, signOfWipe, surplus } from "../series.ts";
 import { lockLocation } from "../store/folder-store.ts";
 import { measureRoom } from "../store/reserve.ts";
@@ -22,8 +23,11 @@ interface Deletion {
 }
 
 export interface GiveWayOptions extends BackupOptions {
-  /** As a last resort, the changes since the journal's newest snapshot may go too. Only their writer asks for that. */
-  evenNewest?: boolean;
+  /**
+   * What may go of the journal. Only a process that follows may ask for its old part, and only the writer for all, which
+   * adds the changes since its newest snapshot as a last resort. Default: nothing.
+   */
+  journal?: "old" | "all";
 }
 
 /**
@@ -51,15 +55,18 @@ export async function giveWay(
   if (!lock) return "none";
 
   using journal = await store.within(JOURNAL_FOLDER, false);
-  const all = inSeries(await findByName(store, options), { ...options, clusterId }, Date.now());
-  const series = signOfWipe(all, Date.now()) ? [] : all;
+  const series = inSeries(await findByName(store, options), { ...options, clusterId }, Date.now());
   const chains = (await listChains(journal)).filter((chain) => chain.clusterId === clusterId);
-  const bases = hasGoneBack(soundBases(chains)) ? [] : soundBases(chains);
+  // A cluster that has just been wiped has no backup yet that would show it.
+  const revision = await cluster.call((client) => currentRevision(client, signal));
+  const isAhead = series.some(({ record }) => record.revision > revision) || highestRevision(chains) > revision;
+  if (isAhead || signOfWipe(series, Date.now()) || hasGoneBack(chains)) return "none";
+  const bases = options.journal ? soundBases(chains) : [];
   const sizes = new Map((bases.length > 0 ? await journal.list(() => true) : []).map(({ name, size }) => [name, size]));
   const plan = (goodSnapshot?: Recorded, goodBase?: Recorded): { chosen: Deletion[]; newest?: Deletion } => {
     const inJournal = goodBase && journalDeletions(journal, chains, bases, goodBase, sizes);
     const old = [...goodSnapshot ? snapshotDeletions(store, series, goodSnapshot) : [], ...inJournal?.old ?? []];
-    const newest = options.evenNewest ? inJournal?.newest : undefined;
+    const newest = options.journal === "all" ? inJournal?.newest : undefined;
     return { newest, chosen: chooseWhatGivesWay(old.sort((a, b) => a.createdMs - b.createdMs), newest, need) };
   };
   // Reading whole snapshots is spared where nothing could come of it.

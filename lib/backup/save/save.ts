@@ -50,7 +50,8 @@ export async function saveSnapshot(
   const encrypts = isEncrypting(options);
   const inFolder = store.s3 === undefined;
   const folder = inFolder ? store.location : options.tempDir;
-  const newScratch = (final: boolean): Promise<Scratch> => Scratch.create(folder, node, inFolder && final);
+  const room = roomOfSave(choice, !inFolder, options);
+  const newScratch = (final: boolean): Promise<Scratch> => Scratch.create(folder, node, inFolder && final, room);
   if (inFolder) await sweepScratch(store.location, node);
   await checkDestination(choice, store, options);
 
@@ -78,6 +79,11 @@ export async function saveSnapshot(
     await sleep(1000 - Date.now() % 1000, options.signal);
   }
   throw new QuorateError("failed", `every name that was tried in ${store.location} is taken; check this node's clock`);
+}
+
+/** Without a quorum, a save is the first step of a recovery. */
+export function roomOfSave({ view }: Choice, inTransit: boolean, { usesReserve }: RoomOptions): RoomOptions {
+  return { usesReserve: usesReserve || !view.quorum, inTransit };
 }
 
 export function isEncrypting({ encryptTo = [] }: Pick<SaveOptions, "encryptTo">): boolean {
@@ -109,11 +115,12 @@ export function logSaved({ revision, donor }: Download, size: number, { log }: S
 }
 
 /** Wrong keys or a full disk should show before gigabytes have been read, and in a dry run. */
-async function checkDestination({ donor }: Choice, store: Store, { base, node, tempDir }: SaveOptions): Promise<void> {
+async function checkDestination(choice: Choice, store: Store, options: SaveOptions): Promise<void> {
+  const { base, node, tempDir } = options;
   if (store.s3) await store.readSmall(snapshotStem(`.${base}`, node, 0), 0);
   const nearest = await requireWritable(store.s3 ? tempDir : store.location);
   if (store.s3 && nearest !== tempDir) throw cannotWrite(tempDir, "it does not exist");
-  await requireRoom(nearest, donor.status.dbSizeBytes);
+  await requireRoom(nearest, choice.donor.status.dbSizeBytes, roomOfSave(choice, store.s3 !== undefined, options));
 }
 
 async function pack({ source, startedMs }: Download, name: string, zip: Scratch, options: SaveOptions): Promise<void> {

@@ -99,7 +99,7 @@ export class Scratch implements AsyncDisposable {
     await this.#writing;
     this.#throwFailure();
     // Others write to the disk too, so a look at the start is not enough.
-    if (this.#filled > 0 && !this.room.usesReserve) await requireReserve(this.folder, this.#filled);
+    if (this.#filled > 0) await requireReserve(this.folder, this.#filled, this.room);
     this.#writing = this.#noting(writeAll(this.file, this.#batch.subarray(0, this.#filled)));
     [this.#batch, this.#spare, this.#filled] = [this.#spare, this.#batch, 0];
     // Gigabytes flushed at once would stall the fsyncs of an etcd on the same disk.

@@ -28,6 +28,8 @@ export async function requireWritable(folder: string): Promise<string> {
 export interface RoomOptions {
   /** It may use etcd's reserve, as a recovery does. Default: false. */
   usesReserve?: boolean;
+  /** It is a backup on its way off this disk, which matters most when the disk fills, so it may use half. Default: false. */
+  inTransit?: boolean;
 }
 
 export class NoRoom extends QuorateError {
@@ -37,15 +39,19 @@ export class NoRoom extends QuorateError {
 }
 
 /** A file that cannot fit would fill the disk before it failed. */
-export async function requireRoom(folder: string, bytes: number, { usesReserve }: RoomOptions = {}): Promise<void> {
-  const room = await measureRoom(folder);
-  requireFit(folder, bytes, usesReserve ? { ...room, reserveBytes: 0 } : room);
+export async function requireRoom(folder: string, bytes: number, options: RoomOptions = {}): Promise<void> {
+  requireFit(folder, bytes, await roomFor(folder, options));
 }
 
 /** Only on etcd's disks. Elsewhere the write itself is the better judge: a file system may compress. */
-export async function requireReserve(folder: string, bytes: number): Promise<void> {
-  const room = await measureRoom(folder);
-  if (room.reserveBytes > 0) requireFit(folder, bytes, room);
+export async function requireReserve(folder: string, bytes: number, options: RoomOptions = {}): Promise<void> {
+  const room = options.usesReserve ? undefined : await roomFor(folder, options);
+  if (room?.reserveBytes) requireFit(folder, bytes, room);
+}
+
+async function roomFor(folder: string, { usesReserve, inTransit }: RoomOptions): Promise<DiskRoom> {
+  const { freeBytes, reserveBytes } = await measureRoom(folder);
+  return { freeBytes, reserveBytes: usesReserve ? 0 : inTransit ? reserveBytes / 2 : reserveBytes };
 }
 
 function requireFit(folder: string, bytes: number, { freeBytes, reserveBytes }: DiskRoom): void {

@@ -15,6 +15,8 @@ import { openOwnLocation, withOwnKeys } from "./location.ts";
 import { BACKUP_REPORT_FILE, BACKUP_REPORT_FORMAT, type BackupReport, REPORT_EVERY_MS } from "./report.ts";
 
 const RETRY_MS = 15_000;
+// Each try leaves a marker in a bucket with versioning.
+const TRY_EVERY_MS = { folder: RETRY_MS, s3: 900_000 };
 const LOOK_EVERY_MS = 500;
 const DISK_EVERY_MS = 2000;
 /** A save that hangs never fails. */
@@ -38,7 +40,7 @@ export class BackupKeeper {
   async run(signal: AbortSignal): Promise<void> {
     [this.#status, this.#startedMs] = [new BackupStatus(this.node.log), Date.now()];
     await Promise.all([
-      this.#tryLocation(signal),
+      this.#keepTryingLocation(signal),
       this.#keepSaving(signal),
       this.#keepReporting(signal),
       this.#watchDisk(signal),
@@ -97,11 +99,14 @@ export class BackupKeeper {
     };
   }
 
-  /** The next save may be hours away. */
-  async #tryLocation(signal: AbortSignal): Promise<void> {
+  /** The next save may be hours away. A folder that has gone is not made again, since its disk may be unmounted. */
+  async #keepTryingLocation(signal: AbortSignal): Promise<void> {
+    const everyMs = TRY_EVERY_MS["folder" in this.node.settings.snapshots.location ? "folder" : "s3"];
+    let create = true;
     do {
       try {
-        using store = await this.#open(true, signal);
+        using store = await this.#open(create, signal);
+        create = false;
         await proveWritable(store, this.node.settings.name, (await this.#options(signal)).tempDir);
         this.#status.setProblem("location", this.#unwritable = undefined);
       } catch (error) {
@@ -110,7 +115,7 @@ export class BackupKeeper {
         this.#status.setProblem("location", `no backups can be saved: ${this.#unwritable}`, error);
       }
       this.#tried = true;
-    } while (this.#unwritable !== undefined && await rest(RETRY_MS, signal));
+    } while (await rest(this.#unwritable === undefined ? everyMs : RETRY_MS, signal));
   }
 
   async #keepSaving(signal: AbortSignal): Promise<void> {

@@ -1,7 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { basename, dirname } from "node:path";
-import type { Peer } from "../../backup/format/contents.ts";
-import { restore } from "../../backup/restore/restore.ts";
+import { restore, type RestoreOptions } from "../../backup/restore/restore.ts";
 import { FolderStore } from "../../backup/store/folder-store.ts";
 import type { Store } from "../../backup/store/store.ts";
 import { type VerifyOptions } from "../../backup/verify.ts";
@@ -29,7 +28,7 @@ const LOG_QUESTION = { path: "/v1/log", format: LOG_POSITION_FORMAT, patienceMs:
 export interface ResetOptions extends VerifyOptions {
   lost: string[];
   /** Default: the node's own data. */
-  backup?: { store: Store; name: string; knownRevision(members: Peer[]): Promise<number> };
+  backup?: { store: Store; name: string } & Pick<RestoreOptions, "highestBackup">;
   etcdutl?: string;
   tempDir: string;
   env: Record<string, string>;
@@ -163,8 +162,8 @@ async function stage(node: LocalNode, { authority, request }: Origin, options: R
     initialClusterToken: randomBytes(16).toString("hex"),
     dataDir: await folder.makeFolder(`${RESET_STAGING}/etcd`),
     skipHashCheck: false,
-    knownRevision: async (members) =>
-      Math.max(await ownRevision(node), await options.backup?.knownRevision(members) ?? 0),
+    knownRevision: await ownRevision(node),
+    highestBackup: options.backup?.highestBackup,
   });
   const succeeds = [...authority.succeeds, authority.clusterId];
   const successor = { ...authority, clusterId, succeeds, generation: authority.generation + 1, opened: true };

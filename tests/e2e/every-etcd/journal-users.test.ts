@@ -20,7 +20,7 @@ Deno.test("a journal restores the users of the moment, or refuses it", async (t)
     await follower.waitForLog("journalling");
     await changes();
     const revision = await put("journalled");
-    assert.doesNotMatch((await follower.stop()).stderr, /lacks|not stored/);
+    assert.doesNotMatch((await follower.stop()).stderr, /lack|failed/);
     assert.equal((await journalReaches(location, revision, follower)).length, 1);
     return revision;
   };
@@ -54,6 +54,25 @@ Deno.test("a journal restores the users of the moment, or refuses it", async (t)
     assert.deepEqual(await restoredAccess("--revision", `${unknown}`, "--allow-old-users"), before);
     assert.equal((await quorate(["kv", "get", "key", ...moment])).stdout, "unseen");
   });
+
+  await t.step(
+    "the moment that a refusal names is from before the change, though the revision has stayed",
+    async () => {
+      const before = await accessOf(clientUrl);
+      await using follower = follow(cluster, location, [...login, "--flush-every", "100ms"]);
+      await journalReaches(location, await put("looked at"), follower);
+      // A heartbeat comes with one more look.
+      const [{ until: since }] = await journalReaches(location, 1, follower);
+      await follower.waitFor("a heartbeat", async () => (await journalReaches(location, 1, follower))[0].until > since);
+      follower.freeze();
+      const time = new Date().toISOString();
+      await call("auth/user/add", { name: "intruder", password: "secret" });
+      await follower.stop();
+      const { error } =
+        (await snapshot(["build", "--from", location, "--at", time, "--output", folder.file("built.db")], 5)).json();
+      assert.deepEqual(await restoredAccess(.../can be had is (\S+) (\S+),/.exec(error.message).slice(1)), before);
+    },
+  );
 
   await t.step("authentication that is turned off stays off", async () => {
     await journalled(() => call("auth/disable"));

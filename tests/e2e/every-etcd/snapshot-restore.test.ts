@@ -86,19 +86,29 @@ for (const size of [1, 3]) {
     await using cluster = await startCluster({ size, noFsync: true });
     const put = async () => (await cluster.etcdctl(["put", "key", "value", "-w=json"])).json().header.revision;
     const { place } = (await snapshot(["save", cluster.folder.file("backups"), ...cluster.quorateFlags])).json();
-    for (const machines of ["the same", "the same", "new"]) {
+    const restore = ({ dataDir, name }) =>
+      snapshot(["restore", place, "--data-dir", dataDir, "--name", name], 0, withRestoreTool(cluster));
+    const save = () => snapshot(["save", dirname(place), ...cluster.quorateFlags]);
+    const rounds = { "the same folder": "", "another folder": "-new", "a new machine": "-machine/data" };
+    for (const [where, ending] of [["the first time", ""], ...Object.entries(rounds)]) {
       const before = [await put(), await put(), await put()].at(-1);
-      // New machines have no note of the earlier restores. Several of them need a later backup to learn of those.
-      if (machines === "new" && size > 1) await snapshot(["save", dirname(place), ...cluster.quorateFlags]);
+      // A new machine has no note of the earlier restores. Several need a later backup to learn of those.
+      const late = where === "a new machine" && size > 1 ? cluster.members.at(-1) : undefined;
+      if (late) await save();
       for (const member of cluster.members) {
         await member.wipe();
-        if (machines === "new") member.dataDir += "-new";
+        member.dataDir += ending;
       }
-      for (const { dataDir, name } of cluster.members) {
-        await snapshot(["restore", place, "--data-dir", dataDir, "--name", name], 0, withRestoreTool(cluster));
-      }
-      await cluster.start();
-      assert.ok(await put() > before, `on ${machines} machines`);
+      const early = cluster.members.filter((member) => member !== late);
+      for (const member of early) await restore(member);
+      for (const member of early) await member.start({ wait: false });
+      await cluster.waitHealthy();
+      assert.ok(await put() > before, where);
+      if (!late) continue;
+      // The others' first backup must not make it take this for yet another restore.
+      const { clusterId } = (await save()).json();
+      assert.equal((await restore(late)).json().clusterId, clusterId);
+      await late.start();
     }
   });
 }

@@ -93,7 +93,9 @@ async function everywhere(context: Context, flags: S3Flags & { nodeDir?: string 
 function spanRow(span: Span): string[] {
   const missing = describeMissing(span);
   const chain = missing ? `${span.chain.id} (${missing})` : span.chain.id;
-  return [formatTime(span.fromMs + 999), formatTime(span.toMs), `${span.fromRevision}-${span.toRevision}`, chain];
+  // Rounded up, so that the printed time is within it.
+  const fromMs = Math.min(span.fromMs + 999, span.toMs);
+  return [formatTime(fromMs), formatTime(span.toMs), `${span.fromRevision}-${span.toRevision}`, chain];
 }
 
 async function fromCatalog(context: Context): Promise<Found[]> {

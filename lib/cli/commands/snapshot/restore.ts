@@ -105,7 +105,7 @@ export default defineCommand({
       tempDir: tempDir(context, flags),
       env: context.host.env,
       usesReserve: true,
-      knownRevision: chosen.knownRevision,
+      highestBackup: chosen.highestBackup,
     };
     const restored = await restore(store, name, options);
     const { snapshot, plan, bump } = restored;

@@ -4,7 +4,7 @@ import type { SnapshotRecord } from "../../../backup/format/record.ts";
 import { openMoment } from "../../../backup/open-moment.ts";
 import { Past, type PastOptions } from "../../../backup/past.ts";
 import { buildSnapshot } from "../../../backup/restore/build.ts";
-import { highestBackedUp } from "../../../backup/restore/known-revision.ts";
+import { highestBackupIn } from "../../../backup/restore/known-revision.ts";
 import type { GuessedLeases } from "../../../backup/restore/moment-leases.ts";
 import { FolderStore } from "../../../backup/store/folder-store.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
@@ -53,8 +53,8 @@ export interface ChosenBackup extends AsyncDisposable {
   name: string;
   /** Where it came from: `store`, unless it was built. */
   location: Store;
-  /** By the other backups there. */
-  knownRevision(members: Peer[]): Promise<number>;
+  /** Among all that are there. */
+  highestBackup(members: Peer[]): Promise<SnapshotRecord | undefined>;
   /** Why `--latest` may not be the one that is wanted. */
   doubt?: string;
   /** For a moment that was built: what stands for its record, and the flags that give the same moment anywhere. */
@@ -70,10 +70,13 @@ export async function chooseBackup(
   flags: SourceValues & { latest?: string },
 ): Promise<ChosenBackup> {
   await using held = new AsyncDisposableStack();
-  const keeping = (backup: Omit<ChosenBackup, keyof AsyncDisposable | "knownRevision">): ChosenBackup => {
+  const keeping = (backup: Omit<ChosenBackup, keyof AsyncDisposable | "highestBackup">): ChosenBackup => {
     const kept = held.move();
-    const knownRevision = (members: Peer[]): Promise<number> => highestBackedUp(backup.location, members);
-    return { ...backup, knownRevision, [Symbol.asyncDispose]: () => kept.disposeAsync() };
+    return {
+      ...backup,
+      highestBackup: (members) => highestBackupIn(backup.location, members),
+      [Symbol.asyncDispose]: () => kept.disposeAsync(),
+    };
   };
   if (flags.from === undefined) {
     if ((flags.at ?? flags.revision ?? flags.chain) !== undefined) {

@@ -1,9 +1,10 @@
 import { JOURNAL_FOLDER, lastWrittenMs, listChains, type Span, spansOf } from "../../../backup/journal/chain.ts";
 import { CLOCK_SKEW_MS } from "../../../backup/journal/clock.ts";
+import { chooseStretch } from "../../../backup/journal/moment.ts";
 import { type RehearsalOptions, rehearseChain, rehearseSnapshot } from "../../../backup/restore/rehearse.ts";
 import { lockLocation } from "../../../backup/store/folder-store.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
-import { isKind, QuorateError } from "../../../core/errors.ts";
+import { isKind, messageOf, QuorateError } from "../../../core/errors.ts";
 import { printable } from "../../../core/text.ts";
 import { formatDuration, formatSize } from "../../../core/units.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
@@ -121,16 +122,27 @@ async function verifyJournal(
   context: Context,
   location: string,
   sinceMs: number,
-  flags: LocationFlags,
+  flags: LocationFlags & { from?: string },
   options: RehearsalOptions,
 ): Promise<Span & { built: boolean } | undefined> {
   using store = await openLocation(context, parseLocation(location), flags);
   using _lock = await lockLocation(store, "to read");
   using journal = await store.within(JOURNAL_FOLDER, false);
-  const chain = (await listChains(journal)).findLast((each) =>
+  const chains = (await listChains(journal)).filter((each) =>
     (options.clusterId ?? each.clusterId) === each.clusterId && spansOf(each).length > 0
   );
+  const chain = chains.at(-1);
   const reaches = chain &&
     (spansOf(chain).some(({ toMs }) => toMs >= sinceMs) || lastWrittenMs(chain) >= sinceMs);
-  return reaches ? await rehearseChain(journal, chain, options) : undefined;
+  if (!reaches) return undefined;
+  const span = await rehearseChain(journal, chain, options);
+  if (chains.some(({ clusterId }) => clusterId !== chain.clusterId)) {
+    context.log.warn(
+      `it holds earlier clusters too, so a restore of this moment needs --cluster-id ${chain.clusterId}`,
+    );
+  }
+  // A restore will not take the newest moment of a wiped cluster. `--latest` only warns of its doubts.
+  await Promise.try(() => chooseStretch(chains, [], { clusterId: chain.clusterId }, store.location))
+    .catch((error) => flags.from === undefined ? context.log.warn(messageOf(error)) : Promise.reject(error));
+  return span;
 }
