@@ -284,7 +284,7 @@ Deno.test("a journal that is stopped in good order has every write, on S3 too", 
   assert.equal(listed.stdout, `${keys}\n`, follower.log());
 });
 
-Deno.test("a writer that is stopped between two tries makes one more, and says if that fails", async () => {
+Deno.test("a writer that is stopped between two tries tries again, and says if that fails", async () => {
   await using cluster = await startCluster({ size: 1, noFsync: true });
   const location = cluster.folder.file("backups");
   for (const mended of [true, false]) {

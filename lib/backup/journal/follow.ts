@@ -29,8 +29,9 @@ const MAX_BACKOFF_MS = 10_000;
 const CATCH_UP_MS = 6000;
 /** From the order to stop, until the last write is given up. */
 export const JOURNAL_STOP_MS = 12_000;
-/** A writer that was interrupted gets this long to reach the cluster and its location once more. */
-const LAST_TRY_MS = 3000;
+/** A writer that is interrupted goes on trying for this long after that order. */
+const LAST_TRIES_MS = 3000;
+const LAST_TRIES_PAUSE_MS = 200;
 /** A journal that has paused goes on once there is this much room. */
 const RESUME_BYTES = 1e6;
 
@@ -63,11 +64,14 @@ export async function followJournal(afresh: Afresh, options: FollowOptions): Pro
   const { signal: stop, status } = options;
   const memory: WriterMemory = { token: crypto.randomUUID(), leases: new LeaseTtls(), clock: new WriterClock() };
   using last = scope(undefined);
-  const endAfter = (ms: number, unless = (): boolean => false): void =>
-    void onAbort(last.signal, after(ms, () => unless() || last.abort(stop.reason)));
+  let triesOn = true;
+  const stopTrying = (): void => {
+    triesOn = false;
+    if (!memory.recording) last.abort(stop.reason);
+  };
   const endSoon = (): void => {
-    endAfter(memory.owesChanges ? LAST_TRY_MS : 0, () => memory.recording !== undefined);
-    endAfter(JOURNAL_STOP_MS);
+    onAbort(last.signal, after(memory.owesChanges ? LAST_TRIES_MS : 0, stopTrying));
+    onAbort(last.signal, after(JOURNAL_STOP_MS, () => last.abort(stop.reason)));
   };
   onAbort(last.signal, onAbort(stop, endSoon));
   const once = (cluster: Cluster, store: Store): Promise<never> =>
@@ -76,14 +80,17 @@ export async function followJournal(afresh: Afresh, options: FollowOptions): Pro
   for (let failures = 0;; await rest(backoffMs(failures++, Math.random(), MAX_BACKOFF_MS), stop)) {
     const startedAt = performance.now();
     const error = await afresh(once, last.signal).catch((error) => error);
-    if (stop.aborted) break;
+    if (stop.aborted) {
+      if (memory.owesChanges && await rest(LAST_TRIES_PAUSE_MS, last.signal) && triesOn) continue;
+      break;
+    }
     const why = messageOf(error);
     const state = error instanceof NoRoom ? "paused" : "interrupted";
     if (breaksChain(error)) options.log.warn(`the journal has a gap, since ${why}; a new chain begins`);
     else status.setProblem("journal", `the journal is ${state}, and will resume: ${why}`, error);
     if (performance.now() - startedAt > STEADY_MS) failures = 0;
   }
-  if (memory.owesChanges) options.log.warn("the journal stops, and may lack the cluster's last changes");
+  if (memory.owesChanges) options.log.warn("the journal stops, and may lack the cluster's last changes, TTLs or users");
   throw stop.reason;
 }
 
@@ -148,7 +155,7 @@ async function followOnce(
   }
   await Promise.all(tasks);
   // What has come is worth most just when the cluster has gone.
-  await memory.recording?.finish(stop.aborted);
+  await memory.recording?.finish();
   if (breaksChain(signal.reason)) memory.brokenId = memory.recording?.writer.chain ?? memory.brokenId;
   memory.recording = undefined;
   // A member's failure is no reason to let go, but the location's may be this node's own.

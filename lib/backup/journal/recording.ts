@@ -2,7 +2,6 @@
 import { Buffer } from "node:buffer";
 import type { Cluster } from "../../cluster/cluster.ts";
 import { messageOf } from "../../core/errors.ts";
-import { plural } from "../../core/text.ts";
 import { type AskAuthStatus, authVersionOf } from "../../etcd/auth.ts";
 import { LONG_CALL_MS } from "../../etcd/client.ts";
 import { EtcdError } from "../../etcd/errors.ts";
@@ -52,8 +51,7 @@ export class Recording {
   readonly writer: ChainWriter;
   readonly users: UserRecorder;
   #batches = 0;
-  /** The cluster's, when the writer was told to stop. */
-  #lastRevision = Infinity;
+  #caughtUpToStop = false;
 
   constructor(readonly parts: RecordingParts, readonly options: FollowOptions) {
     const { journal, chain, end, memory: { clock, leases }, makeRoom } = parts;
@@ -99,29 +97,25 @@ export class Recording {
   async catchUp(signal: AbortSignal): Promise<void> {
     const { writer, users, parts: { memory: { leases } } } = this;
     try {
-      this.#lastRevision = await this.#askRevision(signal);
-      while (writer.reach.last < this.#lastRevision || leases.unanswered > 0) await sleep(POLL_MS, signal);
+      const revision = await this.#askRevision(signal);
+      while (writer.reach.last < revision || leases.unanswered > 0) await sleep(POLL_MS, signal);
       // The first may have begun before that.
       for (const _ of [1, 2]) await abortable(users.look(this.options.signal), signal);
-      while (users.unsaved) await sleep(POLL_MS, signal);
+      // A chain with no snapshot yet restores nothing.
+      while (users.unsaved || users.saved === undefined) await sleep(POLL_MS, signal);
+      this.#caughtUpToStop = true;
     } catch { /* what has come is stored all the same */ }
   }
 
   /** Once the tasks have ended. It never rejects. */
-  async finish(stopping: boolean): Promise<void> {
-    const { writer, users, options: { log }, parts: { memory } } = this;
+  async finish(): Promise<void> {
+    const { writer, users, parts: { memory } } = this;
     try {
       users.recordLook();
       await writer.flush();
       memory.storedWholly = `${writer.chain} ${writer.reach.last}`;
-      // A chain with no snapshot yet restores nothing.
-      if (writer.reach.last >= this.#lastRevision && users.saved !== undefined) memory.owesChanges = false;
-    } catch (error) {
-      if (stopping && writer.hasChanges) log.warn(`the journal's last write failed: ${messageOf(error)}`);
-    }
-    const { unanswered } = memory.leases;
-    if (stopping && unanswered > 0) log.warn(`the journal lacks the TTL of ${plural(unanswered, "lease")}`);
-    if (stopping && users.unsaved) log.warn("the journal lacks the last change of users and roles");
+      if (this.#caughtUpToStop) memory.owesChanges = false;
+    } catch { /* the next stretch starts from what the location has */ }
   }
 
   async #askRevision(signal: AbortSignal): Promise<number> {
