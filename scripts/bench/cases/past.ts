@@ -10,6 +10,7 @@ import { costOf } from "../usage.ts";
 const MEMORY_LIMIT_BYTES = 200e6;
 const SPEED_UP = 50;
 const VALUE_BYTES = 2000;
+const LARGE = { valueBytes: 3500, memoryBytes: 400e6 };
 const OLDEST_KEY = "/registry/secrets/shop/db";
 
 const seconds = (ms: number): string => `${(ms / 1000).toFixed(2)} s`;
@@ -101,11 +102,41 @@ async function restoreKeys(quick: boolean): Promise<Figure> {
   };
 }
 
+async function restoreMany(quick: boolean): Promise<Figure> {
+  const keys = quick ? 5000 : 450_000;
+  const prefix = "/registry/configmaps/shop/";
+  const lone = { size: 1, noFsync: true, quotaBytes: 8e9 };
+  await using source = await startCluster(lone);
+  await fill(source, keys * LARGE.valueBytes, { prefix, valueBytes: LARGE.valueBytes });
+  const snapshot = await saveSnapshot(source);
+  await source.members[0].wipe();
+  await using cluster = await startCluster(lone);
+  const { ms, peak } = await costOf([
+    quorateBinary(),
+    "kv",
+    "restore",
+    prefix,
+    "--snapshot",
+    snapshot,
+    ...cluster.quorateFlags,
+  ]);
+  const found = Number((await quorate(["kv", "list", prefix, "--count", ...cluster.quorateFlags])).stdout);
+  if (found !== keys) throw new Error(`${found} of ${keys} keys were restored`);
+  return {
+    measure: `kv restore of ${keys.toLocaleString("en")} keys of ${formatSize(LARGE.valueBytes)}, to one member`,
+    quorate: `${seconds(ms)}, ${formatSize(peak)}`,
+    peers: {},
+    target: `in under ${formatSize(LARGE.memoryBytes)}`,
+    met: peak < LARGE.memoryBytes,
+  };
+}
+
 export const benchmark: Benchmark = {
-  title: `Getting keys back, with random values of ${VALUE_BYTES} bytes: median time, and peak memory`,
+  title:
+    `Getting keys back, with random values of ${VALUE_BYTES} bytes unless the row says otherwise: median time, and peak memory`,
   async run({ quick }): Promise<Figure[]> {
     // The first run unpacks the program.
     await quorate(["--version"]);
-    return [await getFromSnapshot(quick), await restoreKeys(quick)];
+    return [await getFromSnapshot(quick), await restoreKeys(quick), await restoreMany(quick)];
   },
 };

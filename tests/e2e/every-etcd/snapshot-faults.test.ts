@@ -105,5 +105,5 @@ namespaceTest("a full disk fails the save, and loses nothing", async () => {
   const { stdout, stderr } = await run("unshare", ["--mount", "sh", "-c", script, "sh", disk.path, ...save]);
   assert.equal(stdout, "exit 1\nexit 1\nuntouched\n", stderr);
   assert.match(stderr, /no space left on device; free some space/);
-  assert.match(stderr, /not enough space: the snapshot needs/);
+  assert.match(stderr, /not enough space: it needs/);
 });
