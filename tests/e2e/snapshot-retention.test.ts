@@ -109,7 +109,7 @@ Deno.test("retention, the catalog and the schedule", async (t) => {
     await cluster.start();
     await yearly.waitForLog("up to date again");
     const madeUp = await yearly.waitFor("the save that it had missed", () => yearly.stdout().trim());
-    await yearly.waitFor("both in the catalog", async () => `${await catalog("cron")}` === `${[unlisted, madeUp]}`);
+    await yearly.waitFor("both in the catalog", async () => `${await catalog("cron")}` === `${[madeUp, unlisted]}`);
     await often.waitFor("two saves", () => often.stdout().split("\n").length > 2);
     assert.equal((await often.stop()).code, 143);
     assert.ok(!existsSync(often.stdout().split("\n")[0]));
