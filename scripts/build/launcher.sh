@@ -41,8 +41,8 @@
 
   # Arguments: four limits, and the current folder unless that has been deleted.
   fit_in() {
-    # The runtime reserves this address space, and uses next to none of it.
-    allow -v "$1" 50331648 LimitAS
+    # The runtime reserves this address space, and uses next to none of it. With 48 GiB, one start in 17 crashed.
+    allow -v "$1" 75497472 LimitAS
     allow -d "$2" 1048576 LimitDATA
     allow -s "$3" 2048 LimitSTACK
     allow -n "$4" 64 LimitNOFILE

@@ -66,6 +66,8 @@ Deno.test("the offline build unpacks itself", async (t) => {
       assertRan(await under(`-S ${limit}`));
       assertRefused(await under(limit), new RegExp(`^error: "ulimit ${limit.replace(" ", '" is ')}`));
     }
+    // What the runtime needs depends on the random address that it is given.
+    for (let start = 0; start < 60; start++) assertRan(await under("-S -v 8000000"));
   });
 
   await t.step("it runs from a folder that has been deleted, where no relative path means a file", async () => {
