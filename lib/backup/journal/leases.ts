@@ -1,6 +1,6 @@
 // Asks for the TTL of each lease that the watch names, since a watch does not tell it.
 import type { Buffer } from "node:buffer";
-import { sleep } from "../../sys/time.ts";
+import { abortable, sleep } from "../../sys/time.ts";
 import type { Batch } from "./feed.ts";
 import { leaseFrame } from "./segment.ts";
 
@@ -18,6 +18,7 @@ export class LeaseTtls {
   /** Those that an earlier writer may have left unasked. The fresh ones go first, since they may end soon. */
   readonly #inherited = new Set<string>();
   #asking = 0;
+  #wake?: () => void;
 
   note(leases: Batch["leases"]): void {
     if (this.#seen.size > MAX_REMEMBERED) this.#seen = new Set();
@@ -25,6 +26,7 @@ export class LeaseTtls {
       if (created || !this.#seen.has(id)) this.#fresh.add(id);
       this.#seen.add(id);
     }
+    if (this.#fresh.size > 0) this.#wake?.();
   }
 
   inherit(ids: string[]): void {
@@ -38,6 +40,7 @@ export class LeaseTtls {
   /** Until the signal aborts. A lease whose question fails is asked about again. */
   async keepAsking(ttlOf: AskTtl, record: (frame: Buffer) => void, signal: AbortSignal): Promise<never> {
     for (;; await sleep(ROUND_MS, signal)) {
+      if (this.unanswered === 0) await abortable(new Promise<void>((resolve) => this.#wake = resolve), signal);
       // One that many keys share is asked about once in a round.
       const round = [...this.#fresh, ...this.#inherited.values().take(AT_ONCE * 8)].values();
       const ask = async (): Promise<void> => {
@@ -54,7 +57,7 @@ export class LeaseTtls {
           }
         }
       };
-      if (this.unanswered > 0) await Promise.all(Array.from({ length: AT_ONCE }, ask));
+      await Promise.all(Array.from({ length: AT_ONCE }, ask));
     }
   }
 }

@@ -175,7 +175,8 @@ export class Recording {
 
   async #keepUsers(): Promise<void> {
     const { users, options: { signal, status } } = this;
-    for (let pauseMs = 0; await rest(pauseMs + 5 * POLL_MS, signal);) {
+    for (let pauseMs = 0; await rest(pauseMs, signal);) {
+      if (!users.unsaved) await abortable(users.nextLook(), signal);
       const startedAt = performance.now();
       try {
         if (users.unsaved) await users.save();

@@ -20,6 +20,7 @@ export class UserRecorder {
   last?: AuthLook;
   #recorded?: AuthLook;
   #looking?: Promise<void>;
+  #nextLook = Promise.withResolvers<void>();
 
   constructor(readonly sources: UserSources) {}
 
@@ -38,6 +39,12 @@ export class UserRecorder {
     if (changed) this.recordLook();
     this.last = { ...status, timeMs };
     if (changed) this.recordLook();
+    this.#nextLook.resolve();
+    this.#nextLook = Promise.withResolvers();
+  }
+
+  nextLook(): Promise<void> {
+    return this.#nextLook.promise;
   }
 
   /** The last look vouches for revisions that the recorded one does not. */
