@@ -5,12 +5,13 @@ import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
 import { quorate, quorateBinary } from "../../../tests/rig/quorate.ts";
 import type { Benchmark, Figure } from "../figure.ts";
 import { Samples } from "../samples.ts";
-import { costOf } from "../usage.ts";
+import { type Cost, costOf } from "../usage.ts";
 
 const MEMORY_LIMIT_BYTES = 200e6;
 const SPEED_UP = 50;
 const VALUE_BYTES = 2000;
 const LARGE = { valueBytes: 3500, memoryBytes: 400e6 };
+const PREFIX = "/registry/configmaps/shop/";
 const OLDEST_KEY = "/registry/secrets/shop/db";
 
 const seconds = (ms: number): string => `${(ms / 1000).toFixed(2)} s`;
@@ -63,30 +64,26 @@ async function getFromSnapshot(quick: boolean): Promise<Figure> {
   };
 }
 
+async function costOfRestore({ quorateFlags }: Cluster, snapshot: string, keys: number): Promise<Cost> {
+  const cost = await costOf([quorateBinary(), "kv", "restore", PREFIX, "--snapshot", snapshot, ...quorateFlags]);
+  const found = Number((await quorate(["kv", "list", PREFIX, "--count", ...quorateFlags])).stdout);
+  if (found !== keys) throw new Error(`${found} of ${keys} keys were restored`);
+  return cost;
+}
+
 async function restoreKeys(quick: boolean): Promise<Figure> {
   const keys = quick ? 1000 : 10_000;
   // The loop's cost for each key is steady, and all of it would take minutes.
   const looped = keys / 20;
-  const prefix = "/registry/configmaps/shop/";
   await using cluster = await startCluster({ tls: true });
   using client = new EtcdClient(cluster.endpoints, cluster.tls);
-  await fill(cluster, keys * VALUE_BYTES, { prefix, valueBytes: VALUE_BYTES });
+  await fill(cluster, keys * VALUE_BYTES, { prefix: PREFIX, valueBytes: VALUE_BYTES });
   const snapshot = await saveSnapshot(cluster);
   const samples = new Samples();
   for (let round = 0; round < (quick ? 1 : 3); round++) {
-    await client.deletePrefix(prefix);
-    const { ms } = await costOf([
-      quorateBinary(),
-      "kv",
-      "restore",
-      prefix,
-      "--snapshot",
-      snapshot,
-      ...cluster.quorateFlags,
-    ]);
+    await client.deletePrefix(PREFIX);
+    const { ms } = await costOfRestore(cluster, snapshot, keys);
     samples.add(["quorate"], ms);
-    const found = Number((await quorate(["kv", "list", prefix, "--count", ...cluster.quorateFlags])).stdout);
-    if (found !== keys) throw new Error(`${found} of ${keys} keys were restored`);
   }
   const value = cluster.folder.write("value", "x".repeat(VALUE_BYTES));
   const loop = `for n in $(seq ${looped}); do "$@" put /loop/$n < "$0" > /dev/null; done`;
@@ -104,24 +101,13 @@ async function restoreKeys(quick: boolean): Promise<Figure> {
 
 async function restoreMany(quick: boolean): Promise<Figure> {
   const keys = quick ? 5000 : 450_000;
-  const prefix = "/registry/configmaps/shop/";
   const lone = { size: 1, noFsync: true, quotaBytes: 8e9 };
   await using source = await startCluster(lone);
-  await fill(source, keys * LARGE.valueBytes, { prefix, valueBytes: LARGE.valueBytes });
+  await fill(source, keys * LARGE.valueBytes, { prefix: PREFIX, valueBytes: LARGE.valueBytes });
   const snapshot = await saveSnapshot(source);
   await source.members[0].wipe();
   await using cluster = await startCluster(lone);
-  const { ms, peak } = await costOf([
-    quorateBinary(),
-    "kv",
-    "restore",
-    prefix,
-    "--snapshot",
-    snapshot,
-    ...cluster.quorateFlags,
-  ]);
-  const found = Number((await quorate(["kv", "list", prefix, "--count", ...cluster.quorateFlags])).stdout);
-  if (found !== keys) throw new Error(`${found} of ${keys} keys were restored`);
+  const { ms, peak } = await costOfRestore(cluster, snapshot, keys);
   return {
     measure: `kv restore of ${keys.toLocaleString("en")} keys of ${formatSize(LARGE.valueBytes)}, to one member`,
     quorate: `${seconds(ms)}, ${formatSize(peak)}`,
