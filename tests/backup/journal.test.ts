@@ -171,6 +171,12 @@ Deno.test("a moment is found, or refused with the nearest", () => {
   }
   const wiped = [{ createdMs: 99 * 60_000, record: { clusterId: "c1", revision: 2 } }];
   assert.throws(() => chooseStretch([whole], wiped, {}, "there"), /may have been wiped/);
+
+  const ahead = [{ createdMs: (6 + 120) * 60_000, record: { clusterId: "c1", revision: 6 } }];
+  const marks = [0, 120 * 60_000, 0].map((shiftMs, steps) => ({ chain: "c1-1", sinceMs: 1, steps, shiftMs }));
+  const [stepped] = chainsOf(whole.bases, whole.segments, marks, Date.now());
+  assert.equal(chooseStretch([stepped], ahead, {}, "there").toRevision, 12, "it was saved while the clock was ahead");
+  assert.throws(() => chooseStretch([whole], ahead, {}, "there"), /may have been wiped/);
 });
 
 Deno.test("retention leaves every moment after a kept snapshot", async () => {

@@ -90,8 +90,10 @@ const RUN: Record<string, string> = {
   "continuous-backup: quorate snapshot list": `${EXAMPLE} | grep RESTORABLE`,
   "continuous-backup: quorate snapshot verify": EXAMPLE,
   "continuous-backup: quorate snapshot build": `${EXAMPLE}; quorate kv get through --snapshot moment.db`,
-  // The journal is not ten minutes old.
-  "continuous-backup: quorate snapshot restore": `sed -i 's/--at 10m/--at 0s/' /mnt/example.sh; ${EXAMPLE}
+  // The journal is not ten minutes old, and has stopped.
+  "continuous-backup: quorate snapshot restore": `
+    end=$(quorate snapshot list /var/backups/etcd --json | grep -o '"until": *"[^"]*"' | cut -d'"' -f4)
+    sed -i "s/--at 10m/--at $end/" /mnt/example.sh; ${EXAMPLE}
     rm -r /var/lib/etcd/member /var/backups/etcd/journal`,
   "back-up: quorate snapshot verify": EXAMPLE,
   "back-up: quorate snapshot drill": `${EXAMPLE} | grep '^restored [0-9]* key'`,

@@ -3,7 +3,7 @@ import { QuorateError } from "../../core/errors.ts";
 import { formatTime } from "../../core/units.ts";
 import type { Found } from "../inventory.ts";
 import { type Chain, describeEnd, refuseMissing, type Span, spansOf } from "./chain.ts";
-import { CLOCK_SKEW_MS } from "./clock.ts";
+import { CLOCK_SKEW_MS, wallTime } from "./clock.ts";
 
 /** The writer asks every second, so a journal ends up to this long before its cluster did. */
 export const END_GRACE_MS = 2000;
@@ -23,6 +23,11 @@ export interface Stretch extends Pick<Span, "fromRevision" | "toRevision" | "fro
   snapshot?: Found;
 }
 
+/** How far the writers' wall clocks have been ahead. A snapshot that was saved meanwhile is dated that much later. */
+function clockErrors({ marks, clock }: Chain): number[] {
+  return [0, ...marks.map(({ sinceMs, shiftMs }) => sinceMs + shiftMs - wallTime(clock, sinceMs))];
+}
+
 function stretchesIn(chains: Chain[], snapshots: Found[], wish: Wish): Stretch[] {
   const spans = chains.flatMap(spansOf).map((span): Stretch => ({ ...span, span, clusterId: span.chain.clusterId }));
   const points = snapshots.map((snapshot): Stretch => {
@@ -32,7 +37,7 @@ function stretchesIn(chains: Chain[], snapshots: Found[], wish: Wish): Stretch[]
   const isJournalled = ({ clusterId, toRevision, toMs }: Stretch): boolean =>
     spans.some((span) =>
       span.clusterId === clusterId && span.fromRevision <= toRevision && toRevision <= span.toRevision &&
-      span.fromMs <= toMs && toMs <= span.toMs + CLOCK_SKEW_MS
+      clockErrors(span.span!.chain).some((ms) => span.fromMs <= toMs - ms && toMs - ms <= span.toMs + CLOCK_SKEW_MS)
     );
   return [...spans, ...points.filter((point) => !isJournalled(point))].filter(({ clusterId, span }) =>
     (wish.clusterId ?? clusterId) === clusterId && (wish.chain ?? span?.chain.id) === span?.chain.id

@@ -1,5 +1,5 @@
 import { findSelf } from "../../cluster/self.ts";
-import { MAX_ENDPOINTS, parseEndpoint } from "../../core/endpoint.ts";
+import { MAX_ENDPOINTS, parseEndpoint, shareUrl } from "../../core/endpoint.ts";
 import { QuorateError, systemReason } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
 import { chooseRestoreTool, requireRestoreTools, type RestoreTool, runRestoreTool } from "../../etcd/restore-tool.ts";
@@ -170,10 +170,11 @@ async function planBump(
 ): Promise<number> {
   const { bumpRevision: given, log } = options;
   const { revision } = snapshot.contents!;
-  const { name } = planWith(0).self;
+  const { name, peerUrls } = planWith(0).self;
   const highest = await options.highestBackup?.(snapshot.record?.members ?? snapshot.contents!.members);
   // The other members may have been restored from this snapshot before, and run, and wait for this one.
-  if (highest?.members.some((member) => member.name === name && member.clientUrls.length === 0)) {
+  // Before etcd 3.6, a member that has never started has no name.
+  if (highest?.members.some((member) => shareUrl(member.peerUrls, peerUrls) && member.clientUrls.length === 0)) {
     const theirs = given ?? bumpLeadingTo(revision, highest.revision);
     const others = members.filter((member) => member.name !== name);
     if (planWith(theirs).clusterId === highest.clusterId && await answeringUrl(others, options.signal)) return theirs;
