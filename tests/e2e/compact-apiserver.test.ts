@@ -15,6 +15,8 @@ Deno.test("two quorates and a kube-apiserver make one compaction an interval, an
   const compactor = () => spawnQuorate(["compact", "--every", "1s", ...cluster.quorateFlags]);
   await using first = compactor();
   await using second = compactor();
+  // Whoever sets the mark first may keep it, so an API server that started sooner could make every compaction.
+  await until("a compaction by one of the two", () => /compacted revision=\d+/.test(first.log() + second.log()));
   await using apiserver = await startApiserver({
     etcdUrl: cluster.endpoints,
     flags: ["--etcd-compaction-interval=1s"],
@@ -33,7 +35,6 @@ Deno.test("two quorates and a kube-apiserver make one compaction an interval, an
   await writeFor(5);
   // A slow machine makes fewer rounds, but only a broken protocol makes more.
   assert.ok(marks.events.length <= (performance.now() - startedAt) / 1000);
-  assert.match(first.log() + second.log(), /compacted revision=\d+/);
   await first.stop();
   await second.stop();
   await writeFor(2);
