@@ -256,7 +256,9 @@ namespaceTest("three nodes with short intervals", async (t) => {
       return places.every(Boolean) && places;
     }, patient);
     await until("those to be pruned, and the catalog to list the rest", async () => {
-      const listed = (await a.expect(0, "snapshot", "list")).snapshots.map(({ place }) => place);
+      // The joiner that died may have saved its first snapshot, and a retired node's entries stay.
+      const listed = (await a.expect(0, "snapshot", "list")).snapshots.map(({ place }) => place)
+        .filter((place) => !place.startsWith(d.dir));
       assert.deepEqual(early.filter(existsSync), []);
       assert.deepEqual(nodes.map((node) => onDisk(node).length), [2, 2, 2]);
       assert.deepEqual(listed.sort(), nodes.flatMap(onDisk).sort());
