@@ -7,7 +7,8 @@ import { startCluster } from "../rig/cluster.ts";
 import { mountDisk } from "../rig/disk.ts";
 import { follow, gateway, journalReaches } from "../rig/journal.ts";
 import { namespaceTest } from "../rig/namespace.ts";
-import { quorate, spawnQuorate } from "../rig/quorate.ts";
+import { mustRun, spawn } from "../rig/process.ts";
+import { quorate, quorateBinary, spawnQuorate } from "../rig/quorate.ts";
 import { plant, snapshot, withRestoreTool } from "../rig/snapshots.ts";
 
 const MB = 1e6;
@@ -121,8 +122,27 @@ namespaceTest("what we write on etcd's disk keeps the reserve, and gives way", a
     const own = join(disk.path, "kept");
     await using follower = await startJournal(own, "--keep", "4");
     await leaveSpare(2 * MB);
-    await cluster.etcdctl(["user", "add", "newcomer:secret"]);
-    assert.doesNotMatch((await follower.stop()).stderr, /lack|deleted/);
+    // The writes make the journal flush while the snapshot with the users is on the disk.
+    for (let index = 0; index < 20; index++) {
+      await gateway(member.clientUrl, "auth/role/add", { name: `newcomer ${index}` });
+      await gateway(member.clientUrl, "kv/put", { key: base64("other"), value: base64(`${index}`) });
+    }
+    assert.doesNotMatch((await follower.stop()).stderr, /lack|deleted|paused/);
+
+    // A save to a pipe that nobody reads keeps its file in transit.
+    await leaveSpare(20 * MB);
+    await using resumed = follow(cluster, own, ["--flush-every", "100ms", "--keep", "4"]);
+    await resumed.waitForLog("journalling");
+    const { size } = statSync(join(member.dataDir, "member/snap/db"));
+    await leaveSpare(size / 2);
+    const save = [quorateBinary(), "snapshot", "save", "--output", "-", "--temp-dir", disk.path, ...here];
+    await mustRun("mkfifo", [cluster.folder.file("pipe")]);
+    await using stalled = spawn("sh", ["-c", 'exec "$@" 1<> "$0"', cluster.folder.file("pipe"), ...save]);
+    await stalled.waitFor("the disk to be short", () => disk.freeBytes() < reserve() - MB);
+    await gateway(member.clientUrl, "kv/put", { key: base64("other"), value: base64("last") });
+    await resumed.waitForLog("the journal is paused");
+    assert.doesNotMatch((await resumed.stop()).stderr, /deleted/);
+    await stalled.kill();
     await leaveSpare(-2 * MB);
     await using other = spawnQuorate(["snapshot", "save", own, ...here, "--cron", "* * * * * *", "--keep", "1"]);
     await other.waitForLog(/(the snapshot failed[^]*){3}/);

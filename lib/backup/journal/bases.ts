@@ -41,8 +41,8 @@ export async function keepBases({ parts, options, writer, users }: Recording): P
       [newest, bytesBefore] = [{ chainMs: saved.record.chainMs!, size: saved.size }, writer.storedBytes];
       users.saved ??= saved.record.authVersion;
       status.setProblem("snapshot", undefined);
-      // A gap is the worst time to delete what came before it.
-      if (first) announce();
+      // A chain can be resumed only once it has a segment. A gap is the worst time to delete what came before it.
+      if (first) await writer.flush().then(announce);
       else if (keep !== undefined) await pruneJournal(journal, { ...options, keep, clusterId: chain.clusterId, saved });
     } catch (error) {
       signal.throwIfAborted();

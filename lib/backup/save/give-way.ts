@@ -7,7 +7,7 @@ import { type Base, type Chain, JOURNAL_FOLDER, listChains } from "../journal/ch
 import { hasGoneBack, highestRevision, namesOf, soundBases, unneeded } from "../journal/upkeep.ts";
 import { inSeries, type Recorded, signOfWipe, surplus } from "../series.ts";
 import { lockLocation } from "../store/folder-store.ts";
-import { measureRoom } from "../store/reserve.ts";
+import { type DiskRoom, lockReserve, measureRoom } from "../store/reserve.ts";
 import type { Store } from "../store/store.ts";
 import type { BackupOptions } from "./backup.ts";
 import { chooseWhatGivesWay } from "./give-way-rule.ts";
@@ -42,7 +42,9 @@ export async function giveWay(
 ): Promise<"none" | "oldest" | "newest"> {
   const { log, signal } = options;
   if (store.s3 || options.keep === undefined) return "none";
-  const { freeBytes, reserveBytes } = await measureRoom(store.location);
+  const room = await measureWithoutTransit(store.location);
+  if (!room) return "none";
+  const { freeBytes, reserveBytes } = room;
   const spareBytes = freeBytes - reserveBytes;
   if (reserveBytes === 0 || (wanted !== "snapshot" && spareBytes >= wanted)) return "none";
   // Without a quorum, the backups may be all that there is.
@@ -77,6 +79,12 @@ export async function giveWay(
     log.warn(`deleted ${what}, ${formatSize(bytes)}, to keep ${formatSize(reserveBytes)} free for etcd`);
   }
   return newest && chosen.includes(newest) ? "newest" : chosen.length > 0 ? "oldest" : "none";
+}
+
+/** Nothing, while some process has a file in transit on that disk. */
+async function measureWithoutTransit(path: string): Promise<DiskRoom | undefined> {
+  using alone = await lockReserve(path, "measure");
+  return alone && await measureRoom(path);
 }
 
 function snapshotDeletions(store: Store, series: Recorded[], good: Recorded): Deletion[] {

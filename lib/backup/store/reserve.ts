@@ -1,6 +1,6 @@
 // The room that stays free for etcd on its own file systems, whatever we write there.
 import { statfs } from "node:fs/promises";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { formatSize } from "../../core/units.ts";
 import { findLocalEtcds, type LocalEtcd } from "../../etcd/local-etcds.ts";
 import { readWalOwner } from "../../etcd/wal.ts";
@@ -32,21 +32,42 @@ async function guardedEtcds(): Promise<LocalEtcd[]> {
   return [...declared.values(), ...await running.etcds];
 }
 
-export async function measureRoom(path: string): Promise<DiskRoom> {
+/** The etcds with files on that path's file system, and the size of each database there. */
+async function etcdsBeside(path: string): Promise<{ folder: string; bytes: number }[]> {
   const stat = (each?: string): Promise<Deno.FileInfo | undefined> | undefined =>
     each === undefined ? undefined : Deno.stat(each).catch(() => undefined);
-  const [disk, here] = [await statfs(path).catch(() => undefined), await stat(path)];
-  const sizes = new Map<string, number>();
+  const here = await stat(path);
+  const found = new Map<string, { folder: string; bytes: number }>();
   for (const etcd of await guardedEtcds()) {
     const [database, wal] = [await stat(etcd.database), await stat(etcd.walDir)];
     if (!here || !database || (database.dev !== here.dev && wal?.dev !== here.dev)) continue;
-    sizes.set(`${database.dev} ${database.ino}`, database.dev === here.dev ? database.size : 0);
+    const bytes = database.dev === here.dev ? database.size : 0;
+    found.set(`${database.dev} ${database.ino}`, { folder: dirname(etcd.database), bytes });
   }
-  const databaseBytes = sizes.values().reduce((sum, bytes) => sum + bytes, 0);
+  return [...found.values()];
+}
+
+export async function measureRoom(path: string): Promise<DiskRoom> {
+  const etcds = await etcdsBeside(path);
+  const disk = await statfs(path).catch(() => undefined);
+  const databaseBytes = etcds.reduce((sum, { bytes }) => sum + bytes, 0);
   return {
     freeBytes: disk?.blocks ? disk.bavail * disk.bsize : Infinity,
-    reserveBytes: sizes.size > 0 ? RESERVE.databases * databaseBytes + RESERVE.bytes : 0,
+    reserveBytes: etcds.length > 0 ? RESERVE.databases * databaseBytes + RESERVE.bytes : 0,
   };
+}
+
+/**
+ * A file in transit shares this lock, and a measurement that may cost backups takes it alone, so that nothing gives way
+ * to a file that is gone in a moment. It is on the folders of the databases, which every process finds by itself.
+ */
+export async function lockReserve(path: string, purpose: "transit" | "measure"): Promise<Disposable | undefined> {
+  using held = new DisposableStack();
+  for (const etcd of await etcdsBeside(path)) {
+    const folder = held.use(await Deno.open(etcd.folder).catch(() => undefined));
+    if (await folder?.tryLock(purpose === "measure").catch(() => true) === false) return undefined;
+  }
+  return held.move();
 }
 
 /** One for each file system with files of the node's own etcd or of that cluster's, named by a folder on it. */

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { syncFolder, writeAll } from "../../sys/files.ts";
 import { garbageCounter } from "../../sys/garbage.ts";
 import { fileSource, type Source } from "../format/source.ts";
-import { cannotWrite, requireReserve, type RoomOptions } from "./writable.ts";
+import { beginTransit, cannotWrite, requireReserve, type RoomOptions } from "./writable.ts";
 
 const BATCH_BYTES = 1024 * 1024;
 const SYNC_EVERY_BYTES = 32 * BATCH_BYTES;
@@ -18,6 +18,7 @@ export class Scratch implements AsyncDisposable {
   #writing: Promise<void> = Promise.resolve();
   #syncing: Promise<void> = Promise.resolve();
   #failure?: unknown;
+  #transit?: Disposable;
   size = 0;
   /** Sees the bytes in whole batches, which costs less than seeing each small piece. */
   onBatch?: (batch: Uint8Array) => void;
@@ -37,7 +38,9 @@ export class Scratch implements AsyncDisposable {
       const file = await Deno.open(path, { read: true, write: true, createNew: true, mode: 0o600 });
       // The lock tells `sweepScratch` that we are alive. Where there are no locks, nothing is swept.
       await (named ? file.lock(true).catch(() => {}) : Deno.remove(path));
-      return new Scratch(folder, path, file, named, room);
+      const scratch = new Scratch(folder, path, file, named, room);
+      if (room.inTransit) scratch.#transit = await beginTransit(folder, scratch);
+      return scratch;
     } catch (error) {
       throw cannotWrite(folder, error);
     }
@@ -127,6 +130,7 @@ export class Scratch implements AsyncDisposable {
     await Promise.all([this.#writing, this.#syncing]);
     if (this.named) await Deno.remove(this.path).catch(() => {});
     this.file.close();
+    this.#transit?.[Symbol.dispose]();
   }
 }
 

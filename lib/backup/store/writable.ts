@@ -3,7 +3,15 @@ import { QuorateError, systemReason } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
 import { formatSize } from "../../core/units.ts";
 import { mayWrite, statIfExists } from "../../sys/files.ts";
-import { type DiskRoom, measureRoom } from "./reserve.ts";
+import { sleep } from "../../sys/time.ts";
+import { type DiskRoom, lockReserve, measureRoom } from "./reserve.ts";
+
+// A measurement holds the reserve's lock for an instant.
+const LOCK_TRIES = 20;
+const LOCK_PAUSE_MS = 25;
+
+/** This process's, with the device of each. */
+const filesInTransit = new Map<{ size: number }, number>();
 
 export function cannotWrite(folder: string, cause: unknown): QuorateError {
   if (cause instanceof QuorateError) return cause;
@@ -49,9 +57,26 @@ export async function requireReserve(folder: string, bytes: number, options: Roo
   if (room?.reserveBytes) requireFit(folder, bytes, room);
 }
 
+/** Makes a file known as one in transit, until the result is disposed. */
+export async function beginTransit(folder: string, file: { size: number }): Promise<Disposable> {
+  const known = new DisposableStack();
+  for (let tries = 0; !known.use(await lockReserve(folder, "transit")) && tries < LOCK_TRIES; tries++) {
+    await sleep(LOCK_PAUSE_MS);
+  }
+  filesInTransit.set(file, (await Deno.stat(folder)).dev);
+  known.defer(() => void filesInTransit.delete(file));
+  return known;
+}
+
+/** This process's own files in transit do not keep it from writing, or a look at the users would pause its journal. */
 async function roomFor(folder: string, { usesReserve, inTransit }: RoomOptions): Promise<DiskRoom> {
+  const files = [...filesInTransit];
   const { freeBytes, reserveBytes } = await measureRoom(folder);
-  return { freeBytes, reserveBytes: usesReserve ? 0 : inTransit ? reserveBytes / 2 : reserveBytes };
+  if (usesReserve || inTransit) return { freeBytes, reserveBytes: usesReserve ? 0 : reserveBytes / 2 };
+  const here = [...new Map([...files, ...filesInTransit])];
+  const dev = here.length > 0 ? (await statIfExists(folder))?.dev : undefined;
+  const transitBytes = here.reduce((sum, [{ size }, its]) => its === dev ? sum + size : sum, 0);
+  return { freeBytes, reserveBytes: Math.max(reserveBytes / 2, reserveBytes - transitBytes) };
 }
 
 function requireFit(folder: string, bytes: number, { freeBytes, reserveBytes }: DiskRoom): void {
