@@ -1,4 +1,4 @@
-// Builds quorate and runs the tests: deno task test [files or folders] [flags for deno test, such as --filter]
+// Builds quorate and runs the tests: deno task test [--every-etcd] [files or folders] [flags for deno test]
 import { existsSync } from "node:fs";
 import { join, relative, resolve } from "node:path";
 import { formatDuration } from "../lib/core/units.ts";
@@ -18,6 +18,7 @@ interface Counts {
   skipped: number;
 }
 
+const EVERY_ETCD = "--every-etcd";
 const FLAGS_WITH_VALUE = ["--filter"];
 // A hung test becomes a failure while its output is still in view. The long tests take longer, and are run by hand.
 const JOB_LIMIT_MS = 10 * 60_000;
@@ -42,7 +43,7 @@ function parseArguments(args: string[]): { files: string[]; flags: string[] } {
   const files = paths.length
     ? paths.flatMap(testFilesIn)
     : testFilesIn(join(repositoryRoot, "tests")).filter((file) => !file.startsWith("tests/long/"));
-  return { files, flags: args.filter(isFlag).filter((flag) => flag !== "--") };
+  return { files, flags: args.filter(isFlag).filter((flag) => flag !== "--" && flag !== EVERY_ETCD) };
 }
 
 function countResults(report: string): Counts {
@@ -88,27 +89,34 @@ const test = [...namespace, Deno.execPath(), "test", "-A", "--no-check", ...flag
 
 const wanted = chosenSeries();
 const available = wanted.filter((series) => !missing.has(`etcd-${series}`));
-const jobs = planJobs(repositoryRoot, files, available.length > 0 ? available : wanted);
+const jobs = planJobs(repositoryRoot, files, available.length > 0 ? available : wanted, Deno.args.includes(EVERY_ETCD));
 const leftOut = jobs.filter((job) => job.needs.some((name) => missing.has(name)));
 const queue = jobs.filter((job) => !leftOut.includes(job));
 const failures: string[] = [];
 const total: Counts = { passed: 0, failed: 0, skipped: 0 };
-const running = new Set<Job>();
-await Promise.all(Array.from({ length: Number(Deno.env.get("DENO_JOBS") ?? 4) }, async () => {
-  for (let job = takeJob(queue, running); job; job = takeJob(queue, running)) {
-    running.add(job);
-    const counts = await runJob(job, test, scratch, jobs.length === 1);
-    running.delete(job);
-    for (const kind of ["passed", "failed", "skipped"] as const) total[kind] += counts[kind];
-    if (counts.failed) failures.push(job.title);
-  }
-}));
+const cores = Number(Deno.env.get("QUORATE_TEST_CORES") ?? navigator.hardwareConcurrency);
+const running = new Map<Job, Promise<void>>();
+const start = async (job: Job): Promise<void> => {
+  const counts = await runJob(job, test, scratch, jobs.length === 1);
+  running.delete(job);
+  for (const kind of ["passed", "failed", "skipped"] as const) total[kind] += counts[kind];
+  if (counts.failed) failures.push(job.title);
+};
+while (queue.length + running.size > 0) {
+  const job = takeJob(queue, [...running.keys()], cores);
+  if (job) running.set(job, start(job));
+  else await Promise.race(running.values());
+}
 
 console.log();
 for (const reason of missing.values()) console.log(reason);
 for (const series of wanted.filter((series) => !available.includes(series))) console.log(`Left out: etcd ${series}`);
 for (const { title, needs } of leftOut) {
-  console.log(`Left out: ${title}, for want of ${needs.filter((name) => missing.has(name)).join(", ")}`);
+  console.log(
+    `Left out: ${title}, for want of ${
+      needs.filter((name, index) => missing.has(name) && needs.indexOf(name) === index).join(", ")
+    }`,
+  );
 }
 // CI leaves nothing out.
 if (Deno.env.get("CI") === "true") total.failed += missing.size;

@@ -36,7 +36,7 @@ jobs:
           npx -y deno@2.9.6 task compile
           npx -y deno@2.9.6 task package --compiled
       - name: Test the compiled file and the packages
-        run: QUORATE_BINARY="$PWD/dist/quorate-linux-amd64" QUORATE_PACKAGES="$PWD/dist/packages" .ci/run
+        run: QUORATE_BINARY="$PWD/dist/quorate-linux-amd64" QUORATE_PACKAGES="$PWD/dist/packages" .ci/run --every-etcd
       - uses: actions/upload-artifact@v4
         with:
           name: packages

@@ -1,7 +1,7 @@
-// Which test files run on which etcd, and which programs each of them needs.
+// Which test files run on which etcd, in which order, and which programs each of them needs.
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import type { EtcdSeries } from "../tools/etcd.ts";
+import { type EtcdSeries, parseSeries } from "../tools/etcd.ts";
 
 /** One `deno test`, in a network namespace of its own. */
 export interface Job {
@@ -10,56 +10,57 @@ export interface Job {
   series?: EtcdSeries;
   /** As scripts/tools/fetch.ts names them. */
   needs: string[];
-  /** It runs managed nodes, each with an etcd of its own. */
-  heavy?: boolean;
+  /** About how long it runs, and how many cores it keeps busy meanwhile. */
+  seconds: number;
+  cores: number;
 }
 
-/** All end-to-end tests run on these. */
-const MAIN_SERIES: EtcdSeries[] = ["3.7", "3.5"];
+const PLAN_LINE = /^\/\/ @plan etcd=([\d.,]+) seconds=(\d+) cores=([\d.]+)\n/;
+const UNIT_TESTS = { seconds: 60, cores: 1 };
 
-/** `files` are relative to `root`, and `chosen` has the newest first. */
-export function planJobs(root: string, files: string[], chosen: EtcdSeries[]): Job[] {
-  const main = chosen.filter((series) => MAIN_SERIES.includes(series));
-  const seriesFor = (file: string): EtcdSeries[] => {
-    if (file.startsWith("tests/e2e/every-etcd/")) return chosen;
-    if (file.startsWith("tests/e2e/")) return main.length > 0 ? main : chosen;
-    return /^tests\/(once|long)\//.test(file) ? (main.length > 0 ? main : chosen).slice(0, 1) : [];
-  };
-  const jobs = files.flatMap((file) =>
-    seriesFor(file).map((series): Job => {
-      const needs = programsNamedBy(join(root, file), series);
-      return {
-        title: needs.includes(`etcd-${series}`) ? `${file} on etcd ${series}` : file,
-        files: [file],
-        series,
-        needs,
-        heavy: /\b(startFleet|bootServer)\((?!1\b)|\bnodes: \d/.test(readFileSync(join(root, file), "utf8")),
-      };
-    })
-  );
-  const unit = files.filter((file) => seriesFor(file).length === 0);
-  return unit.length > 0 ? [{ title: "unit tests", files: unit, needs: [] }, ...jobs] : jobs;
+/**
+ * `files` are relative to `root`, and `chosen` has the newest first. Each file runs on the chosen etcds that its first
+ * line names, or with `everyEtcd` on all the chosen. The longest come first.
+ */
+export function planJobs(root: string, files: string[], chosen: EtcdSeries[], everyEtcd: boolean): Job[] {
+  const unit = files.filter((file) => file.startsWith("tests/unit/"));
+  const jobs = files.filter((file) => !unit.includes(file)).flatMap((file) => {
+    const [, named, seconds, cores] = PLAN_LINE.exec(readFileSync(join(root, file), "utf8")) ?? [];
+    if (!named) throw new Error(`${file} must begin with a line like: // @plan etcd=3.7 seconds=30 cores=0.3`);
+    const needsOn = (series: EtcdSeries): string[] => programsNamedBy(join(root, file), series);
+    const takesAnyEtcd = String(needsOn("3.7")) !== String(needsOn("3.4"));
+    const wanted = chosen.filter((series) => everyEtcd || named.split(",").map(parseSeries).includes(series));
+    return (takesAnyEtcd && wanted.length > 0 ? wanted : chosen.slice(0, 1)).map((series): Job => ({
+      title: takesAnyEtcd ? `${file} on etcd ${series}` : file,
+      files: [file],
+      series,
+      needs: needsOn(series),
+      seconds: Number(seconds),
+      cores: Number(cores),
+    }));
+  });
+  if (unit.length > 0) jobs.push({ title: "unit tests", files: unit, needs: [], ...UNIT_TESTS });
+  return jobs.sort((a, b) => b.seconds - a.seconds);
 }
 
-/** Heavy jobs run beside light ones, one at a time, and two once no others are left. More would starve each other. */
-export function takeJob(queue: Job[], running: Set<Job>): Job | undefined {
-  const heavies = [...running].filter(({ heavy }) => heavy).length;
-  const [heavy, light] = [queue.findIndex((job) => job.heavy), queue.findIndex((job) => !job.heavy)];
-  const index = heavy >= 0 && heavies < (light >= 0 ? 1 : 2) ? heavy : light;
+/** The longest job that the free cores can carry. One job always runs. */
+export function takeJob(queue: Job[], running: Job[], cores: number): Job | undefined {
+  const free = running.reduce((left, job) => left - job.cores, cores);
+  const index = queue.findIndex((job) => running.length === 0 || job.cores <= free);
   return index < 0 ? undefined : queue.splice(index, 1)[0];
 }
 
 /** Follows a file's imports, and finds each program that is asked for by name. */
 function programsNamedBy(file: string, series: EtcdSeries): string[] {
-  const programs = new Set<string>();
+  const programs: string[] = [];
   const files = new Set([file]);
   for (const path of files) {
     const source = readFileSync(path, "utf8");
     const all = (pattern: RegExp): string[] => [...source.matchAll(pattern)].map((match) => match[1]);
-    for (const name of all(/\btool\("([^"]+)"\)/g)) programs.add(name);
-    for (const named of all(/\betcdRelease\("([^"]+)"\)/g)) programs.add(`etcd-${named}`);
-    if (source.includes("await defaultEtcd()")) programs.add(`etcd-${series}`);
+    programs.push(...all(/\btool\("([^"]+)"\)/g));
+    programs.push(...all(/\betcdRelease\("([^"]+)"\)/g).map((named) => `etcd-${named}`));
+    if (source.includes("await defaultEtcd()")) programs.push(`etcd-${series}`);
     for (const target of all(/^import (?!type )[^;]*?"(\.[^"]+\.ts)";/gm)) files.add(join(dirname(path), target));
   }
-  return [...programs];
+  return programs;
 }

@@ -1,3 +1,4 @@
+// @plan etcd=3.7 seconds=900 cores=0.1
 import assert from "node:assert/strict";
 import { parseEndpoint } from "../../lib/core/endpoint.ts";
 import { EtcdClient } from "../../lib/etcd/client.ts";

@@ -1,3 +1,4 @@
+// @plan etcd=3.7 seconds=900 cores=0.1
 // QUORATE_TEST_QUIET=2m shortens the wait.
 import assert from "node:assert/strict";
 import { setTimeout as delay } from "node:timers/promises";

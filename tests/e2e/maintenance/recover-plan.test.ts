@@ -1,0 +1,50 @@
+// @plan etcd=3.7 seconds=12 cores=0.3
+import assert from "node:assert/strict";
+import { startCluster } from "../../rig/cluster.ts";
+import { namespaceTest } from "../../rig/namespace.ts";
+import { quorate } from "../../rig/quorate.ts";
+
+namespaceTest("the plan for lost quorum names the survivor with the last write, and works", async () => {
+  await using cluster = await startCluster({ size: 4 });
+  const plan = (...flags: string[]) => quorate(["recover", "plan", ...flags, ...cluster.quorateFlags]);
+  const refused = await plan();
+  assert.deepEqual([refused.code, refused.stdout], [5, ""]);
+
+  const leader = await cluster.leader();
+  const [behind, ahead, other] = await cluster.followers();
+  await cluster.network.isolate(behind);
+  await cluster.etcdctl(["put", "last", "write"], { member: ahead });
+  await leader.kill();
+  await other.kill();
+
+  const { seedId, survivors, silent } = (await plan("--json")).json();
+  assert.equal(seedId, ahead.id);
+  const ids = (members: { id: string }[]) => members.map(({ id }) => id);
+  assert.deepEqual(ids(survivors), [ahead.id, behind.id]);
+  assert.deepEqual(ids(silent).sort(), [leader.id, other.id].sort());
+  assert.match((await plan()).stdout, new RegExp(`On ${ahead.name} .*--force-new-cluster`));
+
+  await behind.kill();
+  await ahead.kill();
+  const fromDisk = (...paths) => quorate(["recover", "plan", "--json", ...paths.flatMap((at) => ["--data-dir", at])]);
+  const { clusterId, folders } = (await fromDisk(`${behind.dataDir}/member/wal`, ahead.dataDir)).json();
+  assert.deepEqual([clusterId, folders.map(({ memberId }) => memberId)], [cluster.id, [ahead.id, behind.id]]);
+  assert.ok(folders[0].index >= survivors[0].raftIndex && folders[1].index < survivors[0].raftIndex);
+  assert.equal((await fromDisk(ahead.dataDir, cluster.folder.path)).json().error.kind, "not-found");
+
+  await ahead.start({ flags: ["--force-new-cluster"] });
+  assert.equal((await cluster.etcdctl(["get", "last"], { member: ahead })).stdout, "last\nwrite\n");
+  assert.equal((await plan()).code, 5);
+
+  const aboutSettings = async () =>
+    (await quorate(["doctor", "--json", "--endpoints", ahead.clientUrl])).json().findings
+      .filter(({ check }) => check === "settings").map(({ message }) => message).join();
+  const leftInPlace = new RegExp(`^${ahead.name} \\S+ is started with --force-new-cluster`);
+  assert.match(await aboutSettings(), leftInPlace);
+  await ahead.kill();
+  await ahead.start({ env: { ETCD_FORCE_NEW_CLUSTER: "true" } });
+  assert.match(await aboutSettings(), leftInPlace);
+  await ahead.kill();
+  await ahead.start({ flags: ["--force-new-cluster=false"] });
+  assert.equal(await aboutSettings(), "");
+});

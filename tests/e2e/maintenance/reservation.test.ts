@@ -1,0 +1,70 @@
+// @plan etcd=3.7 seconds=32 cores=0.3
+import assert from "node:assert/strict";
+import { startCluster } from "../../rig/cluster.ts";
+import { quorate, spawnQuorate } from "../../rig/quorate.ts";
+import { until } from "../../rig/wait.ts";
+
+const KEY = "/quorate/v1/reservation";
+const MUTE = "/quorate/v1/proxies/mute";
+const RACES = Number(Deno.env.get("QUORATE_TEST_RACES") ?? 10);
+
+Deno.test("of two simultaneous begins exactly one is granted", async () => {
+  await using cluster = await startCluster({ size: 3, noFsync: true });
+  const begin = (member) => spawnQuorate(["maintenance", "begin", member.name, ...cluster.quorateFlags]);
+  for (let race = 0; race < RACES; race++) {
+    const members = [cluster.members[race % 3], cluster.members[(race + 1) % 3]];
+    await using first = begin(members[0]);
+    await using second = begin(members[1]);
+    const rivals = [first, second];
+    await until("both to be answered", () => rivals.every((rival) => !rival.running || /waiting: /.test(rival.log())));
+    await Promise.race(rivals.map(({ exit }) => exit));
+    const codes = (await Promise.all(rivals.map((rival) => rival.stop()))).map(({ code }) => code);
+    assert.deepEqual(codes.toSorted(), [0, 143], rivals.map((rival) => rival.log()).join("\n"));
+    const held = JSON.parse((await cluster.etcdctl(["get", KEY, "--print-value-only"])).stdout);
+    assert.equal(held.memberId, members[codes.indexOf(0)].id);
+    await cluster.etcdctl(["del", KEY]);
+  }
+});
+
+Deno.test("what happens during a drain", async (t) => {
+  await using cluster = await startCluster({ size: 3, noFsync: true });
+  const run = (words) => quorate([...words.split(" "), "--json", ...cluster.quorateFlags]);
+  const untilDraining = async (words) => {
+    // A proxy that never answers keeps the command in its drain.
+    await cluster.etcdctl(["put", MUTE, '{"version":1,"host":"mute"}']);
+    const child = spawnQuorate([...words.split(" "), ...cluster.quorateFlags]);
+    await child.waitFor("the drain mark", async () => (await stored()).includes('"drain":true'));
+    return child;
+  };
+  const stored = async () => (await cluster.etcdctl(["get", KEY])).stdout;
+
+  await t.step("begin is not granted once its reservation has been released", async () => {
+    await using begin = await untilDraining("maintenance begin m2");
+    await cluster.etcdctl(["del", "--prefix", "/quorate/"]);
+    assert.equal((await begin.exit).code, 5, begin.log());
+    assert.match(begin.log(), /released meanwhile/);
+    assert.doesNotMatch(begin.log(), /still stands/);
+  });
+
+  await t.step("defrag does not start once quorum needs the member", async () => {
+    const [member, other] = await cluster.followers();
+    await using defrag = await untilDraining(`defrag ${member.name}`);
+    await other.kill();
+    await cluster.etcdctl(["del", MUTE], { member });
+    const { code } = await defrag.exit;
+    await other.start();
+    assert.equal(code, 5, defrag.log());
+    assert.match(defrag.log(), /only 1 of 3 voters/);
+    assert.equal(await stored(), "");
+  });
+
+  await t.step("a killed defrag leaves nobody reserved for good", async () => {
+    await using defrag = await untilDraining("defrag m2");
+    await defrag.kill();
+    const [left] = (await run("maintenance list")).json().reservations;
+    assert.deepEqual([left.operation, left.leased], ["defrag", true]);
+    await cluster.etcdctl(["del", MUTE]);
+    const begun = await run("maintenance begin m1");
+    assert.equal(begun.code, 0, begun.stderr);
+  });
+});

@@ -1,0 +1,128 @@
+import assert from "node:assert/strict";
+import { DEFAULT_SETTINGS, Detector } from "../../../lib/proxy/failover/detector.ts";
+import { Standing } from "../../../lib/proxy/failover/standing.ts";
+
+/** Three members, of which only `a` carries clients. Each answers in a millisecond unless it is in `mute`. */
+function scene() {
+  const detector = new Detector(DEFAULT_SETTINGS);
+  const members = ["a", "b", "c"].map((name) => (
+    {
+      name,
+      standing: new Standing(),
+      busy: name === "a",
+      drained: false,
+      leads: name === "c",
+      waitingSince: undefined,
+      heardAt: -Infinity,
+      probes: 0,
+    }
+  ));
+  const world = {
+    now: 0,
+    term: 1,
+    mute: "",
+    cuts: [] as string[],
+    stranded: [] as { from: number; to: number }[],
+    members,
+  };
+  const run = (ms: number, until = () => false) => {
+    for (const end = world.now + ms; world.now < end && !until(); world.now++) {
+      for (const member of members.filter((m) => m.standing.probing && !world.mute.includes(m.name))) {
+        detector.report(member, { kind: "answered", term: world.term }, members, world.now);
+      }
+      const work = detector.tick(members, world.now);
+      for (const member of work.probe) member.probes++;
+      for (const member of work.cut) {
+        world.cuts.push(member.name);
+        member.busy = false;
+      }
+      if (work.stranded) world.stranded.push(work.stranded);
+    }
+  };
+  const timeUntil = (holds: () => boolean) => {
+    const start = world.now;
+    run(100_000, holds);
+    return world.now - start;
+  };
+  run(1010);
+  return Object.assign(world, { run, timeUntil, detector, a: members[0] });
+}
+
+Deno.test("only a member that carries clients is probed quickly", () => {
+  const world = scene();
+  for (const member of world.members) member.probes = 0;
+  world.run(10_000);
+  assert.deepEqual(world.members.map((member) => member.probes), [40, 10, 10]);
+});
+
+Deno.test("a client that waits brings the verdict forward", () => {
+  const [quiet, asking] = [scene(), scene()];
+  asking.a.waitingSince = asking.now;
+  const times = [quiet, asking].map((world) => {
+    world.mute = "a";
+    return world.timeUntil(() => world.cuts.length > 0);
+  });
+  assert.deepEqual(times, [391, 181]);
+});
+
+Deno.test("a member that still answers clients gets a second more, and no longer", () => {
+  const world = scene();
+  world.mute = "a";
+  const waitedMs = world.timeUntil(() => {
+    world.a.heardAt = world.now;
+    return world.cuts.length > 0;
+  });
+  assert.ok(waitedMs > 1350 && waitedMs < 1450, `${waitedMs} ms`);
+});
+
+Deno.test("without a witness nothing is cut, and the member stops counting as answering", () => {
+  const world = scene();
+  world.mute = "abc";
+  world.run(60_000);
+  assert.deepEqual(world.cuts, []);
+  assert.equal(world.detector.answers(world.a, world.now), false);
+});
+
+Deno.test("after a stall that all shared, a late member gets time in proportion to it, up to 3 s", () => {
+  const cases = [[1200, 2300, []], [1200, 2800, ["a"]], [5000, 2900, []], [5000, 3100, ["a"]]] as const;
+  for (const [stallMs, lateMs, cuts] of cases) {
+    const world = scene();
+    world.mute = "abc";
+    world.a.waitingSince = world.now;
+    world.run(stallMs + 80);
+    world.mute = "a";
+    world.run(lateMs);
+    world.mute = "";
+    world.run(5000);
+    assert.deepEqual(world.cuts, cuts, `${lateMs} ms after ${stallMs}`);
+  }
+});
+
+Deno.test("requests are stranded only by a silence that ends with a new leader", () => {
+  for (const term of [1, 2]) {
+    const world = scene();
+    const beganAt = world.now;
+    world.mute = "abc";
+    world.run(1500);
+    Object.assign(world, { mute: "", term });
+    world.run(2000);
+    assert.deepEqual(
+      world.stranded.map(({ from, to }) => [from <= beganAt, to - beganAt]),
+      term === 1 ? [] : [[true, 1500]],
+    );
+  }
+});
+
+Deno.test("each relapse doubles the probation, and a drained member gets none", () => {
+  for (const [drained, expected] of [[false, [1, 2, 4, 8, 16, 30, 30]], [true, [0, 0, 0, 0, 0, 0, 0]]] as const) {
+    const world = scene();
+    world.a.drained = drained;
+    const seconds = expected.map(() => {
+      world.mute = "a";
+      world.run(5000);
+      world.mute = "";
+      return Math.floor(world.timeUntil(() => world.a.standing.state === "healthy") / 1000);
+    });
+    assert.deepEqual(seconds, expected);
+  }
+});

@@ -1,0 +1,44 @@
+import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
+import { Link } from "../../../lib/proxy/relay/link.ts";
+import { Relay } from "../../../lib/proxy/relay/relay.ts";
+import { writeAll } from "../../../lib/sys/files.ts";
+import { until } from "../../rig/wait.ts";
+
+const QUIET = { sanitizeOps: false, sanitizeResources: false };
+
+async function socketPair() {
+  using listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  return await Promise.all([Deno.connect(listener.addr), listener.accept()]);
+}
+
+async function join(relay, answered = () => {}) {
+  const [[client, near], [far, member]] = [await socketPair(), await socketPair()];
+  const link = new Link(near, far, { asked() {}, answered, handshakeEnded() {}, closed() {} }, relay);
+  return { client, member, link };
+}
+
+Deno.test("an answer that is being kept back reaches the client, however the connection ends", QUIET, async () => {
+  for (const ending of ["a cut", "the member's close"]) {
+    const end = () => ending === "a cut" ? link.close() : member.close();
+    const { client, member, link } = await join(new Relay(), () => queueMicrotask(end));
+    link.onLastAnswer = () => {};
+    await writeAll(member, Buffer.from("the answer"));
+    assert.equal(await new Response(client.readable).text(), "the answer", ending);
+  }
+});
+
+Deno.test("a connection that has gone idle holds no large buffer", QUIET, async () => {
+  let [loans, returns] = [0, 0];
+  const relay = new class extends Relay {
+    override borrow = () => (loans++, super.borrow());
+    override giveBack = (buffer) => (returns++, super.giveBack(buffer));
+  }();
+  const { client, member } = await join(relay);
+  const [received] = await Promise.all([
+    new Response(client.readable).arrayBuffer(),
+    writeAll(member, new Uint8Array(100_000)).then(() => until("the buffer's return", () => loans && loans === returns))
+      .finally(() => member.close()),
+  ]);
+  assert.equal(received.byteLength, 100_000);
+});

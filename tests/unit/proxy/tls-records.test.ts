@@ -1,0 +1,61 @@
+import assert from "node:assert/strict";
+import { Handshakes } from "../../../lib/proxy/failover/handshakes.ts";
+import { HandshakeTurns, isControlFrames } from "../../../lib/proxy/relay/tls-records.ts";
+
+const record = (size: number, type = 23) => [type, 3, 3, 0, size, ...new Array(size).fill(1)];
+
+Deno.test("pings and window updates are told from requests and answers", () => {
+  const cases: [string, number[], boolean][] = [
+    ["a ping under TLS 1.3", record(34), true],
+    ["a window update and a ping under TLS 1.2", [...record(37), ...record(41)], true],
+    ["a window update, a ping and the answer to one, in one record", record(64), true],
+    ["half a ping", record(34).slice(0, 12), false],
+    ["a ping before a request", [...record(34), ...record(70)], false],
+    ["a handshake message", record(34, 22), false],
+    ["HTTP/1.1", [...new TextEncoder().encode("GET / HTTP/1.1\r\n\r\n")], false],
+  ];
+  for (const [name, bytes, expected] of cases) assert.equal(isControlFrames(Uint8Array.from(bytes)), expected, name);
+});
+
+Deno.test("a handshake's end is told from the sizes of its turns", () => {
+  // The member's bytes are negative.
+  const cases: [string, number[], string | undefined][] = [
+    ["a session ticket follows the client's proof", [1024, 500, -1024, -9, 700, 90, -600], "passed"],
+    ["the client refuses the certificate", [1500, -2000, 30], "refused"],
+    ["the member refuses the certificate", [1500, -2000, 700, 90, -24], "refused"],
+    ["no version or cipher in common", [300, -7], "refused"],
+    ["the client goes without a word", [1500, -2000], "abandoned"],
+    ["the member is frozen", [1500], undefined],
+  ];
+  for (const [name, chunks, expected] of cases) {
+    const turns = new HandshakeTurns();
+    assert.equal(chunks.some((size) => turns.note(size > 0, Math.abs(size))) ? "passed" : turns.end, expected, name);
+  }
+});
+
+Deno.test("failed handshakes count for a minute, and for as long as a member is out", () => {
+  const handshakes = new Handshakes();
+  for (const end of ["abandoned", "abandoned", "passed", "abandoned", "abandoned"] as const) {
+    handshakes.clientEnded(end, 0);
+    assert.equal(handshakes.clientsFail(0), false);
+  }
+  handshakes.clientEnded("abandoned", 0);
+  assert.deepEqual([59_000, 61_000].map((at) => handshakes.clientsFail(at)), [true, false]);
+
+  handshakes.keep(true, 100_000);
+  assert.equal(handshakes.clientsFail(100_000), false, "an old failure does not come back");
+  handshakes.clientEnded("refused", 101_000);
+  handshakes.keep(false, 900_000);
+  assert.deepEqual([959_000, 961_000].map((at) => handshakes.clientsFail(at)), [true, false]);
+});
+
+Deno.test("a handshake that breaks off counts only if it does so again after an answered probe", () => {
+  const handshakes = new Handshakes();
+  assert.equal(handshakes.brokeOffAgain(900, 1000), false);
+  assert.equal(handshakes.brokeOffAgain(900, 6000), false, "a frozen member fails as often as it is tried");
+  assert.equal(handshakes.inDoubt(6000), true);
+  handshakes.forgetOwn();
+  assert.equal(handshakes.inDoubt(7000), false);
+  assert.equal(handshakes.brokeOffAgain(7500, 8000), false, "a success lies between");
+  assert.equal(handshakes.brokeOffAgain(8500, 10_000), true);
+});
