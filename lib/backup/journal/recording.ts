@@ -52,6 +52,7 @@ export class Recording {
   readonly users: UserRecorder;
   #batches = 0;
   #caughtUpToStop = false;
+  #stopping = false;
 
   constructor(readonly parts: RecordingParts, readonly options: FollowOptions) {
     const { journal, chain, end, memory: { clock, leases }, makeRoom } = parts;
@@ -96,6 +97,7 @@ export class Recording {
   /** Before a stop: waits for all that the cluster has now. It never rejects. */
   async catchUp(signal: AbortSignal): Promise<void> {
     const { writer, users, parts: { memory: { leases } } } = this;
+    this.#stopping = true;
     try {
       const revision = await this.#askRevision(signal);
       while (writer.reach.last < revision || leases.unanswered > 0) await sleep(POLL_MS, signal);
@@ -175,7 +177,12 @@ export class Recording {
 
   async #keepUsers(): Promise<void> {
     const { users, options: { signal, status } } = this;
-    for (let pauseMs = 0; await rest(pauseMs, signal);) {
+    for (let pauseMs = 0; !signal.aborted;) {
+      // A stop cannot wait for the end of the pause.
+      for (const until = performance.now() + pauseMs; performance.now() < until;) {
+        await sleep(Math.min(LOOK_WAIT_MS, pauseMs), signal);
+        if (this.#stopping) break;
+      }
       if (!users.unsaved) await abortable(users.nextLook(), signal);
       const startedAt = performance.now();
       try {

@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.4 seconds=26 cores=0.3
+// @plan etcd=3.7,3.4 seconds=26 cores=0.4
 import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { base64, fill } from "../../rig/client.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=29 cores=0.3
+// @plan etcd=3.7 seconds=29 cores=0.35
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { fill } from "../../rig/client.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.4 seconds=10 cores=0.3
+// @plan etcd=3.7,3.4 seconds=10 cores=0.9
 import assert from "node:assert/strict";
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { basename, join } from "node:path";

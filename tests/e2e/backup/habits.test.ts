@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.4 seconds=12 cores=0.3
+// @plan etcd=3.7,3.4 seconds=12 cores=0.45
 // Snapshots as people who come from etcdctl and cron make, name and restore them.
 import assert from "node:assert/strict";
 import { existsSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=22 cores=0.3
+// @plan etcd=3.7 seconds=22 cores=0.4
 // Locations that hold more than our snapshots, or that go away.
 import assert from "node:assert/strict";
 import { existsSync, readdirSync, rmSync } from "node:fs";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=19 cores=0.3
+// @plan etcd=3.7 seconds=19 cores=0.45
 // The files that people have at hand, in place of a snapshot.
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=57 cores=0.3
+// @plan etcd=3.7 seconds=57 cores=0.9
 // Backups on the disk that etcd itself is on.
 import assert from "node:assert/strict";
 import { existsSync, readdirSync, statSync } from "node:fs";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=13 cores=0.3
+// @plan etcd=3.7 seconds=13 cores=0.85
 import assert from "node:assert/strict";
 import { existsSync, renameSync, rmSync } from "node:fs";
 import { basename } from "node:path";

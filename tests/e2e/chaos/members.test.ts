@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=66 cores=0.3
+// @plan etcd=3.7 seconds=66 cores=1.3
 import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";

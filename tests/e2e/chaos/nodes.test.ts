@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=79 cores=0.6
+// @plan etcd=3.7 seconds=79 cores=1.3
 import assert from "node:assert/strict";
 import { runChaos } from "../../../scripts/chaos/run.ts";
 import { summarize } from "../../../scripts/chaos/verdict.ts";

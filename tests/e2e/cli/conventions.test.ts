@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=12 cores=0.3
+// @plan etcd=3.7 seconds=12 cores=0.65
 import assert from "node:assert/strict";
 import { freePort } from "../../rig/addresses.ts";
 import { startCluster } from "../../rig/cluster.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=36 cores=0.3
+// @plan etcd=3.7 seconds=36 cores=0.6
 import assert from "node:assert/strict";
 import { existsSync, readdirSync } from "node:fs";
 import { repositoryRoot, toolsFolder } from "../../../scripts/tools/store.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=124 cores=0.3
+// @plan etcd=3.7 seconds=124 cores=0.6
 // Every shell block of the manual.
 import assert from "node:assert/strict";
 import { PATHS } from "../../../lib/k3s/format.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=6 cores=0.3
+// @plan etcd=3.7 seconds=6 cores=0.35
 import assert from "node:assert/strict";
 import { startCluster } from "../../rig/cluster.ts";
 import { namespaceTest } from "../../rig/namespace.ts";

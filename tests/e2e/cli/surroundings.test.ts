@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=33 cores=0.3
+// @plan etcd=3.7 seconds=33 cores=0.35
 // What a shell, and the programs around it, can do to a command.
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";

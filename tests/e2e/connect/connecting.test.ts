@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.5 seconds=15 cores=0.3
+// @plan etcd=3.7,3.5 seconds=15 cores=0.35
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { parseEndpoint } from "../../../lib/core/endpoint.ts";

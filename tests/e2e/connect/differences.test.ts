@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.6,3.5,3.4 seconds=28 cores=0.3
+// @plan etcd=3.7,3.6,3.5,3.4 seconds=28 cores=0.35
 // Where etcd's releases answer differently, quorate's caller must not notice.
 import assert from "node:assert/strict";
 import { isAtLeast } from "../../../lib/core/etcd-version.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=45 cores=0.3
+// @plan etcd=3.7 seconds=45 cores=0.45
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { freePort } from "../../rig/addresses.ts";

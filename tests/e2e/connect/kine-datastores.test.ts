@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=57 cores=0.3
+// @plan etcd=3.7 seconds=57 cores=0.45
 import assert from "node:assert/strict";
 import { PATHS } from "../../../lib/k3s/format.ts";
 import { assertWritesAndWatches, startApiserver } from "../../rig/apiserver.ts";

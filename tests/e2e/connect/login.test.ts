@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.4 seconds=11 cores=0.3
+// @plan etcd=3.7,3.4 seconds=11 cores=0.35
 import assert from "node:assert/strict";
 import { startCluster } from "../../rig/cluster.ts";
 import { quorate, spawnQuorate } from "../../rig/quorate.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=41 cores=0.3
+// @plan etcd=3.7 seconds=41 cores=0.45
 import assert from "node:assert/strict";
 import { type Cluster, startCluster } from "../../rig/cluster.ts";
 import { Network } from "../../rig/network.ts";

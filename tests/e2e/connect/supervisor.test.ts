@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=9 cores=0.3
+// @plan etcd=3.7 seconds=9 cores=0.35
 import assert from "node:assert/strict";
 import { createHash, X509Certificate } from "node:crypto";
 import { startCluster } from "../../rig/cluster.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.5 seconds=20 cores=0.3
+// @plan etcd=3.7,3.5 seconds=20 cores=0.35
 import assert from "node:assert/strict";
 import { isAtLeast, knownFaults, seriesOf } from "../../../lib/core/etcd-version.ts";
 import { defaultEtcd, etcdRelease } from "../../../scripts/tools/etcd.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.4 seconds=17 cores=0.3
+// @plan etcd=3.7,3.4 seconds=17 cores=0.5
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { basename, join } from "node:path";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=34 cores=0.3
+// @plan etcd=3.7 seconds=34 cores=0.35
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { EtcdClient, fill } from "../../rig/client.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.4 seconds=34 cores=0.3
+// @plan etcd=3.7,3.4 seconds=34 cores=0.4
 import assert from "node:assert/strict";
 import { type Cluster, startCluster } from "../../rig/cluster.ts";
 import { EtcdClient } from "../../rig/client.ts";

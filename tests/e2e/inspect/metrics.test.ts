@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=8 cores=0.6
+// @plan etcd=3.7 seconds=8 cores=1
 import assert from "node:assert/strict";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";
 import { tool } from "../../../scripts/tools/tool.ts";

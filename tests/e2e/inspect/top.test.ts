@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=24 cores=0.3
+// @plan etcd=3.7 seconds=24 cores=0.65
 import assert from "node:assert/strict";
 import { CONFIG_MAPS, startApiserver } from "../../rig/apiserver.ts";
 import { EtcdClient, fill } from "../../rig/client.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=15 cores=0.3
+// @plan etcd=3.7 seconds=15 cores=0.35
 import assert from "node:assert/strict";
 import { isAtLeast } from "../../../lib/core/etcd-version.ts";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";

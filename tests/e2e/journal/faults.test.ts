@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=144 cores=0.3
+// @plan etcd=3.7 seconds=144 cores=0.4
 import assert from "node:assert/strict";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=230 cores=0.3
+// @plan etcd=3.7 seconds=230 cores=0.45
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { basename } from "node:path";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.5,3.4 seconds=33 cores=0.3
+// @plan etcd=3.7,3.5,3.4 seconds=33 cores=0.45
 // Each series of etcd tells of a change of its users in its own way.
 import assert from "node:assert/strict";
 import { base64 } from "../../rig/client.ts";

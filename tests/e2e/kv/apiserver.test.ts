@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=51 cores=0.3
+// @plan etcd=3.7 seconds=51 cores=0.35
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { randomBytes } from "node:crypto";

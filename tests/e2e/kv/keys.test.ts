@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=22 cores=0.3
+// @plan etcd=3.7 seconds=22 cores=0.55
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { CallRelay } from "../../rig/call-relay.ts";

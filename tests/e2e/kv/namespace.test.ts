@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=91 cores=0.3
+// @plan etcd=3.7 seconds=91 cores=0.55
 // A deleted namespace comes back, and stays, under a real kube-apiserver and kube-controller-manager.
 import assert from "node:assert/strict";
 import { startApiserver } from "../../rig/apiserver.ts";

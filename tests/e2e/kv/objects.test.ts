@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=35 cores=0.3
+// @plan etcd=3.7 seconds=35 cores=0.35
 // What kv restore makes of Kubernetes objects, on an etcd that has their keys and no API server.
 import assert from "node:assert/strict";
 import { CallRelay } from "../../rig/call-relay.ts";

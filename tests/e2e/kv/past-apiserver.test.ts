@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=23 cores=0.3
+// @plan etcd=3.7 seconds=23 cores=0.7
 // The guide for getting data back, under a real kube-apiserver.
 import assert from "node:assert/strict";
 import { dirname } from "node:path";

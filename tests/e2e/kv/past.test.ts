@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=24 cores=0.3
+// @plan etcd=3.7 seconds=24 cores=0.65
 import assert from "node:assert/strict";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";
 import { CallRelay } from "../../rig/call-relay.ts";

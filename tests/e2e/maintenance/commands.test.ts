@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=52 cores=0.3
+// @plan etcd=3.7 seconds=52 cores=0.55
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { fill } from "../../rig/client.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=27 cores=0.3
+// @plan etcd=3.7 seconds=27 cores=0.35
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import http2 from "node:http2";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.4 seconds=22 cores=0.3
+// @plan etcd=3.7,3.4 seconds=22 cores=0.4
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { isAtLeast } from "../../../lib/core/etcd-version.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=32 cores=0.3
+// @plan etcd=3.7 seconds=32 cores=0.45
 import assert from "node:assert/strict";
 import { startCluster } from "../../rig/cluster.ts";
 import { quorate, spawnQuorate } from "../../rig/quorate.ts";

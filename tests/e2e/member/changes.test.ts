@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.4 seconds=56 cores=0.3
+// @plan etcd=3.7,3.4 seconds=56 cores=0.35
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { existsSync } from "node:fs";

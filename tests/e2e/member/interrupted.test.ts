@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=50 cores=0.3
+// @plan etcd=3.7 seconds=50 cores=0.35
 import assert from "node:assert/strict";
 import { CallRelay } from "../../rig/call-relay.ts";
 import { startCluster } from "../../rig/cluster.ts";

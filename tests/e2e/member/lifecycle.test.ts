@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=54 cores=0.3
+// @plan etcd=3.7 seconds=54 cores=0.55
 import assert from "node:assert/strict";
 import { dirname } from "node:path";
 import { startCluster } from "../../rig/cluster.ts";

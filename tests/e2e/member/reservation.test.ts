@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=14 cores=0.3
+// @plan etcd=3.7 seconds=14 cores=0.4
 import assert from "node:assert/strict";
 import { fill } from "../../rig/client.ts";
 import { startCluster } from "../../rig/cluster.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=14 cores=0.3
+// @plan etcd=3.7 seconds=14 cores=0.45
 import assert from "node:assert/strict";
 import { tool } from "../../../scripts/tools/tool.ts";
 import { startCluster } from "../../rig/cluster.ts";

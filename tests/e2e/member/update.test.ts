@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=8 cores=0.3
+// @plan etcd=3.7 seconds=8 cores=0.4
 import assert from "node:assert/strict";
 import { knownFaults } from "../../../lib/core/etcd-version.ts";
 import { startCluster } from "../../rig/cluster.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=272 cores=0.6
+// @plan etcd=3.7 seconds=272 cores=0.7
 // The guides for managed nodes, as written, on machines that a real systemd runs.
 import assert from "node:assert/strict";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.4 seconds=23 cores=0.3
+// @plan etcd=3.7,3.4 seconds=23 cores=0.4
 import assert from "node:assert/strict";
 import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";

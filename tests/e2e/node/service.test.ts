@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=42 cores=0.6
+// @plan etcd=3.7 seconds=42 cores=0.7
 // How `node up` waits for a service that a real systemd starts late, or cannot start.
 import assert from "node:assert/strict";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=267 cores=0.6
+// @plan etcd=3.7 seconds=267 cores=0.7
 import assert from "node:assert/strict";
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";

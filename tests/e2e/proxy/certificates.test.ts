@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=31 cores=0.3
+// @plan etcd=3.7 seconds=31 cores=0.35
 // etcd reads its certificate at each handshake, so a bad one fails new clients while the probe's connection works on.
 import assert from "node:assert/strict";
 import { startCluster } from "../../rig/cluster.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=51 cores=0.3
+// @plan etcd=3.7 seconds=51 cores=0.5
 import assert from "node:assert/strict";
 import { startCluster } from "../../rig/cluster.ts";
 import { EtcdClient, startGrpcWriter } from "../../rig/client.ts";

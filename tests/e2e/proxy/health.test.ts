@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.5 seconds=33 cores=0.3
+// @plan etcd=3.7,3.5 seconds=33 cores=0.35
 import assert from "node:assert/strict";
 import { startCluster } from "../../rig/cluster.ts";
 import { EtcdClient, fill } from "../../rig/client.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=105 cores=0.3
+// @plan etcd=3.7 seconds=105 cores=0.55
 // The configuration and the commands come from the manual.
 import assert from "node:assert/strict";
 import { generateKeyPairSync } from "node:crypto";

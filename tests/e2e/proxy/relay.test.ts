@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=16 cores=0.3
+// @plan etcd=3.7 seconds=16 cores=0.4
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { randomBytes } from "node:crypto";

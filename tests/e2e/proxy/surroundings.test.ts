@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=42 cores=0.3
+// @plan etcd=3.7 seconds=42 cores=0.35
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { tool } from "../../../scripts/tools/tool.ts";

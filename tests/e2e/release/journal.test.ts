@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=31 cores=0.3
+// @plan etcd=3.7 seconds=31 cores=0.35
 // Journals across an upgrade from the first release that had one. A clone without that commit has no such tests.
 import assert from "node:assert/strict";
 import { releasedBinary, RELEASES } from "../../../scripts/tools/released.ts";
@@ -7,6 +7,7 @@ import { startCluster } from "../../rig/cluster.ts";
 import { accessOf, follow, gateway, journalReaches, startRestored, stateOf } from "../../rig/journal.ts";
 import { quorate } from "../../rig/quorate.ts";
 import { snapshot, withRestoreTool } from "../../rig/snapshots.ts";
+import { until } from "../../rig/wait.ts";
 
 const old = await releasedBinary(RELEASES[1]);
 
@@ -16,16 +17,21 @@ for (const binary of old ? [old] : []) {
     const { folder, members: [member] } = cluster;
     const call = (path, body) => gateway(member.clientUrl, path, body);
     let writes = 0;
+    const knowsEveryTtl = async (location) => {
+      const build = ["build", "--from", location, "--allow-old-users", "--output", folder.file(crypto.randomUUID())];
+      return Object.values((await snapshot(build)).json().guessedLeases).flat().length === 0;
+    };
     /** Gives the state after a leased write. */
     const journalled = async (location, build) => {
       await using follower = follow(cluster, location, ["--flush-every", "100ms"], build);
       await follower.waitForLog("journalling");
       const { ID: lease } = await call("lease/grant", { TTL: 5000 });
       await call("kv/put", { key: base64(`leased ${++writes}`), lease });
-      // The release records a TTL in the flush after the change, and ends without waiting for it.
+      // The release records a TTL some time after the change, and its restore reads none that follows the last change.
       for (const value of ["one", "two"]) {
         const { header } = await call("kv/put", { key: base64("key"), value: base64(`${value} ${writes}`) });
         assert.equal((await journalReaches(location, Number(header.revision), follower)).length, 1);
+        if (value === "one") await until("the TTL in the journal", () => knowsEveryTtl(location));
       }
       const state = await stateOf(member.clientUrl);
       await follower.stop();

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=103 cores=0.3
+// @plan etcd=3.7 seconds=103 cores=0.8
 import assert from "node:assert/strict";
 import { existsSync, readdirSync } from "node:fs";
 import { resolve } from "node:path";
