@@ -27,18 +27,24 @@ for (const signal of ["SIGINT", "SIGTERM"] as const) {
   });
 }
 
-Deno.exit(
-  await run({
-    program: ownProgram(),
-    args: Deno.args,
-    env: operatorEnvironment(),
-    stdin: Deno.stdin,
-    stdout: outputStream(Deno.stdout, 1),
-    stderr: outputStream(Deno.stderr, 2),
-    stop: stop.signal,
-    onHangup(action: () => void): () => void {
-      Deno.addSignalListener("SIGHUP", action);
-      return () => Deno.removeSignalListener("SIGHUP", action);
-    },
-  }),
-);
+const env = operatorEnvironment();
+let next: string[] | undefined;
+const code = await run({
+  program: ownProgram(),
+  args: Deno.args,
+  env,
+  stdin: Deno.stdin,
+  stdout: outputStream(Deno.stdout, 1),
+  stderr: outputStream(Deno.stderr, 2),
+  stop: stop.signal,
+  onHangup(action: () => void): () => void {
+    Deno.addSignalListener("SIGHUP", action);
+    return () => Deno.removeSignalListener("SIGHUP", action);
+  },
+  runNext: (argv: string[]): void => void (next = argv),
+});
+if (next) {
+  (await import("./lib/sys/processes.ts")).replaceProcess(next, env);
+  console.error(`error: cannot run ${next[0]}`);
+}
+Deno.exit(next ? 1 : code);

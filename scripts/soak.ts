@@ -3,7 +3,7 @@ import { parseArgs } from "node:util";
 import { messageOf } from "../lib/core/errors.ts";
 import { parseCount } from "../lib/core/units.ts";
 import type { ProxyStatus } from "../lib/proxy/admin/status.ts";
-import { after, rest, sleep } from "../lib/sys/time.ts";
+import { after, sleep, sleepUnlessAborted } from "../lib/sys/time.ts";
 import { startGrpcWriter } from "../tests/rig/client.ts";
 import type { RunningProxy } from "../tests/rig/proxy.ts";
 import { waitAllHealthy } from "../tests/rig/proxy-view.ts";
@@ -72,7 +72,7 @@ async function soak(stage: Stage, samples: Sample[]): Promise<string[]> {
     )
   );
   const cancelEnd = after(durationMs, () => stage.end());
-  while (await rest(durationMs / SAMPLES, stage.ending) && proxy.process.child.running) {
+  while (await sleepUnlessAborted(durationMs / SAMPLES, stage.ending) && proxy.process.child.running) {
     samples.push(sample(proxy.process, stage.now()));
   }
   cancelEnd();

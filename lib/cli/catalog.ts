@@ -14,6 +14,7 @@ const SECTIONS: Section[] = [
       "node run": () => import("./commands/node/run.ts"),
       "node status": () => import("./commands/node/status.ts"),
       "node restart": () => import("./commands/node/restart.ts"),
+      "node reload": () => import("./commands/node/reload.ts"),
       "node leave": () => import("./commands/node/leave.ts"),
       "node reset": () => import("./commands/node/reset.ts"),
       "cert issue": () => import("./commands/cert/issue.ts"),

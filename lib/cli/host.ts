@@ -19,4 +19,6 @@ export interface Host {
   stop: AbortSignal;
   /** Returns the function that stops listening. */
   onHangup(action: () => void): () => void;
+  /** In place of its exit, and once its output is written, the process runs this program. */
+  runNext(argv: string[]): void;
 }

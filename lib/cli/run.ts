@@ -1,7 +1,8 @@
 import manifest from "../../deno.json" with { type: "json" };
 import { Interrupted, messageOf, orUndefined, QuorateError } from "../core/errors.ts";
 import { Deadline } from "../sys/deadline.ts";
-import { createLogger, type Logger, LogQueue } from "../sys/log.ts";
+import { createLogger, type Logger, type LogLevel, LogQueue } from "../sys/log.ts";
+import { levelPrefixes } from "../sys/systemd.ts";
 import { withGrace } from "../sys/time.ts";
 import { warnOfEtcdctlSettings } from "./etcdctl-hints.ts";
 import { EXIT_CODES, SIGNAL_EXIT_CODES } from "./exit-codes.ts";
@@ -81,7 +82,9 @@ function openStreams(
   const queue = longRunning && !host.stderr.isTerminal
     ? new LogQueue(host.stderr.writeInBackground, (lines) => log.warn("dropped log lines that nobody read", { lines }))
     : undefined;
-  const write = (line: string): void => queue ? queue.add(line) : out.writeLog(line);
+  const prefixFor = levelPrefixes(host.env);
+  const write = (line: string, level: LogLevel): void =>
+    queue ? queue.add(prefixFor(level) + line) : out.writeLog(line);
   const log: Logger = createLogger({ level, format: settings.logFormat, timestamps: longRunning, write });
   return { out, log, queue };
 }

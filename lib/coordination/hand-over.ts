@@ -8,7 +8,7 @@ import { txn } from "../etcd/kv.ts";
 import { Lease } from "../etcd/lease.ts";
 import { moveLeader } from "../etcd/membership.ts";
 import { getStatus } from "../etcd/status.ts";
-import { rest, scope } from "../sys/time.ts";
+import { scope, sleepUnlessAborted } from "../sys/time.ts";
 import type { Operation } from "./operation.ts";
 import { HOLD_FORMAT, HOLD_KEY, type Reservation } from "./records.ts";
 import { awaitProxies, listProxies, proxyLabel, type RegisteredProxy } from "./registry.ts";
@@ -115,7 +115,7 @@ async function transfer(leader: EtcdClient, to: MemberView, parent: AbortSignal)
   using moving = scope(parent);
   const { signal } = moving;
   const tookOver = async (): Promise<void> => {
-    while (await rest(POLL_MS, signal)) {
+    while (await sleepUnlessAborted(POLL_MS, signal)) {
       if ((await getStatus(to.client!, { signal }).catch(() => undefined))?.leaderId === to.id) return;
     }
   };

@@ -5,7 +5,7 @@ import { LONG_CALL_MS } from "../etcd/client.ts";
 import { compact, COMPACT_KEY, type KeyValue, lastChangedAt, oldestRevision, range, txn } from "../etcd/kv.ts";
 import { isNospace } from "../etcd/maintenance.ts";
 import type { Logger } from "../sys/log.ts";
-import { rest } from "../sys/time.ts";
+import { sleepUnlessAborted } from "../sys/time.ts";
 
 const MAX_RACES = 10;
 
@@ -118,7 +118,7 @@ export async function runCompactor(connect: () => Cluster, options: CompactorOpt
   const call = { signal, timeoutMs: LONG_CALL_MS, requireLeader: true };
   let last = NO_ROUND;
   let clusterId: string | undefined;
-  while (await rest(intervalMs, signal)) {
+  while (await sleepUnlessAborted(intervalMs, signal)) {
     try {
       await options.beforeRound?.();
       using cluster = connect();

@@ -19,6 +19,8 @@ export interface AdditionRequest extends Newcomer {
   force: boolean;
   /** etcd's --max-learners, which only its refusal of one more can tell. Default: 1. */
   maxLearners?: number;
+  /** A managed node asks, among others that finish or clear their learners by themselves. Default: false. */
+  unattended?: boolean;
 }
 
 export type AdditionStep =
@@ -44,7 +46,7 @@ export function planAdd(situation: Situation, turn: Turn, request: AdditionReque
   // A second unstarted member would keep the first from starting: its list of peers would be out of date.
   const blocker = learners.find(({ started }) => !started) ??
     (request.voter || learners.length >= learnerSlots(members, request) ? learners[0] : undefined);
-  if (blocker) return { step: "wait", kind: "refused", why: describeBlocker(blocker) };
+  if (blocker) return { step: "wait", kind: "refused", why: describeBlocker(blocker, request) };
 
   const risks: string[] = [];
   const down = votersDown(members);
@@ -77,7 +79,10 @@ function learnerSlots(members: SeenMember[], { maxLearners = 1 }: AdditionReques
   return members.every(({ status }) => !status || isAtLeast(status.version, "3.6")) ? maxLearners : 1;
 }
 
-function describeBlocker(learner: SeenMember): string {
+function describeBlocker(learner: SeenMember, { unattended }: AdditionRequest): string {
+  if (unattended) {
+    return `for the learner at ${learner.peerUrls.join(",")} to finish joining, since one joins at a time`;
+  }
   const state = !learner.started ? "has not started" : learner.status ? "is running" : "does not answer";
   return `the learner ${memberLabel(learner)} at ${learner.peerUrls.join(",")} takes up a learner slot, and ` +
     `${state}; finish it with "quorate member promote ${learner.id}", or clear it with ` +

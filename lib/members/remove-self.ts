@@ -5,7 +5,7 @@ import { Operation } from "../coordination/operation.ts";
 import { DeadlinePassed, messageOf, QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
 import { type Logger, noProgress, rateLimited } from "../sys/log.ts";
-import { rest, scope } from "../sys/time.ts";
+import { scope, sleepUnlessAborted } from "../sys/time.ts";
 import { removeMember } from "./remove.ts";
 
 const ATTEMPT_MS = 60_000;
@@ -32,7 +32,7 @@ export async function removeSelf(connect: () => Cluster, options: { signal: Abor
       if (signal.aborted) return;
       log.warn(`--remove-self will try again: ${messageOf(error)}`);
     }
-    if (!await rest(pauseMs, signal)) return;
+    if (!await sleepUnlessAborted(pauseMs, signal)) return;
   }
 }
 

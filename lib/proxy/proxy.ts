@@ -5,7 +5,7 @@ import type { Access } from "../discovery/access.ts";
 import { SUPERVISOR_PORTS } from "../discovery/presets/k3s.ts";
 import { type TlsFiles, TlsReloader } from "../net/tls-files.ts";
 import { type Logger, rateLimited } from "../sys/log.ts";
-import { rest, sleep, tidyUp } from "../sys/time.ts";
+import { sleep, sleepUnlessAborted, tidyUp } from "../sys/time.ts";
 import { type Admin, serveAdmin } from "./admin/admin.ts";
 import type { ProxyMetrics } from "./admin/metrics.ts";
 import { addressStatuses, type ProxyStatus } from "./admin/status.ts";
@@ -243,7 +243,7 @@ export class RunningProxy {
   }
 
   async #repeat(everyMs: number, chore: () => Promise<void>): Promise<void> {
-    while (await rest(everyMs, this.#life.signal)) {
+    while (await sleepUnlessAborted(everyMs, this.#life.signal)) {
       await chore().catch((error) => this.log.warn("a periodic task failed", { reason: messageOf(error) }));
     }
   }

@@ -4,7 +4,7 @@ import { type ByteStream, isRefusal, tuneConnection } from "../net/route.ts";
 import { explainTls, openSocket } from "../net/tls-socket.ts";
 import { streamOver } from "../net/tunnel-streams.ts";
 import type { Logger } from "../sys/log.ts";
-import { abortable, rest, type Scope, scope } from "../sys/time.ts";
+import { abortable, type Scope, scope, sleepUnlessAborted } from "../sys/time.ts";
 import type { Backend } from "./pool/backend.ts";
 import type { Monitor } from "./pool/monitor.ts";
 import type { RefusalReason } from "./pool/observer.ts";
@@ -71,7 +71,7 @@ export class Server {
         if (error instanceof Deno.errors.NotConnected || error instanceof Deno.errors.ConnectionAborted) continue;
         // Usually the descriptor limit. The client stays in the kernel's queue, and the old ones are served.
         log.warn("cannot accept a client", { reason: systemReason(error) });
-        await rest(RETRY_MS, signal);
+        await sleepUnlessAborted(RETRY_MS, signal);
       }
     }
   }

@@ -13,7 +13,7 @@ export interface LogOptions {
   format: "text" | "json";
   /** Text lines start with the time. For commands that keep running. */
   timestamps: boolean;
-  write: (line: string) => void;
+  write: (line: string, level: LogLevel) => void;
 }
 
 export function createLogger(options: LogOptions): Logger {
@@ -21,12 +21,14 @@ export function createLogger(options: LogOptions): Logger {
   return loggerOf((level, message, fields) => {
     if (LOG_LEVELS.indexOf(level) < lowest) return;
     const time = new Date().toISOString();
-    if (options.format === "json") return options.write(`${printableJson({ time, level, message, ...fields })}\n`);
+    if (options.format === "json") {
+      return options.write(`${printableJson({ time, level, message, ...fields })}\n`, level);
+    }
     const pairs = Object.entries(fields).filter(([, value]) => value !== undefined).map(([name, value]) =>
       ` ${name}=${/^[\w@%+:,./[\]-]+$/.test(String(value)) ? value : printableJson(value)}`
     );
     const prefix = options.timestamps ? `${time} ${level.padEnd(5)} ` : level === "info" ? "" : `${LABELS[level]}: `;
-    options.write(`${prefix}${printable(message)}${pairs.join("")}\n`);
+    options.write(`${prefix}${printable(message)}${pairs.join("")}\n`, level);
   });
 }
 

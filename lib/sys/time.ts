@@ -33,7 +33,7 @@ export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
 }
 
 /** A sleep for loops that end with their signal: false means stop. */
-export function rest(ms: number, signal: AbortSignal): Promise<boolean> {
+export function sleepUnlessAborted(ms: number, signal: AbortSignal): Promise<boolean> {
   return sleep(ms, signal).then(() => !signal.aborted, () => false);
 }
 

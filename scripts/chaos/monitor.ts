@@ -1,6 +1,6 @@
 // The harness's own view of the cluster, taken directly from the members and never through quorate.
 import { readFileSync } from "node:fs";
-import { rest } from "../../lib/sys/time.ts";
+import { sleepUnlessAborted } from "../../lib/sys/time.ts";
 import { type Answer, EtcdClient } from "../../tests/rig/client.ts";
 import type { TlsFiles } from "../../tests/rig/pki.ts";
 import { until } from "../../tests/rig/wait.ts";
@@ -86,7 +86,7 @@ export class Monitor<M extends Seat> implements AsyncDisposable {
       // A silent member must not slow the pace, so rounds overlap.
       const round: Promise<void> = this.#round().finally(() => rounds.delete(round));
       rounds.add(round);
-    } while (await rest(ROUND_MS, this.#stopping.signal));
+    } while (await sleepUnlessAborted(ROUND_MS, this.#stopping.signal));
     await Promise.all(rounds);
   }
 

@@ -1,5 +1,5 @@
 // What the lanes and clients of one run share, whether the harness or managed nodes run its members.
-import { rest } from "../../lib/sys/time.ts";
+import { sleepUnlessAborted } from "../../lib/sys/time.ts";
 import type { TlsFiles } from "../../tests/rig/pki.ts";
 import { emptyHistory, type Fault, type History } from "./history.ts";
 import { type Access, Monitor, type Seat } from "./monitor.ts";
@@ -54,7 +54,7 @@ export abstract class Scene<M extends Seat = Seat> implements AsyncDisposable {
   /** Takes the steps in turn until the time is up. One that throws ends the run. */
   async runLane(steps: Step[], perform: (step: Step) => Promise<void>): Promise<void> {
     for (const step of steps) {
-      if (!await rest(step.pauseMs, this.ending)) return;
+      if (!await sleepUnlessAborted(step.pauseMs, this.ending)) return;
       await perform(step).catch((error) => {
         this.history.mishaps.push(`${step.action}: ${error.message}`);
         this.end();

@@ -1,6 +1,6 @@
 // The clients. They go through the proxies, and are etcd's own, with its retries.
 import { messageOf } from "../../lib/core/errors.ts";
-import { rest } from "../../lib/sys/time.ts";
+import { sleepUnlessAborted } from "../../lib/sys/time.ts";
 import { type Answer, base64, EtcdClient, type KeyValue } from "../../tests/rig/client.ts";
 import type { Watcher } from "./history.ts";
 import type { Entrance, Scene } from "./scene.ts";
@@ -47,7 +47,7 @@ export async function readAndWrite(
   let lastWritten = 0;
   /** The key that was read last, with its revision then. */
   let seen: { key: string; revision: number } | undefined;
-  for (let sequence = 0; await rest(random(200), signal); sequence++) {
+  for (let sequence = 0; await sleepUnlessAborted(random(200), signal); sequence++) {
     const key = PREFIX + random(KEYS);
     const start = scene.now();
     const value = `${name}.${sequence}`;
@@ -98,10 +98,10 @@ export async function holdLeases(scene: Scene, proxy: Entrance, signal: AbortSig
     await client.ask("put", { key: LEASED + lease, lease }, TIMEOUT_MS);
   };
   let renewed = false;
-  while (await rest(200, signal)) {
+  while (await sleepUnlessAborted(200, signal)) {
     using lease = await client.holdLease(LEASED + proxy.name, HELD_TTL_S).catch(() => undefined);
     let [renewals, renewedAt] = [0, scene.now()];
-    for (let tick = 0; lease && !lease.lost && await rest(100, signal); tick++) {
+    for (let tick = 0; lease && !lease.lost && await sleepUnlessAborted(100, signal); tick++) {
       if (lease.renewals > renewals) [renewals, renewedAt] = [lease.renewals, scene.now()];
       if (tick % 10 === 0) abandon().catch(() => {});
     }
@@ -117,7 +117,7 @@ export async function holdLeases(scene: Scene, proxy: Entrance, signal: AbortSig
 
 /** Opens new connections and asks for Status, which even a learner or a cut-off, removed member answers. */
 export async function visit(scene: Scene, proxy: Entrance, signal: AbortSignal): Promise<void> {
-  while (await rest(500, signal)) {
+  while (await sleepUnlessAborted(500, signal)) {
     using client = new EtcdClient(proxy.url, proxy.tls);
     await ask(scene, proxy, () => client.status(TIMEOUT_MS));
   }
@@ -134,10 +134,10 @@ export async function watchAll(scene: Scene, proxy: Entrance, signal: AbortSigna
     const fromRevision = last > 0 && forgets ? 0 : last + 1;
     using watch = await client.watch(PREFIX, { fromRevision }).catch(() => undefined);
     for (let open = watch !== undefined; open;) {
-      open = await rest(50, signal) && !watch!.closed && !(forgets && watch!.interrupted);
+      open = await sleepUnlessAborted(50, signal) && !watch!.closed && !(forgets && watch!.interrupted);
       for (const { revision, key, value } of watch!.events.splice(0)) {
         received.push({ revision, key, value, at: scene.now() });
       }
     }
-  } while (await rest(50, signal));
+  } while (await sleepUnlessAborted(50, signal));
 }

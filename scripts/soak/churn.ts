@@ -1,5 +1,5 @@
 // Short-lived connections that end in every way a client can end one.
-import { abortable, rest, scope, sleep } from "../../lib/sys/time.ts";
+import { abortable, scope, sleep, sleepUnlessAborted } from "../../lib/sys/time.ts";
 import type { RunningProxy } from "../../tests/rig/proxy.ts";
 import type { Random } from "../chaos/schedule.ts";
 
@@ -50,7 +50,7 @@ export async function churn({ host, port }: RunningProxy, random: Random, signal
     if (await abortable(habit(socket, patience.signal), patience.signal)) counts.answered++;
   };
   const open = new Set<Promise<unknown>>();
-  while (await rest(PAUSE_MS, signal)) {
+  while (await sleepUnlessAborted(PAUSE_MS, signal)) {
     // Faults break connections; that is what the proxy must clean up after.
     const visiting: Promise<unknown> = visit(habits[random(habits.length)]).catch(() => {})
       .then(() => open.delete(visiting));

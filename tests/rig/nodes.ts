@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { existsSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { processesWith, sendSignal, stillRuns } from "../../lib/sys/processes.ts";
 import { defaultEtcd, type EtcdRelease } from "../../scripts/tools/etcd.ts";
 import { tool } from "../../scripts/tools/tool.ts";
 import { EtcdClient } from "./client.ts";
@@ -48,6 +49,8 @@ export class Machine {
   host: string;
   /** Of its member, for those who keep track of it. */
   id = "";
+  /** The quorate that is installed on it. */
+  binary = quorateBinary();
   /** The node's current run. */
   child?: Child;
   readonly #runs: Child[] = [];
@@ -100,11 +103,11 @@ export class Machine {
   }
 
   spawn(args: string[]): Child {
-    return spawnQuorate([...this.enter.slice(1), quorateBinary(), ...args], { binary: "nsenter", env: this.env });
+    return spawnQuorate([...this.enter.slice(1), this.binary, ...args], { binary: "nsenter", env: this.env });
   }
 
   quorate(args: string[], options: RunOptions = {}): Promise<Result> {
-    return quorate([...this.enter.slice(1), quorateBinary(), ...args], {
+    return quorate([...this.enter.slice(1), this.binary, ...args], {
       ...options,
       binary: "nsenter",
       env: this.env,
@@ -157,9 +160,13 @@ export class Machine {
     return new EtcdClient(this.clientUrl, this.tls);
   }
 
-  /** etcd dies with the node. */
+  /** Kills the node, and every etcd or kine that it has started. */
   async powerOff(): Promise<void> {
+    const started = await processesWith(`QUORATE_CHILD_OF=${this.dir}`);
     await this.child?.kill();
+    started.push(...await processesWith(`QUORATE_CHILD_OF=${this.dir}`));
+    for (const { pid } of started.filter(stillRuns)) sendSignal(pid, "SIGKILL");
+    await until(`the processes of ${this.name} to end`, () => !started.some(stillRuns), { intervalMs: 5 });
   }
 
   async wipe(): Promise<void> {

@@ -13,12 +13,13 @@ const LAYERS = [
   ["cluster"],
   ["coordination"],
   FEATURES,
-  [
-    "daemon",
-  ],
+  ["workflows"],
   ["node"],
   ["cli"],
 ];
+/** The folders of lib/node, lowest first. */
+const NODE_LAYERS = "rules state process pki settings local peers backups control service roles run checks commands"
+  .split(" ");
 const SOLE_IMPORTERS: Record<string, string> = { commander: "cli", etcd3: "etcd" };
 const PURE = [
   "backup/journal/clock.ts",
@@ -29,7 +30,6 @@ const PURE = [
   "proxy/identity/address.ts",
   "coordination/take-out-plan.ts",
   "cluster/identity.ts",
-  "node/member/start-rule.ts",
   "kv/restore/layout.ts",
   "kv/restore/order.ts",
   "kv/restore/outline.ts",
@@ -57,6 +57,35 @@ Deno.test("imports point one way", () => {
   assert.deepEqual(wrong, []);
 });
 
+const ofNode = files.filter((file) => file.startsWith("node/"));
+const nodeImports = found(/(?:from |import\()"(\.[^"]+)"/g).filter(({ file }) => ofNode.includes(file))
+  .map(({ file, name }) => ({ file, target: join(dirname(file), name) })).filter(({ target }) =>
+    ofNode.includes(target)
+  );
+
+Deno.test("inside the node too, and in no circle", () => {
+  assert.deepEqual(readdirSync(join(lib, "node")).sort(), NODE_LAYERS.toSorted());
+  const depth = (file: string) => NODE_LAYERS.indexOf(file.split("/")[1]);
+  assert.ok(nodeImports.length > 100);
+  assert.deepEqual(nodeImports.filter(({ file, target }) => depth(target) > depth(file)), []);
+  // Without a circle, some file always imports none of those that are left.
+  let left = ofNode;
+  for (let before = Infinity; left.length < before;) {
+    before = left.length;
+    left = left.filter((each) => nodeImports.some(({ file, target }) => file === each && left.includes(target)));
+  }
+  assert.deepEqual(left, []);
+});
+
+Deno.test("only the node's store reaches its folder, and the node takes no look that is not checked", () => {
+  const outside = files.filter((file) => !file.startsWith("node/state/"));
+  assert.deepEqual(outside.filter((file) => /state\/folder\.ts/.test(textOf(file))), []);
+  assert.deepEqual(
+    outside.filter((file) => ofNode.includes(file) && /\bstore\.folder\b|\.look\(/.test(textOf(file))),
+    [],
+  );
+});
+
 Deno.test("no two exports share a name", () => {
   const exported = found(/^export (?:async )?(?:function\*?|const|class|interface|type) (\w+)/gm);
   assert.ok(exported.length > 100);
@@ -64,7 +93,7 @@ Deno.test("no two exports share a name", () => {
 });
 
 Deno.test("the rules wait for nothing, and read no clock", () => {
-  for (const file of PURE) {
+  for (const file of [...PURE, ...files.filter((file) => file.startsWith("node/rules/"))]) {
     assert.doesNotMatch(textOf(file), /\bawait |\bDeno\.|performance\.now|Date\.now|Math\.random/, file);
   }
 });

@@ -7,7 +7,7 @@ import { currentRevision } from "../../etcd/status.ts";
 import { WatchOvertaken } from "../../etcd/watch.ts";
 import { sayingOnce } from "../../sys/log.ts";
 import { backoffMs } from "../../sys/retry.ts";
-import { after, onAbort, rest, scope } from "../../sys/time.ts";
+import { after, onAbort, scope, sleepUnlessAborted } from "../../sys/time.ts";
 import type { BackupOptions } from "../save/backup.ts";
 import { findDonor } from "../save/download.ts";
 import { giveWay } from "../save/give-way.ts";
@@ -77,11 +77,11 @@ export async function followJournal(afresh: Afresh, options: FollowOptions): Pro
   const once = (cluster: Cluster, store: Store): Promise<never> =>
     followOnce(cluster, store, memory, { ...options, signal: last.signal }, stop);
   status.expectJournal();
-  for (let failures = 0;; await rest(backoffMs(failures++, Math.random(), MAX_BACKOFF_MS), stop)) {
+  for (let failures = 0;; await sleepUnlessAborted(backoffMs(failures++, Math.random(), MAX_BACKOFF_MS), stop)) {
     const startedAt = performance.now();
     const error = await afresh(once, last.signal).catch((error) => error);
     if (stop.aborted) {
-      if (memory.owesChanges && await rest(LAST_TRIES_PAUSE_MS, last.signal) && triesOn) continue;
+      if (memory.owesChanges && await sleepUnlessAborted(LAST_TRIES_PAUSE_MS, last.signal) && triesOn) continue;
       break;
     }
     const why = messageOf(error);

@@ -8,7 +8,7 @@ import { EtcdError } from "../../etcd/errors.ts";
 import { grantedTtl, listLeaseIds } from "../../etcd/lease.ts";
 import { listMembers } from "../../etcd/membership.ts";
 import { currentRevision } from "../../etcd/status.ts";
-import { abortable, rest, scope, sleep } from "../../sys/time.ts";
+import { abortable, scope, sleep, sleepUnlessAborted } from "../../sys/time.ts";
 import { BoltReader } from "../format/bolt.ts";
 import { MEMBERS_FORMAT, recordedMember } from "../format/record.ts";
 import { pagedSource } from "../format/source.ts";
@@ -219,6 +219,6 @@ export class Recording {
       const members = list?.members.map(recordedMember).sort((a, b) => a.id < b.id ? -1 : 1);
       const text = members && MEMBERS_FORMAT.encode({ members });
       if (text && text !== recorded) writer.record(frameAround(FRAME_KIND.members, Buffer.from(recorded = text)));
-    } while (await rest(MEMBERS_EVERY_MS, signal));
+    } while (await sleepUnlessAborted(MEMBERS_EVERY_MS, signal));
   }
 }

@@ -1,14 +1,24 @@
 // What a managed node's folder tells the commands that run beside it.
 import { join } from "node:path";
 import { QuorateError } from "../../core/errors.ts";
+import { tryParseJson, valueAt } from "../../core/json.ts";
 import { field, RecordFormat } from "../../core/record.ts";
 import { quote } from "../../core/text.ts";
 import type { TlsPaths } from "../../net/tls-files.ts";
-import { readInput } from "../../sys/files.ts";
+import { readInput, readInputText } from "../../sys/files.ts";
 import type { Environment } from "../choose.ts";
 import { dialable, isPresent, type Layout } from "./layout.ts";
 
 export const NODE_DIR = "/var/lib/quorate-node";
+
+/** The part of the folder that every command reads. The key and its certificate share a file, for one rename. */
+export const NODE_FILES = {
+  state: "settings.json",
+  status: "status.json",
+  ca: "pki/ca.crt",
+  client: "pki/client.pem",
+  memberPair: "pki/member.pem",
+} as const;
 
 export type NodeState = "starting" | "waiting" | "joining" | "serving" | "out" | "paused" | "failed" | "stopped";
 
@@ -28,6 +38,16 @@ export interface NodeStatus {
   /** The etcd that it has last started. */
   program?: string;
   etcdVersion?: string;
+  /** The file that this process was started from. Absent for a release that has no control socket. */
+  quorate?: RunningQuorate;
+}
+
+export interface RunningQuorate {
+  path: string;
+  /** The file's inode, size and time at that start. */
+  identity: string;
+  /** Tells this run from the one before a reload, which had the same process ID. */
+  runId: string;
 }
 
 export const NODE_STATUS_FORMAT = new RecordFormat<NodeStatus>({
@@ -45,6 +65,7 @@ export const NODE_STATUS_FORMAT = new RecordFormat<NodeStatus>({
     endpoints: field.listOf(field.text),
     program: field.optional(field.text),
     etcdVersion: field.optional(field.text),
+    quorate: field.optional(field.object({ path: field.text, identity: field.text, runId: field.text })),
   },
 });
 
@@ -52,19 +73,22 @@ export function usualNodeDir(env: Environment): string {
   return env.QUORATE_NODE_DIR?.trim() || NODE_DIR;
 }
 
-/** The key and its certificate share a file, so that one rename replaces both. */
-export function nodeTlsPaths(dir: string, holder: "client" | "member" = "client"): Required<TlsPaths> {
-  const pair = join(dir, `pki/${holder}.pem`);
-  return { cacert: join(dir, "pki/ca.crt"), cert: pair, key: pair };
+export function nodeTlsPaths(dir: string, holder: "client" | "memberPair" = "client"): Required<TlsPaths> {
+  const pair = join(dir, NODE_FILES[holder]);
+  return { cacert: join(dir, NODE_FILES.ca), cert: pair, key: pair };
 }
 
+/** Not one that has left its cluster, which version 1 of the folder says with a file of its own. */
 export async function hasNode(dir: string): Promise<boolean> {
-  const left = await Deno.stat(join(dir, "left.json")).then(() => true, () => false);
-  return !left && await isPresent(join(dir, "settings.json"));
+  const path = join(dir, NODE_FILES.state);
+  if (!await isPresent(path)) return false;
+  const state = tryParseJson(await readInputText(path, "the node's settings").catch(() => ""));
+  if (valueAt(state, "version") === 1) return !await isPresent(join(dir, "left.json"));
+  return valueAt(valueAt(state, "phase"), "name") !== "left";
 }
 
 export async function readNodeStatus(dir: string): Promise<NodeStatus | undefined> {
-  const path = join(dir, "status.json");
+  const path = join(dir, NODE_FILES.status);
   return await isPresent(path) ? NODE_STATUS_FORMAT.decode(await readInput(path, "the node's status")) : undefined;
 }
 

@@ -7,7 +7,7 @@ import { wantsCredentials } from "../../etcd/errors.ts";
 import { range } from "../../etcd/kv.ts";
 import { listAlarms } from "../../etcd/maintenance.ts";
 import { HEALTH_KEY, readThroughQuorum } from "../../etcd/status.ts";
-import { rest, scope } from "../../sys/time.ts";
+import { scope, sleepUnlessAborted } from "../../sys/time.ts";
 import type { TimeLeft } from "../examine.ts";
 import type { CheckOutcome } from "../finding.ts";
 import { sampleVitals, type VitalsSample } from "../vitals.ts";
@@ -64,7 +64,7 @@ export async function watchForCauses(view: ClusterView, options: WatchOptions, t
   const quotas = await options.quotas(first);
   const judge = (cause: Cause): Suspicion => judgeCause(cause, { view, rounds, quotas, nowMs: Date.now() });
   const writing = first.size > 0 && causes.includes("disk") ? keepDisksBusy(view, signal) : undefined;
-  for (let pauseMs = FIRST_PAUSE_MS; first.size > 0 && await rest(pauseMs, signal); pauseMs = PAUSE_MS) {
+  for (let pauseMs = FIRST_PAUSE_MS; first.size > 0 && await sleepUnlessAborted(pauseMs, signal); pauseMs = PAUSE_MS) {
     await look(causes.includes("network"));
     const early = performance.now() - startedAt < USUAL_MS;
     const open = ({ findings, unsure, needsLonger }: Suspicion): boolean | undefined =>
@@ -113,7 +113,7 @@ async function keepDisksBusy(view: ClusterView, signal: AbortSignal): Promise<vo
   const member = up.find(({ id }) => id === view.leaderId) ?? up.at(0);
   if (!member) return;
   do await listAlarms(member.client, { signal, timeoutMs: SHORT_CALL_MS }).catch(() => {}); while (
-    await rest(FIRST_PAUSE_MS, signal)
+    await sleepUnlessAborted(FIRST_PAUSE_MS, signal)
   );
 }
 

@@ -6,13 +6,15 @@ import { describeShortage, keepReserveFor, measureRoom } from "../../backup/stor
 import type { Store } from "../../backup/store/store.ts";
 import { messageOf } from "../../core/errors.ts";
 import { formatTime } from "../../core/units.ts";
-import { runScheduledBackups } from "../../daemon/scheduled-backups.ts";
-import { rest } from "../../sys/time.ts";
-import { reportingOf } from "../session.ts";
-import type { LocalNode } from "../state/local-node.ts";
-import type { NodeEntry } from "../state/records.ts";
-import { openOwnLocation, withOwnKeys } from "./location.ts";
-import { BACKUP_REPORT_FILE, BACKUP_REPORT_FORMAT, type BackupReport, REPORT_EVERY_MS } from "./report.ts";
+import { runScheduledBackups } from "../../workflows/scheduled-backups.ts";
+import { noProgress } from "../../sys/log.ts";
+import { sleepUnlessAborted } from "../../sys/time.ts";
+import { digestOf } from "../rules/state.ts";
+import { withOwnKeys } from "../settings/s3-keys.ts";
+import type { LocalNode } from "../local/local-node.ts";
+import type { NodeEntry } from "../state/entries.ts";
+import { openOwnLocation } from "./location.ts";
+import { BACKUP_REPORT_FORMAT, type BackupReport, REPORT_EVERY_MS } from "./report.ts";
 
 const RETRY_MS = 15_000;
 // Each try leaves a marker in a bucket with versioning.
@@ -33,7 +35,7 @@ export class BackupKeeper {
 
   constructor(readonly node: LocalNode, readonly env: Record<string, string>) {
     this.#status = new BackupStatus(node.log);
-    keepReserveFor(node.folder.dataDir);
+    keepReserveFor(node.store.pathOf("data"));
   }
 
   /** Never rejects: a location that fails is no reason to stop etcd. */
@@ -58,7 +60,7 @@ export class BackupKeeper {
     const { newestMs, journalLagMs } = this.#status;
     return {
       pid: Deno.pid,
-      settings: this.node.digest,
+      settings: digestOf(this.node.configuration),
       atMs: Date.now(),
       tried: this.#tried,
       unwritable: this.#unwritable,
@@ -78,24 +80,23 @@ export class BackupKeeper {
   }
 
   async #open(create: boolean, signal: AbortSignal): Promise<Store> {
-    const { node, node: { folder, settings } } = this;
-    return openOwnLocation(settings, {
-      ...reportingOf(node, signal),
-      env: await withOwnKeys(folder, settings, this.env),
-      create,
-    });
+    const { settings, configuration, log } = this.node;
+    const env = withOwnKeys(configuration, this.env);
+    return await openOwnLocation(settings, { signal, log, progress: noProgress, env, create });
   }
 
   async #options(signal: AbortSignal): Promise<BackupOptions> {
     const { node, node: { settings: { name, snapshots: { keep, encryptTo } } } } = this;
     const plain = { base: "quorate", compress: false, allowStale: false, dryRun: false };
     return {
-      ...reportingOf(node, signal),
+      signal,
+      log: node.log,
+      progress: noProgress,
       ...plain,
       node: name,
       keep,
       encryptTo,
-      tempDir: await node.folder.makeFolder("tmp"),
+      tempDir: await node.store.makeFolder("temp"),
     };
   }
 
@@ -115,7 +116,7 @@ export class BackupKeeper {
         this.#status.setProblem("location", `no backups can be saved: ${this.#unwritable}`, error);
       }
       this.#tried = true;
-    } while (await rest(this.#unwritable === undefined ? everyMs : RETRY_MS, signal));
+    } while (await sleepUnlessAborted(this.#unwritable === undefined ? everyMs : RETRY_MS, signal));
   }
 
   async #keepSaving(signal: AbortSignal): Promise<void> {
@@ -131,7 +132,7 @@ export class BackupKeeper {
       } catch (error) {
         if (!signal.aborted) this.#status.setProblem("save", `no backups can be saved: ${messageOf(error)}`, error);
       }
-    } while (await rest(RETRY_MS, signal));
+    } while (await sleepUnlessAborted(RETRY_MS, signal));
   }
 
   async #keepReporting(signal: AbortSignal): Promise<void> {
@@ -146,16 +147,16 @@ export class BackupKeeper {
       const news = String([subjects, report.tried, report.newestMs, report.journalLagMs === undefined]);
       if (news === written && performance.now() - writtenAt < REPORT_EVERY_MS) continue;
       [written, writtenAt] = [news, performance.now()];
-      await this.node.folder.write(BACKUP_REPORT_FILE, BACKUP_REPORT_FORMAT, report)
+      await this.node.store.writeReport("backups", BACKUP_REPORT_FORMAT.encode(report, 2))
         .catch((error) => this.node.log.warn(messageOf(error)));
-    } while (await rest(LOOK_EVERY_MS, signal));
+    } while (await sleepUnlessAborted(LOOK_EVERY_MS, signal));
   }
 
   async #watchDisk(signal: AbortSignal): Promise<void> {
     do {
-      const shortage = describeShortage(await measureRoom(this.node.folder.dataDir));
+      const shortage = describeShortage(await measureRoom(this.node.store.pathOf("data")));
       if (shortage && !this.problems.diskProblem) this.node.log.warn(shortage);
       this.problems.diskProblem = shortage && (this.problems.diskProblem ?? shortage);
-    } while (await rest(DISK_EVERY_MS, signal));
+    } while (await sleepUnlessAborted(DISK_EVERY_MS, signal));
   }
 }

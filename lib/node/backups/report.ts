@@ -1,10 +1,7 @@
 // What a node tells of its backups: to the commands beside it in a file, and to Prometheus.
 import { field, RecordFormat } from "../../core/record.ts";
-import { readNodeStatus } from "../../discovery/presets/node.ts";
 import { type Reading, reading } from "../../inspect/gauges.ts";
-import type { NodeFolder } from "../state/folder.ts";
-
-export const BACKUP_REPORT_FILE = "backups.json";
+import type { NodeStore } from "../state/store.ts";
 
 export interface BackupReport {
   /** With the digest of its settings, this tells which run of the node it is about. */
@@ -40,13 +37,13 @@ export const BACKUP_REPORT_FORMAT = new RecordFormat<BackupReport>({
 export const REPORT_EVERY_MS = 30_000;
 
 /** Nothing, unless the node that runs now has written it. */
-export async function readBackupReport(folder: NodeFolder): Promise<BackupReport | undefined> {
+export async function readBackupReport(store: NodeStore): Promise<BackupReport | undefined> {
   const [report, status] = await Promise.all([
-    folder.read(BACKUP_REPORT_FILE, BACKUP_REPORT_FORMAT),
-    readNodeStatus(folder.path),
+    store.readText("backups").then((text) => BACKUP_REPORT_FORMAT.tryDecode(text ?? "")),
+    store.readStatus(),
   ]).catch(() => []);
   if (!report || report.pid !== status?.pid || report.settings !== status.settings) return undefined;
-  if (!await folder.isLocked("node")) return undefined;
+  if (!await store.isRunning()) return undefined;
   if (Date.now() - report.atMs <= 4 * REPORT_EVERY_MS || status.state !== "serving") return report;
   return {
     ...report,

@@ -15,8 +15,11 @@ import { directRoute } from "../../net/route.ts";
 import { makeCertificate, newPrivateKey } from "../../net/x509.ts";
 import { rateLimited } from "../../sys/log.ts";
 import { after, scope } from "../../sys/time.ts";
-import type { LocalNode } from "../state/local-node.ts";
-import { type Hello, HELLO_FORMAT, LOG_POSITION_FORMAT } from "../state/records.ts";
+import { certificateHosts, type KnownNode, voterEndpoints } from "../local/known-node.ts";
+import type { LocalNode } from "../local/local-node.ts";
+import { authorityToShare } from "../rules/start.ts";
+import { hasEverJoined } from "../rules/state.ts";
+import { type Hello, HELLO_FORMAT, LOG_POSITION_FORMAT } from "./messages.ts";
 
 const MAX_CONNECTIONS = 128;
 const MAX_CONNECTIONS_PER_ADDRESS = 32;
@@ -36,7 +39,7 @@ function authorizationFor(token: string): string {
 export async function serveSupervisor(node: LocalNode): Promise<Disposable> {
   const { bindIp, supervisorPort } = node.settings;
   const key = newPrivateKey();
-  const request = { key, commonName: "quorate supervisor", hosts: node.hosts, ...ALWAYS_VALID };
+  const request = { key, commonName: "quorate supervisor", hosts: certificateHosts(node.settings), ...ALWAYS_VALID };
   const tls = { key, cert: await makeCertificate(request, node.supervisorsCa) };
   const answer = answerer(node);
   const server = createServer({ ...tls, maxHeaderSize: MAX_HEADER_BYTES }, async (request, response) => {
@@ -55,7 +58,11 @@ export async function serveSupervisor(node: LocalNode): Promise<Disposable> {
     const cancel = after(CONNECTION_MS, () => (forget(), socket.destroy()));
     sockets.set(socket.on("close", forget).on("error", () => {}), socket.remoteAddress);
   });
-  await new Promise<void>((resolve, reject) => server.on("error", reject).listen(supervisorPort, bindIp, resolve));
+  await new Promise<void>((resolve, reject) => server.on("error", reject).listen(supervisorPort, bindIp, resolve))
+    .catch((cause) => {
+      const why = `cannot listen on ${bindIp}:${supervisorPort} (${cause.code}); check --address and --supervisor-port`;
+      throw new QuorateError("usage", why, { cause });
+    });
   return {
     [Symbol.dispose](): void {
       server.close();
@@ -72,9 +79,9 @@ function answerer(node: LocalNode): (request: IncomingMessage) => Promise<[numbe
   const open = new Map<string, Route>([["/ping", () => "pong"], ["/cacerts", () => node.supervisorsCa.cert]]);
   const guarded = new Map<string, Route>([
     ["/db/info", () => memberInfo(node)],
-    ["/v1/node", () => HELLO_FORMAT.encode(node.hello())],
+    ["/v1/node", () => HELLO_FORMAT.encode(helloOf(node))],
     ["/v1/log", async () => {
-      const { clusterId, memberId, term = 0, index = 0 } = await readWalPosition(node.folder.walDir) ?? {};
+      const { clusterId, memberId, term = 0, index = 0 } = await readWalPosition(node.store.pathOf("wal")) ?? {};
       return LOG_POSITION_FORMAT.encode({ clusterId, memberId, term, index });
     }],
   ]);
@@ -99,10 +106,24 @@ function answerer(node: LocalNode): (request: IncomingMessage) => Promise<[numbe
   };
 }
 
+function helloOf(node: LocalNode): Hello {
+  const { state } = node.status.current;
+  return {
+    name: node.settings.name,
+    peers: node.settings.peers,
+    been: hasEverJoined(node.state),
+    state: node.available ? "serving" : state === "serving" ? "waiting" : state,
+    timeMs: Date.now(),
+    authority: authorityToShare(node) && node.sealedAuthority,
+    endpoints: voterEndpoints(node).map(({ url }) => url),
+  };
+}
+
 /** k3s's shape, in which an ID is a number of up to 20 digits. */
-function memberInfo({ memory, mayServe, settings, endpoints }: LocalNode): string {
+function memberInfo(node: LocalNode): string {
+  const [{ mayServe, settings }, endpoints] = [node, voterEndpoints(node)];
   const kine = { id: "0", name: settings.name, peerUrls: [], clientUrls: [endpoints[0].url], learner: false };
-  const known = !mayServe ? [] : settings.role === "kine" ? [kine] : memory.members;
+  const known = !mayServe ? [] : settings.role === "kine" ? [kine] : node.members;
   const members = known.map(({ id, name, peerUrls, clientUrls, learner }) => {
     const rest = JSON.stringify({ name, peerURLs: peerUrls, clientURLs: clientUrls, isLearner: learner || undefined });
     return `{"ID":${decimalId(id)},${rest.slice(1)}`;
@@ -112,7 +133,7 @@ function memberInfo({ memory, mayServe, settings, endpoints }: LocalNode): strin
 
 /** The token is sent only to a server that has shown that it holds it too. */
 export async function askNode<T>(
-  node: LocalNode,
+  node: KnownNode,
   hostname: string,
   question: { path: string; format: RecordFormat<T>; patienceMs: number },
   signal: AbortSignal,
@@ -133,6 +154,6 @@ export async function askNode<T>(
   throw new QuorateError("unavailable", `its supervisor answers with status ${status}`);
 }
 
-export function greetNode(node: LocalNode, hostname: string, signal: AbortSignal): Promise<Hello> {
+export function greetNode(node: KnownNode, hostname: string, signal: AbortSignal): Promise<Hello> {
   return askNode(node, hostname, { path: "/v1/node", format: HELLO_FORMAT, patienceMs: HELLO_MS }, signal);
 }

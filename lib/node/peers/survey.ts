@@ -1,67 +1,84 @@
-// What a node can learn of the others before its own etcd runs.
+// What a node can learn of the others, with or without an etcd of its own.
 import { Cluster } from "../../cluster/cluster.ts";
-import type { ListedView } from "../../cluster/view.ts";
+import type { LookOptions } from "../../cluster/look.ts";
+import { type ListedView, OtherCluster } from "../../cluster/view.ts";
 import { hostIn } from "../../core/endpoint.ts";
-import { messageOf } from "../../core/errors.ts";
+import { isKind, messageOf } from "../../core/errors.ts";
+import { memberLabel } from "../../core/member.ts";
 import { silentLogger } from "../../sys/log.ts";
-import { type LocalNode, passingAccess } from "../state/local-node.ts";
-import type { Neighbour } from "../member/start-rule.ts";
-import { type Authority, livingAuthorities, openAuthority } from "../pki/authority.ts";
+import { type KnownNode, possibleEndpoints } from "../local/known-node.ts";
+import { ephemeralAccess } from "../pki/access.ts";
+import { openAuthority } from "../pki/authority.ts";
+import type { Authority } from "../rules/authority.ts";
+import type { Neighbour } from "../rules/start.ts";
 import { greetNode } from "./supervisor.ts";
 
-export interface Greetings {
-  /** The other peers, and the members that are not among them. */
-  others: (Neighbour & { state?: string; clusterId?: string })[];
-  /** This node's own too. */
-  authorities: Authority[];
-}
-
-export async function greetOthers(node: LocalNode, signal: AbortSignal): Promise<Greetings> {
+/** The other peers, and the members that are not among them. */
+export async function greetOthers(node: KnownNode, signal: AbortSignal): Promise<Neighbour[]> {
   const { peers, address, role } = node.settings;
-  const members = node.memory.members.flatMap(({ peerUrls }) => peerUrls.flatMap((url) => hostIn(url) ?? []));
+  const members = node.members.flatMap(({ peerUrls }) => peerUrls.flatMap((url) => hostIn(url) ?? []));
   const addresses = [...new Set([...peers, ...members])].filter((other) => role === "proxy" || other !== address);
-  const authorities = node.authority && node.memory.founding === undefined ? [node.authority] : [];
   const heardOf: string[] = [];
-  const others = await Promise.all(addresses.map(async (other) => {
+  const others = await Promise.all(addresses.map(async (other): Promise<Neighbour> => {
     try {
       const { authority: sealed, peers, been, state, timeMs, endpoints } = await greetNode(node, other, signal);
       const authority = sealed === undefined ? undefined : openAuthority(sealed, node.token, `the answer of ${other}`);
-      if (authority) {
-        authorities.push(authority);
-        heardOf.push(...endpoints);
-      }
-      return {
-        address: other,
-        said: { peers, been, aheadMs: timeMs - Date.now() },
-        state,
-        clusterId: authority?.clusterId,
-      };
+      if (authority) heardOf.push(...endpoints);
+      return { address: other, said: { peers, hasEverJoined: been, aheadMs: timeMs - Date.now(), state, authority } };
     } catch (error) {
       signal.throwIfAborted();
       return { address: other, problem: messageOf(error) };
     }
   }));
   if (heardOf.length > 0) node.heardOf = [...new Set(heardOf)];
-  return { others, authorities };
+  return others;
 }
 
-/** The clusters among these that answer through a quorum. */
-export async function findClusters(
-  node: LocalNode,
+export interface CheckedLook {
+  /** It has passed the identity checks, and has a quorum. */
+  view?: ListedView;
+  /** One member's own list, where there is no quorum. */
+  localView?: ListedView;
+  /** A split, or a certificate that is refused: what no waiting will mend. */
+  trouble?: string;
+  split?: boolean;
+}
+
+/** The node's only way to look at a cluster. It fails only when the signal aborts. */
+export async function lookChecked(cluster: Cluster, options: Partial<LookOptions> = {}): Promise<CheckedLook> {
+  try {
+    const seen = await cluster.openList(options);
+    if (seen.quorum) return { view: seen };
+    const refused = seen.members.find(({ error }) => error?.kind === "denied");
+    return {
+      localView: seen,
+      trouble: refused && `${memberLabel(refused)} cannot be asked: ${refused.error!.message}`,
+    };
+  } catch (error) {
+    (options.signal ?? cluster.signal).throwIfAborted();
+    const split = isKind(error, "refused") && !(error instanceof OtherCluster);
+    return { split, trouble: split || isKind(error, "denied") ? messageOf(error) : undefined };
+  }
+}
+
+export function describeNoQuorum({ localView, trouble }: CheckedLook): string | undefined {
+  if (trouble) return `for a quorum, but ${trouble}`;
+  const down = localView?.members.filter(({ client, learner }) => !client && !learner) ?? [];
+  if (down.length === 0) return undefined;
+  return `for a quorum; no answer from ${
+    down.map((member) => `${memberLabel(member)} (${member.problem})`).join(", ")
+  }`;
+}
+
+/** One look at each of these clusters. */
+export function lookAtClusters(
+  node: KnownNode,
   authorities: Authority[],
   signal: AbortSignal,
-): Promise<{ authority: Authority; view: ListedView }[]> {
-  const found = await Promise.all(authorities.map(async (authority) => {
-    using cluster = new Cluster(await passingAccess(authority, node.farEndpoints), { signal, log: silentLogger });
-    const view = await cluster.look();
-    return view.quorum && !view.rivals ? [{ authority, view: { ...view, clusterId: authority.clusterId } }] : [];
+): Promise<(CheckedLook & { authority: Authority })[]> {
+  return Promise.all(authorities.map(async (authority) => {
+    const access = await ephemeralAccess(authority, possibleEndpoints(node));
+    using cluster = new Cluster(access, { signal, log: silentLogger });
+    return { ...await lookChecked(cluster), authority };
   }));
-  return found.flat();
-}
-
-/** A later state of the node's own authority, or that of the cluster which has succeeded its own. */
-export function newerAuthority(own: Authority, known: Authority[]): Authority | undefined {
-  return livingAuthorities(known).find(({ clusterId, generation, succeeds }) =>
-    clusterId === own.clusterId ? generation > own.generation : succeeds.includes(own.clusterId)
-  );
 }

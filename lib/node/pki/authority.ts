@@ -6,31 +6,13 @@ import { field, RecordFormat } from "../../core/record.ts";
 import { lastChangedAt, range, txn } from "../../etcd/kv.ts";
 import { RANDOM_BYTES, seal, unseal } from "../../k3s/format.ts";
 import { makeCertificate, newPrivateKey, type Signer } from "../../net/x509.ts";
-import { AUTHORITY_KEY } from "../state/records.ts";
+import type { Authority } from "../rules/authority.ts";
+import { AUTHORITY_KEY } from "../state/entries.ts";
 
 const DAY_MS = 86_400_000;
 /** Every certificate starts this early, so that a clock that is behind accepts it. */
 export const BACKDATE_MS = DAY_MS;
 const CA_LIFETIME_MS = 3650 * DAY_MS;
-
-export interface Authority {
-  clusterId: string;
-  /** The clusters that were reset into this one. */
-  succeeds: string[];
-  /** Rises with each change. */
-  generation: number;
-  /** A majority of the founders' peers have been voters, so clients may be served. */
-  opened: boolean;
-  /** Signs the nodes' certificates. */
-  ca: Signer;
-  /** In a rotation's first phase: trusted, and not yet used. */
-  next?: Signer;
-  /** In its second: no longer used, and still trusted. */
-  previous?: string;
-  rotatedAtMs?: number;
-  /** The nodes may restart for this phase even if only two voters are left. */
-  outageAccepted?: boolean;
-}
 
 const signer = field.object<Signer>({ cert: field.text, key: field.text });
 
@@ -82,26 +64,12 @@ export function openAuthority(stored: string | Uint8Array, token: string, where:
   throw new QuorateError("denied", `the token does not open the CA in ${where}; give that cluster's own token`);
 }
 
-/** In an order that a change of signer leaves as it is, so that it needs no restart. */
-export function trustedCas({ ca, next, previous }: Authority): string[] {
-  return [previous, ca.cert, next?.cert].filter((cert) => cert !== undefined);
-}
-
 export function fingerprintOf(cert: string): string {
   return new X509Certificate(cert).fingerprint256;
 }
 
 export function isSignedBy(leaf: X509Certificate, { cert }: Pick<Signer, "cert">): boolean {
   return orUndefined(() => leaf.verify(new X509Certificate(cert).publicKey)) ?? false;
-}
-
-/** The latest of each cluster's, without those of clusters that have been succeeded. */
-export function livingAuthorities(known: Authority[]): Authority[] {
-  const succeeded = known.flatMap(({ succeeds }) => succeeds);
-  const ranked = known.filter(({ clusterId }) => !succeeded.includes(clusterId)).sort((a, b) =>
-    a.generation - b.generation
-  );
-  return [...new Map(ranked.map((authority) => [authority.clusterId, authority])).values()];
 }
 
 export interface StoredAuthority {

@@ -4,8 +4,9 @@ import { Damage } from "../../backup/format/source.ts";
 import type { Past } from "../../backup/past.ts";
 import { isKind } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
-import { AUTHORITY_KEY } from "../state/records.ts";
-import { type Authority, isSealedAuthority, openAuthority } from "./authority.ts";
+import { AUTHORITY_KEY } from "../state/entries.ts";
+import type { Authority } from "../rules/authority.ts";
+import { isSealedAuthority, openAuthority } from "./authority.ts";
 
 /** The present value, and only if that will not do, the earlier ones that the backup still has, newest first. */
 async function* sealedCopies(past: Past): AsyncGenerator<Buffer> {

@@ -9,10 +9,11 @@ import { range, txn } from "../../etcd/kv.ts";
 import { parseCertificates } from "../../net/pem.ts";
 import { makeParents, type Owner, readInputText, statIfExists, writeAtomic } from "../../sys/files.ts";
 import type { Logger } from "../../sys/log.ts";
-import { CLIENT_FORMAT, CLIENTS_PREFIX, type IssuedClient, readNodeEntries } from "../state/records.ts";
-import { type Authority, fingerprintOf, trustedCas } from "./authority.ts";
+import { CLIENT_FORMAT, CLIENTS_PREFIX, type IssuedClient, readNodeEntries } from "../state/entries.ts";
+import { type Authority, trustedCas } from "../rules/authority.ts";
+import { nodesBehind } from "../rules/rotation.ts";
+import { fingerprintOf } from "./authority.ts";
 import { currentLeaf, MEMBER_NAME } from "./leaves.ts";
-import { nodesBehind } from "./rotation.ts";
 
 export interface IssueRequest {
   name: string;

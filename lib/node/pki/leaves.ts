@@ -4,13 +4,14 @@ import { orUndefined } from "../../core/errors.ts";
 import { covers, parsePrivateKey } from "../../net/pem.ts";
 import type { TlsMaterial } from "../../net/tls-files.ts";
 import { makeCertificate, newPrivateKey, type Signer } from "../../net/x509.ts";
-import { type Authority, BACKDATE_MS, isSignedBy, trustedCas } from "./authority.ts";
+import { type Authority, trustedCas } from "../rules/authority.ts";
+import { BACKDATE_MS, isSignedBy } from "./authority.ts";
 
 /** The peer port takes no other name, so a client's certificate cannot speak raft. */
 export const MEMBER_NAME = "quorate-member";
 /** etcd's own authentication, where it is turned on, takes this name for its root user. */
 export const NODE_CLIENT_NAME = "root";
-const PASSING_LEAF_MS = 86_400_000;
+const EPHEMERAL_LEAF_MS = 86_400_000;
 const RENEW_AFTER = 2 / 3;
 
 export interface LeafWish {
@@ -43,7 +44,11 @@ export async function currentLeaf(present: Partial<Signer>, wish: LeafWish, ca: 
 }
 
 /** For a command, which keeps its certificate nowhere. */
-export async function passingTls(authority: Authority, present: Partial<Signer> = {}): Promise<TlsMaterial> {
-  const leaf = await currentLeaf(present, { commonName: NODE_CLIENT_NAME, lifetimeMs: PASSING_LEAF_MS }, authority.ca);
+export async function ephemeralTls(authority: Authority, present: Partial<Signer> = {}): Promise<TlsMaterial> {
+  const leaf = await currentLeaf(
+    present,
+    { commonName: NODE_CLIENT_NAME, lifetimeMs: EPHEMERAL_LEAF_MS },
+    authority.ca,
+  );
   return { ...leaf, ca: trustedCas(authority).join("") };
 }

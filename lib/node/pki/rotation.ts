@@ -3,20 +3,12 @@ import { AGAIN, NotYet } from "../../cluster/cluster.ts";
 import type { Operation } from "../../coordination/operation.ts";
 import { describeDown, votersDown } from "../../coordination/situation.ts";
 import { QuorateError } from "../../core/errors.ts";
-import { type Member, memberLabel } from "../../core/member.ts";
-import { voterCount } from "../../core/quorum.ts";
 import { commandLine } from "../../core/steps.ts";
 import { plural, printable } from "../../core/text.ts";
+import type { Authority } from "../rules/authority.ts";
+import { decideRotation, enterPhase, type RotationOptions, type RotationPhase } from "../rules/rotation.ts";
+import { CLIENT_FORMAT, CLIENTS_PREFIX, type IssuedClient, readEntries, readNodeEntries } from "../state/entries.ts";
 import {
-  CLIENT_FORMAT,
-  CLIENTS_PREFIX,
-  type IssuedClient,
-  type NodeEntry,
-  readEntries,
-  readNodeEntries,
-} from "../state/records.ts";
-import {
-  type Authority,
   fingerprintOf,
   newCa,
   openAuthority,
@@ -24,40 +16,13 @@ import {
   sealAuthority,
   storeAuthority,
 } from "./authority.ts";
-import { passingTls } from "./leaves.ts";
-
-/** A run this soon after a rotation is taken for its rerun. */
-const RERUN_MS = 86_400_000;
-
-export type RotationPhase = "trust" | "reissue" | "drop";
+import { ephemeralTls } from "./leaves.ts";
 
 const PHASE_WORDS: Record<RotationPhase, string> = {
   trust: "trust a new CA beside the old one",
   reissue: "take certificates from the new CA",
   drop: "drop the old CA",
 };
-
-export interface RotationOptions {
-  again: boolean;
-  allowOutage: boolean;
-  /** Lock out the clients that were not reissued, and do not wait for nodes that have no etcd. */
-  force: boolean;
-}
-
-export function nodesBehind(
-  members: Member[],
-  entries: NodeEntry[],
-  generation: number,
-): { members: string[]; proxies: string[] } {
-  const isCurrent = ({ id }: Member): boolean =>
-    entries.some((entry) => entry.memberId === id && entry.generation >= generation);
-  return {
-    members: members.filter((member) => !isCurrent(member)).map(memberLabel),
-    proxies: entries.filter((entry) => !entry.memberId && entry.generation < generation).map(({ name }) =>
-      printable(name)
-    ),
-  };
-}
 
 /** Those that the next phase would lock out. */
 export function clientsInTheWay(
@@ -69,12 +34,6 @@ export function clientsInTheWay(
     untilMs > nowMs &&
     (next ? !trusts.includes(fingerprintOf(next.cert)) : previous !== undefined && issuer !== fingerprintOf(ca.cert))
   );
-}
-
-async function enter(phase: RotationPhase, authority: Authority): Promise<Authority> {
-  const { next, previous: _, ...rest } = authority;
-  if (phase === "trust") return { ...rest, next: await newCa() };
-  return phase === "reissue" ? { ...rest, ca: next!, previous: rest.ca.cert } : { ...rest, rotatedAtMs: Date.now() };
 }
 
 /** Gives the phases that this run began, once every node has finished the last. */
@@ -92,45 +51,37 @@ export async function rotateCa(
     const authority = openAuthority(sealed, token, "etcd");
     // Or we would lock ourselves out.
     const { tls } = cluster.access;
-    tls.current = await passingTls(authority, tls.current);
-    const recent = !options.again && Date.now() - (authority.rotatedAtMs ?? -Infinity) < RERUN_MS;
-    const phase = authority.next ? "reissue" : authority.previous ? "drop" : underWay || recent ? undefined : "trust";
-    underWay ||= phase !== "trust";
+    tls.current = await ephemeralTls(authority, tls.current);
+    underWay ||= authority.next !== undefined || authority.previous !== undefined;
     const client = cluster.anyClient();
-    const behind = nodesBehind(view.members, await readNodeEntries(client, view, signal), authority.generation);
+    const { members } = view;
+    const entries = await readNodeEntries(client, view, signal);
+    const down = describeDown(votersDown(members)) || undefined;
+    const plan = decideRotation({ authority, members, entries, down, underWay, nowMs: Date.now() }, options);
     const store = async (changed: Authority): Promise<typeof AGAIN> => {
       const next = { ...changed, generation: authority.generation + 1, outageAccepted: options.allowOutage };
       await storeAuthority(cluster, { sealed: sealAuthority(next, token), revision }, signal);
       return AGAIN;
     };
-    if (voterCount(view.members) === 2) {
-      // A voter may have gone since the phase began.
-      const stuck = behind.members.length > 0 && !authority.outageAccepted;
-      if ((phase || stuck) && !options.allowOutage) {
-        throw new QuorateError(
-          "refused",
-          "with 2 voters, the cluster serves nobody during each restart; give --allow-outage to accept that",
-        );
-      }
-      if (stuck && !dryRun) return await store(authority);
+    switch (plan.step) {
+      case "done":
+        return;
+      case "refuse":
+        throw new QuorateError("refused", plan.why);
+      case "wait":
+        return operation.stopAt({ step: "wait", kind: dryRun ? "refused" : "unavailable", why: plan.why });
+      case "accept-outage":
+        if (dryRun) {
+          throw new QuorateError("refused", "the nodes have not finished this phase, and would restart for it");
+        }
+        return await store(authority);
     }
-    const awaited = [...behind.members, ...options.force ? [] : behind.proxies];
-    const down = describeDown(votersDown(view.members));
-    if (awaited.length > 0 || down) {
-      const hint = behind.members.length === 0 ? " (--force goes on without nodes that have no etcd)" : "";
-      const why = awaited.length > 0 ? `for ${awaited.join(", ")} to finish this phase${hint}` : down;
-      return operation.stopAt({ step: "wait", kind: dryRun ? "refused" : "unavailable", why });
-    }
-    if (!phase) return;
-    refuseLockOut(
-      clientsInTheWay(authority, await readEntries(client, CLIENTS_PREFIX, CLIENT_FORMAT, signal), Date.now()),
-      options,
-      operation,
-    );
-    if (!begun.includes(phase)) begun.push(phase);
-    log.info(`the nodes ${dryRun ? "would" : "will now"} ${PHASE_WORDS[phase]}`);
+    const clients = await readEntries(client, CLIENTS_PREFIX, CLIENT_FORMAT, signal);
+    refuseLockOut(clientsInTheWay(authority, clients, Date.now()), options, operation);
+    if (!begun.includes(plan.phase)) begun.push(plan.phase);
+    log.info(`the nodes ${dryRun ? "would" : "will now"} ${PHASE_WORDS[plan.phase]}`);
     if (dryRun) return;
-    return await store(await enter(phase, authority));
+    return await store(enterPhase(plan.phase, authority, await newCa(), Date.now()));
   });
   return begun;
 }

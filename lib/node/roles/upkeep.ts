@@ -1,57 +1,39 @@
-// What every node does in each round once it has a cluster, with or without a member of its own.
+// What a node keeps in etcd: the cluster's CA, and its own entry.
 import type { Cluster } from "../../cluster/cluster.ts";
-import type { ListedView } from "../../cluster/view.ts";
-import { hostIn } from "../../core/endpoint.ts";
 import { isKind } from "../../core/errors.ts";
 import { UnreadableRecord } from "../../core/record.ts";
-import { plainMember } from "../../core/member.ts";
-import { namesMajority } from "../member/start-rule.ts";
 import { range, txn } from "../../etcd/kv.ts";
-import type { LocalNode } from "../state/local-node.ts";
-import { type Authority, openAuthority, readStoredAuthority, sealAuthority, storeAuthority } from "../pki/authority.ts";
-import { AUTHORITY_KEY, NODE_ENTRY_FORMAT, type NodeEntry, NODES_PREFIX } from "../state/records.ts";
+import type { LocalNode } from "../local/local-node.ts";
+import { openAuthority, readStoredAuthority, sealAuthority, storeAuthority } from "../pki/authority.ts";
+import type { Authority, AuthorityAction } from "../rules/authority.ts";
+import { transitions } from "../rules/state.ts";
+import { AUTHORITY_KEY, NODE_ENTRY_FORMAT, type NodeEntry, nodeEntryKey } from "../state/entries.ts";
 
-export const ROUND_MS = 2000;
-export const BUSY_ROUND_MS = 200;
-
-export async function rememberMembers(node: LocalNode, { members, kine }: ListedView): Promise<void> {
-  const sorted = kine ? [] : members.map(plainMember).sort((a, b) => a.id < b.id ? -1 : 1);
-  if (JSON.stringify(sorted) !== JSON.stringify(node.memory.members)) await node.remember({ members: sorted });
-}
-
-/** Keeps the node's authority and the one in etcd in step. */
+/** Reads the authority in etcd, and does what `syncAuthority` makes of it. */
 export class AuthorityKeeper {
-  #read?: { sealed: string; authority?: Authority };
+  #read: { sealed?: string; revision: number; authority?: Authority } = { revision: 0 };
 
   constructor(readonly node: LocalNode, readonly cluster: Cluster) {}
 
-  /** etcd lacks it after a founding, and has the old cluster's after a reset. */
-  async sync(view: ListedView, signal: AbortSignal): Promise<void> {
-    const { node, cluster } = this;
-    const { sealed, revision } = await readStoredAuthority(cluster, signal);
-    if (sealed !== undefined && sealed !== this.#read?.sealed) {
-      this.#read = { sealed, authority: this.#open(sealed) };
-    }
-    const stored = sealed === undefined ? undefined : this.#read!.authority;
-    const own = node.authority!;
-    const current = stored?.clusterId === own.clusterId && stored.generation >= own.generation ? stored : undefined;
-    const voters = view.members.filter(({ learner }) => !learner).map(({ peerUrls }) => hostIn(peerUrls[0] ?? ""));
-    // The data of an unfinished founding may yet be thrown away, so no client may write to it.
-    const opens = node.settings.role === "etcd" && node.memory.founding === undefined &&
-      namesMajority(voters.flatMap((host) => host ?? []), node.settings.peers);
-    const wanted = !current
-      ? own
-      : opens && !current.opened && { ...current, opened: true, generation: current.generation + 1 };
-    if (wanted) await storeAuthority(cluster, { sealed: sealAuthority(wanted, node.token), revision }, signal);
-    // It reads the opening back at once, or the node would say for a round that it waits for peers that are there.
-    if (wanted && current) await this.sync(view, signal);
-    else if (current && current.generation > own.generation) await node.adopt(current);
+  async read(signal: AbortSignal): Promise<{ authority?: Authority }> {
+    const { sealed, revision } = await readStoredAuthority(this.cluster, signal);
+    // Opening it is slow on purpose.
+    const authority = sealed === this.#read.sealed ? this.#read.authority : this.#open(sealed);
+    this.#read = { sealed, revision, authority };
+    return { authority };
+  }
+
+  /** It writes only over what it has read. */
+  async perform({ do: verb, authority }: AuthorityAction, signal: AbortSignal): Promise<void> {
+    if (verb === "adopt") return await this.node.adopt(authority);
+    const sealed = sealAuthority(authority, this.node.token);
+    await storeAuthority(this.cluster, { sealed, revision: this.#read.revision }, signal);
   }
 
   /** Nothing for a damaged one, which would spoil every backup, and so is written over. */
-  #open(sealed: string): Authority | undefined {
+  #open(sealed: string | undefined): Authority | undefined {
     try {
-      return openAuthority(sealed, this.node.token, "etcd");
+      return sealed === undefined ? undefined : openAuthority(sealed, this.node.token, "etcd");
     } catch (error) {
       if (!isKind(error, "usage", "denied") || (error instanceof UnreadableRecord && error.newer)) throw error;
       this.node.log.warn(`the sealed CA in ${AUTHORITY_KEY} is damaged, so this node puts its own copy back`);
@@ -59,20 +41,28 @@ export class AuthorityKeeper {
   }
 }
 
-export function nodeEntryKey(name: string): string {
-  return NODES_PREFIX + name;
-}
-
 export async function publishEntry(
   node: LocalNode,
   cluster: Cluster,
-  facts: Pick<NodeEntry, "memberId" | "generation" | "rival" | "backupProblem" | "diskProblem">,
+  facts: Pick<NodeEntry, "memberId" | "rival" | "backupProblem" | "diskProblem">,
   signal: AbortSignal,
 ): Promise<void> {
-  const { name, peers } = node.settings;
-  const stalePeers = String(node.memory.reset?.peers) === String(peers);
-  const value = NODE_ENTRY_FORMAT.encode({ name, clusterId: node.authority!.clusterId, peers, stalePeers, ...facts });
-  const [key, client] = [nodeEntryKey(name), cluster.anyClient()];
-  if ((await range(client, { key }, { signal })).kvs[0]?.value.toString() === value) return;
-  await txn(client, { then: [{ put: { key, value } }] }, { signal });
+  const { settings: { name, peers }, state: { reset, publishedName } } = node;
+  const { clusterId, generation } = node.authority!;
+  const stalePeers = String(reset?.peers) === String(peers);
+  const value = NODE_ENTRY_FORMAT.encode({ name, clusterId, peers, stalePeers, generation, ...facts });
+  const client = cluster.anyClient();
+  const read = async (key: string): Promise<string> =>
+    (await range(client, { key }, { signal })).kvs[0]?.value.toString() ?? "";
+  const key = nodeEntryKey(name);
+  if (await read(key) !== value) await txn(client, { then: [{ put: { key, value } }] }, { signal });
+  if (publishedName === name) return;
+  // Another node may have taken the old name since.
+  const old = publishedName === undefined
+    ? undefined
+    : NODE_ENTRY_FORMAT.tryDecode(await read(nodeEntryKey(publishedName)));
+  if (old && old.memberId === facts.memberId) {
+    await txn(client, { then: [{ delete: { key: nodeEntryKey(old.name) } }] }, { signal });
+  }
+  await node.writer.apply(transitions.recordPublishedName(name));
 }

@@ -3,10 +3,12 @@ import { QuorateError } from "../../core/errors.ts";
 import { printable, quote } from "../../core/text.ts";
 
 export const NODE_UNIT = "quorate-node.service";
+export const CLEANUP_UNIT = "quorate-node-cleanup.service";
 export const SERVICE_USER = "quorate";
 export const SERVICE_HOME = "/var/lib/quorate";
 export const ENVIRONMENT_FILE = "/etc/default/quorate-node";
 const STOP_SECONDS = 45;
+const WATCHDOG_SECONDS = 15;
 const HIDDEN = /^\/(root|home|tmp|var\/tmp|run\/user)(\/|$)/;
 
 export function nodeUnit(program: string): string {
@@ -33,6 +35,7 @@ KillMode=mixed
 TimeoutStopSec=${STOP_SECONDS}
 OOMScoreAdjust=-900
 LimitNOFILE=65536
+LimitCORE=0
 User=${SERVICE_USER}
 UMask=0077
 RuntimeDirectory=quorate
@@ -72,6 +75,31 @@ WantedBy=multi-user.target
 `;
 }
 
+/** systemd runs no command of a unit that is stopped between a crash and the restart, so this one stops etcd then. */
+export function cleanupUnit(): string {
+  const lingers = `[ -n "$$(systemctl show -p ControlGroup --value ${NODE_UNIT})" ]`;
+  const script = [
+    `case $$(systemctl is-active ${NODE_UNIT}) in inactive|failed) ;; *) exit 0 ;; esac`,
+    `${lingers} || exit 0`,
+    `systemctl kill ${NODE_UNIT}`,
+    `for _ in $$(seq 50); do sleep 0.2; ${lingers} || exit 0; done`,
+    `systemctl kill -s KILL ${NODE_UNIT}`,
+  ];
+  return `# Written by "quorate node up".
+[Unit]
+Description=quorate, the stop of an etcd that has outlived its node
+Documentation=man:quorate(1)
+After=network-online.target
+StopWhenUnneeded=yes
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/bin/true
+ExecStop=-/bin/sh -c '${script.join("; ")}'
+`;
+}
+
 export interface UnitSettings {
   program: string;
   nodeDir: string;
@@ -86,16 +114,33 @@ export function nodeDirLine(nodeDir: string): string {
   return `ReadWritePaths=${unitWord(nodeDir)}\n`;
 }
 
+export function writableLine(path: string): string {
+  return `ReadWritePaths=${unitWord(`-${path}`)}\n`;
+}
+
+export function groupLine(gid: number): string {
+  return `SupplementaryGroups=${gid}\n`;
+}
+
+/** The lines by which etcd outlives the node are here, beside the unit that they need, and not in the packaged unit. */
 export function nodeDropIn({ program, nodeDir, writable, gid, stopTimeoutMs = 0 }: UnitSettings): string {
   return [
     '# Written by "quorate node up". Put settings of your own in another file.\n',
-    `[Unit]\nRequiresMountsFor=${unitWord(nodeDir)}\n\n[Service]\n`,
+    `[Unit]\nRequiresMountsFor=${unitWord(nodeDir)}\nWants=${CLEANUP_UNIT}\nAfter=${CLEANUP_UNIT}\n\n[Service]\n`,
     `ExecStart=\nExecStart=${unitWord(program)} node run --node-dir ${unitWord(nodeDir)}\n`,
+    "# etcd runs on while a node that has died or hangs is replaced.\n",
+    `KillMode=process\nOOMPolicy=continue\nWatchdogSec=${WATCHDOG_SECONDS}\nWatchdogSignal=SIGKILL\n`,
     `TimeoutStopSec=${STOP_SECONDS + Math.ceil(stopTimeoutMs / 1000)}\n`,
     nodeDirLine(nodeDir),
-    ...writable.map((path) => `ReadWritePaths=${unitWord(`-${path}`)}\n`),
-    gid === undefined ? "" : `SupplementaryGroups=${gid}\n`,
+    ...writable.map(writableLine),
+    gid === undefined ? "" : groupLine(gid),
   ].join("");
+}
+
+/** While new settings are on trial, the old ones must still fit the sandbox. */
+export function withGrantsOf(earlier: string, dropIn: string): string {
+  const grants = earlier.match(/^(ReadWritePaths|SupplementaryGroups)=.*\n/gm) ?? [];
+  return dropIn + grants.filter((line) => !dropIn.includes(line)).join("");
 }
 
 export function requireVisibleToService(path: string, what: string): void {

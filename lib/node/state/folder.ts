@@ -1,42 +1,21 @@
-import { createHash } from "node:crypto";
+// Files and locks in the node's folder. What root writes here goes to the folder's owner, as whom the node runs.
 import { lchown } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { QuorateError, systemReason } from "../../core/errors.ts";
 import type { RecordFormat } from "../../core/record.ts";
 import { quote } from "../../core/text.ts";
-import { formatTime } from "../../core/units.ts";
 import { makeParents, type Owner, readInputText, statIfExists, syncFolder, writeAtomic } from "../../sys/files.ts";
 import { sleep } from "../../sys/time.ts";
-import { ORDER_FORMAT, SETTINGS_FORMAT } from "./records.ts";
 
 // Others take a lock for an instant, to see whether it is free.
 const LOCK_TRIES = 10;
 const LOCK_PAUSE_MS = 50;
 
-/**
- * - found: a lone node may found a cluster, once.
- * - rejoin: the data may be moved aside, once.
- * - left: the node is to stay out of any cluster.
- */
-export type Order = "found" | "rejoin" | "left";
-
-/** The running node holds "node". It also holds "data", which it lets go of while a command holds "pause". */
-export type Lock = "node" | "data" | "pause";
-
-/** Everything that a node keeps. What root writes here goes to the folder's owner, as whom the node runs. */
 export class NodeFolder {
   readonly path: string;
 
   constructor(path: string) {
     this.path = resolve(path);
-  }
-
-  get dataDir(): string {
-    return this.at("etcd");
-  }
-
-  get walDir(): string {
-    return this.at("etcd/member/wal");
   }
 
   at(name: string): string {
@@ -47,10 +26,6 @@ export class NodeFolder {
     return await this.#explaining(statIfExists(this.at(name))) !== undefined;
   }
 
-  hasData(): Promise<boolean> {
-    return this.has("etcd/member/wal");
-  }
-
   /** Nothing, where that is we. */
   async owner(): Promise<Owner | undefined> {
     const { uid, gid } = await Deno.stat(this.path);
@@ -58,20 +33,20 @@ export class NodeFolder {
   }
 
   /** A folder with other content is refused, since all of it would become the service's. */
-  async create(): Promise<void> {
+  async create(lock: string): Promise<void> {
     await this.#explaining(Promise.try(async () => {
       makeParents(this.path);
       await Deno.mkdir(this.path, { recursive: true, mode: 0o700 });
       const names = await Array.fromAsync(Deno.readDir(this.path), ({ name }) => name);
-      const foreign = names.includes("node.lock") ? undefined : names.find((name) => name !== "lost+found");
+      const foreign = names.includes(lock) ? undefined : names.find((name) => name !== "lost+found");
       if (foreign) {
         throw new QuorateError(
           "usage",
           `${quote(this.path)} holds ${quote(foreign)}; give the node a folder of its own`,
         );
       }
-      await Deno.chmod(this.path, 0o700);
-      (await this.#openLock("node")).close();
+      if (((await Deno.stat(this.path)).mode! & 0o777) !== 0o700) await Deno.chmod(this.path, 0o700);
+      (await this.#openLock(lock)).close();
     }));
   }
 
@@ -135,47 +110,15 @@ export class NodeFolder {
     await syncFolder(dirname(this.at(name)));
   }
 
-  ordered(order: Order): Promise<boolean> {
-    return this.has(`${order}.json`);
-  }
-
-  async setOrder(order: Order, given: boolean): Promise<void> {
-    await (given ? this.write(`${order}.json`, ORDER_FORMAT, {}) : this.remove(`${order}.json`));
-  }
-
-  async savedFlags(): Promise<string[] | undefined> {
-    return (await this.read("settings.json", SETTINGS_FORMAT))?.flags;
-  }
-
-  saveFlags(flags: string[]): Promise<boolean> {
-    return this.write("settings.json", SETTINGS_FORMAT, { flags });
-  }
-
-  /** Tells whether a node runs on these flags, and on the secrets as they are now. */
-  async digest(flags: string[]): Promise<string> {
-    const all = [flags, await this.readText("token"), await this.readText("datastore")];
-    const s3Keys = await this.readText("s3-credentials");
-    if (s3Keys !== undefined) all.push(s3Keys);
-    return createHash("sha256").update(JSON.stringify(all)).digest("hex");
-  }
-
-  async savedDigest(): Promise<string> {
-    return await this.digest(await this.savedFlags() ?? []);
-  }
-
-  /** Gives where the data went, if there was any. */
-  async setDataAside(): Promise<string | undefined> {
-    if (!await this.has("etcd/member")) return undefined;
-    const stamp = formatTime(Date.now()).replaceAll(":", "");
-    const target = join(await this.makeFolder("aside"), `etcd-${stamp}-${crypto.randomUUID().slice(0, 4)}`);
-    await Deno.rename(this.dataDir, target);
-    await syncFolder(dirname(target));
-    await syncFolder(this.path);
-    return target;
+  async move(name: string, target: string): Promise<void> {
+    const parent = await this.makeFolder(dirname(target));
+    await Deno.rename(this.at(name), this.at(target));
+    await syncFolder(parent);
+    await syncFolder(dirname(this.at(name)));
   }
 
   /** Nothing, if another process holds it. */
-  async lock(name: Lock): Promise<Disposable | undefined> {
+  async lock(name: string): Promise<Disposable | undefined> {
     const file = await this.#explaining(this.#openLock(name));
     for (let tries = 0; tries < LOCK_TRIES; tries++, await sleep(LOCK_PAUSE_MS)) {
       if (await file.tryLock(true)) return file;
@@ -183,17 +126,19 @@ export class NodeFolder {
     file.close();
   }
 
-  async isLocked(name: Lock): Promise<boolean> {
-    if (!await this.has(`${name}.lock`)) return false;
-    using file = await this.#explaining(Deno.open(this.at(`${name}.lock`)));
+  async isLocked(name: string): Promise<boolean> {
+    if (!await this.has(name)) return false;
+    using file = await this.#explaining(Deno.open(this.at(name)));
     return !await file.tryLock(false);
   }
 
-  async #openLock(name: Lock): Promise<Deno.FsFile> {
-    const path = this.at(`${name}.lock`);
-    await Deno.open(path, { write: true, createNew: true, mode: 0o644 }).then((file) => file.close(), (error) => {
-      if (!(error instanceof Deno.errors.AlreadyExists)) throw error;
-    });
+  async #openLock(name: string): Promise<Deno.FsFile> {
+    const path = this.at(name);
+    if (!await statIfExists(path)) {
+      await Deno.open(path, { write: true, createNew: true, mode: 0o644 }).then((file) => file.close(), (error) => {
+        if (!(error instanceof Deno.errors.AlreadyExists)) throw error;
+      });
+    }
     return await Deno.open(path);
   }
 

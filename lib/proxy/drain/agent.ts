@@ -10,7 +10,7 @@ import { isKind, messageOf } from "../../core/errors.ts";
 import { followKeys, type KeyValue } from "../../etcd/kv.ts";
 import { type Logger, sayingOnce } from "../../sys/log.ts";
 import { backoffMs } from "../../sys/retry.ts";
-import { onAbort, rest, scope } from "../../sys/time.ts";
+import { onAbort, scope, sleepUnlessAborted } from "../../sys/time.ts";
 import type { Drainer, HealthyMember } from "./drainer.ts";
 import { ProxyRegistration } from "./registration.ts";
 
@@ -82,8 +82,8 @@ async function keepRunning(
       }
       const lasting = !session.signal.aborted && isKind(error, "denied", "read-only");
       if (!session.signal.aborted) (lasting ? once.warn : log.debug)(failure, { reason: messageOf(error) });
-      if (session.signal.aborted) await rest(1, signal);
-      else await rest(lasting ? REFUSED_PAUSE_MS : backoffMs(failures++, Math.random()), session.signal);
+      if (session.signal.aborted) await sleepUnlessAborted(1, signal);
+      else await sleepUnlessAborted(lasting ? REFUSED_PAUSE_MS : backoffMs(failures++, Math.random()), session.signal);
     }
   }
 }
@@ -112,7 +112,7 @@ function drainFollower(
       );
       if (!mark || current !== mark) return;
       if (first || remaining === 0) registration?.acknowledge({ drainAck: mark.revision, remaining });
-      if (remaining === 0 || !await rest(DRAIN_AGAIN_MS, stop)) return;
+      if (remaining === 0 || !await sleepUnlessAborted(DRAIN_AGAIN_MS, stop)) return;
     }
   };
   const follow = (mark: Reservation | undefined): void => {

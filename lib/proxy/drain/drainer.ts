@@ -1,7 +1,7 @@
 import { DRAIN_DEADLINE_MS } from "../../coordination/drain.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
 import type { Logger } from "../../sys/log.ts";
-import { rest } from "../../sys/time.ts";
+import { sleepUnlessAborted } from "../../sys/time.ts";
 import type { Roster } from "../identity/roster.ts";
 import type { Backend } from "../pool/backend.ts";
 import { logFields, type Pool } from "../pool/pool.ts";
@@ -49,7 +49,7 @@ export class Drainer {
     const { pool, roster, signal } = this.options;
     do {
       if (pool.open && !pool.admitting) {
-        rest(roster.clusterId === "0" ? 0 : MARKS_PATIENCE_MS, signal).then(() => this.admitClients());
+        sleepUnlessAborted(roster.clusterId === "0" ? 0 : MARKS_PATIENCE_MS, signal).then(() => this.admitClients());
       }
       this.#review();
     } while (await this.changed(signal));

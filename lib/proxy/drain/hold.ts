@@ -1,4 +1,4 @@
-import { rest, scope } from "../../sys/time.ts";
+import { scope, sleepUnlessAborted } from "../../sys/time.ts";
 import type { Pool } from "../pool/pool.ts";
 import { type Link, OVERLAP_MEMORY_MS } from "../relay/link.ts";
 import type { Relay } from "../relay/relay.ts";
@@ -33,7 +33,7 @@ export class Hold {
       this.relay.gate !== undefined && performance.now() - startedAt < Math.min(MAX_SETTLE_MS, maxMs / 2) &&
       this.pool.links().some(inFlight)
     ) {
-      await rest(2, this.signal);
+      await sleepUnlessAborted(2, this.signal);
     }
   }
 

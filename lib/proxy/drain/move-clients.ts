@@ -1,4 +1,4 @@
-import { rest } from "../../sys/time.ts";
+import { sleepUnlessAborted } from "../../sys/time.ts";
 import type { CutReason } from "../pool/observer.ts";
 import type { Pool } from "../pool/pool.ts";
 import { GAP_MS } from "../relay/last-answer.ts";
@@ -54,7 +54,7 @@ export async function moveClients(pool: Pool, move: Move, signal: AbortSignal): 
       const closes = (way?: Way): boolean => way === "close" || (way === "close as idle" && !busyFirst);
       pool.close(links.filter((link) => closes(ways.get(link))), reason);
       links = links.filter((link) => ways.get(link) !== "leave");
-    } while (links.some((link) => !link.closed) && await rest(POLL_MS, signal));
+    } while (links.some((link) => !link.closed) && await sleepUnlessAborted(POLL_MS, signal));
   } finally {
     forget();
   }

@@ -2,7 +2,7 @@ import { messageOf } from "../../core/errors.ts";
 import { listMembers } from "../../etcd/membership.ts";
 import { getStatus } from "../../etcd/status.ts";
 import type { Logger } from "../../sys/log.ts";
-import { rest } from "../../sys/time.ts";
+import { sleepUnlessAborted } from "../../sys/time.ts";
 import type { Monitor } from "../pool/monitor.ts";
 import type { Pool } from "../pool/pool.ts";
 import type { Roster } from "./roster.ts";
@@ -25,7 +25,7 @@ export async function followCluster(options: SyncOptions): Promise<void> {
   let leaderTerm: number | undefined;
   // The leader's name is wanted soon after the start.
   const pauseMs = (turn: number): number => leaderTerm === undefined && turn < 10 ? SYNC_EVERY_MS / 10 : SYNC_EVERY_MS;
-  for (let turn = 0; await rest(pauseMs(turn), signal); turn++) {
+  for (let turn = 0; await sleepUnlessAborted(pauseMs(turn), signal); turn++) {
     roster.reconcile();
     const answering = pool.answering();
     const backend = answering[turn % answering.length];

@@ -1,6 +1,6 @@
 import { messageOf } from "../../core/errors.ts";
 import type { Logger } from "../../sys/log.ts";
-import { onAbort, rest } from "../../sys/time.ts";
+import { onAbort, sleepUnlessAborted } from "../../sys/time.ts";
 import { moveClients } from "../drain/move-clients.ts";
 import type { Outcome } from "../failover/detector.ts";
 import type { Exclusion, State } from "../failover/standing.ts";
@@ -71,7 +71,10 @@ export class Monitor {
       const endsAt = performance.now() + MAX_CONFIRM_MS;
       backend.standing.wanted = true;
       this.tick();
-      while (await rest(2, this.signal) && backend.routable && !this.isFresh(backend) && performance.now() < endsAt);
+      while (
+        await sleepUnlessAborted(2, this.signal) && backend.routable && !this.isFresh(backend) &&
+        performance.now() < endsAt
+      );
       this.#confirming.delete(backend);
     };
     if (!this.#confirming.has(backend)) this.#confirming.set(backend, wait());

@@ -1,5 +1,5 @@
 // Injects one fault, holds it, and undoes it.
-import { rest } from "../../../lib/sys/time.ts";
+import { sleepUnlessAborted } from "../../../lib/sys/time.ts";
 import type { Member } from "../../../tests/rig/member.ts";
 import { Network, sentBy } from "../../../tests/rig/network.ts";
 import { type Child, lastLines, spawn } from "../../../tests/rig/process.ts";
@@ -133,7 +133,7 @@ export async function underFault(
 }
 
 export function disturbMember(stage: Stage, kind: MemberFault, step: Step): Promise<void> {
-  const hold = (): Promise<unknown> => rest(step.holdMs, stage.ending);
+  const hold = (): Promise<unknown> => sleepUnlessAborted(step.holdMs, stage.ending);
   return stage.withVoter(step, (member) => underFault(stage, kind, member, hold, step.pick));
 }
 
@@ -148,12 +148,12 @@ export function disturbProxy(stage: Stage, kind: ProxyFault, { pick, holdMs }: S
     requireRunning(proxy);
     if (kind === "proxy-freeze") {
       process.child.freeze();
-      await rest(holdMs, stage.ending);
+      await sleepUnlessAborted(holdMs, stage.ending);
       return process.child.signal("SIGCONT");
     }
     const { code } = await (kind === "proxy-kill" ? process.kill() : process.stop());
     if (kind === "proxy-restart" && code !== 0) throw new Error(`${name} answered SIGTERM with exit ${code}`);
-    await rest(holdMs, stage.ending);
+    await sleepUnlessAborted(holdMs, stage.ending);
     earlier.push(process.child);
     await process.start({ wait: "healthz" });
   });

@@ -1,7 +1,7 @@
 // Changes and maintains the members through quorate's commands, and records what those did to the voters.
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { rest, sleep } from "../../../lib/sys/time.ts";
+import { sleep, sleepUnlessAborted } from "../../../lib/sys/time.ts";
 import type { Member } from "../../../tests/rig/member.ts";
 import { quorate } from "../../../tests/rig/quorate.ts";
 import { EXIT_UNKNOWN, runCommand } from "../commands.ts";
@@ -65,7 +65,7 @@ export class Operator {
 
   /** Leaves the member as it is when the time is up. */
   async remove(member: Member): Promise<void> {
-    while (!await this.tryToRemove(member) && await rest(500, this.stage.ending));
+    while (!await this.tryToRemove(member) && await sleepUnlessAborted(500, this.stage.ending));
   }
 
   /** Joins a new member, in place of `replaced` if given. It stays a learner for at least `lingerMs`. */

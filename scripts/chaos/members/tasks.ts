@@ -1,5 +1,5 @@
 // What the operator does while the faults go on.
-import { rest } from "../../../lib/sys/time.ts";
+import { sleepUnlessAborted } from "../../../lib/sys/time.ts";
 import type { Member } from "../../../tests/rig/member.ts";
 import { REMOVAL_BOUND_MS } from "../check/routing.ts";
 import { underFault } from "./faults.ts";
@@ -13,7 +13,7 @@ const SQUEEZE_TIMEOUT_MS = 5000;
 
 export function performTask(stage: Stage, task: Task, step: Step): Promise<void> {
   const operator = new Operator(stage);
-  const hold = (ms: number): Promise<unknown> => rest(ms, stage.ending);
+  const hold = (ms: number): Promise<unknown> => sleepUnlessAborted(ms, stage.ending);
   const squeeze = (target: Member, tempt: () => Promise<unknown>): Promise<unknown> =>
     stage.squeeze(target, (victim, during) => underFault(stage, "freeze", victim, during), tempt);
   const grow = async (size: number): Promise<void> => {

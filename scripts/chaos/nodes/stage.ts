@@ -1,5 +1,5 @@
 // Managed nodes that share a journal, and the faults of their machines.
-import { rest } from "../../../lib/sys/time.ts";
+import { sleepUnlessAborted } from "../../../lib/sys/time.ts";
 import { type Fleet, type Machine, startFleet } from "../../../tests/rig/nodes.ts";
 import { lastLines } from "../../../tests/rig/process.ts";
 import { runCommand } from "../commands.ts";
@@ -114,7 +114,7 @@ export class NodeStage extends Scene<Machine> {
   }
 
   hold(ms: number): Promise<unknown> {
-    return rest(ms, this.ending);
+    return sleepUnlessAborted(ms, this.ending);
   }
 
   requireRunning(): void {

@@ -1,7 +1,7 @@
 // @plan etcd=3.7 seconds=27 cores=0.35
 import assert from "node:assert/strict";
 import { parse } from "yaml";
-import { formatReadings } from "../../../lib/daemon/metrics-text.ts";
+import { formatReadings } from "../../../lib/workflows/metrics-text.ts";
 import { backupReportReadings } from "../../../lib/node/backups/report.ts";
 import { repositoryRoot } from "../../../scripts/tools/store.ts";
 import { tool } from "../../../scripts/tools/tool.ts";

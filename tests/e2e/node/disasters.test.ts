@@ -95,7 +95,9 @@ namespaceTest("no crash, wipe or partition makes a second cluster", async (t) =>
   await t.step("with two wiped, nobody founds, and the third keeps its data", async () => {
     for (const machine of [a, b]) await machine.wipe();
     for (const machine of [a, b]) machine.up(machines);
-    for (const machine of [a, b]) await machine.waitFor("waiting", /the cluster that 10\.0\.0\.3 has been in$/);
+    for (const machine of [a, b]) {
+      await machine.waitFor("waiting", /exists already \(known to 10\.0\.0\.3\), but it has no quorum yet$/);
+    }
     await c.expect(0, "node", "reset", "--lost", "cp1,cp2");
     clusterId = c.status().clusterId;
     await assertWhole();

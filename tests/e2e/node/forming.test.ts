@@ -22,7 +22,7 @@ namespaceTest("the same line on each machine makes one cluster, which grows and 
     await c.expect(0, "wait");
     clusterId = await fleet.waitHealthy(first);
     assert.match(a.log(), /founding a cluster, since every peer answers/);
-    for (const joiner of [b, c]) assert.doesNotMatch(joiner.log(), /founding/);
+    for (const joiner of [b, c]) assert.doesNotMatch(joiner.log(), /founding|member remove|member promote/);
   });
 
   await t.step("both of the proxy's listeners serve, and no secret is open to others", async () => {

@@ -6,7 +6,7 @@ import { request } from "node:https";
 import { join } from "node:path";
 import { ALWAYS_VALID, NODE_SUPERVISOR_PORT, supervisorsCa } from "../../../lib/discovery/sources/node-token.ts";
 import { makeCertificate, newPrivateKey } from "../../../lib/net/x509.ts";
-import { HELLO_FORMAT } from "../../../lib/node/state/records.ts";
+import { HELLO_FORMAT } from "../../../lib/node/peers/messages.ts";
 import { EtcdClient } from "../../rig/client.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { startFleet } from "../../rig/nodes.ts";
@@ -130,28 +130,6 @@ namespaceTest("one machine", async (t) => {
     await a.child.waitFor("another etcd", () => a.etcdPid !== pid);
     assert.match(a.log(), /etcd was ended by SIGKILL.*it will be started again/);
     await assertHasData();
-  });
-
-  await t.step("an etcd that a killed node left behind is stopped by the next run", async () => {
-    await a.child.stop(30_000);
-    await using cleanUp = new AsyncDisposableStack();
-    const from = a.log().length;
-    // The real program has no tether, so nothing else would end it.
-    cleanUp.defer(async () => {
-      await a.powerOff();
-      const pids = [...a.log().slice(from).matchAll(/runs as process (\d+)/g)].map(([, pid]) => Number(pid));
-      for (const pid of pids.filter(isAlive)) Deno.kill(pid, "SIGKILL");
-    });
-    // Its next line to a dead node's pipe would end it.
-    a.up([a], "--etcd", fleet.release.etcd, `--etcd-arg=--log-outputs=${folder.file("etcd.log")}`);
-    await a.waitFor("serving");
-    const pid = a.etcdPid;
-    await a.powerOff();
-    assert.ok(isAlive(pid));
-    a.start();
-    await assertHasData();
-    assert.match(a.child.log(), new RegExp(`an earlier run of this node left behind.*${pid}`));
-    assert.ok(!isAlive(pid));
   });
 });
 

@@ -2,8 +2,9 @@
 import assert from "node:assert/strict";
 import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { NodeFolder } from "../../../lib/node/state/folder.ts";
-import { askOwnNode } from "../../../lib/node/state/requests.ts";
+import { requestChange } from "../../../lib/node/commands/waiting.ts";
+import { digestOf } from "../../../lib/node/rules/state.ts";
+import { NodeStore } from "../../../lib/node/state/store.ts";
 import { overlappingTurns } from "../../../scripts/chaos/check/quorum.ts";
 import { stopsInLog } from "../../../scripts/chaos/nodes/records.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
@@ -49,10 +50,19 @@ namespaceTest("an operator's slips cost nothing", async (t) => {
     }
     assert.deepEqual(overlappingTurns(machines.flatMap((machine) => stopsInLog(machine.wholeLog(), 0))), []);
 
-    const folder = new NodeFolder(c.dir);
-    const flags = [...await folder.savedFlags(), "--etcd-arg=--quota-backend-bytes=3000000000"];
-    const raiseQuota = () =>
-      askOwnNode(folder, { flags, allowOutage: true, force: false, patienceMs: 0 }, { ...quiet, env: {} });
+    // As `node up` asks a service.
+    const store = new NodeStore(c.dir);
+    const saved = await store.readConfiguration();
+    const settings = { ...saved, flags: [...saved.flags, "--etcd-arg=--quota-backend-bytes=3000000000"] };
+    const wish = {
+      basis: digestOf(saved),
+      settings,
+      newProcess: false,
+      allowOutage: true,
+      force: false,
+      patienceMs: 60_000,
+    };
+    const raiseQuota = () => requestChange(store, wish, { ...quiet, env: {} });
     // A frozen node again, whose etcd misses the first look and is up in a later one.
     const [own, late] = [c.etcdPid, b.etcdPid];
     b.child.freeze();

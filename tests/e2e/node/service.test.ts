@@ -40,9 +40,9 @@ async function assertNotRunning({ ended }) {
 }
 
 const CASES = {
-  async "a slow start, and a slow restart on new settings"(server) {
+  async "a slow start, and a slow restart under a new unit"(server) {
     await server.shell(dropIn(["[Service]", `ExecStartPre=+${GATE}`]));
-    for (const flags of ["", "--snapshot-keep 7 --allow-outage"]) {
+    for (const flags of ["", "--snapshot-to /srv/backups"]) {
       const up = await upUntilLate(server, flags);
       await openGate(server);
       await assertServes(up);

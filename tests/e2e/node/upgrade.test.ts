@@ -1,6 +1,6 @@
 // @plan etcd=3.7 seconds=267 cores=0.7
 import assert from "node:assert/strict";
-import { existsSync, readdirSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";
 import { tool } from "../../../scripts/tools/tool.ts";
@@ -101,7 +101,8 @@ namespaceTest("an upgrade and a change of the CA outlast the death of a node", a
     assert.equal(await fleet.waitHealthy(machines), clusterId);
     assert.equal(b.status().etcdVersion, newest.version);
     assert.deepEqual((await a.expect(0, "maintenance", "list")).reservations, []);
-    assert.ok(!existsSync(join(b.dir, "request.json")));
+    const { request, trial } = JSON.parse(Deno.readTextFileSync(join(b.dir, "settings.json")));
+    assert.deepEqual([request, trial], [undefined, undefined]);
   });
 
   await t.step("a node that is down pauses the change of the CA", async () => {

@@ -3,7 +3,7 @@ import * as fc from "fast-check";
 import { timeInName } from "../../../lib/backup/format/names.ts";
 import { chainTime, clockMarkName, parseClockMark, settleClock, wallTime } from "../../../lib/backup/journal/clock.ts";
 import { BackupStatus } from "../../../lib/backup/status.ts";
-import { isMissed, parseSchedule, runSchedule, saveRetryMs } from "../../../lib/daemon/schedule.ts";
+import { isMissed, parseSchedule, runSchedule, saveRetryMs } from "../../../lib/workflows/schedule.ts";
 import { silentLogger } from "../../../lib/sys/log.ts";
 import { holds } from "../../rig/fuzz.ts";
 

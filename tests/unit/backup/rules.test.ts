@@ -20,7 +20,7 @@ import { parseSections } from "../../../lib/backup/store/aws-profile.ts";
 import { loadS3Settings } from "../../../lib/backup/store/s3-settings.ts";
 import { parseListing } from "../../../lib/backup/store/s3-xml.ts";
 import { QuorateError } from "../../../lib/core/errors.ts";
-import { nextSaveMs, parseSchedule, reconcileDelayMs } from "../../../lib/daemon/schedule.ts";
+import { nextSaveMs, parseSchedule, reconcileDelayMs } from "../../../lib/workflows/schedule.ts";
 import { tempFolder } from "../../rig/temp.ts";
 
 const VERSION_1 = `{"version":1,"name":"quorate-n1-1700000000","base":"quorate","node":"n1",

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { QuorateError } from "../../../lib/core/errors.ts";
-import { findAndReadMetrics } from "../../../lib/daemon/cluster-metrics.ts";
+import { findAndReadMetrics } from "../../../lib/workflows/cluster-metrics.ts";
 import { silentLogger } from "../../../lib/sys/log.ts";
 import { abortable } from "../../../lib/sys/time.ts";
 

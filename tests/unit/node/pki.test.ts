@@ -5,7 +5,8 @@ import { isNodeToken, newNodeToken, supervisorsCa } from "../../../lib/discovery
 import { makeCertificate, newPrivateKey } from "../../../lib/net/x509.ts";
 import { BACKDATE_MS, fingerprintOf, isSignedBy, newCa } from "../../../lib/node/pki/authority.ts";
 import { currentLeaf, isLeafDue } from "../../../lib/node/pki/leaves.ts";
-import { clientsInTheWay, nodesBehind } from "../../../lib/node/pki/rotation.ts";
+import { clientsInTheWay } from "../../../lib/node/pki/rotation.ts";
+import { nodesBehind } from "../../../lib/node/rules/rotation.ts";
 
 const HOUR_MS = 3_600_000;
 const [OLD, NEW] = [await newCa(), await newCa()];

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { judgeReset } from "../../../lib/node/reset/judge.ts";
+import { judgeReset } from "../../../lib/node/rules/reset.ts";
 
 const OWN = { term: 5, index: 100 };
 /** Lower case: its etcd is silent. Upper case: it runs. */

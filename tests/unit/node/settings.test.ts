@@ -1,9 +1,10 @@
 import assert from "node:assert/strict";
-import { checkDatastoreUrl, passwordsIn } from "../../../lib/node/roles/kine-role.ts";
-import { etcdArgs, parseEtcdArg } from "../../../lib/node/member/etcd.ts";
-import { NodeFolder } from "../../../lib/node/state/folder.ts";
+import { checkDatastoreUrl, passwordsIn } from "../../../lib/node/settings/datastore.ts";
+import { etcdArgs, parseEtcdArg } from "../../../lib/node/settings/etcd-args.ts";
+import { mergeFlags } from "../../../lib/node/rules/flags.ts";
+import { NodeStore } from "../../../lib/node/state/store.ts";
 import { nodeDropIn, nodeUnit, requireVisibleToService } from "../../../lib/node/service/unit.ts";
-import { mergeFlags, parsePeers } from "../../../lib/node/state/settings.ts";
+import { parsePeers } from "../../../lib/node/settings/settings.ts";
 import { holds, mutationsOf, unlessRefused } from "../../rig/fuzz.ts";
 
 const USAGE = { kind: "usage" };
@@ -47,7 +48,7 @@ Deno.test("--etcd-arg takes a flag of etcd, but none that the node sets or that 
     assert.throws(() => parseEtcdArg(text), { ...USAGE, message: /is not a flag of etcd/ }, text);
   }
   const settings = { name: "n", address: "10.0.0.1", bindIp: "10.0.0.1", etcdArgs: [] };
-  const own = etcdArgs(settings, new NodeFolder("/node"), "3.7.0").filter((arg) => !/^--(logger|peer-skip)/.test(arg));
+  const own = etcdArgs(settings, new NodeStore("/node"), "3.7.0").filter((arg) => !/^--(logger|peer-skip)/.test(arg));
   const undoing = "force-new-cluster config-file wal-dir initial-cluster-state discovery-srv auto-tls peer-auto-tls";
   for (const text of [...own, ...undoing.split(" ").map((name) => `--${name}`)]) {
     assert.throws(() => parseEtcdArg(text), { ...USAGE, message: /the node's own to decide/ }, text);

@@ -1,11 +1,11 @@
 import { refuseKine } from "../../../cluster/view.ts";
 import { Operation } from "../../../coordination/operation.ts";
 import { QuorateError } from "../../../core/errors.ts";
-import { connectAsNode, readNodeToken } from "../../../node/state/local-node.ts";
+import { connectAsNode, readNodeToken } from "../../../node/pki/access.ts";
 import { rotateCa } from "../../../node/pki/rotation.ts";
 import { defineCommand } from "../../command.ts";
 import { dryRunFlag, toggle } from "../../flags.ts";
-import { existingFolder, nodeDirFlag } from "../node/shared.ts";
+import { existingStore, nodeDirFlag } from "../node/shared.ts";
 
 const ROTATION_MS = 1_800_000;
 
@@ -24,14 +24,14 @@ export default defineCommand({
   timeoutMs: ROTATION_MS,
   async run(context, { flags }) {
     const { dryRun } = flags;
-    const folder = await existingFolder(context, flags);
-    using cluster = await connectAsNode(folder, context.reporting);
+    const store = await existingStore(context, flags);
+    using cluster = await connectAsNode(store, context.reporting);
     if (!cluster) throw new QuorateError("unavailable", 'this node has no cluster yet; see "quorate node status"');
     refuseKine(await cluster.open(), "way to tell the nodes of a new CA");
     context.log.info(cluster.describe());
     const phases = await rotateCa(
       new Operation(cluster, context.reporting, dryRun),
-      await readNodeToken(folder),
+      await readNodeToken(store),
       flags,
     );
     const changed = phases.length > 0;

@@ -6,8 +6,8 @@ import { diagnose, tokenWarnings } from "../../../inspect/doctor.ts";
 import { examine } from "../../../inspect/examine.ts";
 import { type Check, type CheckOutcome, CHECKS } from "../../../inspect/finding.ts";
 import { parseTarget } from "../../../inspect/upgrade-checks.ts";
-import { checkBackups, checkDiskSpace } from "../../../node/backups/checks.ts";
-import { checkSettings } from "../../../node/state/settings-check.ts";
+import { checkBackups, checkDiskSpace } from "../../../node/checks/backups.ts";
+import { checkSettings } from "../../../node/checks/settings.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { choice, duration, parsed, repeated, size, withDefault } from "../../flags.ts";
 import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
@@ -49,7 +49,7 @@ export default defineCommand({
     const wanted: Check[] = flags.upgradeTo ? ["members", "upgrade"] : CHECKS.filter((check) => check !== "upgrade");
     const checks = wanted.filter((check) => !flags.skip.includes(check));
     const upgrade = async (signal: AbortSignal): Promise<CheckOutcome> => {
-      const { checkUpgrade } = await import("../../../node/upgrade/check.ts");
+      const { checkUpgrade } = await import("../../../node/checks/upgrade.ts");
       return await checkUpgrade(cluster, view, flags.upgradeTo!, {
         ...context.reporting,
         signal,

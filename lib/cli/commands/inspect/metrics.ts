@@ -1,9 +1,9 @@
 import { keepReserveFor } from "../../../backup/store/reserve.ts";
-import { findAndReadMetrics } from "../../../daemon/cluster-metrics.ts";
-import { formatReadings } from "../../../daemon/metrics-text.ts";
+import { findAndReadMetrics } from "../../../workflows/cluster-metrics.ts";
+import { formatReadings } from "../../../workflows/metrics-text.ts";
 import { backupReportReadings, readBackupReport } from "../../../node/backups/report.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
-import { presetNodeFolder } from "../node/shared.ts";
+import { presetNodeStore } from "../node/shared.ts";
 
 export default defineCommand({
   summary: "print the cluster's and the backups' figures once, in Prometheus's text format",
@@ -13,9 +13,9 @@ export default defineCommand({
   examples: ["quorate metrics"],
   timeoutMs: 2 * TIMEOUTS.look,
   async run(context) {
-    const folder = await presetNodeFolder(context);
-    if (folder) keepReserveFor(folder.dataDir);
-    const report = folder && await readBackupReport(folder);
+    const store = await presetNodeStore(context);
+    if (store) keepReserveFor(store.pathOf("data"));
+    const report = store && await readBackupReport(store);
     const readings = await findAndReadMetrics((signal) => context.cluster(signal), context.deadline, context.log);
     if (report) readings.push(...backupReportReadings(report));
     const metrics = readings.map(({ name, labels, value }) => ({ name, labels, value }));

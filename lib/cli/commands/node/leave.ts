@@ -1,8 +1,8 @@
 import { printable } from "../../../core/text.ts";
-import { leaveCluster } from "../../../node/service/leave.ts";
+import { leaveCluster } from "../../../node/commands/leave.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, toggle } from "../../flags.ts";
-import { existingFolder, nodeDirFlag } from "./shared.ts";
+import { existingStore, nodeDirFlag } from "./shared.ts";
 
 export default defineCommand({
   summary: "remove this node's member safely, stop the node, and move its data aside",
@@ -16,8 +16,8 @@ export default defineCommand({
   timeoutMs: TIMEOUTS.change,
   async run(context, { flags }) {
     const { dryRun } = flags;
-    const folder = await existingFolder(context, flags);
-    const { changed, aside = null } = await leaveCluster(folder, {
+    const store = await existingStore(context, flags);
+    const { changed, aside = null } = await leaveCluster(store, {
       ...flags,
       ...context.reporting,
       env: context.host.env,

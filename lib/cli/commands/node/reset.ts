@@ -1,17 +1,14 @@
 import { QuorateError } from "../../../core/errors.ts";
 import { printable, splitList } from "../../../core/text.ts";
-import { LocalNode } from "../../../node/state/local-node.ts";
-import { awaitServing } from "../../../node/state/requests.ts";
-import { resetNode } from "../../../node/reset/reset.ts";
-import { finishAbandonedReset } from "../../../node/reset/swap.ts";
+import { finishAbandonedReset, resetNode } from "../../../node/commands/reset/reset.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, joined, text } from "../../flags.ts";
 import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
 import { allowOldUsersFlag, momentFlags } from "../snapshot/source-flags.ts";
 import { chooseBackup } from "../snapshot/source.ts";
-import { readWantedNode, settingsFlags } from "./settings.ts";
+import { settingsFlags, wantedNodeOf } from "./settings.ts";
 import { withNodesS3 } from "../snapshot/own.ts";
-import { folderOf } from "./shared.ts";
+import { storeOf } from "./shared.ts";
 
 export default defineCommand({
   summary: "after lost quorum: make this node a new cluster of one, from its own data or a backup",
@@ -36,24 +33,23 @@ export default defineCommand({
   async run(context, invocation) {
     const { flags, flags: { dryRun } } = invocation;
     const { log, host: { env } } = context;
-    const folder = folderOf(context, flags);
-    if (context.globals.tokenFile === undefined && !await folder.has("token")) {
+    const store = storeOf(context, flags);
+    if (context.globals.tokenFile === undefined && (await store.readSecrets()).token === undefined) {
       throw new QuorateError(
         "usage",
         "this machine has no node; to rebuild on it, give --snapshot and the cluster's --token-file",
       );
     }
-    if (!dryRun) await finishAbandonedReset(folder, log);
-    const wanted = await context.reading(readWantedNode(context, folder, invocation));
+    if (!dryRun) await finishAbandonedReset(store, log);
+    const wanted = await wantedNodeOf(context, store, invocation);
     const { settings } = wanted;
     if (settings.role !== "etcd") {
       throw new QuorateError("refused", "only a node that runs etcd can be reset; give --role etcd");
     }
     const fromBackup = (flags.snapshot ?? flags.from ?? flags.at ?? flags.revision) !== undefined;
     await using backup = fromBackup
-      ? await chooseBackup(context, flags.snapshot, await withNodesS3(context, folder, wanted, flags))
+      ? await chooseBackup(context, flags.snapshot, await withNodesS3(context, store, wanted, flags))
       : undefined;
-    const node = await LocalNode.load(folder, settings, log, { token: wanted.token, forReset: true });
     const options = {
       ...flags,
       ...context.reporting,
@@ -62,18 +58,8 @@ export default defineCommand({
       usesReserve: true,
       lost: splitList(flags.lost ?? ""),
     };
-    const reset = await resetNode(node, {
-      ...options,
-      backup,
-      builtRecord: backup?.builtRecord,
-      beforeChange: wanted.saveSecrets,
-    });
-    const running = !dryRun && await folder.isLocked("node");
-    if (running) {
-      const digest = await folder.savedDigest();
-      await awaitServing(folder, { digest, sinceMs: reset.atMs }, options);
-    }
-    const { changed, clusterId = null, succeeds, aside = null } = reset;
+    const reset = await resetNode(store, wanted, { ...options, backup, builtRecord: backup?.builtRecord });
+    const { changed, clusterId = null, succeeds, aside = null, serving } = reset;
     const state = dryRun && changed
       ? "would become a new cluster"
       : `is ${changed ? "now" : "already"} cluster ${clusterId}`;
@@ -83,11 +69,11 @@ export default defineCommand({
       clusterId,
       succeeds,
       aside,
-      serving: running,
+      serving,
       guessedLeases: backup?.guessedLeases ?? null,
     }, [
       printable(`${settings.name} ${state}, which succeeds ${succeeds}`),
-      ...dryRun || running ? [] : ['start it with "quorate node up"'],
+      ...dryRun || serving ? [] : ['start it with "quorate node up"'],
     ]);
   },
 });

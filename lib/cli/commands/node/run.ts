@@ -1,47 +1,52 @@
-import { requireUsableLocation, withOwnKeys } from "../../../node/backups/location.ts";
-import type { NodeFolder } from "../../../node/state/folder.ts";
-import { refuseIfDialled } from "../../../node/member/mistakes.ts";
-import { lockNode, NODE_STOP_MS, runNode } from "../../../node/node.ts";
-import type { WantedNode } from "../../../node/service/up.ts";
+import { resolve } from "node:path";
+import { type ForegroundWish, runInForeground } from "../../../node/commands/foreground.ts";
+import { NODE_STOP_MS } from "../../../node/run/node.ts";
+import type { NodeStore } from "../../../node/state/store.ts";
 import { LogQueue } from "../../../sys/log.ts";
+import { levelPrefixes } from "../../../sys/systemd.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { toggle } from "../../flags.ts";
 import { LAST_LINES_MS } from "../../output.ts";
-import { readWantedNode, settingsFlags, settingsFrom } from "./settings.ts";
-import { folderOf } from "./shared.ts";
+import { givesSettings, settingsFlags, settingsFrom, wantedNodeOf } from "./settings.ts";
+import { storeOf } from "./shared.ts";
 
 export const rejoinFlag = toggle("this once, move data that is out of date aside, and join afresh");
 
-/** `prepare` runs once no other node can, and before the settings are saved. */
-export async function runInForeground(
-  context: Context,
-  folder: NodeFolder,
-  wanted: WantedNode,
-  prepare: () => Promise<void>,
-): Promise<void> {
-  const { host, log, signal } = context;
-  await refuseIfDialled(folder, wanted.settings);
-  await folder.create();
-  if (wanted.newLocation) {
-    const env = await withOwnKeys(folder, wanted.settings, host.env, wanted.s3Credentials);
-    await requireUsableLocation(wanted.settings, { ...context.reporting, env, dryRun: false });
-  }
-  using _lock = await lockNode(folder);
-  await wanted.saveSecrets();
-  await prepare();
-  await folder.saveFlags(wanted.settings.saved);
-  // A reader that stalls must not stall etcd.
+export async function beTheNode(context: Context, store: NodeStore, wish: ForegroundWish): Promise<void> {
+  const { host, host: { env }, log, globals } = context;
+  const program = resolve(host.program);
+  // A reader that stalls must not stall the node.
   const childLog = new LogQueue(
     host.stderr.writeInBackground,
     (lines) => log.warn("dropped log lines that nobody read", { lines }),
   );
+  const prefixFor = levelPrefixes(env);
   // Certificates are renewed unasked, and SIGHUP's default is to end the process.
   const forgetHangup = host.onHangup(() => {});
-  const loadSettings = async () => settingsFrom(await folder.savedFlags() ?? [], folder, host.env);
-  await runNode(folder, { loadSettings, env: host.env, log, signal, passOn: (line) => childLog.add(line) })
-    .finally(() => (forgetHangup(), childLog.flush(LAST_LINES_MS)));
-  context.out.result({ stopped: true }, []);
+  const ending = await runInForeground(store, wish, {
+    ...context.reporting,
+    program,
+    env,
+    parse: (saved) => settingsFrom(saved, store, env),
+    passOn: (line, level) => childLog.add(prefixFor(level) + line),
+  }).finally(() => (forgetHangup(), childLog.flush(LAST_LINES_MS)));
+  if (ending !== "reload") return context.out.result({ stopped: true }, []);
+  const { json, quiet, logLevel, logFormat } = globals;
+  const output = [
+    json && "--json",
+    quiet && "--quiet",
+    logLevel && `--log-level=${logLevel}`,
+    `--log-format=${logFormat}`,
+  ];
+  host.runNext([
+    program,
+    "node",
+    "run",
+    "--node-dir",
+    store.path,
+    ...output.filter((word) => typeof word === "string"),
+  ]);
 }
 
 export default defineCommand({
@@ -54,10 +59,10 @@ export default defineCommand({
   longRunning: true,
   stopsWithinMs: (flags) => NODE_STOP_MS + flags.stopTimeout,
   async run(context, invocation) {
-    const folder = folderOf(context, invocation.flags);
-    const wanted = await context.reading(readWantedNode(context, folder, invocation));
-    await runInForeground(context, folder, wanted, async () => {
-      if (invocation.flags.rejoin) await folder.setOrder("rejoin", true);
-    });
+    const { flags, flags: { rejoin } } = invocation;
+    const store = storeOf(context, flags);
+    const asSaved = !rejoin && !givesSettings(context, invocation) && await store.exists();
+    const wanted = asSaved ? undefined : await wantedNodeOf(context, store, invocation);
+    await beTheNode(context, store, { wanted, up: false, rejoin });
   },
 });

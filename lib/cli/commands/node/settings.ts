@@ -1,29 +1,18 @@
 // The flags that a node saves, and how they become its settings.
-import { dirname, resolve } from "node:path";
+import { resolve } from "node:path";
 import manifest from "../../../../deno.json" with { type: "json" };
-import { requireRecipients } from "../../../backup/format/age.ts";
 import { parseNamePart } from "../../../backup/format/names.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
-import { blaming, isKind, QuorateError } from "../../../core/errors.ts";
+import { blaming, QuorateError } from "../../../core/errors.ts";
 import { quote } from "../../../core/text.ts";
-import { parseSchedule } from "../../../daemon/schedule.ts";
-import { isNodeToken, newNodeToken, NODE_SUPERVISOR_PORT } from "../../../discovery/sources/node-token.ts";
-import { readS3Credentials, S3_CREDENTIALS_FILE } from "../../../node/backups/location.ts";
-import { findProgram } from "../../../node/child.ts";
-import type { NodeFolder } from "../../../node/state/folder.ts";
-import { checkDatastoreUrl } from "../../../node/roles/kine-role.ts";
-import { AUTHORITY_FILE, readLocalAuthority } from "../../../node/state/local-node.ts";
-import { etcdVersionOf, parseEtcdArg } from "../../../node/member/etcd.ts";
-import { refuseTakenName } from "../../../node/member/mistakes.ts";
-import type { WantedNode } from "../../../node/service/up.ts";
-import {
-  locateNode,
-  mergeFlags,
-  type NodeSettings,
-  parseNodeAddress,
-  parsePeers,
-} from "../../../node/state/settings.ts";
-import { readSecret } from "../../../sys/files.ts";
+import { NODE_SUPERVISOR_PORT } from "../../../discovery/sources/node-token.ts";
+import { findProgram } from "../../../node/process/program.ts";
+import { valuesOfFlag } from "../../../node/rules/flags.ts";
+import { parseEtcdArg } from "../../../node/settings/etcd-args.ts";
+import { locateNode, type NodeSettings, parseNodeAddress, parsePeers } from "../../../node/settings/settings.ts";
+import { readWantedNode, type WantedNode } from "../../../node/settings/wanted.ts";
+import type { NodeStore } from "../../../node/state/store.ts";
+import { parseSchedule } from "../../../workflows/schedule.ts";
 import type { Context } from "../../context.ts";
 import {
   choice,
@@ -110,18 +99,12 @@ export const settingsFlags = {
   })),
 };
 
-function valuesOf(saved: string[]): Values<typeof savedFlags> {
-  const given = (key: string): string[] =>
-    saved.filter((word) => word.startsWith(`${flagName(key)}=`)).map((word) => word.slice(flagName(key).length + 1));
-  return readFlags(savedFlags, given, {});
-}
-
 export async function settingsFrom(
   saved: string[],
-  folder: NodeFolder,
+  store: NodeStore,
   env: Record<string, string>,
 ): Promise<NodeSettings> {
-  const flags = valuesOf(saved);
+  const flags = readFlags(savedFlags, (key) => valuesOfFlag(saved, flagName(key)), {});
   const role = flags.role === "etcd" && flags.datastoreFile !== undefined ? "kine" : flags.role;
   if (role === "proxy" && !flags.peers) {
     throw new QuorateError("usage", "--role proxy needs --peers: the nodes that run etcd");
@@ -139,13 +122,12 @@ export async function settingsFrom(
     compactEveryMs: flags.compactInterval,
     defrag: { everyMs: flags.defragInterval, wastedBytes: flags.defragWasted },
     snapshots: {
-      location: blaming("--snapshot-to", () => parseLocation(flags.snapshotTo ?? folder.at("snapshots"))),
+      location: blaming("--snapshot-to", () => parseLocation(flags.snapshotTo ?? store.pathOf("snapshots"))),
       schedule: parseSchedule(flags.snapshotCron, Date.now(), "--snapshot-cron"),
       keep: flags.snapshotKeep,
       follow: flags.journal,
       encryptTo: flags.encryptTo,
       s3Flags: flags,
-      hasS3Credentials: flags.s3CredentialsFile !== undefined,
     },
     proxy: {
       ...flags,
@@ -154,20 +136,25 @@ export async function settingsFrom(
       probeIntervalMs: flags.probeInterval,
       failoverAfterMs: flags.failoverAfter,
       stopTimeoutMs: flags.stopTimeout,
-      stateDir: folder.at("proxy"),
+      stateDir: store.pathOf("proxy"),
       static: false,
       probe: "quorum",
     },
   };
 }
 
-export async function readWantedNode(
+type SettingsInvocation = { flags: Values<typeof settingsFlags>; given(key: string): string[] };
+
+export function givesSettings({ globals }: Context, { given }: SettingsInvocation): boolean {
+  return globals.tokenFile !== undefined || [...Object.keys(savedFlags), "unset"].some((key) => given(key).length > 0);
+}
+
+export async function wantedNodeOf(
   context: Context,
-  folder: NodeFolder,
-  { flags, given }: { flags: Values<typeof settingsFlags>; given(key: string): string[] },
+  store: NodeStore,
+  { flags, given }: SettingsInvocation,
 ): Promise<WantedNode> {
-  const { env } = context.host;
-  const before = await folder.savedFlags();
+  const { host: { env }, globals: { tokenFile } } = context;
   const words = await Promise.all(
     Object.entries(savedFlags as Flags).flatMap(([key, flag]) =>
       given(key).slice(flag.repeatable ? 0 : -1).map(async (value) =>
@@ -175,69 +162,8 @@ export async function readWantedNode(
       )
     ),
   );
-  let settings = await settingsFrom(mergeFlags(before ?? [], words, flags.unset), folder, env);
-  const { role, peers, proxy } = settings;
-  await requireRecipients(settings.snapshots.encryptTo);
-  // The service has another PATH, and the host name may change, but the member must stay what it was.
-  const pins = role === "proxy" || settings.program ? [] : [`--${role}=${await findProgram(role, `--${role}`, env)}`];
-  settings = await settingsFrom(mergeFlags(settings.saved, [...pins, `--name=${settings.name}`]), folder, env);
-  if (role === "etcd") await etcdVersionOf(settings.program, folder).then(() => refuseTakenName(folder, settings.name));
-  if (
-    [...proxy.listen, ...proxy.plainListen].some((at) => at.transport === "unix" && !dirname(at.path).startsWith("/"))
-  ) {
-    throw new QuorateError("usage", "a node's sockets need absolute paths, like unix:///run/quorate/etcd.sock");
-  }
-  if (
-    before && (valuesOf(before).datastoreFile === undefined) === (role === "kine") && role !== "proxy" &&
-    await inCluster(folder)
-  ) {
-    throw new QuorateError("refused", 'a node cannot change between etcd and kine; run "quorate node leave" first');
-  }
-  const secrets: Record<string, string> = {
-    token: await chooseToken(context, folder, role === "proxy" || peers.length > 1),
-  };
-  if (flags.datastoreFile !== undefined) {
-    secrets.datastore = await readSecret(flags.datastoreFile, "the datastore file");
-  }
-  if (flags.s3CredentialsFile !== undefined) {
-    secrets[S3_CREDENTIALS_FILE] = await readS3Credentials(flags.s3CredentialsFile);
-  }
-  if (role === "kine") checkDatastoreUrl(secrets.datastore ?? await folder.readText("datastore") ?? "", peers);
-  const present = await Promise.all(Object.keys(secrets).map((name) => folder.readText(name)));
-  const fresh = Object.entries(secrets).filter(([, secret], index) => present[index]?.trim() !== secret);
-  return {
-    settings,
-    token: secrets.token,
-    newSecrets: fresh.length > 0,
-    s3Credentials: secrets[S3_CREDENTIALS_FILE],
-    newLocation: role === "etcd" && locationWords(settings.saved) !== "" &&
-      (locationWords(settings.saved) !== locationWords(before ?? []) ||
-        fresh.some(([name]) => name === S3_CREDENTIALS_FILE)),
-    async saveSecrets(): Promise<void> {
-      await folder.create();
-      // Only a node that has left its cluster gets here with another token, and it keeps nothing of that cluster.
-      if (fresh.some(([name]) => name === "token") && !await opensOwnCa(folder, secrets.token)) {
-        for (const name of ["pki", "memory.json", "proxy"]) await folder.remove(name);
-      }
-      for (const [name, secret] of fresh) await folder.writeText(name, `${secret}\n`);
-      if (!settings.snapshots.hasS3Credentials) await folder.remove(S3_CREDENTIALS_FILE);
-    },
-  };
-}
-
-function locationWords(saved: string[]): string {
-  return saved.filter((word) => /^--(snapshot-to=|s3-)/.test(word)).join("\0");
-}
-
-function opensOwnCa(folder: NodeFolder, token: string): Promise<boolean> {
-  return readLocalAuthority(folder, token).then(
-    () => true,
-    (error) => isKind(error, "denied") ? false : Promise.reject(error),
-  );
-}
-
-async function inCluster(folder: NodeFolder): Promise<boolean> {
-  return await folder.hasData() || (await folder.has(AUTHORITY_FILE) && !await folder.ordered("left"));
+  const parse = (saved: string[]): Promise<NodeSettings> => settingsFrom(saved, store, env);
+  return await context.reading(readWantedNode(store, { ...flags, flags: words, tokenFile }, parse, env));
 }
 
 /** A value that means the same from any folder, and with any PATH. */
@@ -250,35 +176,4 @@ async function lasting(key: string, value: string, env: Record<string, string>):
   const location = key === "snapshotTo" ? parseLocation(value) : undefined;
   if (location && "folder" in location) return resolve(location.folder);
   return key === "datastoreFile" || key === "s3CredentialsFile" ? "saved" : key === "s3Cacert" ? resolve(value) : value;
-}
-
-async function chooseToken({ globals: { tokenFile } }: Context, folder: NodeFolder, shared: boolean): Promise<string> {
-  const saved = (await folder.readText("token"))?.trim();
-  const token = tokenFile === undefined ? saved : await readSecret(tokenFile, "the token file");
-  if (saved === undefined && await inCluster(folder) && !(token && await opensOwnCa(folder, token))) {
-    throw new QuorateError(
-      "refused",
-      `${quote(folder.at("token"))} is missing; give this cluster's own with --token-file`,
-    );
-  }
-  if (token === undefined && !shared) return newNodeToken();
-  if (token === undefined) {
-    throw new QuorateError(
-      "usage",
-      'the nodes need one token: make it with "quorate token new", and give --token-file',
-    );
-  }
-  if (!isNodeToken(token)) {
-    throw new QuorateError(
-      "usage",
-      `${quote(tokenFile ?? folder.at("token"))} holds no token from "quorate token new"; copy it again, whole`,
-    );
-  }
-  if (saved === undefined || token === saved || !await inCluster(folder)) return token;
-  throw new QuorateError(
-    "refused",
-    `this node's cluster has another token, which is in ${
-      quote(folder.at("token"))
-    }; to join another cluster, run "quorate node leave" first`,
-  );
 }

@@ -1,58 +1,59 @@
-import { describeShortage, keepReserveFor, measureRoom } from "../../../backup/store/reserve.ts";
 import { printable } from "../../../core/text.ts";
 import { formatDuration, formatSize, formatTime } from "../../../core/units.ts";
-import { readNodeStatus } from "../../../discovery/presets/node.ts";
-import { type BackupReport, readBackupReport } from "../../../node/backups/report.ts";
+import type { BackupReport } from "../../../node/backups/report.ts";
+import { type NodeReport, reportOnNode } from "../../../node/commands/status.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
-import { existingFolder, nodeDirFlag } from "./shared.ts";
+import { existingStore, nodeDirFlag } from "./shared.ts";
 
 export default defineCommand({
   summary: "say what this node is doing, and show its saved settings, its backups and its free disk space",
-  description: "It asks no server. It exits 0 while the node serves, and 4 otherwise.",
+  description: "It asks only the node, and no other machine. It exits 0 while the node serves, and 4 otherwise.",
   flags: nodeDirFlag,
   examples: ["quorate node status"],
   timeoutMs: TIMEOUTS.look,
   async run(context, { flags }) {
-    const folder = await existingFolder(context, flags);
-    const [status, running, settings] = await Promise.all([
-      readNodeStatus(folder.path),
-      folder.isLocked("node"),
-      folder.savedFlags(),
-    ]);
-    const gone = await folder.ordered("left") ? "it has left its cluster" : "it is not running";
-    const { state, why } = status && (running || status.state === "failed") ? status : { state: "stopped", why: gone };
+    const report = await reportOnNode(await existingStore(context, flags));
+    const { state, why, running, status, flags: settings, reloadWith, backups, disk } = report;
     const { name = null, clusterId = null, etcdVersion = null, atMs } = status ?? {};
-    const since = atMs === undefined ? null : formatTime(atMs);
-    keepReserveFor(folder.dataDir);
-    const [report, room] = [await readBackupReport(folder), await measureRoom(folder.dataDir)];
-    const disk = room.reserveBytes > 0 && room.freeBytes < Infinity
-      ? { ...room, problem: describeShortage(room) ?? null }
-      : null;
-    const backups = report && {
-      newestSnapshot: report.newestMs === undefined ? null : formatTime(report.newestMs),
-      journalLagSeconds: report.journalLagMs === undefined ? null : report.journalLagMs / 1000,
-      problems: report.problems,
-    };
-    const pid = running ? status?.pid ?? null : null;
     context.out.result(
-      { state, why, since, running, pid, name, clusterId, etcdVersion, settings, backups: backups ?? null, disk },
+      {
+        state,
+        why,
+        since: atMs === undefined ? null : formatTime(atMs),
+        running,
+        pid: running && status?.pid || null,
+        etcdPid: report.childPid ?? null,
+        name,
+        clusterId,
+        etcdVersion,
+        reloadNeeded: reloadWith !== undefined,
+        settings,
+        backups: backups ? backupsJson(backups) : null,
+        disk: disk ? { ...disk, problem: disk.problem ?? null } : null,
+      },
       [
         `${state}: ${why}`,
-        ...settings!.map((word) => `  ${word}`),
-        ...report ? backupLines(report) : [],
-        ...disk
-          ? [
-            `disk: ${
-              disk.problem ??
-                `${formatSize(disk.freeBytes)} free, of which ${formatSize(disk.reserveBytes)} is kept for etcd`
-            }`,
-          ]
-          : [],
+        ...settings.map((word) => `  ${word}`),
+        ...reloadWith ? [`the installed quorate is not the one that runs; to change over, run: ${reloadWith}`] : [],
+        ...backups ? backupLines(backups) : [],
+        ...disk ? [diskLine(disk)] : [],
       ].map(printable),
     );
     return state === "serving" ? undefined : "unavailable";
   },
 });
+
+function backupsJson({ newestMs, journalLagMs, problems }: BackupReport): Record<string, unknown> {
+  return {
+    newestSnapshot: newestMs === undefined ? null : formatTime(newestMs),
+    journalLagSeconds: journalLagMs === undefined ? null : journalLagMs / 1000,
+    problems,
+  };
+}
+
+function diskLine({ problem, freeBytes, reserveBytes }: NonNullable<NodeReport["disk"]>): string {
+  return `disk: ${problem ?? `${formatSize(freeBytes)} free, of which ${formatSize(reserveBytes)} is kept for etcd`}`;
+}
 
 function backupLines({ newestMs, journalLagMs, problems }: BackupReport): string[] {
   const snapshot = newestMs === undefined

@@ -1,18 +1,18 @@
 import { QuorateError } from "../../../core/errors.ts";
 import { printable } from "../../../core/text.ts";
-import { NODE_STOP_MS } from "../../../node/node.ts";
-import { bringUp, leaveOrders } from "../../../node/service/up.ts";
+import { NODE_STOP_MS } from "../../../node/run/node.ts";
+import { bringUp } from "../../../node/commands/up.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, toggle } from "../../flags.ts";
-import { rejoinFlag, runInForeground } from "./run.ts";
-import { readWantedNode, settingsFlags } from "./settings.ts";
-import { allowOutageFlag, folderOf } from "./shared.ts";
+import { beTheNode, rejoinFlag } from "./run.ts";
+import { settingsFlags, wantedNodeOf } from "./settings.ts";
+import { allowOutageFlag, storeOf } from "./shared.ts";
 
 export default defineCommand({
   summary: "make this machine a node: save the settings, start the service, and wait until it serves",
   description:
     "Run the same line on each node, in any order or at once. A rerun changes nothing, and flags that differ " +
-    "restart the node in its turn. Flags that are left out keep their saved values.",
+    "are tried, with a way back. Those that restart etcd wait for the node's turn. Flags that are left out keep their saved values.",
   flags: {
     ...settingsFlags,
     rejoin: rejoinFlag,
@@ -34,13 +34,11 @@ export default defineCommand({
     if (flags.foreground && (flags.dryRun || flags.noWait)) {
       throw new QuorateError("usage", "--dry-run and --no-wait are for the service; leave out --foreground");
     }
-    const folder = folderOf(context, flags);
-    const wanted = await context.reading(readWantedNode(context, folder, invocation));
-    if (flags.foreground) {
-      return await runInForeground(context, folder, wanted, () => leaveOrders(folder, wanted.settings, flags.rejoin));
-    }
+    const store = storeOf(context, flags);
+    const wanted = await wantedNodeOf(context, store, invocation);
+    if (flags.foreground) return await beTheNode(context, store, { wanted, up: true, rejoin: flags.rejoin });
     const { env, program } = context.host;
-    const { changed, status } = await bringUp(folder, wanted, { ...flags, ...context.reporting, env, program });
+    const { changed, status } = await bringUp(store, wanted, { ...flags, ...context.reporting, env, program });
     const { name } = wanted.settings;
     const state = status
       ? `is ${status.state} ${status.why}`
@@ -56,7 +54,7 @@ export default defineCommand({
         name,
         serving: status !== undefined,
         clusterId: status?.clusterId ?? null,
-        nodeDir: folder.path,
+        nodeDir: store.path,
       },
       printable(`${name} ${state}`),
     );

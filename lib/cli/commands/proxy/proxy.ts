@@ -1,6 +1,6 @@
 import manifest from "../../../../deno.json" with { type: "json" };
 import { QuorateError } from "../../../core/errors.ts";
-import { runSideTasks } from "../../../daemon/side-tasks.ts";
+import { runSideTasks } from "../../../workflows/side-tasks.ts";
 import { resolveAccess } from "../../../discovery/resolve.ts";
 import { TlsFiles } from "../../../net/tls-files.ts";
 import { defaultStateDir } from "../../../proxy/identity/state-folder.ts";

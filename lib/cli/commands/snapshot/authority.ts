@@ -1,7 +1,7 @@
 // The sealed CA in a backup of managed nodes. Only for such a backup is the code for certificates loaded.
 import { Buffer } from "node:buffer";
 import type { Past } from "../../../backup/past.ts";
-import { AUTHORITY_KEY } from "../../../node/state/records.ts";
+import { AUTHORITY_KEY } from "../../../node/state/entries.ts";
 
 export type CaVerdict = "opened" | "unchecked" | "none";
 
@@ -9,11 +9,10 @@ export type CaVerdict = "opened" | "unchecked" | "none";
 export async function checkBackupCa(
   past: Past,
   what: string,
-  token: () => Promise<string | undefined>,
+  token: string | undefined,
 ): Promise<CaVerdict> {
   if (!await past.get(Buffer.from(AUTHORITY_KEY))) return "none";
   const { openBackupAuthority, requireSealedAuthority } = await import("../../../node/pki/backup-copy.ts");
-  const secret = await token();
-  await (secret === undefined ? requireSealedAuthority(past, what) : openBackupAuthority(past, secret, what));
-  return secret === undefined ? "unchecked" : "opened";
+  await (token === undefined ? requireSealedAuthority(past, what) : openBackupAuthority(past, token, what));
+  return token === undefined ? "unchecked" : "opened";
 }

@@ -5,7 +5,7 @@ import { Past } from "../../../backup/past.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { plural } from "../../../core/text.ts";
 import { formatDuration, formatTime } from "../../../core/units.ts";
-import { findProgram } from "../../../node/child.ts";
+import { findProgram } from "../../../node/process/program.ts";
 import { readSecret } from "../../../sys/files.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { text } from "../../flags.ts";
@@ -43,11 +43,10 @@ export default defineCommand({
     // The node's settings are its service's to write, so the program that they name runs as that user.
     const asNode = flags.etcd === undefined ? own : undefined;
     const program = asNode?.settings.program ?? await findProgram(flags.etcd ?? "etcd", "--etcd", env);
-    const owner = await asNode?.folder.owner();
+    const owner = await asNode?.node.owner();
     const givenToken = tokenFile === undefined
       ? undefined
       : await context.reading(readSecret(tokenFile, "the token file"));
-    const token = async (): Promise<string | undefined> => givenToken ?? (await own?.folder.readText("token"))?.trim();
 
     await using folder = await makeDrillFolder(tempDir(context, flags));
     const startedAt = performance.now();
@@ -71,7 +70,7 @@ export default defineCommand({
       live: () => context.cluster().then(async (cluster) => (await cluster.open(), cluster)),
     });
     await using past = await Past.inSnapshot(store, name, { ...reading, tempDir: folder.path });
-    const ca = await checkBackupCa(past, builtRecord ? "this backup" : snapshot.place, token);
+    const ca = await checkBackupCa(past, builtRecord ? "this backup" : snapshot.place, givenToken ?? own?.token);
     if (ca === "unchecked") {
       log.warn("it holds the sealed CA of managed nodes, and only --token-file can show that it opens");
     }

@@ -2,19 +2,20 @@
 import { keepReserveFor } from "../../../backup/store/reserve.ts";
 import type { S3Flags } from "../../../backup/store/s3-settings.ts";
 import { QuorateError } from "../../../core/errors.ts";
-import { readNodeStatus } from "../../../discovery/presets/node.ts";
-import { withOwnKeys } from "../../../node/backups/location.ts";
+import type { Configuration } from "../../../node/rules/state.ts";
+import { withOwnKeys } from "../../../node/settings/s3-keys.ts";
 import { serviceEnvironment } from "../../../node/service/environment.ts";
 import { isService } from "../../../node/service/systemd.ts";
-import type { NodeFolder } from "../../../node/state/folder.ts";
-import type { NodeSettings } from "../../../node/state/settings.ts";
+import type { NodeStore } from "../../../node/state/store.ts";
+import type { NodeSettings } from "../../../node/settings/settings.ts";
 import type { Context } from "../../context.ts";
 import { settingsFrom } from "../node/settings.ts";
 import { s3Flags } from "./flags.ts";
 import type { LocationFlags } from "./shared.ts";
 
 export interface OwnBackups<F> {
-  folder: NodeFolder;
+  node: NodeStore;
+  token?: string;
   settings: NodeSettings;
   /** As an operator would write it. */
   location: string;
@@ -25,36 +26,36 @@ export interface OwnBackups<F> {
 /** Nothing, on a node that runs no etcd. */
 export async function ownBackups<F extends S3Flags>(
   context: Context,
-  folder: NodeFolder,
+  node: NodeStore,
   flags: F,
 ): Promise<OwnBackups<F> | undefined> {
-  const saved = await folder.savedFlags();
-  if (!saved) throw new QuorateError("not-found", `there is no node in ${folder.path}; give a location`);
-  const settings = await settingsFrom(saved, folder, context.host.env);
+  if (!await node.exists()) throw new QuorateError("not-found", `there is no node in ${node.path}; give a location`);
+  const saved = await node.readConfiguration();
+  const settings = await settingsFrom(saved.flags, node, context.host.env);
   if (settings.role !== "etcd") return undefined;
-  keepReserveFor(folder.dataDir);
+  keepReserveFor(node.pathOf("data"));
   const { location } = settings.snapshots;
-  const clusterId = (await readNodeStatus(folder.path).catch(() => undefined))?.clusterId;
+  const clusterId = (await node.readStatus().catch(() => undefined))?.clusterId;
   return {
-    folder,
+    node,
+    token: saved.secrets.token,
     settings,
     location: "folder" in location ? location.folder : `s3://${location.bucket}/${location.prefix}`,
-    flags: { ...await withNodesS3(context, folder, { settings }, flags), clusterId },
+    flags: { ...await withNodesS3(context, node, { ...saved, settings }, flags), clusterId },
   };
 }
 
-/** `s3Credentials` are keys that the node has not saved yet. */
 export async function withNodesS3<F extends S3Flags>(
   { host: { env } }: Context,
-  folder: NodeFolder,
-  { settings, s3Credentials }: { settings: NodeSettings; s3Credentials?: string },
+  node: NodeStore,
+  { settings, ...configuration }: Configuration & { settings: NodeSettings },
   flags: F,
 ): Promise<F & LocationFlags> {
   const names = Object.keys(s3Flags) as (keyof S3Flags)[];
-  const ofService = await isService(folder) ? { ...await serviceEnvironment(), HOME: env.HOME } : {};
+  const ofService = await isService(node) ? { ...await serviceEnvironment(), HOME: env.HOME } : {};
   return {
     ...flags,
     ...Object.fromEntries(names.map((name) => [name, flags[name] ?? settings.snapshots.s3Flags[name]])),
-    s3Env: await withOwnKeys(folder, settings, { ...ofService, ...env }, s3Credentials),
+    s3Env: withOwnKeys(configuration, { ...ofService, ...env }),
   };
 }

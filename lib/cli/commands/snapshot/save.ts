@@ -97,8 +97,8 @@ export default defineCommand({
     }
 
     if (dryRun) throw new QuorateError("usage", "--dry-run is for one save; leave out --cron and --follow");
-    const { parseSchedule } = await import("../../../daemon/schedule.ts");
-    const { runScheduledBackups } = await import("../../../daemon/scheduled-backups.ts");
+    const { parseSchedule } = await import("../../../workflows/schedule.ts");
+    const { runScheduledBackups } = await import("../../../workflows/scheduled-backups.ts");
     const plan = { schedule: cron === undefined ? undefined : parseSchedule(cron), follow, flushEvery };
     await runScheduledBackups(plan, { access: () => context.access(), openStore: open, save }, {
       ...options,
@@ -119,7 +119,7 @@ function printBackup({ out }: Context, backup: Backup, dryRun: boolean): boolean
 /** One more of the node's own snapshots, which its service must be able to read and prune. */
 async function saveAsNode(
   context: Context,
-  { folder, settings, location, flags }: OwnBackups<Values<typeof saveFlags>>,
+  { node, settings, location, flags }: OwnBackups<Values<typeof saveFlags>>,
 ): Promise<void> {
   if (flags.cron !== undefined || flags.follow) {
     throw new QuorateError(
@@ -132,8 +132,8 @@ async function saveAsNode(
     throw new QuorateError("usage", "this is not the node's own cluster, so give LOCATION or --output FILE");
   }
   using store = await openLocation(context, parseLocation(location), flags);
-  const owner = store.s3 ? undefined : await folder.owner();
-  const { requireWritableBy } = await import("../../../node/service/systemd.ts");
+  const owner = store.s3 ? undefined : await node.owner();
+  const { requireWritableBy } = await import("../../../node/service/folders.ts");
   if (owner) await requireWritableBy(owner, store.location, context.host.env);
   const backup = await backUp(cluster, store, {
     ...flags,

@@ -9,7 +9,7 @@ import type { Verified } from "../../../backup/verify.ts";
 import { isKind, messageOf, QuorateError } from "../../../core/errors.ts";
 import type { Context } from "../../context.ts";
 import { flagName } from "../../flags.ts";
-import { presetNodeFolder } from "../node/shared.ts";
+import { presetNodeStore } from "../node/shared.ts";
 import type { OwnBackups } from "./own.ts";
 
 export interface LocationFlags extends S3Flags {
@@ -33,8 +33,8 @@ export async function findOwnBackups<F extends S3Flags & { nodeDir?: string }>(
   context: Context,
   flags: F,
 ): Promise<OwnBackups<F> | undefined> {
-  const folder = await presetNodeFolder(context, flags);
-  return folder && await (await import("./own.ts")).ownBackups(context, folder, flags);
+  const node = await presetNodeStore(context, flags);
+  return node && await (await import("./own.ts")).ownBackups(context, node, flags);
 }
 
 /** For a cluster that cannot be reached: says what would let the command do without it. */

@@ -1,10 +1,7 @@
-import { JOURNAL_FOLDER, lastWrittenMs, listChains, type Span, spansOf } from "../../../backup/journal/chain.ts";
-import { CLOCK_SKEW_MS } from "../../../backup/journal/clock.ts";
-import { chooseStretch } from "../../../backup/journal/moment.ts";
-import { type RehearsalOptions, rehearseChain, rehearseSnapshot } from "../../../backup/restore/rehearse.ts";
-import { lockLocation } from "../../../backup/store/folder-store.ts";
+import { type RehearsalOptions, rehearseSnapshot } from "../../../backup/restore/rehearse.ts";
+import { requireFresh, verifyJournal } from "../../../backup/restore/verify-rules.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
-import { isKind, messageOf, QuorateError } from "../../../core/errors.ts";
+import { isKind, QuorateError } from "../../../core/errors.ts";
 import { printable } from "../../../core/text.ts";
 import { formatDuration, formatSize } from "../../../core/units.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
@@ -44,13 +41,12 @@ export default defineCommand({
     if (from !== undefined && (args[0] ?? latest) !== undefined) {
       throw new QuorateError("usage", "give only one of SNAPSHOT, --latest and --from");
     }
-    const token = async (): Promise<string | undefined> => (await own?.folder.readText("token"))?.trim();
     const options: RehearsalOptions = {
       ...context.reporting,
       clusterId: context.globals.clusterId ?? own?.flags.clusterId,
       identityFile: flags.identityFile,
       tempDir: tempDir(context, flags),
-      inspect: async (past, what) => void await checkBackupCa(past, what, token),
+      inspect: async (past, what) => void await checkBackupCa(past, what, own?.token),
     };
     let absence = new QuorateError("not-found", `${printable(from ?? "")} holds no journal that can be restored`);
     using chosen = from !== undefined ? undefined : await chooseSnapshot(context, args[0], flags).catch((error) => {
@@ -60,15 +56,15 @@ export default defineCommand({
     if (chosen?.doubt) context.log.warn(chosen.doubt);
     const snapshot = chosen && await rehearseSnapshot(chosen.store, chosen.name, options);
     const location = from ?? latest;
-    const sinceMs = (snapshot?.createdMs ?? 0) - CLOCK_SKEW_MS;
-    const span = location === undefined ? undefined : await verifyJournal(context, location, sinceMs, flags, options);
+    const sinceMs = snapshot?.createdMs ?? 0;
+    const span = location === undefined ? undefined : await verifyLocation(context, location, sinceMs, flags, options);
     if (!snapshot && !span) throw absence;
 
     const lines: string[] = [];
     const newest = span && span.toMs > (snapshot?.createdMs ?? 0)
       ? { what: `chain ${span.chain.id}`, ms: span.toMs }
       : { what: printable(snapshot!.place), ms: snapshot!.createdMs };
-    if (maxAge !== undefined) requireFresh(newest, maxAge);
+    if (maxAge !== undefined) requireFresh(newest, maxAge, Date.now());
     const alarms = snapshot?.contents?.alarms ?? null;
     for (const alarm of alarms ?? []) context.log.warn(`it holds a ${alarm} alarm, which a restore brings back`);
     const document = snapshot && snapshotJson(snapshot);
@@ -97,52 +93,13 @@ function age(ms: number): string {
   return formatDuration(Math.max(0, Date.now() - ms));
 }
 
-function requireFresh({ what, ms }: { what: string; ms: number }, maxAgeMs: number): void {
-  const createdAt = new Date(ms).toISOString();
-  // Such a file stays the newest, and would keep the alert quiet long after the saves have stopped.
-  if (ms > Date.now() + CLOCK_SKEW_MS) {
-    throw new QuorateError(
-      "failed",
-      `${what} is good, but is dated ${createdAt}, so its age is unknown; check the clocks, or move it away`,
-      { details: { problem: "future", createdAt } },
-    );
-  }
-  if (Date.now() - ms <= maxAgeMs) return;
-  throw new QuorateError(
-    "failed",
-    `${what} is good, but ${age(ms)} old, which is over --max-age; check that saves still run`,
-    {
-      details: { problem: "too-old", createdAt },
-    },
-  );
-}
-
-/** Nothing, if no chain reaches `sinceMs`. */
-async function verifyJournal(
+async function verifyLocation(
   context: Context,
   location: string,
   sinceMs: number,
   flags: LocationFlags & { from?: string },
   options: RehearsalOptions,
-): Promise<Span & { built: boolean } | undefined> {
+): ReturnType<typeof verifyJournal> {
   using store = await openLocation(context, parseLocation(location), flags);
-  using _lock = await lockLocation(store, "to read");
-  using journal = await store.within(JOURNAL_FOLDER, false);
-  const chains = (await listChains(journal)).filter((each) =>
-    (options.clusterId ?? each.clusterId) === each.clusterId && spansOf(each).length > 0
-  );
-  const chain = chains.at(-1);
-  const reaches = chain &&
-    (spansOf(chain).some(({ toMs }) => toMs >= sinceMs) || lastWrittenMs(chain) >= sinceMs);
-  if (!reaches) return undefined;
-  const span = await rehearseChain(journal, chain, options);
-  if (chains.some(({ clusterId }) => clusterId !== chain.clusterId)) {
-    context.log.warn(
-      `it holds earlier clusters too, so a restore of this moment needs --cluster-id ${chain.clusterId}`,
-    );
-  }
-  // A restore will not take the newest moment of a wiped cluster. `--latest` only warns of its doubts.
-  await Promise.try(() => chooseStretch(chains, [], { clusterId: chain.clusterId }, store.location))
-    .catch((error) => flags.from === undefined ? context.log.warn(messageOf(error)) : Promise.reject(error));
-  return span;
+  return await verifyJournal(store, sinceMs, { ...options, refusesDoubt: flags.from !== undefined });
 }

@@ -4,7 +4,7 @@ import { plural, printable } from "../../../core/text.ts";
 import { formatSize } from "../../../core/units.ts";
 import type { SpaceTotals } from "../../../inspect/space/space-tally.ts";
 import { rankedTable } from "./columns.ts";
-import type { Measured } from "./measure.ts";
+import type { Measured } from "../../../workflows/measure-space.ts";
 import { shownName } from "./shared.ts";
 
 const BAR_WIDTH = 12;

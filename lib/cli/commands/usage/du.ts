@@ -6,7 +6,7 @@ import { tempDir } from "../snapshot/flags.ts";
 import { sourceFlags } from "../snapshot/source-flags.ts";
 import { openPast } from "../snapshot/source.ts";
 import { duReport } from "./du-lines.ts";
-import { measureBackup, measureCluster } from "./measure.ts";
+import { measureBackup, measureCluster } from "../../../workflows/measure-space.ts";
 import { explainDenial, groupingFlags, groupingOf, nameFields, prefixArgument, reportWidth } from "./shared.ts";
 
 export default defineCommand({
@@ -28,9 +28,10 @@ export default defineCommand({
     }
     const tally = new SpaceTally(groupingOf(args, flags), flags.top);
     await using past = await openPast(context, { ...flags, usesReserve: false });
-    const measured = past
-      ? await measureBackup(context, past, tally)
-      : await measureCluster(context, tally, { ...flags, folder: tempDir(context, flags) }).catch(explainDenial);
+    const measured = past ? await measureBackup(past, tally, context.reporting) : await context.cluster()
+      .then((cluster) =>
+        measureCluster(cluster, tally, { ...flags, ...context.reporting, folder: tempDir(context, flags) })
+      ).catch(explainDenial);
     const totals = tally.totals();
     const known = (bytes: number): number | null => measured.history === "unknown" ? null : bytes;
     const document = {

@@ -3,7 +3,7 @@ import { keepingRoundTrips } from "../../../inspect/load/member-loads.ts";
 import { LoadMeter } from "../../../inspect/load/meter.ts";
 import type { NamedLoad } from "../../../inspect/load/write-tally.ts";
 import { Screen } from "../../../sys/screen.ts";
-import { rest, scope, sleep } from "../../../sys/time.ts";
+import { scope, sleep, sleepUnlessAborted } from "../../../sys/time.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { choice, duration, withDefault } from "../../flags.ts";
@@ -71,7 +71,7 @@ async function showLive({ host }: Context, meter: LoadMeter): Promise<void> {
     render: (size) => topScreen(reading, size),
     onKeys: (keys) => /q/i.test(keys) && shown.abort(QUIT),
   });
-  while (await rest(FRAME_MS, shown.signal)) {
+  while (await sleepUnlessAborted(FRAME_MS, shown.signal)) {
     reading = meter.read(MAX_SCREEN_ROWS);
     reading.members = withRoundTrips(reading.members, performance.now());
     meter.beginPeriod(FRAMES_SHOWN);

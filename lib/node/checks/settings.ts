@@ -1,0 +1,42 @@
+// doctor's check of settings that will hurt at the next start.
+import { type ClusterView, membersUp } from "../../cluster/view.ts";
+import { hostIn } from "../../core/endpoint.ts";
+import { memberLabel } from "../../core/member.ts";
+import { printable } from "../../core/text.ts";
+import type { Access } from "../../discovery/access.ts";
+import { type CheckOutcome, found } from "../../inspect/finding.ts";
+import { isSwitchedOn, readMemberFlags } from "../../inspect/member-flags.ts";
+import { namesMajority, SPLIT_REMEDY } from "../rules/start.ts";
+import { readNodeEntries } from "../state/entries.ts";
+
+export async function checkSettings(access: Access, view: ClusterView, signal: AbortSignal): Promise<CheckOutcome> {
+  const [seen, [up]] = [await readMemberFlags(view, access, signal), membersUp(view)];
+  // A user who may not read our keys has no managed nodes to hear of.
+  const entries = up ? await readNodeEntries(up.client, view, signal).catch(() => []) : [];
+  const findings = view.members.filter(({ id }) =>
+    seen.has(id) && isSwitchedOn(seen.get(id)!.flags, "force-new-cluster")
+  )
+    .map((member) =>
+      found(
+        `${memberLabel(member)} is started with --force-new-cluster, which drops every other member at each start`,
+        "take it out of its flags, variables and configuration, and restart that member",
+        member.id,
+      )
+    );
+  const voters = view.members.filter(({ learner }) => !learner).map(({ peerUrls }) => hostIn(peerUrls[0] ?? "") ?? "")
+    .sort();
+  const remedy = `run there: quorate node up --peers ${voters.join()}`;
+  const warnings: string[] = [];
+  for (const { name, peers, memberId, rival } of entries.filter(({ memberId }) => memberId)) {
+    if (rival) {
+      findings.push(found(printable(`there are two clusters: ${name} sees that ${rival}`), SPLIT_REMEDY, memberId));
+    }
+    const omission = printable(
+      `the --peers of ${name} leave out ${voters.filter((host) => !peers.includes(host)).join(", ")}`,
+    );
+    if (!namesMajority(peers, voters)) {
+      findings.push(found(`${omission}, so a wipe could split the cluster`, remedy, memberId));
+    } else if (voters.some((host) => !peers.includes(host))) warnings.push(`${omission}; ${remedy}`);
+  }
+  return { findings, warnings, skipped: seen.size === 0 && entries.length === 0 };
+}

@@ -1,0 +1,72 @@
+// Makes a snapshot of a member that has lost its quorum, with the writes that only its log holds.
+import { cp } from "node:fs/promises";
+import { join } from "node:path";
+import { exportSnapshot } from "../../../backup/save/export.ts";
+import { requireRoom } from "../../../backup/store/writable.ts";
+import { Cluster } from "../../../cluster/cluster.ts";
+import { endpointAt } from "../../../core/endpoint.ts";
+import { QuorateError } from "../../../core/errors.ts";
+import type { Reporting } from "../../../sys/log.ts";
+import { scope } from "../../../sys/time.ts";
+import { certificateWish, type KnownNode } from "../../local/known-node.ts";
+import { ephemeralAccess } from "../../pki/access.ts";
+import { writeOwnCertificates } from "../../pki/own-certificates.ts";
+import { NodeChild } from "../../process/child.ts";
+import type { Authority } from "../../rules/authority.ts";
+import { etcdTlsArgs } from "../../settings/etcd-args.ts";
+import type { StoreWriter } from "../../state/writer.ts";
+
+// The copy, its snapshot and the restored data, and two files of 64 MB in each log.
+const COPIES = 3;
+const LOG_BYTES = 300e6;
+const RECOVERY = { usesReserve: true };
+
+/** The copy cannot disturb other members: it has no certificate for their peer ports. Gives the snapshot's path. */
+export async function snapshotOwnData(
+  { store, settings }: KnownNode,
+  { writer, authority, staging }: { writer: StoreWriter; authority: Authority; staging: string },
+  reporting: Reporting,
+): Promise<string> {
+  const [copy, snapshot] = ["copy", "own.db"].map((name) => join(staging, name));
+  await requireRoom(store.path, COPIES * (await Deno.stat(store.pathOf("database"))).size + LOG_BYTES, RECOVERY);
+  await cp(store.pathOf("data"), copy, { recursive: true });
+  await writer.handOverReset();
+  await writeOwnCertificates(writer, authority, certificateWish(settings), reporting.log);
+  const endpoint = endpointAt({ transport: "tcp", hostname: "127.0.0.1", port: unusedPort() }, true);
+  const args = [
+    `--name=${settings.name}`,
+    `--data-dir=${copy}`,
+    "--force-new-cluster",
+    `--listen-client-urls=${endpoint.url}`,
+    `--advertise-client-urls=${endpoint.url}`,
+    "--listen-peer-urls=unix://peers:0",
+    ...etcdTlsArgs("", store.path),
+    "--logger=zap",
+    ...settings.etcdArgs.filter((arg) => /^--(quota-backend-bytes|max-request-bytes)=/.test(arg)),
+  ];
+  const passOn = (line: string): void => reporting.log.debug(line.trim());
+  await using etcd = await NodeChild.start(store, { program: settings.program, args, cwd: copy }, { passOn });
+  using life = scope(reporting.signal);
+  const { signal } = life;
+  etcd.ended.then((how) =>
+    life.abort(new QuorateError("failed", `etcd ${how}, on a copy of the data; try --snapshot`))
+  );
+  using cluster = new Cluster(await ephemeralAccess(authority, [endpoint]), { signal, log: reporting.log });
+  await cluster.until((view) => view);
+  const plain = { base: "reset", node: settings.name, compress: false, allowStale: false, dryRun: false };
+  await exportSnapshot(cluster, snapshot, {
+    ...reporting,
+    ...plain,
+    ...RECOVERY,
+    signal,
+    tempDir: store.path,
+  });
+  await etcd.stop();
+  await Deno.remove(copy, { recursive: true });
+  return snapshot;
+}
+
+function unusedPort(): number {
+  using listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  return listener.addr.port;
+}

@@ -1,0 +1,181 @@
+// `node reset`.
+import { randomBytes } from "node:crypto";
+import { basename, dirname, join } from "node:path";
+import { restore } from "../../../backup/restore/restore.ts";
+import { FolderStore } from "../../../backup/store/folder-store.ts";
+import { Cluster } from "../../../cluster/cluster.ts";
+import { hostIn } from "../../../core/endpoint.ts";
+import { QuorateError } from "../../../core/errors.ts";
+import type { Member } from "../../../core/member.ts";
+import { requireRestoreTools } from "../../../etcd/restore-tool.ts";
+import { readWalPosition } from "../../../etcd/wal.ts";
+import type { Logger } from "../../../sys/log.ts";
+import { openRequest, refuseOlderNode } from "../../control/client.ts";
+import { type KnownNode, possibleEndpoints, readKnownNode } from "../../local/known-node.ts";
+import { LOG_POSITION_FORMAT } from "../../peers/messages.ts";
+import { askNode } from "../../peers/supervisor.ts";
+import { greetOthers, lookAtClusters, lookChecked } from "../../peers/survey.ts";
+import { ephemeralAccess } from "../../pki/access.ts";
+import { sealAuthority } from "../../pki/authority.ts";
+import { stopLeftovers } from "../../process/child.ts";
+import { livingAuthorities, newerAuthority, successorOf } from "../../rules/authority.ts";
+import { type FormerVoter, judgeReset, requireOwnDataGivenUp } from "../../rules/reset.ts";
+import { knownAuthorities } from "../../rules/start.ts";
+import { digestOf, transitions } from "../../rules/state.ts";
+import { clientEndpointAt, peerUrlAt } from "../../settings/settings.ts";
+import { saveWantedSecrets, type WantedNode } from "../../settings/wanted.ts";
+import type { NodeStore } from "../../state/store.ts";
+import { StoreWriter } from "../../state/writer.ts";
+import { awaitServing, watchNode } from "../waiting.ts";
+import type { ResetOptions } from "./options.ts";
+import { type Origin, originInBackup, originOnDisk, ownRevision } from "./origin.ts";
+import { snapshotOwnData } from "./own-data.ts";
+
+const LOG_QUESTION = { path: "/v1/log", format: LOG_POSITION_FORMAT, patienceMs: 10_000 };
+
+export interface ResetResult {
+  changed: boolean;
+  /** Absent in a dry run. */
+  clusterId?: string;
+  succeeds: string;
+  /** Where the old data went. */
+  aside?: string;
+}
+
+/** A running node has done this by itself. */
+export async function finishAbandonedReset(store: NodeStore, log: Logger): Promise<void> {
+  using _writer = await store.hasCommittedReset() ? await StoreWriter.tryOpen(store, log) : undefined;
+}
+
+/** Makes this node a new cluster of one, and waits for it to serve if it runs. */
+export async function resetNode(
+  store: NodeStore,
+  wanted: WantedNode,
+  options: ResetOptions,
+): Promise<ResetResult & { serving: boolean }> {
+  const node = await readKnownNode(store, wanted.settings, wanted.secrets.token, options.log);
+  const sinceMs = Date.now();
+  const result = await judgeAndReset(node, wanted, options);
+  const serving = !options.dryRun && await store.isRunning();
+  if (serving) await awaitServing(store, { digest: digestOf(await store.readConfiguration()), sinceMs }, options);
+  return { ...result, serving };
+}
+
+/** Until one rename, nothing of the node's has changed. */
+async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: ResetOptions): Promise<ResetResult> {
+  const { store, state, authority: own } = node;
+  const told = knownAuthorities({ state, authority: own, others: await greetOthers(node, options.signal) });
+  const found = options.backup
+    ? await originInBackup(node, options.backup, told, options)
+    : await originOnDisk(node, told, options);
+  const known = [found.authority, ...told];
+  // Clients hold the latest CA, which may be later than the backup's.
+  const origin = { ...found, authority: newerAuthority(found.authority, known) ?? found.authority };
+  const { clusterId: succeeds } = origin.authority;
+  const looks = await lookAtClusters(node, livingAuthorities(known), options.signal);
+  const answering = looks.filter(({ view, split }) => view || split).map(({ authority }) => authority.clusterId);
+  const hasData = await store.hasData();
+  const isRerun = own && hasData && state.reset?.request === origin.request;
+  if (isRerun && (answering.includes(own.clusterId) || node.members.length === 1)) {
+    if (options.backup) {
+      options.log.warn("nothing is restored again; to go back to it anew, stop the nodes, and reset an empty one");
+    }
+    return { changed: false, clusterId: own.clusterId, succeeds: own.succeeds.at(-1)! };
+  }
+  if (answering.length > 0) {
+    const remedy = 'a reset would split it; for a dead member, use "quorate member remove" and "quorate node up"';
+    throw new QuorateError("refused", `cluster ${answering[0]} has a quorum, and ${remedy}`);
+  }
+  const log = options.backup ? undefined : await readWalPosition(store.pathOf("wal"));
+  if (log && log.clusterId !== succeeds) {
+    const why = `this node's data is of cluster ${log.clusterId}, which was reset into ${succeeds}`;
+    throw new QuorateError("refused", `${why}; reset a node of that`);
+  }
+  const voters = await formerVoters(node, origin, log?.memberId, options);
+  judgeReset(voters, log, options.lost);
+  if (options.backup && hasData) requireOwnDataGivenUp(voters, options.lost);
+  await requireRestoreTools(options.etcdutl, options);
+  if (options.dryRun) return { changed: true, succeeds };
+  await store.create();
+  using held = new DisposableStack();
+  const writer = await takeStore(store, held, options);
+  await stopLeftovers(store, options.log);
+  await saveWantedSecrets(writer, wanted);
+  const done = await stageAndCommit(node, writer, origin, options).finally(() => writer.abandonReset());
+  return { changed: true, succeeds, ...done };
+}
+
+async function formerVoters(
+  node: KnownNode,
+  origin: Origin,
+  ownId: string | undefined,
+  { signal, log }: ResetOptions,
+): Promise<FormerVoter[]> {
+  const hostOf = ({ peerUrls }: Member): string => hostIn(peerUrls[0] ?? "") ?? "";
+  const endpoints = [...possibleEndpoints(node), ...origin.members.map(hostOf).filter(Boolean).map(clientEndpointAt)];
+  using cluster = new Cluster(await ephemeralAccess(origin.authority, endpoints), { signal, log });
+  const { view, localView, split } = await lookChecked(cluster);
+  if (view || split) {
+    throw new QuorateError("refused", `cluster ${origin.authority.clusterId} has a quorum, and a reset would split it`);
+  }
+  const members: (Member & { client?: unknown })[] = localView?.members ?? origin.members;
+  // A node may have another address by now.
+  const hosts = [...new Set([...members.map(hostOf), ...node.settings.peers])].filter((host) =>
+    host !== node.settings.address
+  );
+  const told = await Promise.all(hosts.map((host) => askNode(node, host, LOG_QUESTION, signal).catch(() => undefined)));
+  const logs = told.filter((log) => log?.clusterId === origin.authority.clusterId);
+  return members.filter(({ learner }) => !learner).map((member) => ({
+    ...member,
+    self: ownId === undefined ? hostOf(member) === node.settings.address : member.id === ownId,
+    runs: member.client !== undefined,
+    log: member.id
+      ? logs.find((log) => log!.memberId === member.id)
+      : logs.find((log) => log === told[hosts.indexOf(hostOf(member))]),
+  }));
+}
+
+/** Has a running node stop its etcd, and wait until `held` is disposed. If we die, it goes on. */
+function takeStore(store: NodeStore, held: DisposableStack, options: ResetOptions): Promise<StoreWriter> {
+  return watchNode(store, options, async (seen) => {
+    refuseOlderNode(seen);
+    if (seen.node === "silent") return undefined;
+    if (seen.node === "answers") {
+      held.use(await openRequest(store, { verb: "pause" }, options.signal));
+      return held.use(await StoreWriter.open(store, options.log));
+    }
+    const writer = held.use(await StoreWriter.tryOpen(store, options.log));
+    // The service may have been started just now.
+    if (writer || await store.isRunning()) return writer;
+    throw new QuorateError("refused", "another reset of this node is running");
+  });
+}
+
+async function stageAndCommit(
+  node: KnownNode,
+  writer: StoreWriter,
+  { authority, request }: Origin,
+  options: ResetOptions,
+): Promise<{ clusterId: string; aside?: string }> {
+  const { name, address, peers, saved } = node.settings;
+  const staging = await writer.beginReset();
+  const own = options.backup ? undefined : await snapshotOwnData(node, { writer, authority, staging }, options);
+  const backup = options.backup ?? { store: await FolderStore.open(dirname(own!), false), name: basename(own!) };
+  const self = { name, peerUrls: [peerUrlAt(address)] };
+  const dataDir = await writer.makeResetDataDir();
+  const { plan: { clusterId } } = await restore(backup.store, backup.name, {
+    ...options,
+    name,
+    initialCluster: [self],
+    // A random token gives new IDs, so that no old member or proxy takes this for the cluster that it knew.
+    initialClusterToken: randomBytes(16).toString("hex"),
+    dataDir,
+    skipHashCheck: false,
+    knownRevision: await ownRevision(node),
+    highestBackup: options.backup?.highestBackup,
+  });
+  const { memberId } = (await readWalPosition(join(dataDir, "member/wal")))!;
+  const member = { ...self, id: memberId, clientUrls: [clientEndpointAt(address).url], learner: false, started: true };
+  const sealed = sealAuthority(successorOf(authority, clusterId), node.token);
+  return { clusterId, aside: await writer.commitReset(transitions.reset(saved, { request, peers }), sealed, [member]) };
+}

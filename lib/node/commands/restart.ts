@@ -1,0 +1,62 @@
+// `node restart`.
+import { QuorateError } from "../../core/errors.ts";
+import { observeNode, refuseOlderNode } from "../control/client.ts";
+import { connectAsNode } from "../pki/access.ts";
+import { etcdVersionOf, findProgram } from "../process/program.ts";
+import { digestOf } from "../rules/state.ts";
+import { isService } from "../service/systemd.ts";
+import { requireVisibleToService } from "../service/unit.ts";
+import type { NodeStore } from "../state/store.ts";
+import { checkRestart } from "./restart-checks.ts";
+import { awaitAnswer, awaitServing, pendingChange, requestChange, type Watching } from "./waiting.ts";
+
+export interface RestartOptions extends Watching {
+  /** Default: the program that runs. */
+  etcd?: string;
+  patienceMs: number;
+  allowOutage: boolean;
+  force: boolean;
+  dryRun: boolean;
+  tempDir: string;
+}
+
+export interface Restarted {
+  changed: boolean;
+  clusterId?: string;
+  name: string;
+  program: string;
+  version: string;
+  previousVersion: string;
+}
+
+export async function restartEtcd(store: NodeStore, options: RestartOptions): Promise<Restarted> {
+  const { allowOutage, force, patienceMs } = options;
+  // Before the status, since the node may finish a killed command's request at any moment.
+  const earlier = pendingChange(await store.readState());
+  const seen = await observeNode(store);
+  refuseOlderNode(seen);
+  const status = seen.node === "absent" ? undefined : seen.status;
+  using cluster = await connectAsNode(store, options);
+  if (!status?.program || !status.etcdVersion || !cluster) {
+    throw new QuorateError("refused", 'this node runs no etcd at the moment; see "quorate node status"');
+  }
+  const { name, etcdVersion: previousVersion } = status;
+  const program = await findProgram(options.etcd ?? status.program, "--etcd", options.env);
+  if (await isService(store)) requireVisibleToService(await Deno.realPath(program), "the program");
+  const version = await etcdVersionOf(program, store);
+  const same = program === status.program && version === previousVersion;
+  const resumes = earlier?.program === program;
+  const changed = resumes || !same || options.etcd === undefined;
+  if (changed && !resumes) {
+    const change = same ? undefined : { from: previousVersion, to: version };
+    await checkRestart(cluster, { name, change, allowOutage, force }, options);
+  }
+  if (!options.dryRun) {
+    const savedDigest = async (): Promise<string> => digestOf(await store.readConfiguration());
+    const wish = { basis: await savedDigest(), program, newProcess: false, allowOutage, force, patienceMs };
+    if (resumes) await awaitAnswer(store, earlier.id, options);
+    else if (changed) await requestChange(store, wish, options);
+    await awaitServing(store, { digest: await savedDigest(), sinceMs: 0 }, options);
+  }
+  return { changed, clusterId: cluster.id, name, program, version, previousVersion };
+}

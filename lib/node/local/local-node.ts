@@ -1,0 +1,185 @@
+// This node as its own process knows it, for one run on one set of settings.
+import { Cluster } from "../../cluster/cluster.ts";
+import { messageOf } from "../../core/errors.ts";
+import { type Member, plainMember } from "../../core/member.ts";
+import type { Access } from "../../discovery/access.ts";
+import { type NodeState, nodeTlsPaths } from "../../discovery/presets/node.ts";
+import { TlsFiles } from "../../net/tls-files.ts";
+import type { Signer } from "../../net/x509.ts";
+import type { Logger } from "../../sys/log.ts";
+import { scope, sleepUnlessAborted } from "../../sys/time.ts";
+import { accessWith, readNodeToken } from "../pki/access.ts";
+import { sealAuthority } from "../pki/authority.ts";
+import { writeOwnCertificates } from "../pki/own-certificates.ts";
+import type { Authority } from "../rules/authority.ts";
+import { restartsServices } from "../rules/change.ts";
+import { valuesOfFlag } from "../rules/flags.ts";
+import { type Configuration, configurationToRun, digestOf, type SavedState } from "../rules/state.ts";
+import type { NodeSettings, ParseSettings } from "../settings/settings.ts";
+import type { NodeStore } from "../state/store.ts";
+import type { StoreWriter } from "../state/writer.ts";
+import { certificateWish, type KnownNode, possibleEndpoints, readKnownNode, voterEndpoints } from "./known-node.ts";
+import type { StatusDetails, StatusReporter } from "./status.ts";
+
+export class LocalNode implements KnownNode {
+  readonly store: NodeStore;
+  readonly token: string;
+  readonly supervisorsCa: Signer;
+  heardOf: string[] = [];
+  /** It serves, and is not about to stop its child. Under NOSPACE, the peers go by this in place of a reservation. */
+  available = false;
+  #settings: NodeSettings;
+  #configuration: Configuration;
+  #authority?: Authority;
+  #sealed?: string;
+  #members: Member[];
+  #tls?: TlsFiles;
+  #signing: Promise<unknown> = Promise.resolve();
+  #seenRequestId?: string;
+
+  private constructor(
+    known: KnownNode,
+    configuration: Configuration,
+    readonly writer: StoreWriter,
+    readonly status: StatusReporter,
+    readonly log: Logger,
+  ) {
+    ({ store: this.store, token: this.token, supervisorsCa: this.supervisorsCa } = known);
+    ({ settings: this.#settings, authority: this.#authority, members: this.#members } = known);
+    this.#configuration = configuration;
+  }
+
+  static async load(
+    writer: StoreWriter,
+    parse: ParseSettings,
+    status: StatusReporter,
+    log: Logger,
+  ): Promise<LocalNode> {
+    const { store } = writer;
+    const configuration = configurationToRun(writer.state, writer.secrets);
+    const known = await readKnownNode(store, await parse(configuration.flags), await readNodeToken(store));
+    const node = new LocalNode(known, configuration, writer, status, log);
+    node.#sealed = await store.readText("authority");
+    await node.renewCertificates();
+    return node;
+  }
+
+  get state(): SavedState {
+    return this.writer.state;
+  }
+
+  get settings(): NodeSettings {
+    return this.#settings;
+  }
+
+  /** What it runs on, which may be on trial. */
+  get configuration(): Configuration {
+    return this.#configuration;
+  }
+
+  get authority(): Authority | undefined {
+    return this.#authority;
+  }
+
+  get sealedAuthority(): string | undefined {
+    return this.#sealed;
+  }
+
+  get members(): Member[] {
+    return this.#members;
+  }
+
+  /** Its certificates are on the disk, and its cluster takes clients. */
+  get mayServe(): boolean {
+    return this.#tls !== undefined && this.#authority!.opened;
+  }
+
+  /** Takes over a change that is etcd's alone. False if this run must end for it. */
+  followConfiguration(): boolean {
+    const wanted = configurationToRun(this.state, this.writer.secrets);
+    if (restartsServices(this.#configuration, wanted)) return false;
+    const { flags } = this.#configuration = wanted;
+    if (this.#settings.role === "etcd") {
+      const [[program], etcdArgs] = [valuesOfFlag(flags, "--etcd"), valuesOfFlag(flags, "--etcd-arg")];
+      this.#settings = { ...this.#settings, saved: flags, program, etcdArgs };
+    }
+    return true;
+  }
+
+  /** Only once it has an authority. */
+  access(endpoints: Access["endpoints"] = voterEndpoints(this)): Access {
+    return accessWith(this.#tls!, this.#authority!, endpoints);
+  }
+
+  connect(signal: AbortSignal): Cluster {
+    return new Cluster(this.access(possibleEndpoints(this)), { signal, log: this.log });
+  }
+
+  /** A disk that takes no writes costs only the next start's knowledge. */
+  async rememberMembers(members: Member[]): Promise<void> {
+    const sorted = members.map(plainMember).sort((a, b) => a.id < b.id ? -1 : 1);
+    if (JSON.stringify(sorted) === JSON.stringify(this.#members)) return;
+    this.#members = sorted;
+    await this.writer.saveMembers(sorted).catch((error) => this.log.warn(messageOf(error)));
+  }
+
+  /** Takes this as its cluster's CA, and signs its certificates with it. */
+  async adopt(authority: Authority): Promise<void> {
+    const same = JSON.stringify(authority) === JSON.stringify(this.#authority);
+    if (same && this.#tls) return;
+    if (this.#authority && this.#authority.clusterId !== authority.clusterId) await this.rememberMembers([]);
+    await this.#oneAtATime(async () => {
+      const sealed = same ? this.#sealed! : sealAuthority(authority, this.token);
+      await this.writer.savePki("authority", sealed);
+      await this.#writeCertificates(authority);
+      [this.#authority, this.#sealed] = [authority, sealed];
+    });
+  }
+
+  /** It never fails: the certificates that it has may still do. */
+  renewCertificates(): Promise<void> {
+    return this.#oneAtATime(async () => {
+      if (!this.#authority) return;
+      await this.#writeCertificates(this.#authority).catch(async (error) => {
+        this.log.error(`cannot renew the certificates: ${messageOf(error)}`);
+        this.#tls ??= await TlsFiles.load(nodeTlsPaths(this.store.path)).catch(() => undefined);
+      });
+    });
+  }
+
+  report(state: NodeState, why: string, details: StatusDetails = {}): Promise<void> {
+    if (state !== "serving") this.available = false;
+    return this.status.report(state, why, {
+      settings: digestOf(this.#configuration),
+      name: this.#settings.name,
+      clusterId: this.#authority?.clusterId,
+      endpoints: this.mayServe ? voterEndpoints(this).map(({ url }) => url) : [],
+      ...details,
+    });
+  }
+
+  /** A sleep that a new request cuts short. False means stop. */
+  async sleepUnlessAsked(ms: number, signal: AbortSignal): Promise<boolean> {
+    using nap = scope(signal);
+    const wakeIfAsked = (): void => {
+      const id = this.state.request?.id;
+      if (id !== undefined && id !== this.#seenRequestId) nap.abort();
+      this.#seenRequestId = id;
+    };
+    wakeIfAsked();
+    await sleepUnlessAborted(ms, nap.signal).finally(this.writer.onChange(wakeIfAsked));
+    return !signal.aborted;
+  }
+
+  async #writeCertificates(authority: Authority): Promise<void> {
+    const changed = await writeOwnCertificates(this.writer, authority, certificateWish(this.#settings), this.log);
+    if (changed) await this.#tls?.reload();
+    this.#tls ??= await TlsFiles.load(nodeTlsPaths(this.store.path));
+  }
+
+  #oneAtATime<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.#signing.then(work);
+    this.#signing = result.catch(() => {});
+    return result;
+  }
+}

@@ -1,0 +1,55 @@
+// Ways into a node's cluster, by its CA.
+import { Cluster } from "../../cluster/cluster.ts";
+import { uniqueEndpoints } from "../../core/endpoint.ts";
+import { isKind, QuorateError } from "../../core/errors.ts";
+import { quote } from "../../core/text.ts";
+import type { Access } from "../../discovery/access.ts";
+import { dialable } from "../../discovery/presets/layout.ts";
+import { isNodeToken } from "../../discovery/sources/node-token.ts";
+import { directRoute } from "../../net/route.ts";
+import { TlsFiles } from "../../net/tls-files.ts";
+import type { Reporting } from "../../sys/log.ts";
+import type { Authority } from "../rules/authority.ts";
+import type { NodeStore } from "../state/store.ts";
+import { openAuthority } from "./authority.ts";
+import { ephemeralTls } from "./leaves.ts";
+
+const DIAL_MS = 5000;
+
+export async function readNodeToken(store: NodeStore): Promise<string> {
+  const { token } = await store.readSecrets();
+  if (token !== undefined && isNodeToken(token)) return token;
+  const remedy = 'run "quorate node up" with --token-file, or check --node-dir';
+  throw new QuorateError("usage", `${quote(store.pathOf("token"))} holds no token of a node; ${remedy}`);
+}
+
+export async function readOwnAuthority(store: NodeStore, token: string): Promise<Authority | undefined> {
+  const sealed = await store.readText("authority");
+  const path = quote(store.pathOf("authority"));
+  try {
+    return sealed === undefined ? undefined : openAuthority(sealed, token, path);
+  } catch (cause) {
+    if (!isKind(cause, "denied")) throw cause;
+    const remedy = `put the cluster's own token back in ${quote(store.pathOf("token"))}, or give it with --token-file`;
+    throw new QuorateError("denied", `the token does not open the CA in ${path}; ${remedy}`, { cause });
+  }
+}
+
+export function accessWith(tls: TlsFiles, { clusterId }: Authority, endpoints: Access["endpoints"]): Access {
+  const fixed = { source: "the node", route: directRoute, dialTimeoutMs: DIAL_MS };
+  return { ...fixed, endpoints: uniqueEndpoints(endpoints), tls, clusterId };
+}
+
+/** With a certificate that is made on the spot, and kept nowhere. */
+export async function ephemeralAccess(authority: Authority, endpoints: Access["endpoints"]): Promise<Access> {
+  return accessWith(new TlsFiles({}, await ephemeralTls(authority)), authority, endpoints);
+}
+
+/** The node's cluster, for a command. It works with the node stopped, and with its certificates expired. */
+export async function connectAsNode(store: NodeStore, { signal, log }: Reporting): Promise<Cluster | undefined> {
+  const authority = await readOwnAuthority(store, await readNodeToken(store));
+  const remembered = (await store.readMembers()).flatMap(({ clientUrls }) => clientUrls);
+  const urls = [...(await store.readStatus())?.endpoints ?? [], ...remembered];
+  if (!authority || urls.length === 0) return undefined;
+  return new Cluster(await ephemeralAccess(authority, dialable(urls.join())), { signal, log });
+}

@@ -1,0 +1,70 @@
+// Finds the operator's programs, and runs them as the node's user.
+import { delimiter, join, resolve } from "node:path";
+import { QuorateError, systemReason } from "../../core/errors.ts";
+import { isAtLeast } from "../../core/etcd-version.ts";
+import { quote } from "../../core/text.ts";
+import { keepDescriptorsFromChildren } from "../../sys/descriptors.ts";
+import { statIfExists } from "../../sys/files.ts";
+import { sendSignal } from "../../sys/processes.ts";
+import { after } from "../../sys/time.ts";
+import type { NodeStore } from "../state/store.ts";
+
+const USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const OLDEST_ETCD = "3.4";
+const ANSWER_MS = 20_000;
+
+/** Gives the absolute path. */
+export async function findProgram(written: string, flag: string, env: Record<string, string>): Promise<string> {
+  const folders = (env.PATH ?? USUAL_PATH).split(delimiter).filter((folder) => folder.startsWith("/"));
+  for (const path of written.includes("/") ? [resolve(written)] : folders.map((folder) => join(folder, written))) {
+    const info = await statIfExists(path).catch(() => undefined);
+    if (info?.isFile && info.mode! & 0o111) return path;
+  }
+  const where = written.includes("/") ? "is not a program" : "is not on PATH";
+  throw new QuorateError("usage", `${quote(written)} ${where}; install it, or give its path as ${flag}`);
+}
+
+/** It gets none of our variables: an `ETCD_*` one would steer it, and `NOTIFY_SOCKET` would let it speak for us. */
+export async function commandOptions(store: NodeStore, env: Record<string, string> = {}): Promise<Deno.CommandOptions> {
+  const owner = await store.owner().catch(() => undefined);
+  keepDescriptorsFromChildren();
+  return {
+    cwd: "/",
+    clearEnv: true,
+    env: { PATH: USUAL_PATH, ...env },
+    ...owner && { uid: owner.uid!, gid: owner.gid! },
+    // A terminal's Ctrl-C must reach only the node, which stops its child in good order.
+    detached: true,
+    stdin: "null",
+  };
+}
+
+/** What a program prints when it is asked a short question. */
+export async function askProgram(
+  store: NodeStore,
+  [program, ...args]: string[],
+  env?: Record<string, string>,
+): Promise<{ stdout: string; stderr: string }> {
+  const options = await commandOptions(store, env);
+  const child = new Deno.Command(program, { ...options, args, stdout: "piped", stderr: "piped" }).spawn();
+  const cancel = after(ANSWER_MS, () => sendSignal(-child.pid, "SIGKILL"));
+  const output = await child.output().finally(cancel);
+  const [stdout, stderr] = [output.stdout, output.stderr].map((bytes) => new TextDecoder().decode(bytes));
+  return { stdout, stderr };
+}
+
+export async function etcdVersionOf(program: string, store: NodeStore): Promise<string> {
+  const unfit = (why: string): QuorateError => new QuorateError("usage", `${quote(program)} ${why}; check --etcd`);
+  const { stdout } = await askProgram(store, [program, "--version"])
+    .catch((error) => Promise.reject(unfit(`cannot be run: ${systemReason(error)}`)));
+  const version = /^etcd Version: (\d+\.\d+\.[\w.+-]+)/m.exec(stdout)?.[1];
+  if (version === undefined) throw unfit("does not answer --version as etcd does");
+  if (!isAtLeast(version, OLDEST_ETCD)) throw unfit(`is etcd ${version}, and a node needs ${OLDEST_ETCD} or later`);
+  return version;
+}
+
+/** Changes when the file at that path is replaced, or written over. */
+export async function identityOf(path: string): Promise<string> {
+  const info = await Deno.stat(path).catch(() => undefined);
+  return info ? `${info.ino} ${info.size} ${info.mtime?.getTime()}` : "";
+}

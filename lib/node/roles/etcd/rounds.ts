@@ -1,0 +1,202 @@
+// Gathers the facts for the round rule, and performs its actions, for as long as one etcd process runs.
+import type { Cluster } from "../../../cluster/cluster.ts";
+import type { ListedView, MemberView } from "../../../cluster/view.ts";
+import { messageOf } from "../../../core/errors.ts";
+import { promoteMember } from "../../../members/promote.ts";
+import { updateMember } from "../../../members/update.ts";
+import { type Logger, rateLimited } from "../../../sys/log.ts";
+import { describeNoQuorum, greetOthers, lookChecked } from "../../peers/survey.ts";
+import type { Authority } from "../../rules/authority.ts";
+import { type ChangeFacts, MEMBER_DOWN_MS } from "../../rules/change.ts";
+import type { LaunchRecord } from "../../rules/child.ts";
+import { decideRound, type RoundAction, type RoundFacts, type RoundPlan } from "../../rules/round.ts";
+import { describeSkew, SPLIT_REMEDY } from "../../rules/start.ts";
+import type { ChangeRequest } from "../../rules/state.ts";
+import { peerUrlAt } from "../../settings/settings.ts";
+import { BUSY_ROUND_MS, nodeOperation, ROUND_MS, type Session, withTimeout } from "../session.ts";
+import { carryOutRequest, concludeTrial } from "../trial.ts";
+import { AuthorityKeeper, publishEntry } from "../upkeep.ts";
+import { LearnerSweep } from "./learners.ts";
+import { endOwnTurn, takeOwnTurn } from "./turn.ts";
+import { prepareUpgrade, shareOutcome } from "./upgrade.ts";
+
+const STEP_MS = 30_000;
+const AGAIN_MS = 20;
+const GREET_EVERY_MS = 30_000;
+const GREET_WITHOUT_QUORUM_MS = 3000;
+const WARN_EVERY_MS = 60_000;
+
+export class MemberRounds {
+  /** As last seen through a quorum. */
+  member?: MemberView;
+  #settled = false;
+  #hasServed = false;
+  #upAt = performance.now();
+  #memberId?: string;
+  #rival?: string;
+  #greetedAt = performance.now();
+  readonly #keeper: AuthorityKeeper;
+  readonly #sweep: LearnerSweep;
+  readonly #log: Logger;
+
+  constructor(readonly session: Session, readonly cluster: Cluster, readonly etcd: LaunchRecord) {
+    const { node } = session;
+    this.#keeper = new AuthorityKeeper(node, cluster);
+    this.#sweep = new LearnerSweep(node, cluster);
+    this.#log = rateLimited(node.log, 1, WARN_EVERY_MS);
+  }
+
+  /** Returns when etcd is to be stopped, or when the signal aborts. */
+  async run(signal: AbortSignal): Promise<void> {
+    const startedAt = performance.now();
+    const pauseMs = (): number => this.#hasServed || performance.now() - startedAt > STEP_MS ? ROUND_MS : BUSY_ROUND_MS;
+    let then: RoundPlan["then"] = "again";
+    while (
+      then !== "stop" && await this.session.node.sleepUnlessAsked(then === "again" ? AGAIN_MS : pauseMs(), signal)
+    ) {
+      then = await this.#round(signal).catch((error) => {
+        if (!signal.aborted) this.#log.warn(`the node will try again: ${messageOf(error)}`);
+        return "rest" as const;
+      });
+    }
+  }
+
+  async #round(life: AbortSignal): Promise<RoundPlan["then"]> {
+    const { cluster, session, session: { node } } = this;
+    using limit = withTimeout(life, STEP_MS);
+    const { signal } = limit;
+    this.#memberId ??= (await node.store.dataOwner())?.memberId;
+    const look = await lookChecked(cluster, { signal });
+    const { view } = look;
+    this.member = view?.members.find(({ id }) => id === this.#memberId);
+    if (this.member?.up) this.#upAt = performance.now();
+    if (view && this.member) await node.rememberMembers(view.members);
+    if (
+      await carryOutRequest(session, this.#condition(), life, (request, wanted) => this.#takeTurnFor(request, wanted))
+    ) {
+      // If the request has failed, the next round gives the turn back.
+      this.#settled = false;
+      return "again";
+    }
+    const plan = decideRound({ ...await this.#gather(view, signal), noQuorum: describeNoQuorum(look) });
+    // A session that ends must not say that it serves, nor conclude the trial of the next one.
+    if (session.ending.aborted) return "rest";
+    try {
+      for (const action of plan.actions) await this.#perform(action, view!, signal);
+    } catch (error) {
+      if (this.#settled && !life.aborted) await this.#report(plan.status);
+      throw error;
+    }
+    if (plan.then !== "stop" || plan.status?.state !== "serving") await this.#report(plan.status);
+    return plan.then;
+  }
+
+  #condition(): ChangeFacts["condition"] {
+    if (this.member?.up) return this.#settled ? "sound" : "unsure";
+    return performance.now() - this.#upAt > MEMBER_DOWN_MS ? "down" : "unsure";
+  }
+
+  async #gather(view: ListedView | undefined, signal: AbortSignal): Promise<RoundFacts> {
+    const { node } = this.session;
+    const heard = await this.#greet(view !== undefined, signal);
+    const stored = !this.member?.up ? undefined : await this.#keeper.read(signal).catch((error) => {
+      signal.throwIfAborted();
+      return void this.#log.warn(`cannot read the CA in etcd: ${messageOf(error)}`);
+    });
+    const { state, authority, settings: { peers, address } } = node;
+    return {
+      state,
+      peers,
+      peerUrl: peerUrlAt(address),
+      memberId: this.#memberId,
+      authority: authority!,
+      etcd: { version: this.etcd.version!, trusts: this.etcd.trusts },
+      members: view?.members,
+      stored,
+      heard,
+      settled: this.#settled && !state.trial,
+    };
+  }
+
+  /** Gives the peers' authorities, in the rounds in which it is time to ask them. */
+  async #greet(quorum: boolean, signal: AbortSignal): Promise<Authority[]> {
+    if (performance.now() - this.#greetedAt < (quorum ? GREET_EVERY_MS : GREET_WITHOUT_QUORUM_MS)) return [];
+    const { node } = this.session;
+    const others = await greetOthers(node, signal);
+    this.#greetedAt = performance.now();
+    const skew = describeSkew(others);
+    if (skew) this.#log.warn(skew);
+    const { clusterId } = node.authority!;
+    const rival = others.find(({ said }) => said?.state === "serving" && said.authority?.clusterId !== clusterId);
+    this.#rival = rival && `${rival.address} serves cluster ${rival.said!.authority?.clusterId}`;
+    if (rival && quorum) {
+      this.#log.error(`there are two clusters: ${this.#rival}, and this node ${clusterId}; ${SPLIT_REMEDY}`);
+    }
+    return others.flatMap(({ said }) => said?.authority ?? []);
+  }
+
+  async #perform(action: RoundAction, view: ListedView, signal: AbortSignal): Promise<void> {
+    const { cluster, session, session: { node } } = this;
+    const member = this.member!;
+    switch (action.do) {
+      case "save":
+        return await node.writer.apply(action.transition);
+      case "adopt":
+      case "store-authority":
+        await this.#keeper.perform(action, signal);
+        return await session.serveClients();
+      case "promote": {
+        const operation = await nodeOperation(node, cluster, "joining", signal);
+        return void await promoteMember(operation, member.id, { force: false, awaitUp: true });
+      }
+      case "update-peer-url": {
+        const operation = await nodeOperation(node, cluster, "waiting", signal);
+        return void await updateMember(operation, member, {
+          peerUrls: [peerUrlAt(node.settings.address)],
+          force: true,
+        });
+      }
+      case "settle":
+        // The others learn of a failed program before the end of this turn lets the next one go.
+        await shareOutcome(node, cluster);
+        await endOwnTurn(cluster, member, signal);
+        await concludeTrial(session, this.etcd.version);
+        this.#settled = true;
+        return;
+      case "take-turn-for-ca": {
+        const allowOutage = node.authority!.outageAccepted === true;
+        await takeOwnTurn(
+          node,
+          member,
+          { reason: "a change of the CA", allowOutage, allowFailingClients: true },
+          signal,
+        );
+        return await node.report("waiting", "for etcd to stop, for a change of the CA");
+      }
+      case "publish":
+        return await publishEntry(node, cluster, {
+          memberId: member.id,
+          rival: this.#rival,
+          ...session.backups.problems,
+        }, signal);
+      case "clear-learners":
+        return await this.#sweep.run(view, view.leaderId === member.id, signal);
+    }
+  }
+
+  async #report(status: RoundPlan["status"]): Promise<void> {
+    if (status?.state === "waiting") await this.session.node.report("waiting", status.why);
+    if (status?.state !== "serving") return;
+    this.#hasServed = true;
+    await this.session.announce(status.why);
+  }
+
+  async #takeTurnFor(request: ChangeRequest, signal: AbortSignal): Promise<void> {
+    const { session, member } = this;
+    const { allowOutage, program } = request;
+    const reason = program ? "node restart" : "new settings";
+    const options = { reason, allowOutage, allowFailingClients: allowOutage, despiteNospace: allowOutage };
+    const takeTurn = (): Promise<void> => takeOwnTurn(session.node, member!, options, signal);
+    await (program ? prepareUpgrade(session, request, this.etcd, takeTurn, signal) : takeTurn());
+  }
+}

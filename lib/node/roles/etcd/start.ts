@@ -1,0 +1,152 @@
+// Gathers the facts for the start rule, and performs its actions.
+import { randomBytes } from "node:crypto";
+import { derivedClusterId } from "../../../backup/restore/plan.ts";
+import { Cluster } from "../../../cluster/cluster.ts";
+import type { ListedView } from "../../../cluster/view.ts";
+import { QuorateError } from "../../../core/errors.ts";
+import type { Member } from "../../../core/member.ts";
+import { addMember } from "../../../members/add.ts";
+import { removeMember } from "../../../members/remove.ts";
+import { silentLogger } from "../../../sys/log.ts";
+import { possibleEndpoints } from "../../local/known-node.ts";
+import type { LocalNode } from "../../local/local-node.ts";
+import { greetOthers, lookAtClusters } from "../../peers/survey.ts";
+import { ephemeralAccess } from "../../pki/access.ts";
+import { newCa } from "../../pki/authority.ts";
+import { type Authority, livingAuthorities } from "../../rules/authority.ts";
+import { type StartAction, startActions } from "../../rules/start-actions.ts";
+import { type Answering, decideStart, describeSkew, knownAuthorities, type StartFacts } from "../../rules/start.ts";
+import { peerUrlAt } from "../../settings/settings.ts";
+import { readNodeEntries } from "../../state/entries.ts";
+import { nodeOperation, withTimeout } from "../session.ts";
+import { endOwnTurn } from "./turn.ts";
+
+const CHANGE_MS = 30_000;
+
+const ANNOUNCEMENTS = {
+  "start": ["starting", "etcd starts on its data"],
+  "found": ["starting", "founding a cluster"],
+  "join": ["joining", "as a learner"],
+  "replace": ["joining", "replacing its own member"],
+  "set-aside": ["joining", "with its data moved aside"],
+} as const;
+
+/** The node ends with this, since no waiting would help. */
+export class StartRefused extends QuorateError {}
+
+/** Gives etcd's flags for this start; or whether to ask again at once. */
+export async function applyStartRule(node: LocalNode, signal: AbortSignal): Promise<string[] | "again" | "later"> {
+  const facts = await gatherFacts(node, signal);
+  const decision = decideStart(facts);
+  const { step, why } = decision;
+  const actions = startActions(decision, facts, randomBytes(16).toString("hex"));
+  if (step === "refuse") throw new StartRefused("refused", why);
+  if (step === "wait" || step === "stay-out") {
+    await performStart(node, actions, signal);
+    await node.report(step === "wait" ? "waiting" : "out", why);
+    return "later";
+  }
+  const skew = step === "start" && describeSkew(facts.others);
+  if (skew) node.log.warn(skew);
+  if (step === "start" && facts.state.mayRejoin) node.log.warn("--rejoin is dropped, since no cluster answers to join");
+  const [state, words] = ANNOUNCEMENTS[step];
+  await node.report(state, `${words}, since ${why}`);
+  return await performStart(node, actions, signal) ?? "again";
+}
+
+async function gatherFacts(node: LocalNode, signal: AbortSignal): Promise<StartFacts> {
+  const { store, state, authority, settings: { name, address, peers } } = node;
+  const data = await store.hasData() ? await store.dataOwner() ?? {} : undefined;
+  const others = await greetOthers(node, signal);
+  const looks = await lookAtClusters(node, livingAuthorities(knownAuthorities({ state, authority, others })), signal);
+  const clusters = await Promise.all(
+    looks.flatMap(({ authority, view }) => view ? describeCluster(node, authority, view, !data, signal) : []),
+  );
+  const trouble = looks.find((look) => look.trouble)?.trouble;
+  return { name, address, peerUrl: peerUrlAt(address), peers, data, state, authority, clusters, others, trouble };
+}
+
+async function describeCluster(
+  node: LocalNode,
+  authority: Authority,
+  view: ListedView,
+  withLists: boolean,
+  signal: AbortSignal,
+): Promise<Answering> {
+  const { clusterId } = view;
+  const members = view.members.map((member) => ({ ...member, answers: member.client !== undefined }));
+  if (!withLists) return { clusterId, members, lists: [] };
+  using cluster = new Cluster(await ephemeralAccess(authority, possibleEndpoints(node)), { signal, log: silentLogger });
+  const entries = await cluster.call((client) => readNodeEntries(client, view, signal));
+  return { clusterId, members, lists: entries.filter(({ memberId, stalePeers }) => memberId && !stalePeers) };
+}
+
+/** Gives etcd's flags, if the actions end with its start. */
+export async function performStart(
+  node: LocalNode,
+  actions: StartAction[],
+  signal: AbortSignal,
+): Promise<string[] | undefined> {
+  for (const action of actions) {
+    signal.throwIfAborted();
+    switch (action.do) {
+      case "save":
+        await node.writer.apply(action.transition);
+        break;
+      case "adopt":
+        await node.adopt(action.authority);
+        break;
+      case "set-data-aside":
+        await node.writer.setDataAside();
+        break;
+      case "delete-founding-data":
+        await node.writer.deleteFoundingData();
+        break;
+      case "remove-member":
+        await removeOwnMember(node, action.member, signal);
+        break;
+      case "found":
+        return await found(node);
+      case "join":
+        return await addLearner(node, signal);
+      case "start":
+        return [];
+    }
+  }
+}
+
+async function found(node: LocalNode): Promise<string[]> {
+  const { settings: { name, address }, state: { phase } } = node;
+  if (phase.name !== "founding") throw new Error("a founding is written down before it is begun");
+  const peerUrls = [peerUrlAt(address)];
+  const clusterId = derivedClusterId([{ name, peerUrls }], phase.token);
+  const resumed = node.authority?.clusterId === clusterId ? node.authority : undefined;
+  await node.rememberMembers([]);
+  await node.adopt(resumed ?? { clusterId, succeeds: [], generation: 1, opened: false, ca: await newCa() });
+  return [
+    `--initial-cluster=${name}=${peerUrls}`,
+    `--initial-cluster-token=${phase.token}`,
+    "--initial-cluster-state=new",
+  ];
+}
+
+async function addLearner(node: LocalNode, parent: AbortSignal): Promise<string[]> {
+  const { name, address } = node.settings;
+  using limit = withTimeout(parent, CHANGE_MS);
+  using cluster = node.connect(limit.signal);
+  const operation = await nodeOperation(node, cluster, "joining", limit.signal);
+  const request = { name, peerUrls: [peerUrlAt(address)], voter: false, allowOutage: false, force: false };
+  const { assignments } = await addMember(operation, { ...request, unattended: true });
+  return [`--initial-cluster=${assignments.ETCD_INITIAL_CLUSTER}`, "--initial-cluster-state=existing"];
+}
+
+/** For a member whose etcd this node does not run at the moment. */
+async function removeOwnMember(node: LocalNode, member: Member, parent: AbortSignal): Promise<void> {
+  using limit = withTimeout(parent, CHANGE_MS);
+  using cluster = node.connect(limit.signal);
+  const operation = await nodeOperation(node, cluster, "joining", limit.signal);
+  // A node that lost its data in its own turn would otherwise wait for itself.
+  await endOwnTurn(cluster, member, limit.signal);
+  const liveRemedy = "another machine may be running in this node's place";
+  await removeMember(operation, member, { command: "node", live: false, liveRemedy, force: false, noForceFlag: true });
+}

@@ -1,0 +1,49 @@
+// What a role has to work with.
+import type { Cluster } from "../../cluster/cluster.ts";
+import { Operation } from "../../coordination/operation.ts";
+import { DeadlinePassed, messageOf } from "../../core/errors.ts";
+import { type Scope, scope } from "../../sys/time.ts";
+import type { BackupKeeper } from "../backups/keeper.ts";
+import type { LocalNode } from "../local/local-node.ts";
+import type { PassOn } from "../process/child-log.ts";
+import type { ParseSettings } from "../settings/settings.ts";
+
+export const ROUND_MS = 2000;
+export const BUSY_ROUND_MS = 200;
+
+/** One run of a node on one set of settings. */
+export interface Session {
+  node: LocalNode;
+  backups: BackupKeeper;
+  parse: ParseSettings;
+  passOn: PassOn;
+  /** Aborts when the session begins to end. Nothing new is begun after that. */
+  ending: AbortSignal;
+  /** Aborts once the proxy has stopped, when the role is to return. */
+  signal: AbortSignal;
+  /** The node goes on in another session or process, which takes the child over. */
+  keepsChild(): boolean;
+  /** Makes the proxy follow the node's authority. */
+  serveClients(): Promise<void>;
+  /** Says that the node serves, unless one of its listeners has failed. */
+  announce(why: string): Promise<void>;
+  /** Ends the process, for systemd to start it again under its present unit. */
+  exitForNewUnit(): void;
+}
+
+/** Bounds one step of a loop that runs for years. */
+export function withTimeout(signal: AbortSignal, limitMs: number): Scope {
+  return scope(signal, limitMs, () => new DeadlinePassed("this attempt took too long"));
+}
+
+/** Waits for a quorum. While the operation waits, the node's status says why, in the state that is given. */
+export async function nodeOperation(
+  node: LocalNode,
+  cluster: Cluster,
+  state: "joining" | "waiting" | undefined,
+  signal: AbortSignal,
+): Promise<Operation> {
+  const show = (why: unknown): void => void (state && node.report(state, messageOf(why)));
+  await cluster.until((view) => view, { signal, onWait: show });
+  return new Operation(cluster, { signal, log: node.log, progress: { show, clear: () => {} } });
+}

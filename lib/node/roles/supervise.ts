@@ -1,0 +1,124 @@
+// The one loop around a child: take it over or start it, look after it, and start it again when it has ended.
+import { messageOf } from "../../core/errors.ts";
+import { backoffMs } from "../../sys/retry.ts";
+import { scope } from "../../sys/time.ts";
+import { findChild, type Launch, type LogTarget, NodeChild, stopLeftovers } from "../process/child.ts";
+import { childFits, childKeyOf, countExit, isFailing, type LaunchRecord, mayTakeOver } from "../rules/child.ts";
+import { configurationToRun } from "../rules/state.ts";
+import type { Session } from "./session.ts";
+import { carryOutRequest, failTrial } from "./trial.ts";
+
+const WAIT_MS = { first: 250, later: 2000, afterRounds: 240 };
+const MAX_BACKOFF_MS = 30_000;
+/** The first pauses of the backoff are too short to be of use. */
+const BACKOFF_STEPS = 3;
+
+export type Prepared = Omit<Launch, "record"> & Pick<LaunchRecord, "version" | "trusts">;
+
+export interface ChildRole {
+  name: "etcd" | "kine";
+  log: LogTarget;
+  /** How to start it, or whether to ask again at once or after a pause. */
+  prepare(signal: AbortSignal): Promise<Prepared | "again" | "later">;
+  /** What an error of `prepare` means: the node's end, a failed start, or something to wait out. */
+  judge(error: unknown): "fatal" | "failure" | "wait";
+  /** Returns when the child is to be stopped, or when the signal aborts. */
+  watch(child: NodeChild, signal: AbortSignal): Promise<void>;
+  /** For a node that stops. Default: at once. */
+  stopGently?(child: NodeChild): Promise<void>;
+  afterFailure?(): Promise<void>;
+}
+
+export async function supervise(session: Session, role: ChildRole): Promise<void> {
+  const { node, ending } = session;
+  let [waits, exits, looksAround] = [0, 0, true];
+  for (let pauseMs = 0; await node.sleepUnlessAsked(pauseMs, ending);) {
+    const startedAt = performance.now();
+    let failure: string | undefined;
+    try {
+      const found = looksAround ? await takeOver(session, role) : undefined;
+      looksAround = false;
+      const child = found ?? await start(session, role, isFailing(exits));
+      if (typeof child === "string") {
+        pauseMs = child === "again" ? 0 : WAIT_MS[++waits < WAIT_MS.afterRounds ? "first" : "later"];
+        continue;
+      }
+      failure = await lookAfter(session, role, child);
+    } catch (error) {
+      if (ending.aborted) return;
+      const verdict = role.judge(error);
+      if (verdict === "fatal") throw error;
+      if (verdict === "wait") {
+        await node.report("waiting", messageOf(error));
+        pauseMs = WAIT_MS.first;
+        continue;
+      }
+      failure = messageOf(error);
+    }
+    [waits, pauseMs, looksAround] = [0, 0, true];
+    if (failure === undefined || ending.aborted) continue;
+    const goesBack = await failTrial(node.writer, { message: failure }, { node, signal: ending })
+      .catch((error) => void node.log.warn(messageOf(error)));
+    if (goesBack) continue;
+    exits = countExit(exits, performance.now() - startedAt);
+    await node.report(isFailing(exits) ? "failed" : "waiting", `${failure}; it will be started again`);
+    pauseMs = backoffMs(BACKOFF_STEPS * exits, Math.random(), MAX_BACKOFF_MS);
+    await role.afterFailure?.();
+  }
+}
+
+function fits({ node: { state, writer } }: Session, record: LaunchRecord): boolean {
+  return childFits(record, childKeyOf(configurationToRun(state, writer.secrets)), state.trial);
+}
+
+async function takeOver(session: Session, role: ChildRole): Promise<NodeChild | undefined> {
+  const { node, node: { store } } = session;
+  const found = await findChild(store);
+  const wanted = found && node.authority && fits(session, found.record) &&
+    mayTakeOver(node.state, role.name, await store.hasData());
+  await stopLeftovers(store, node.log, wanted ? found : undefined);
+  if (!wanted) return undefined;
+  const child = NodeChild.takeOver(found, role.log);
+  await reportChild(session, role, child, "still runs");
+  return child;
+}
+
+async function start(session: Session, role: ChildRole, failing: boolean): Promise<NodeChild | "again" | "later"> {
+  const { node, ending } = session;
+  if (await carryOutRequest(session, failing ? "failing" : "down", ending)) return "again";
+  const { configuration, state: { trial } } = node;
+  const prepared = await role.prepare(ending);
+  await session.serveClients();
+  if (typeof prepared === "string") return prepared;
+  ending.throwIfAborted();
+  const { program, version, trusts } = prepared;
+  const changeId = trial?.failure ? undefined : trial?.change.id;
+  const record = { key: childKeyOf(configuration), program, changeId, version, trusts };
+  const child = await NodeChild.start(node.store, { ...prepared, record }, role.log);
+  await reportChild(session, role, child, "runs");
+  return child;
+}
+
+function reportChild({ node }: Session, { name }: ChildRole, { pid, record }: NodeChild, verb: string): Promise<void> {
+  const { program, version } = record!;
+  const details = version === undefined ? {} : { program, etcdVersion: version };
+  return node.report("starting", `${[name, version].filter(Boolean).join(" ")} ${verb} as process ${pid}`, details);
+}
+
+/** Gives what went wrong, unless the child was stopped or left running on purpose. */
+async function lookAfter(session: Session, role: ChildRole, child: NodeChild): Promise<string | undefined> {
+  const { node, signal } = session;
+  await using _stopped = child;
+  using life = scope(signal);
+  let failure: string | undefined;
+  child.ended.then((how) => life.abort(new Error(failure = `${role.name} ${how}`)));
+  const endIfUnfit = (): void => {
+    if (!fits(session, child.record!)) life.abort(new Error(`${role.name} is to be restarted`));
+  };
+  endIfUnfit();
+  await role.watch(child, life.signal).finally(node.writer.onChange(endIfUnfit));
+  if (!child.running) return await child.ended.then(() => failure);
+  if (!fits(session, child.record!)) await node.report("waiting", `for ${role.name} to stop, for a restart`);
+  else if (signal.aborted && session.keepsChild()) child.release();
+  else if (signal.aborted) await role.stopGently?.(child);
+}

@@ -1,0 +1,73 @@
+// When new settings or a new program are taken, how they are tried, and when the old ones come back.
+import { isAtLeast } from "../../core/etcd-version.ts";
+import { withoutEtcdFlags } from "./flags.ts";
+import { type ChangeRequest, type Configuration, digestOf, type SavedState, type Trial } from "./state.ts";
+
+/** A member that is down for less may be waiting out an election, and still needs its turn. */
+export const MEMBER_DOWN_MS = 20_000;
+
+/** Gives why the node does not take the request. `digest` is that of its saved settings. */
+export function whyNotAccept({ trial }: SavedState, digest: string, request: ChangeRequest): string | undefined {
+  if (request.basis !== digest) return "the node's settings have changed meanwhile; run this again";
+  if (trial && trial.failure === undefined) return "the node is trying another change; run this again once it serves";
+}
+
+/** The proxy, the supervisor and the backups start afresh for any change that is not etcd's alone. */
+export function restartsServices(from: Configuration, to: Configuration): boolean {
+  const [before, after] = [from, to].map(({ flags, secrets }) => digestOf({ flags: withoutEtcdFlags(flags), secrets }));
+  return before !== after;
+}
+
+export interface ChangeFacts {
+  request: ChangeRequest;
+  role: "etcd" | "proxy" | "kine";
+  changesRole: boolean;
+  /** The request would give etcd or kine other arguments. */
+  changesChild: boolean;
+  /**
+   * - sound: it serves, or its member is up in a quorum and has settled after its start.
+   * - unsure: its etcd runs, and has been neither sound nor down for long.
+   * - down: it does not serve.
+   * - failing: its etcd keeps ending.
+   */
+  condition: "sound" | "unsure" | "down" | "failing";
+}
+
+export type ChangeStep =
+  | { step: "wait" }
+  | { step: "refuse"; why: string }
+  /** With no way back, since the old settings do not serve either. */
+  | { step: "save" }
+  | { step: "try"; takesTurn: boolean; restartsChild: boolean };
+
+export function decideChange({ request, role, changesRole, changesChild, condition }: ChangeFacts): ChangeStep {
+  if (request.program !== undefined) {
+    if (role !== "etcd") return { step: "refuse", why: "this node runs no etcd" };
+    if (condition === "failing") {
+      const remedy = 'to give it another program, run "quorate node up --etcd PATH"';
+      return { step: "refuse", why: `this node's etcd is not running; ${remedy}` };
+    }
+    return condition === "sound" ? { step: "try", takesTurn: true, restartsChild: true } : { step: "wait" };
+  }
+  // The command has removed the member of a node that gives up its etcd, so there is nothing to go back to.
+  if (changesRole) return { step: "save" };
+  if (condition === "sound") {
+    return { step: "try", takesTurn: role === "etcd" && changesChild, restartsChild: changesChild };
+  }
+  return condition === "unsure" && changesChild ? { step: "wait" } : { step: "save" };
+}
+
+export interface TrialFailureFacts {
+  trial: Trial;
+  /** The etcd that last served the data, and the version that the cluster has agreed on, if it can be asked. */
+  oldVersion?: string;
+  clusterVersion?: string;
+}
+
+/** Unless it goes back, the reservation stands, and keeps the other nodes from trying the same. */
+export function decideAfterFailure(facts: TrialFailureFacts): "go-back" | "keep-new" | "give-up" {
+  const { trial, oldVersion = "0", clusterVersion } = facts;
+  const outgrown = clusterVersion !== undefined && !isAtLeast(oldVersion, clusterVersion);
+  if (trial.change.program !== undefined && outgrown) return "keep-new";
+  return trial.failure === undefined ? "go-back" : "give-up";
+}

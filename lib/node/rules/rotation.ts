@@ -1,0 +1,91 @@
+// When a change of the CA moves on to its next phase.
+import { type Member, memberLabel } from "../../core/member.ts";
+import { voterCount } from "../../core/quorum.ts";
+import { printable } from "../../core/text.ts";
+import type { Signer } from "../../net/x509.ts";
+import type { Authority } from "./authority.ts";
+
+/** A run this soon after a rotation is taken for its rerun. */
+const RERUN_MS = 86_400_000;
+
+export type RotationPhase = "trust" | "reissue" | "drop";
+
+/** From a node's entry in etcd. */
+type NodeProgress = { name: string; memberId?: string; generation: number };
+
+export interface RotationOptions {
+  again: boolean;
+  allowOutage: boolean;
+  /** Lock out the clients that were not reissued, and do not wait for nodes that have no etcd. */
+  force: boolean;
+}
+
+export function nodesBehind(
+  members: Member[],
+  entries: NodeProgress[],
+  generation: number,
+): { members: string[]; proxies: string[] } {
+  const isCurrent = ({ id }: Member): boolean =>
+    entries.some((entry) => entry.memberId === id && entry.generation >= generation);
+  return {
+    members: members.filter((member) => !isCurrent(member)).map(memberLabel),
+    proxies: entries.filter((entry) => !entry.memberId && entry.generation < generation).map(({ name }) =>
+      printable(name)
+    ),
+  };
+}
+
+export interface RotationFacts {
+  authority: Authority;
+  members: Member[];
+  entries: NodeProgress[];
+  /** Says which voters are down, if any is. */
+  down?: string;
+  /** This run has found a change that had begun. */
+  underWay: boolean;
+  nowMs: number;
+}
+
+export type RotationStep =
+  | { step: "done" | "accept-outage" }
+  | { step: "refuse" | "wait"; why: string }
+  | { step: "begin"; phase: RotationPhase };
+
+export function decideRotation(facts: RotationFacts, options: RotationOptions): RotationStep {
+  const { authority, members, down } = facts;
+  const phase = nextPhase(facts, options);
+  const behind = nodesBehind(members, facts.entries, authority.generation);
+  if (voterCount(members) === 2) {
+    // A voter may have gone since the phase began.
+    const stuck = behind.members.length > 0 && !authority.outageAccepted;
+    if ((phase || stuck) && !options.allowOutage) {
+      const why = "with 2 voters, the cluster serves nobody during each restart; give --allow-outage to accept that";
+      return { step: "refuse", why };
+    }
+    if (stuck) return { step: "accept-outage" };
+  }
+  const awaited = [...behind.members, ...options.force ? [] : behind.proxies];
+  if (awaited.length > 0) {
+    const hint = behind.members.length === 0 ? " (--force goes on without nodes that have no etcd)" : "";
+    return { step: "wait", why: `for ${awaited.join(", ")} to finish this phase${hint}` };
+  }
+  if (down) return { step: "wait", why: down };
+  return phase ? { step: "begin", phase } : { step: "done" };
+}
+
+function nextPhase(
+  { authority, underWay, nowMs }: RotationFacts,
+  { again }: RotationOptions,
+): RotationPhase | undefined {
+  if (authority.next) return "reissue";
+  if (authority.previous) return "drop";
+  const isRerun = !again && nowMs - (authority.rotatedAtMs ?? -Infinity) < RERUN_MS;
+  return underWay || isRerun ? undefined : "trust";
+}
+
+/** `fresh` is the new CA, which only the first phase needs. */
+export function enterPhase(phase: RotationPhase, authority: Authority, fresh: Signer, nowMs: number): Authority {
+  const { next, previous: _, ...rest } = authority;
+  if (phase === "trust") return { ...rest, next: fresh };
+  return phase === "reissue" ? { ...rest, ca: next!, previous: rest.ca.cert } : { ...rest, rotatedAtMs: nowMs };
+}

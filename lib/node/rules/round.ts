@@ -1,0 +1,107 @@
+// What a node does, every two seconds, while its etcd runs.
+import { hostIn, shareUrl } from "../../core/endpoint.ts";
+import { type Member, memberLabel } from "../../core/member.ts";
+import {
+  type Authority,
+  type AuthorityAction,
+  caDigest,
+  newerAuthority,
+  syncAuthority,
+  trustedCas,
+} from "./authority.ts";
+import { namesMajority } from "./start.ts";
+import { type SavedState, type Transition, transitions } from "./state.ts";
+
+export interface RoundFacts {
+  state: SavedState;
+  peers: string[];
+  peerUrl: string;
+  /** Absent until etcd has written its log. */
+  memberId?: string;
+  authority: Authority;
+  /** The running etcd's version, and the CAs that it read as it started. */
+  etcd: { version: string; trusts: string[] };
+  /** From a quorum that has passed the identity checks. Otherwise `noQuorum` says what is in the way. */
+  members?: (Member & { up: boolean; problem?: string })[];
+  noQuorum?: string;
+  /** The authority in etcd, if that could be read. It has none where the value is missing or damaged. */
+  stored?: { authority?: Authority };
+  /** Those that the peers have just told of. */
+  heard: Authority[];
+  /** What is due once after each start of etcd has been done. */
+  settled: boolean;
+}
+
+export type RoundAction =
+  | AuthorityAction
+  | { do: "save"; transition: Transition }
+  | { do: "promote" | "update-peer-url" | "publish" | "settle" | "clear-learners" | "take-turn-for-ca" };
+
+export interface RoundPlan {
+  actions: RoundAction[];
+  /** What follows once the actions are done: the next round at once, the next in its time, or etcd's stop. */
+  then: "again" | "rest" | "stop";
+  /** A member that is up and has settled serves, even if its upkeep fails. */
+  status?: { state: "waiting" | "serving"; why: string };
+}
+
+const save = (transition: Transition): RoundAction => ({ do: "save", transition });
+const wait = (why: string, actions: RoundAction[] = []): RoundPlan => (
+  { actions, then: "rest", status: { state: "waiting", why } }
+);
+const stop = (why: string, actions: RoundAction[] = []): RoundPlan => ({
+  ...wait(`for etcd to stop, ${why}`, actions),
+  then: "stop",
+});
+
+export function decideRound(facts: RoundFacts): RoundPlan {
+  const { members, memberId, state: { phase } } = facts;
+  if (!members) return withoutQuorum(facts);
+  if (memberId === undefined) return wait("for etcd to write its log");
+  const member = members.find(({ id }) => id === memberId);
+  if (!member) return stop("since its member has been removed from the cluster");
+  if (member.learner) return { actions: [{ do: "promote" }], then: "again" };
+  const promoted = phase.name === "joining" ? [save(transitions.becomeMember)] : [];
+  if (!member.up) return wait(`for its own member: ${member.problem}`, promoted);
+  const moved: RoundAction[] = shareUrl(member.peerUrls, [facts.peerUrl]) ? [] : [{ do: "update-peer-url" }];
+  if (phase.name === "founding") return finishFounding(facts, moved);
+  const settle: RoundAction[] = [...moved, save(transitions.recordVersion(facts.etcd.version)), { do: "settle" }];
+  return asVoter(facts, member, facts.settled ? promoted : [...promoted, ...settle]);
+}
+
+/** A member that is part of a quorum is never stopped for what its peers say. */
+function withoutQuorum({ authority: own, heard, etcd, state, noQuorum }: RoundFacts): RoundPlan {
+  const waiting = noQuorum ?? "for etcd to start, and to find a quorum";
+  const newer = state.phase.name === "founding" ? undefined : newerAuthority(own, heard);
+  if (!newer) return wait(waiting);
+  const adopt: RoundAction[] = [{ do: "adopt", authority: newer }];
+  if (newer.clusterId !== own.clusterId) return stop("since its cluster was reset into another", adopt);
+  if (!etcd.trusts.includes(caDigest(newer.ca.cert))) return stop("since its peers use a newer CA", adopt);
+  // Any other change of the CAs waits for its turn, since this member may be what brings the quorum back.
+  return wait(waiting, adopt);
+}
+
+/** Peers learn the CA only once etcd holds it. Until then the data may yet be thrown away, so no client is let in. */
+function finishFounding({ authority, stored }: RoundFacts, first: RoundAction[]): RoundPlan {
+  if (!stored) return wait("for etcd to answer a read", first);
+  const sync = syncAuthority(authority, stored.authority, false);
+  const finish: RoundAction[] = [{ do: "publish" }, save(transitions.becomeMember)];
+  return { actions: [...first, ...sync.length > 0 ? sync : finish], then: "again" };
+}
+
+function asVoter(facts: RoundFacts, member: Member, first: RoundAction[]): RoundPlan {
+  const { authority, stored, members = [], peers, etcd } = facts;
+  const voters = members.filter(({ learner }) => !learner).flatMap(({ peerUrls }) => hostIn(peerUrls[0] ?? "") ?? []);
+  const sync = stored ? syncAuthority(authority, stored.authority, namesMajority(voters, peers)) : [];
+  const status: RoundPlan["status"] = authority.opened
+    ? { state: "serving", why: `as ${memberLabel(member)} of cluster ${authority.clusterId}` }
+    : { state: "waiting", why: "for a majority of --peers to join, before it serves clients" };
+  if (sync.length > 0) {
+    return { actions: [...first, ...sync], then: "again", status: authority.opened ? status : undefined };
+  }
+  // etcd reads its CAs only as it starts.
+  if (String(trustedCas(authority).map(caDigest)) !== String(etcd.trusts)) {
+    return { actions: [...first, { do: "take-turn-for-ca" }], then: "stop", status };
+  }
+  return { actions: [...first, { do: "publish" }, { do: "clear-learners" }], then: "rest", status };
+}

@@ -1,0 +1,208 @@
+// What a node does when its etcd is not running. No flag says "found": the facts decide.
+import { hostIn, shareUrl } from "../../core/endpoint.ts";
+import { type Member, memberLabel } from "../../core/member.ts";
+import { majority } from "../../core/quorum.ts";
+import { formatDuration } from "../../core/units.ts";
+import { type Authority, livingAuthorities } from "./authority.ts";
+import { hasEverJoined, type SavedState } from "./state.ts";
+
+export const MAX_CLOCK_SKEW_MS = 300_000;
+
+export interface Neighbour {
+  address: string;
+  /** Absent if it did not answer. `aheadMs` compares its clock with ours. */
+  said?: { peers: string[]; hasEverJoined: boolean; aheadMs: number; state: string; authority?: Authority };
+  problem?: string;
+}
+
+/** A cluster that has just answered through a quorum. */
+export interface Answering {
+  clusterId: string;
+  members: (Member & { answers: boolean })[];
+  /** The `--peers` of its members' nodes, where they count. */
+  lists: { name: string; peers: string[] }[];
+}
+
+export interface StartFacts {
+  name: string;
+  address: string;
+  peerUrl: string;
+  peers: string[];
+  /** Absent for an empty disk. The IDs are absent if its log does not tell them. */
+  data?: { clusterId?: string; memberId?: string };
+  state: SavedState;
+  authority?: Authority;
+  clusters: Answering[];
+  others: Neighbour[];
+  /** Why a cluster that is known gives no quorum, where that is more than silence. */
+  trouble?: string;
+}
+
+export type StartStep =
+  & { why: string }
+  & (
+    | { step: "start" | "found" | "set-aside" | "wait" | "stay-out" | "refuse" }
+    | { step: "join"; clusterId: string }
+    | { step: "replace"; clusterId: string; member: Member }
+  );
+
+export const SPLIT_REMEDY = 'stop the side whose data you give up, and then run "quorate node up --rejoin" there';
+const REJOIN = 'to move its data aside and join afresh, run "quorate node up --rejoin"';
+
+/** The CA of an unfinished founding is told to nobody, and counts for nothing. */
+export function authorityToShare({ state, authority }: Pick<StartFacts, "state" | "authority">): Authority | undefined {
+  const { phase } = state;
+  return (phase.name === "left" ? phase.before : phase).name === "founding" ? undefined : authority;
+}
+
+export function knownAuthorities(facts: Pick<StartFacts, "state" | "authority" | "others">): Authority[] {
+  return [authorityToShare(facts), ...facts.others.map(({ said }) => said?.authority)]
+    .filter((authority) => authority !== undefined);
+}
+
+export function decideStart(facts: StartFacts): StartStep {
+  const { phase } = facts.state;
+  if (phase.name === "left") {
+    return { step: "stay-out", why: 'this node has left its cluster; "quorate node up" joins again' };
+  }
+  const superseded = supersededClusters(facts);
+  const clusters = facts.clusters.filter(({ clusterId }) => !superseded.includes(clusterId));
+  const founding = phase.name === "founding";
+  // Nobody else has seen the CA of an unfinished founding, so its data holds nothing.
+  if (founding && clusters.length === 0) return { step: "found", why: "its founding was interrupted" };
+  if (facts.data && !founding) return withData(facts, facts.data, clusters, superseded);
+  if (clusters.length > 1) {
+    const ids = clusters.map(({ clusterId }) => clusterId).join(" and ");
+    return { step: "wait", why: `the clusters ${ids} both answer; stop the one whose data you give up` };
+  }
+  const skewed = describeSkew(facts.others);
+  if (skewed) return { step: "wait", why: skewed };
+  return clusters.length === 1 ? intoCluster(facts, clusters[0]) : withoutCluster(facts);
+}
+
+export function describeSkew(others: Neighbour[]): string | undefined {
+  const far = others.find(({ said }) => said && Math.abs(said.aheadMs) > MAX_CLOCK_SKEW_MS);
+  if (!far) return undefined;
+  const { aheadMs } = far.said!;
+  const gap = `${formatDuration(Math.abs(aheadMs))} ${aheadMs > 0 ? "ahead of" : "behind"}`;
+  return `the clock of ${far.address} is ${gap} this node's, and certificates need the time; set the clocks`;
+}
+
+/** Those that were reset into another. Of two resets from one cluster, the one that has not served gives way too. */
+function supersededClusters(facts: StartFacts): string[] {
+  const { authority: own, state, others } = facts;
+  const succeeded = knownAuthorities(facts).flatMap(({ succeeds }) => succeeds);
+  if (!own || !state.reset || state.etcdVersion !== undefined) return succeeded;
+  const givesWay = others.some(({ said }) => {
+    const twin = said?.authority;
+    if (!twin || twin.clusterId === own.clusterId) return false;
+    if (twin.succeeds.length === 0 || twin.succeeds.at(-1) !== own.succeeds.at(-1)) return false;
+    return said.state === "serving" || (said.state !== "out" && twin.clusterId < own.clusterId);
+  });
+  return givesWay ? [...succeeded, own.clusterId] : succeeded;
+}
+
+/** The latest CA of a cluster that has not been reset into another. */
+export function authorityFor(facts: StartFacts, clusterId: string | undefined): Authority | undefined {
+  if (clusterId === undefined) return facts.authority;
+  return livingAuthorities(knownAuthorities(facts)).find((authority) => authority.clusterId === clusterId);
+}
+
+function withData(
+  facts: StartFacts,
+  data: NonNullable<StartFacts["data"]>,
+  clusters: Answering[],
+  superseded: string[],
+): StartStep {
+  const { clusterId, memberId } = data;
+  const start = (why: string): StartStep =>
+    authorityFor(facts, clusterId)
+      ? { step: "start", why }
+      : { step: "wait", why: `for a peer that has the CA of cluster ${clusterId}, which this node's folder lacks` };
+  const own = clusters.find((cluster) => cluster.clusterId === clusterId);
+  if (facts.state.mayRejoin && clusters.length > 0) return { step: "set-aside", why: "--rejoin was given" };
+  if (clusterId === undefined) return start("its write-ahead log names no cluster, which etcd itself will judge");
+  if (superseded.includes(clusterId)) {
+    return { step: "stay-out", why: `its cluster, ${clusterId}, was reset into another; ${REJOIN}` };
+  }
+  if (own?.members.some(({ id }) => id === memberId)) return start("it is in the cluster's member list");
+  if (own && facts.state.phase.name === "joining") {
+    return { step: "set-aside", why: "its learner was removed before it became a voter" };
+  }
+  if (own) return { step: "stay-out", why: `its member, ${memberId}, has been removed from the cluster; ${REJOIN}` };
+  if (clusters.length === 0) return start("the cluster has no quorum without it");
+  const why = `its data is of cluster ${clusterId}, but its peers are cluster ${clusters[0].clusterId}`;
+  return { step: "stay-out", why: `${why}; ${REJOIN}` };
+}
+
+function intoCluster(facts: StartFacts, { clusterId, members, lists }: Answering): StartStep {
+  const { name, peerUrl, address } = facts;
+  const atOurUrl = members.find(({ peerUrls }) => shareUrl(peerUrls, [peerUrl]));
+  const ofOurName = members.find((member) => member.name === name);
+  const rival = atOurUrl?.started && atOurUrl !== ofOurName ? atOurUrl : ofOurName !== atOurUrl ? ofOurName : undefined;
+  if (rival) {
+    const [what, other] = rival === atOurUrl ? [`address ${address}`, "--address"] : [`name ${name}`, "--name"];
+    const remedy = `give another ${other}, or if that member is gone for good, run "quorate member remove ${rival.id}"`;
+    return { step: "refuse", why: `the ${what} belongs to ${memberLabel(rival)} at ${rival.peerUrls}; ${remedy}` };
+  }
+  if (atOurUrl?.answers) {
+    return {
+      step: "refuse",
+      why: `${memberLabel(atOurUrl)} has this node's name and address, and is running elsewhere`,
+    };
+  }
+  if (atOurUrl && (atOurUrl.started || !atOurUrl.learner)) {
+    return {
+      step: "replace",
+      clusterId,
+      member: atOurUrl,
+      why: `the member list has ${memberLabel(atOurUrl)}, but its data is gone`,
+    };
+  }
+  const voters = [...members.filter(({ learner }) => !learner).map(({ peerUrls }) => hostIn(peerUrls[0])), address];
+  const short = [...lists.filter((node) => node.name !== name), facts].filter(({ peers }) =>
+    !namesMajority(peers, voters)
+  ).map((node) => node.name);
+  if (short.length > 0) {
+    const risk = `the --peers of ${
+      short.join(", ")
+    } would name no majority of the voters, so a wipe could split the cluster`;
+    return { step: "refuse", why: `${risk}; first run there: quorate node up --peers ${voters.toSorted().join()}` };
+  }
+  return { step: "join", clusterId, why: `it has no data, and cluster ${clusterId} has a quorum` };
+}
+
+export function namesMajority(peers: string[], voters: (string | undefined)[]): boolean {
+  return voters.filter((host) => peers.includes(host!)).length >= majority(voters.length);
+}
+
+function withoutCluster({ address, peers, state, others, trouble }: StartFacts): StartStep {
+  const wait = (why: string): StartStep => ({ step: "wait", why });
+  if (peers.length === 1) {
+    if (state.mayFound) return { step: "found", why: "it is a lone node, and was told that it may found a cluster" };
+    return wait(
+      hasEverJoined(state)
+        ? 'its data is gone; restore it with "quorate node reset --snapshot", or start empty with "quorate node up --rejoin"'
+        : 'a lone node founds a cluster only when "quorate node up" tells it to',
+    );
+  }
+  const asked = peers.filter((peer) => peer !== address)
+    .map((peer) => others.find((other) => other.address === peer) ?? { address: peer, problem: "it was not asked" });
+  const silent = asked.filter(({ said }) => !said).map(({ address, problem }) => `${address} (${problem})`);
+  const joined = [
+    ...hasEverJoined(state) ? ["this node"] : [],
+    ...asked.filter(({ said }) => said?.hasEverJoined).map(({ address }) => address),
+  ];
+  if (joined.length > 0) {
+    const absent = silent.length > 0 ? `; no answer from ${silent.join(", ")}` : "";
+    const known = `a cluster exists already (known to ${joined.join(", ")})`;
+    return wait(`to join: ${known}, but ${trouble ?? "it has no quorum yet"}${absent}`);
+  }
+  if (silent.length > 0) {
+    return wait(`for ${silent.join(", ")}, since a cluster is founded only when every peer answers`);
+  }
+  const odd = asked.find(({ said }) => said!.peers.join() !== peers.join());
+  if (odd) return wait(`${odd.address} has other --peers (${odd.said!.peers.join()}); give each node the same`);
+  if (peers[0] !== address) return wait(`for ${peers[0]} to found the cluster`);
+  return { step: "found", why: "every peer answers, none knows of a cluster, and this node is the first of --peers" };
+}

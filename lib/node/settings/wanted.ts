@@ -1,0 +1,135 @@
+// What a command line asks of a node, on top of what it has saved.
+import { dirname } from "node:path";
+import { requireRecipients } from "../../backup/format/age.ts";
+import { isKind, QuorateError } from "../../core/errors.ts";
+import { memberLabel } from "../../core/member.ts";
+import { quote } from "../../core/text.ts";
+import { isNodeToken, newNodeToken } from "../../discovery/sources/node-token.ts";
+import { readSecret } from "../../sys/files.ts";
+import { readOwnAuthority } from "../pki/access.ts";
+import { etcdVersionOf, findProgram } from "../process/program.ts";
+import { mergeFlags, valuesOfFlag } from "../rules/flags.ts";
+import { type Configuration, type SavedState, type Secrets, transitions } from "../rules/state.ts";
+import { chooseToken } from "../rules/token.ts";
+import type { NodeStore } from "../state/store.ts";
+import type { StoreWriter } from "../state/writer.ts";
+import { checkDatastoreUrl } from "./datastore.ts";
+import { readS3Credentials } from "./s3-keys.ts";
+import type { NodeSettings, ParseSettings } from "./settings.ts";
+
+export interface GivenSettings {
+  /** As they are saved. */
+  flags: string[];
+  unset: string[];
+  tokenFile?: string;
+  datastoreFile?: string;
+  s3CredentialsFile?: string;
+}
+
+export interface WantedNode extends Configuration {
+  settings: NodeSettings;
+  secrets: Secrets & { token: string };
+  /** What it was made against. */
+  before: Configuration;
+  givenFlags: string[];
+  token: ReturnType<typeof chooseToken>;
+  /** It is told another place for its backups, or other keys. One that it has had may be down without stopping it. */
+  newLocation: boolean;
+}
+
+/** It writes nothing. */
+export async function readWantedNode(
+  store: NodeStore,
+  given: GivenSettings,
+  parse: ParseSettings,
+  env: Record<string, string>,
+): Promise<WantedNode> {
+  const state = await store.readState();
+  const before = { flags: state.flags, secrets: await store.readSecrets() };
+  const unpinned = await parse(mergeFlags(before.flags, given.flags, given.unset));
+  const { role, peers, proxy, name } = unpinned;
+  await requireRecipients(unpinned.snapshots.encryptTo);
+  // The service has another PATH, and the host name may change, but the member must stay what it was.
+  const pins = role === "proxy" || unpinned.program ? [] : [`--${role}=${await findProgram(role, `--${role}`, env)}`];
+  const settings = await parse(mergeFlags(unpinned.saved, [...pins, `--name=${name}`]));
+  if (role === "etcd") {
+    await etcdVersionOf(settings.program, store);
+    await refuseTakenName(store, name);
+  }
+  const sockets = [...proxy.listen, ...proxy.plainListen].filter((at) => at.transport === "unix");
+  if (sockets.some(({ path }) => !dirname(path).startsWith("/"))) {
+    throw new QuorateError("usage", "a node's sockets need absolute paths, like unix:///run/quorate/etcd.sock");
+  }
+  const inCluster = await isInCluster(store, state);
+  const wasKine = valuesOfFlag(before.flags, "--datastore-file").length > 0;
+  if (before.flags.length > 0 && inCluster && role !== "proxy" && wasKine !== (role === "kine")) {
+    throw new QuorateError("refused", 'a node cannot change between etcd and kine; run "quorate node leave" first');
+  }
+  const shared = role === "proxy" || peers.length > 1;
+  const [choice, token] = await readToken(store, given.tokenFile, { saved: before.secrets.token, inCluster, shared });
+  const secrets = { ...await readOtherSecrets(given, before.secrets, settings), token };
+  if (role === "kine") checkDatastoreUrl(secrets.datastore ?? "", peers);
+  const location = locationWords(settings.saved);
+  const newLocation = role === "etcd" && location !== "" &&
+    (location !== locationWords(before.flags) || secrets.s3Credentials !== before.secrets.s3Credentials);
+  return { flags: settings.saved, secrets, settings, before, givenFlags: given.flags, token: choice, newLocation };
+}
+
+/** Another cluster's token is written only once the old cluster has been put aside. */
+export async function saveWantedSecrets(writer: StoreWriter, wanted: WantedNode): Promise<void> {
+  if (wanted.token === "switch") {
+    await writer.apply(transitions.leave);
+    await writer.setClusterAside();
+    await writer.apply(transitions.forgetCluster);
+  }
+  await writer.saveSecrets(wanted.secrets);
+}
+
+async function isInCluster(store: NodeStore, { phase }: SavedState): Promise<boolean> {
+  return await store.hasData() || (phase.name !== "left" && await store.readText("authority") !== undefined);
+}
+
+async function readToken(
+  store: NodeStore,
+  file: string | undefined,
+  facts: { saved?: string; inCluster: boolean; shared: boolean },
+): Promise<[WantedNode["token"], string]> {
+  const savedPath = store.pathOf("token");
+  const given = file === undefined ? undefined : await readSecret(file, "the token file");
+  if (!isNodeToken(given ?? facts.saved ?? newNodeToken())) {
+    const path = quote(file ?? savedPath);
+    throw new QuorateError("usage", `${path} holds no token from "quorate token new"; copy it again, whole`);
+  }
+  const givenOpensCa = given === undefined || given === facts.saved ? undefined : await opensCa(store, given);
+  const choice = chooseToken({ ...facts, given, savedPath, givenOpensCa });
+  return [choice, given ?? facts.saved ?? newNodeToken()];
+}
+
+function opensCa(store: NodeStore, token: string): Promise<boolean | undefined> {
+  return readOwnAuthority(store, token).then(
+    (authority) => authority && true,
+    (error) => isKind(error, "denied") ? false : Promise.reject(error),
+  );
+}
+
+async function readOtherSecrets(given: GivenSettings, saved: Secrets, settings: NodeSettings): Promise<Secrets> {
+  const { datastoreFile, s3CredentialsFile } = given;
+  const keepsKeys = valuesOfFlag(settings.saved, "--s3-credentials-file").length > 0;
+  const savedKeys = keepsKeys ? saved.s3Credentials : undefined;
+  return {
+    datastore: datastoreFile === undefined ? saved.datastore : await readSecret(datastoreFile, "the datastore file"),
+    s3Credentials: s3CredentialsFile === undefined ? savedKeys : await readS3Credentials(s3CredentialsFile),
+  };
+}
+
+function locationWords(flags: string[]): string {
+  return flags.filter((word) => /^--(snapshot-to=|s3-)/.test(word)).join("\0");
+}
+
+/** etcd lets a member that has data take any name. */
+async function refuseTakenName(store: NodeStore, name: string): Promise<void> {
+  const [owner, members] = [await store.dataOwner(), await store.readMembers()];
+  if (!members.some((member) => member.id === owner?.memberId && member.name !== name)) return;
+  const other = members.find((member) => member.name === name);
+  if (other) throw new QuorateError("refused", `that name belongs to ${memberLabel(other)}; give another --name`);
+}

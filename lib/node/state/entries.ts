@@ -1,0 +1,108 @@
+// What managed nodes store in etcd.
+import type { Member } from "../../core/member.ts";
+import { field, RecordFormat } from "../../core/record.ts";
+import type { EtcdClient } from "../../etcd/client.ts";
+import { prefixRange, range } from "../../etcd/kv.ts";
+
+export const AUTHORITY_KEY = "/quorate/v1/authority";
+export const NODES_PREFIX = "/quorate/v1/nodes/";
+export const CLIENTS_PREFIX = "/quorate/v1/clients/";
+export const FAILED_PROGRAM_KEY = "/quorate/v1/failed-program";
+
+const { text, count, flag, id, optional, listOf } = field;
+const texts = listOf(text);
+
+/** A node's own entry in etcd. */
+export interface NodeEntry {
+  name: string;
+  clusterId: string;
+  /** Absent for a node with no etcd. */
+  memberId?: string;
+  peers: string[];
+  /** Its peers are still those from before its reset. */
+  stalePeers: boolean;
+  /** The generation of the authority that it has put into effect. */
+  generation: number;
+  /** Says which of its peers serves another cluster. */
+  rival?: string;
+  /** Why its snapshots or its journal fail, and how its disk falls short of etcd's reserve. */
+  backupProblem?: string;
+  diskProblem?: string;
+}
+
+export const NODE_ENTRY_FORMAT = new RecordFormat<NodeEntry>({
+  subject: "a node's entry",
+  version: 1,
+  fields: {
+    name: text,
+    clusterId: id,
+    memberId: optional(id),
+    peers: texts,
+    stalePeers: flag,
+    generation: count,
+    rival: optional(text),
+    backupProblem: optional(text),
+    diskProblem: optional(text),
+  },
+});
+
+/** One folder that `cert issue` has written. CAs go by their SHA-256. */
+export interface IssuedClient {
+  name: string;
+  node: string;
+  folder: string;
+  untilMs: number;
+  issuer: string;
+  trusts: string[];
+  /** Those of `cert issue` that the next run needs too. */
+  flags: string[];
+}
+
+export const CLIENT_FORMAT = new RecordFormat<IssuedClient>({
+  subject: "a client's entry",
+  version: 1,
+  fields: {
+    name: text,
+    node: text,
+    folder: text,
+    untilMs: count,
+    issuer: text,
+    trusts: texts,
+    flags: field.orElse(texts, []),
+  },
+});
+
+/** Stops the nodes that wait to try the same program. */
+export const FAILED_PROGRAM_FORMAT = new RecordFormat<{ sha256: string; node: string; why: string }>({
+  subject: "the mark of a failed program",
+  version: 1,
+  fields: { sha256: text, node: text, why: text },
+});
+
+/** Those that this release can read. */
+export async function readEntries<T>(
+  client: EtcdClient,
+  prefix: string,
+  format: RecordFormat<T>,
+  signal: AbortSignal,
+): Promise<T[]> {
+  return (await range(client, prefixRange(prefix), { signal })).kvs.flatMap(({ value }) =>
+    format.tryDecode(value) ?? []
+  );
+}
+
+export function nodeEntryKey(name: string): string {
+  return NODES_PREFIX + name;
+}
+
+/** A restore brings back another cluster's entries, and a removal or a new name leaves the old one behind. */
+export async function readNodeEntries(
+  client: EtcdClient,
+  view: { clusterId?: string; members: Member[] },
+  signal: AbortSignal,
+): Promise<NodeEntry[]> {
+  const isCurrent = ({ clusterId, memberId, name }: NodeEntry): boolean =>
+    clusterId === view.clusterId &&
+    (memberId === undefined || view.members.some((member) => member.id === memberId && member.name === name));
+  return (await readEntries(client, NODES_PREFIX, NODE_ENTRY_FORMAT, signal)).filter(isCurrent);
+}

@@ -1,0 +1,209 @@
+// The one process that changes a node's folder: the running node, or a command while that is stopped or paused.
+import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import { messageOf, QuorateError } from "../../core/errors.ts";
+import type { Member } from "../../core/member.ts";
+import { quote } from "../../core/text.ts";
+import { formatTime } from "../../core/units.ts";
+import type { Logger } from "../../sys/log.ts";
+import { NEW_NODE, type SavedState, type Secrets, type Transition } from "../rules/state.ts";
+import { MEMORY_FORMAT, SAVED_STATE_FORMAT } from "./formats.ts";
+import { type NodeStore, SECRET_FILES, STORE_FILES } from "./store.ts";
+import { VERSION_1_FILES } from "./version1.ts";
+
+/** What a reset prepares, and what each takes the place of. The state goes last. */
+const RESET_PARTS = {
+  "etcd": STORE_FILES.data,
+  "authority.json": STORE_FILES.authority,
+  "memory.json": STORE_FILES.memory,
+  "settings.json": STORE_FILES.state,
+};
+
+export class StoreWriter implements Disposable {
+  #state = NEW_NODE;
+  #secrets: Secrets = {};
+  /** The state is on the disk, in this release's format. */
+  #written = false;
+  #queue: Promise<unknown> = Promise.resolve();
+  readonly #listeners = new Set<() => void>();
+
+  private constructor(readonly store: NodeStore, readonly lock: Disposable, readonly log: Logger) {}
+
+  /** Nothing, while another process writes. */
+  static async tryOpen(store: NodeStore, log: Logger): Promise<StoreWriter | undefined> {
+    using held = new DisposableStack();
+    const lock = held.use(await store.folder.lock(STORE_FILES.writerLock));
+    if (!lock) return undefined;
+    const writer = new StoreWriter(store, lock, log);
+    await writer.#finishReset();
+    await writer.#load();
+    held.move();
+    return writer;
+  }
+
+  static async open(store: NodeStore, log: Logger): Promise<StoreWriter> {
+    const writer = await StoreWriter.tryOpen(store, log);
+    if (writer) return writer;
+    throw new QuorateError("refused", "another command, such as a reset, is working on this node");
+  }
+
+  get state(): SavedState {
+    return this.#state;
+  }
+
+  get secrets(): Secrets {
+    return this.#secrets;
+  }
+
+  /** Returns the function that stops listening. */
+  onChange(listener: () => void): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  /** One atomic write. A transition that changes nothing needs no disk. */
+  apply(transition: Transition): Promise<void> {
+    return this.#queued(async () => {
+      const next = transition(this.#state);
+      if (!isDeepStrictEqual(plainOf(next), plainOf(this.#state))) await this.#write(next);
+    });
+  }
+
+  /** A secret that is absent is deleted. */
+  saveSecrets(secrets: Secrets): Promise<void> {
+    return this.#queued(async () => {
+      for (const [name, file] of Object.entries(SECRET_FILES) as [keyof Secrets, string][]) {
+        const secret = secrets[name];
+        if (secret === this.#secrets[name]) continue;
+        await (secret === undefined
+          ? this.store.folder.remove(file)
+          : this.store.folder.writeText(file, `${secret}\n`));
+        this.#secrets = { ...this.#secrets, [name]: secret };
+      }
+    });
+  }
+
+  saveMembers(members: Member[]): Promise<void> {
+    return this.#queued(async () => {
+      // In version 1 this file holds a part of the state.
+      if (!this.#written) await this.#write(this.#state);
+      await this.store.folder.write(STORE_FILES.memory, MEMORY_FORMAT, { members });
+    });
+  }
+
+  /** Says whether that changed the file. */
+  savePki(part: "authority" | "ca" | "client" | "memberPair", text: string): Promise<boolean> {
+    return this.#queued(() => this.store.folder.writeText(STORE_FILES[part], text));
+  }
+
+  /** Gives where the data went, if there was any. */
+  async setDataAside(): Promise<string | undefined> {
+    if (!await this.store.folder.has(STORE_FILES.member)) return undefined;
+    const place = await this.#moveAside(STORE_FILES.data);
+    this.log.warn(`moved the data aside, to ${quote(place)}`);
+    return place;
+  }
+
+  /** Only an unfinished founding's, which holds nothing. */
+  async deleteFoundingData(): Promise<void> {
+    if (this.#state.phase.name !== "founding") throw new Error("only the data of an unfinished founding is deleted");
+    await this.store.folder.remove(STORE_FILES.data);
+  }
+
+  /** The CA and what else is known of a cluster that the node has left. */
+  async setClusterAside(): Promise<void> {
+    await this.saveMembers([]);
+    await this.store.folder.remove(STORE_FILES.proxy);
+    if (!await this.store.folder.has(STORE_FILES.pki)) return;
+    this.log.warn(`moved the old cluster's CA aside, to ${quote(await this.#moveAside(STORE_FILES.pki))}`);
+  }
+
+  /** Gives an empty folder in which to prepare a reset. */
+  async beginReset(): Promise<string> {
+    await this.abandonReset();
+    return await this.store.folder.makeFolder(STORE_FILES.resetStaging);
+  }
+
+  makeResetDataDir(): Promise<string> {
+    return this.store.folder.makeFolder(join(STORE_FILES.resetStaging, "etcd"));
+  }
+
+  /** For what root has copied into that folder. */
+  async handOverReset(): Promise<void> {
+    await this.store.folder.handOver(STORE_FILES.resetStaging, await this.store.owner());
+  }
+
+  abandonReset(): Promise<void> {
+    return this.store.folder.remove(STORE_FILES.resetStaging);
+  }
+
+  /** One rename commits it, and whoever opens the store next finishes it. Gives where the old data went. */
+  async commitReset(transition: Transition, sealed: string, members: Member[]): Promise<string | undefined> {
+    const { folder } = this.store;
+    const staged = (name: keyof typeof RESET_PARTS): string => join(STORE_FILES.resetStaging, name);
+    await folder.writeText(staged("authority.json"), sealed);
+    await folder.write(staged("memory.json"), MEMORY_FORMAT, { members });
+    await folder.write(staged("settings.json"), SAVED_STATE_FORMAT, transition(this.#state));
+    await folder.move(STORE_FILES.resetStaging, STORE_FILES.resetCommitted);
+    const aside = await this.#finishReset();
+    await this.#load();
+    return aside;
+  }
+
+  async #finishReset(): Promise<string | undefined> {
+    const { folder } = this.store;
+    await this.abandonReset().catch((error) =>
+      this.log.warn(`cannot clear away an earlier reset: ${messageOf(error)}`)
+    );
+    if (!await folder.has(STORE_FILES.resetCommitted)) return undefined;
+    const committed = (name: string): string => join(STORE_FILES.resetCommitted, name);
+    const aside = await folder.has(committed("etcd")) ? await this.setDataAside() : undefined;
+    for (const [name, target] of Object.entries(RESET_PARTS)) {
+      if (await folder.has(committed(name))) await folder.move(committed(name), target);
+    }
+    for (const name of [...VERSION_1_FILES, STORE_FILES.resetCommitted]) await folder.remove(name);
+    return aside;
+  }
+
+  /** A disk that cannot be written must not keep the node from serving, so a migration may have to wait. */
+  async #load(): Promise<void> {
+    const { store } = this;
+    [this.#state, this.#secrets] = [await store.readState(), await store.readSecrets()];
+    if (!await store.exists()) return;
+    const stored = SAVED_STATE_FORMAT.tryDecode(await store.folder.readText(STORE_FILES.state) ?? "");
+    this.#written = stored !== undefined && isDeepStrictEqual(plainOf(stored), plainOf(this.#state));
+    if (!this.#written) await this.#write(this.#state).catch((error) => this.log.warn(messageOf(error)));
+  }
+
+  async #write(state: SavedState): Promise<void> {
+    const { folder } = this.store;
+    await folder.write(STORE_FILES.state, SAVED_STATE_FORMAT, state);
+    const migrated = !this.#written;
+    [this.#state, this.#written] = [state, true];
+    for (const listener of [...this.#listeners]) listener();
+    for (const name of migrated ? VERSION_1_FILES : []) await folder.remove(name);
+  }
+
+  async #moveAside(name: string): Promise<string> {
+    const stamp = formatTime(Date.now()).replaceAll(":", "");
+    const target = join(STORE_FILES.aside, `${name}-${stamp}-${crypto.randomUUID().slice(0, 4)}`);
+    await this.store.folder.move(name, target);
+    return this.store.folder.at(target);
+  }
+
+  /** Several loops of the node write. */
+  #queued<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.#queue.then(work);
+    this.#queue = result.catch(() => {});
+    return result;
+  }
+
+  [Symbol.dispose](): void {
+    this.lock[Symbol.dispose]();
+  }
+}
+
+/** Without the fields that are undefined. */
+function plainOf(state: SavedState): unknown {
+  return JSON.parse(JSON.stringify(state));
+}
