@@ -1,5 +1,9 @@
 // What the first release promised. `deno run -A tests/released/release.ts` writes release.json from that commit's build.
+import assert from "node:assert/strict";
 import { dirname, join } from "node:path";
+import { loadCommands } from "../../lib/cli/catalog.ts";
+import { flagName, variableName } from "../../lib/cli/flags.ts";
+import { globalFlags } from "../../lib/cli/global-flags.ts";
 import { releasedBinary, RELEASES } from "../../scripts/tools/released.ts";
 import { takeTour, type Tour } from "./tour.ts";
 
@@ -10,7 +14,7 @@ export interface Release extends Tour {
 
 export const RECORDED = new URL("release.json", import.meta.url);
 
-export async function describeRelease(binary: string): Promise<Release> {
+export function flagsOfRelease(binary: string): Release["flags"] {
   const reference = Deno.readTextFileSync(join(dirname(binary), "commands.md"));
   const flags = reference.split(/^### /m).map((section, index) => [
     index === 0 ? "" : section.split("\n")[0],
@@ -19,7 +23,39 @@ export async function describeRelease(binary: string): Promise<Release> {
         .map((part) => part || "-").join(" ")
     ),
   ]);
-  return { flags: Object.fromEntries(flags), ...await takeTour(binary) };
+  return Object.fromEntries(flags);
+}
+
+export async function describeRelease(binary: string): Promise<Release> {
+  return { flags: flagsOfRelease(binary), ...await takeTour(binary) };
+}
+
+export async function assertFlagsKept(released: Release["flags"]): Promise<void> {
+  const commands = await loadCommands();
+  assert.ok(Object.values(released).flat().length > 150);
+  for (const [name, promised] of Object.entries(released)) {
+    const flags = name === "" ? globalFlags : commands.find((each) => each.name === name)?.command.flags;
+    assert.ok(flags, name);
+    for (const line of promised) {
+      const [spelling, value, variable, fallback] = line.split(" ");
+      const [key, flag] = Object.entries(flags).find(([key]) => flagName(key) === spelling) ??
+        assert.fail(`${name} ${line}`);
+      assert.equal(flag.placeholder !== undefined, value !== "-", `${name} ${line}`);
+      assert.equal(flag.fallback ?? "-", fallback, `${name} ${line}`);
+      if (variable !== "-") assert.equal(flag.fromEnv && variableName(key), variable);
+      if (value.includes("|")) { for (const choice of value.split("|")) flag.read([choice]); }
+    }
+  }
+}
+
+/** A field that was null may have a value now. */
+export function lostFacts(promised: Tour["outputs"], present: Tour["outputs"]): string[] {
+  return Object.entries(promised).flatMap(([line, facts]) => {
+    const now = present[line];
+    const kept = (fact: string): boolean =>
+      now.includes(fact) || (fact.endsWith(": null") && now.some((other) => other.startsWith(fact.slice(0, -4))));
+    return facts.filter((fact) => !kept(fact)).map((fact) => `${line}: ${fact}`);
+  });
 }
 
 if (import.meta.main) {

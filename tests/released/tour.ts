@@ -28,14 +28,14 @@ export function startTouredCluster(): Promise<Cluster> {
   return startCluster({ subnet: "127.42.18", flags: UNCHECKED });
 }
 
-function fieldsOf(value: unknown, path = ""): string[] {
+export function fieldsOf(value: unknown, path = ""): string[] {
   if (value === null) return [`${path}: null`];
   if (Array.isArray(value)) return [`${path}: list`, ...value.flatMap((item) => fieldsOf(item, `${path}[]`))];
   if (typeof value !== "object") return [`${path}: ${typeof value}`];
   return Object.entries(value).flatMap(([key, field]) => fieldsOf(field, `${path}.${key}`));
 }
 
-function metricsOf(text: string): string[] {
+export function metricsOf(text: string): string[] {
   const types = [...text.matchAll(/^# TYPE (\w+) (\w+)/gm)].map(([, name, type]) => `${name}: ${type}`);
   // These labels' values are a fixed set, and each is there from the start.
   const fixed = /^(reason|le)=/;

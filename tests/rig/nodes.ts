@@ -44,7 +44,7 @@ export async function joinLan(number: number, pid: number): Promise<void> {
 
 export class Machine {
   readonly name: string;
-  readonly dir: string;
+  dir: string;
   readonly plainUrl: string;
   host: string;
   /** Of its member, for those who keep track of it. */

@@ -2,9 +2,11 @@
 // starts nothing of this machine's and changes nothing outside itself.
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
+import { etcdRelease } from "../../scripts/tools/etcd.ts";
 import { tool } from "../../scripts/tools/tool.ts";
-import { joinLan } from "./nodes.ts";
+import { joinLan, startLan } from "./nodes.ts";
 import { type Result, run, spawn } from "./process.ts";
+import { quorateBinary } from "./quorate.ts";
 import { tempFolder } from "./temp.ts";
 import { until } from "./wait.ts";
 
@@ -82,4 +84,40 @@ export async function bootServer(number: number, shared: string): Promise<Server
     shell: (script) => run("nsenter", [...enter, "sh", "-ec", script], { timeoutMs: 240_000 }),
     [Symbol.asyncDispose]: () => booted.disposeAsync(),
   };
+}
+
+export interface LoneServer extends Server {
+  /** Checks the exit code. */
+  run(script: string, code?: number): Promise<Result>;
+}
+
+/** With quorate and etcd installed, in /usr/local/bin. */
+async function bootWithPrograms(number: number, shared: string): Promise<LoneServer> {
+  const server = await bootServer(number, shared);
+  const run = async (script: string, code = 0): Promise<Result> => {
+    const result = await server.shell(script);
+    if (result.code === code) return result;
+    const { stdout: journal } = await server.shell("journalctl -o cat | grep -v '^{' | tail -40");
+    throw new Error(`${script}\nended with ${result.code}, not ${code}:\n${result.stdout}${result.stderr}\n${journal}`);
+  };
+  await run("ln -s /mnt/quorate /mnt/etcd /usr/local/bin");
+  return { ...server, run };
+}
+
+/** Runs each case on a server of its own, side by side, since they spend most of their time waiting. */
+export async function onServers(
+  t: Deno.TestContext,
+  cases: Record<string, (server: LoneServer) => Promise<void>>,
+): Promise<void> {
+  using shared = tempFolder();
+  Deno.chmodSync(shared.path, 0o755);
+  Deno.copyFileSync(quorateBinary(), shared.file("quorate"));
+  Deno.copyFileSync((await etcdRelease("3.7")).etcd, shared.file("etcd"));
+  await using _lan = await startLan();
+  const runs = Object.values(cases).map(async (check, index) => {
+    await using server = await bootWithPrograms(index + 1, shared.path);
+    await check(server);
+  });
+  await Promise.allSettled(runs);
+  for (const [index, name] of Object.keys(cases).entries()) await t.step(name, () => runs[index]);
 }

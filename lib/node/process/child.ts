@@ -29,7 +29,7 @@ const LAUNCH_FORMAT = new RecordFormat<LaunchRecord & { folderId: string }>({
     key: field.text,
     program: field.text,
     changeId: field.optional(field.text),
-    version: field.optional(field.text),
+    etcdVersion: field.optional(field.text),
     trusts: field.listOf(field.text),
     folderId: field.text,
   },

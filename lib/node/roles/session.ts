@@ -2,6 +2,7 @@
 import type { Cluster } from "../../cluster/cluster.ts";
 import { Operation } from "../../coordination/operation.ts";
 import { DeadlinePassed, messageOf } from "../../core/errors.ts";
+import { loggerOf } from "../../sys/log.ts";
 import { type Scope, scope } from "../../sys/time.ts";
 import type { BackupKeeper } from "../backups/keeper.ts";
 import type { LocalNode } from "../local/local-node.ts";
@@ -45,5 +46,9 @@ export async function nodeOperation(
 ): Promise<Operation> {
   const show = (why: unknown): void => void (state && node.report(state, messageOf(why)));
   await cluster.until((view) => view, { signal, onWait: show });
-  return new Operation(cluster, { signal, log: node.log, progress: { show, clear: () => {} } });
+  // The status logs the same words.
+  const log = loggerOf((level, message, fields) =>
+    node.log[state && message.startsWith("waiting") ? "debug" : level](message, fields)
+  );
+  return new Operation(cluster, { signal, log, progress: { show, clear: () => {} } });
 }

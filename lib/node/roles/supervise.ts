@@ -13,7 +13,7 @@ const MAX_BACKOFF_MS = 30_000;
 /** The first pauses of the backoff are too short to be of use. */
 const BACKOFF_STEPS = 3;
 
-export type Prepared = Omit<Launch, "record"> & Pick<LaunchRecord, "version" | "trusts">;
+export type Prepared = Omit<Launch, "record"> & Pick<LaunchRecord, "etcdVersion" | "trusts">;
 
 export interface ChildRole {
   name: "etcd" | "kine";
@@ -91,18 +91,18 @@ async function start(session: Session, role: ChildRole, failing: boolean): Promi
   await session.serveClients();
   if (typeof prepared === "string") return prepared;
   ending.throwIfAborted();
-  const { program, version, trusts } = prepared;
+  const { program, etcdVersion, trusts } = prepared;
   const changeId = trial?.failure ? undefined : trial?.change.id;
-  const record = { key: childKeyOf(configuration), program, changeId, version, trusts };
+  const record = { key: childKeyOf(configuration), program, changeId, etcdVersion, trusts };
   const child = await NodeChild.start(node.store, { ...prepared, record }, role.log);
   await reportChild(session, role, child, "runs");
   return child;
 }
 
 function reportChild({ node }: Session, { name }: ChildRole, { pid, record }: NodeChild, verb: string): Promise<void> {
-  const { program, version } = record!;
-  const details = version === undefined ? {} : { program, etcdVersion: version };
-  return node.report("starting", `${[name, version].filter(Boolean).join(" ")} ${verb} as process ${pid}`, details);
+  const { program, etcdVersion } = record!;
+  const details = etcdVersion === undefined ? {} : { program, etcdVersion };
+  return node.report("starting", `${[name, etcdVersion].filter(Boolean).join(" ")} ${verb} as process ${pid}`, details);
 }
 
 /** Gives what went wrong, unless the child was stopped or left running on purpose. */

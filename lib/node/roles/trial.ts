@@ -7,7 +7,7 @@ import type { LocalNode } from "../local/local-node.ts";
 import { lookChecked } from "../peers/survey.ts";
 import { type ChangeFacts, decideAfterFailure, decideChange } from "../rules/change.ts";
 import { childKeyOf } from "../rules/child.ts";
-import { type ChangeRequest, type ChangeOutcome, transitions, withChange } from "../rules/state.ts";
+import { type ChangeOutcome, type ChangeRequest, transitions, withChange } from "../rules/state.ts";
 import type { StoreWriter } from "../state/writer.ts";
 import type { Session } from "./session.ts";
 

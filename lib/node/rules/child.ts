@@ -14,7 +14,7 @@ export interface LaunchRecord {
   program: string;
   /** The change that it was started to try. */
   changeId?: string;
-  version?: string;
+  etcdVersion?: string;
   /** The CAs that it read. */
   trusts: string[];
 }

@@ -17,7 +17,7 @@ type Undo = () => unknown;
 function signalEtcd(machine: Machine, signal: Deno.Signal): Undo | undefined {
   const sendTo = (pid: number, signal: Deno.Signal): boolean => {
     try {
-      const isOurs = Deno.readTextFileSync(`/proc/${pid}/status`).includes(`\nPPid:\t${machine.child!.pid}\n`);
+      const isOurs = Deno.readTextFileSync(`/proc/${pid}/environ`).includes(`QUORATE_CHILD_OF=${machine.dir}\0`);
       if (isOurs) Deno.kill(pid, signal);
       return isOurs;
     } catch {

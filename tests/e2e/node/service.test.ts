@@ -1,12 +1,8 @@
 // @plan etcd=3.7 seconds=42 cores=0.7
 // How `node up` waits for a service that a real systemd starts late, or cannot start.
 import assert from "node:assert/strict";
-import { etcdRelease } from "../../../scripts/tools/etcd.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
-import { startLan } from "../../rig/nodes.ts";
-import { quorateBinary } from "../../rig/quorate.ts";
-import { bootServer } from "../../rig/systemd.ts";
-import { tempFolder } from "../../rig/temp.ts";
+import { onServers } from "../../rig/systemd.ts";
 import { until } from "../../rig/wait.ts";
 
 const GATE = `/bin/sh -c "until rm /run/open 2> /dev/null; do sleep 0.2; done"`;
@@ -78,18 +74,4 @@ const CASES = {
   },
 };
 
-namespaceTest("node up waits while systemd starts the service, and no longer", async (t) => {
-  using shared = tempFolder();
-  Deno.chmodSync(shared.path, 0o755);
-  Deno.copyFileSync(quorateBinary(), shared.file("quorate"));
-  Deno.copyFileSync((await etcdRelease("3.7")).etcd, shared.file("etcd"));
-  await using _lan = await startLan();
-  // Each case spends most of its time waiting, so they run side by side.
-  const runs = Object.values(CASES).map(async (check, index) => {
-    await using server = await bootServer(index + 1, shared.path);
-    await server.shell("ln -s /mnt/quorate /mnt/etcd /usr/local/bin");
-    await check(server);
-  });
-  await Promise.allSettled(runs);
-  for (const [index, name] of Object.keys(CASES).entries()) await t.step(name, () => runs[index]);
-});
+namespaceTest("node up waits while systemd starts the service, and no longer", (t) => onServers(t, CASES));

@@ -1,11 +1,8 @@
 // @plan etcd=3.7 seconds=96 cores=0.8
 // Holds this build to the first release: to its build where the clone has that commit, and always to what it once wrote.
 import assert from "node:assert/strict";
-import { loadCommands } from "../../../lib/cli/catalog.ts";
-import { flagName, variableName } from "../../../lib/cli/flags.ts";
-import { globalFlags } from "../../../lib/cli/global-flags.ts";
 import { releasedBinary, RELEASES } from "../../../scripts/tools/released.ts";
-import { describeRelease, RECORDED } from "../../released/release.ts";
+import { assertFlagsKept, describeRelease, lostFacts, RECORDED } from "../../released/release.ts";
 import { NEWCOMER, startTouredCluster, takeTour, TOKEN } from "../../released/tour.ts";
 import { EtcdClient } from "../../rig/client.ts";
 import { startCluster } from "../../rig/cluster.ts";
@@ -25,33 +22,13 @@ const tour = await takeTour();
 
 for (const [source, release] of Object.entries(releases)) {
   Deno.test(`every command, flag, variable and default is still there (${source})`, async () => {
-    const commands = await loadCommands();
-    assert.ok(Object.values(release.flags).flat().length > 150);
-    for (const [name, promised] of Object.entries(release.flags)) {
-      const flags = name === "" ? globalFlags : commands.find((each) => each.name === name)?.command.flags;
-      assert.ok(flags, name);
-      for (const line of promised) {
-        const [spelling, value, variable, fallback] = line.split(" ");
-        const [key, flag] = Object.entries(flags).find(([key]) => flagName(key) === spelling) ??
-          assert.fail(`${name} ${line}`);
-        assert.equal(flag.placeholder !== undefined, value !== "-", `${name} ${line}`);
-        assert.equal(flag.fallback ?? "-", fallback, `${name} ${line}`);
-        if (variable !== "-") assert.equal(flag.fromEnv && variableName(key), variable);
-        if (value.includes("|")) { for (const choice of value.split("|")) flag.read([choice]); }
-      }
-    }
+    await assertFlagsKept(release.flags);
   });
 
   Deno.test(`every exit code, JSON field, route and metric is still there (${source})`, () => {
     const toured = (name) => Object.keys(release.outputs).some((line) => line.startsWith(name));
     assert.deepEqual(Object.keys(release.flags).filter((name) => !toured(name)), ["proxy", "completions"]);
-    const lost = Object.entries(release.outputs).flatMap(([line, facts]) => {
-      const now = tour.outputs[line];
-      const kept = (fact) =>
-        now.includes(fact) || (fact.endsWith(": null") && now.some((other) => other.startsWith(fact.slice(0, -4))));
-      return facts.filter((fact) => !kept(fact)).map((fact) => `${line}: ${fact}`);
-    });
-    assert.deepEqual(lost, []);
+    assert.deepEqual(lostFacts(release.outputs, tour.outputs), []);
   });
 }
 

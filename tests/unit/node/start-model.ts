@@ -206,8 +206,9 @@ export class World {
         const why = node.plan?.why ?? "";
         if (why.includes("node up --peers")) {
           for (const each of this.nodes) each.peers = this.nodes.map(({ address }) => address);
-        } else if (why.includes('--rejoin"') && (!node.disk.state.mayRejoin || node.peers.length === 1)) this.#rejoin(index);
-        else if (why.includes('"quorate node up"')) this.up(index, false);
+        } else if (why.includes('--rejoin"') && (!node.disk.state.mayRejoin || node.peers.length === 1)) {
+          this.#rejoin(index);
+        } else if (why.includes('"quorate node up"')) this.up(index, false);
         else if (node.runs && node.disk.data.cluster.givenUp) this.#rejoin(index);
       });
     }

@@ -53,7 +53,7 @@ async function prepare(node: LocalNode, signal: AbortSignal): Promise<Prepared |
   const skip = etcdVersion && describeSkip(etcdVersion, version);
   if (skip) throw new UnfitProgram("failed", skip);
   const args = [...etcdArgs(settings, store, version), ...bootstrap];
-  return { program, args, version, trusts: trustedCas(node.authority!).map(caDigest) };
+  return { program, args, etcdVersion: version, trusts: trustedCas(node.authority!).map(caDigest) };
 }
 
 async function giveUpLearner({ node, ending }: Session): Promise<boolean> {

@@ -110,7 +110,7 @@ export class MemberRounds {
       peerUrl: peerUrlAt(address),
       memberId: this.#memberId,
       authority: authority!,
-      etcd: { version: this.etcd.version!, trusts: this.etcd.trusts },
+      etcd: { version: this.etcd.etcdVersion!, trusts: this.etcd.trusts },
       members: view?.members,
       stored,
       heard,
@@ -160,7 +160,7 @@ export class MemberRounds {
         // The others learn of a failed program before the end of this turn lets the next one go.
         await shareOutcome(node, cluster);
         await endOwnTurn(cluster, member, signal);
-        await concludeTrial(session, this.etcd.version);
+        await concludeTrial(session, this.etcd.etcdVersion);
         this.#settled = true;
         return;
       case "take-turn-for-ca": {

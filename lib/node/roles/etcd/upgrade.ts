@@ -39,7 +39,7 @@ export async function prepareUpgrade(
   takeTurn: () => Promise<void>,
   signal: AbortSignal,
 ): Promise<void> {
-  if (program === running.program && await etcdVersionOf(program, node.store) === running.version) {
+  if (program === running.program && await etcdVersionOf(program, node.store) === running.etcdVersion) {
     return await takeTurn();
   }
   using cluster = node.connect(signal);
