@@ -37,11 +37,11 @@ export async function assertFlagsKept(released: Release["flags"]): Promise<void>
     const flags = name === "" ? globalFlags : commands.find((each) => each.name === name)?.command.flags;
     assert.ok(flags, name);
     for (const line of promised) {
-      const [spelling, value, variable, fallback] = line.split(" ");
+      const [spelling, value, variable, ...words] = line.split(" ");
       const [key, flag] = Object.entries(flags).find(([key]) => flagName(key) === spelling) ??
         assert.fail(`${name} ${line}`);
       assert.equal(flag.placeholder !== undefined, value !== "-", `${name} ${line}`);
-      assert.equal(flag.fallback ?? "-", fallback, `${name} ${line}`);
+      assert.equal(flag.fallback ?? "-", words.join(" "), `${name} ${line}`);
       if (variable !== "-") assert.equal(flag.fromEnv && variableName(key), variable);
       if (value.includes("|")) { for (const choice of value.split("|")) flag.read([choice]); }
     }

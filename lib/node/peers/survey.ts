@@ -42,6 +42,8 @@ export interface CheckedLook {
   /** A split, or a certificate that is refused: what no waiting will mend. */
   trouble?: string;
   split?: boolean;
+  /** Why no member gave a list, such as handshakes that break off. */
+  silence?: string;
 }
 
 /** The node's only way to look at a cluster. It fails only when the signal aborts. */
@@ -57,12 +59,13 @@ export async function lookChecked(cluster: Cluster, options: Partial<LookOptions
   } catch (error) {
     (options.signal ?? cluster.signal).throwIfAborted();
     const split = isKind(error, "refused") && !(error instanceof OtherCluster);
-    return { split, trouble: split || isKind(error, "denied") ? messageOf(error) : undefined };
+    return split || isKind(error, "denied") ? { split, trouble: messageOf(error) } : { silence: messageOf(error) };
   }
 }
 
-export function describeNoQuorum({ localView, trouble }: CheckedLook): string | undefined {
-  if (trouble) return `for a quorum, but ${trouble}`;
+/** Silence is no news while etcd is `starting`. */
+export function describeNoQuorum({ localView, trouble, silence }: CheckedLook, starting: boolean): string | undefined {
+  if (trouble || (silence && !starting)) return `for a quorum, but ${trouble ?? silence}`;
   const down = localView?.members.filter(({ client, learner }) => !client && !learner) ?? [];
   if (down.length === 0) return undefined;
   return `for a quorum; no answer from ${

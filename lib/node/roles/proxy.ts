@@ -50,7 +50,7 @@ async function findOwnCluster({ node }: Session, signal: AbortSignal): Promise<b
   const found = looks.filter(({ view }) => view);
   if (found.length === 1) return await node.adopt(found[0].authority).then(() => true);
   const problems = [
-    ...[ownLook, ...looks].flatMap((look) => look?.trouble ?? []),
+    ...[ownLook, ...looks].flatMap((look) => look?.trouble ?? look?.silence ?? []),
     ...others.filter(({ said }) => !said).map(({ address, problem }) => `${address}: ${problem}`),
   ];
   const why = found.length > 1

@@ -34,7 +34,7 @@ export interface StartFacts {
   authority?: Authority;
   clusters: Answering[];
   others: Neighbour[];
-  /** Why a cluster that is known gives no quorum, where that is more than silence. */
+  /** Why a cluster that is known gives no quorum, where that is more than a missing majority. */
   trouble?: string;
 }
 

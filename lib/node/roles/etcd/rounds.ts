@@ -21,6 +21,7 @@ import { endOwnTurn, takeOwnTurn } from "./turn.ts";
 import { prepareUpgrade, shareOutcome } from "./upgrade.ts";
 
 const STEP_MS = 30_000;
+const START_MS = 5000;
 const AGAIN_MS = 20;
 const GREET_EVERY_MS = 30_000;
 const GREET_WITHOUT_QUORUM_MS = 3000;
@@ -78,7 +79,8 @@ export class MemberRounds {
       this.#settled = false;
       return "again";
     }
-    const plan = decideRound({ ...await this.#gather(view, signal), noQuorum: describeNoQuorum(look) });
+    const noQuorum = describeNoQuorum(look, performance.now() - this.#upAt < START_MS);
+    const plan = decideRound({ ...await this.#gather(view, signal), noQuorum });
     // A session that ends must not say that it serves, nor conclude the trial of the next one.
     if (session.ending.aborted) return "rest";
     try {

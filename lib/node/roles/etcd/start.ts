@@ -62,7 +62,7 @@ async function gatherFacts(node: LocalNode, signal: AbortSignal): Promise<StartF
   const clusters = await Promise.all(
     looks.flatMap(({ authority, view }) => view ? describeCluster(node, authority, view, !data, signal) : []),
   );
-  const trouble = looks.find((look) => look.trouble)?.trouble;
+  const trouble = looks.map((look) => look.trouble ?? look.silence).find(Boolean);
   return { name, address, peerUrl: peerUrlAt(address), peers, data, state, authority, clusters, others, trouble };
 }
 
