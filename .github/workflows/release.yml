@@ -12,7 +12,7 @@ permissions:
 jobs:
   build:
     runs-on: ubuntu-24.04
-    timeout-minutes: 75
+    timeout-minutes: 180
     # The tests take etcd from Debian, and make network and mount namespaces.
     container:
       image: node:22-bookworm

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=93 cores=0.7
+// @plan etcd=3.7 seconds=85 cores=0.55
 // The worst cases of the start rule, with real processes.
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=111 cores=0.7
+// @plan etcd=3.7 seconds=80 cores=0.7
 import assert from "node:assert/strict";
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";

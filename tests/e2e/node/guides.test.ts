@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=272 cores=0.7
+// @plan etcd=3.7 seconds=230 cores=0.65
 // The guides for managed nodes, as written, on machines that a real systemd runs.
 import assert from "node:assert/strict";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";

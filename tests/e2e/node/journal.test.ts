@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=95 cores=0.4
+// @plan etcd=3.7 seconds=85 cores=0.45
 import assert from "node:assert/strict";
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";

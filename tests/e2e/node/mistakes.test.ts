@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=76 cores=0.7
+// @plan etcd=3.7 seconds=80 cores=0.6
 import assert from "node:assert/strict";
 import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=45 cores=0.5
+// @plan etcd=3.7 seconds=50 cores=0.5
 // etcd does not share the fate of the node's process, nor the proxy that of its member.
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";

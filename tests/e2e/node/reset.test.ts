@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=166 cores=0.7
+// @plan etcd=3.7 seconds=130 cores=0.55
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { join } from "node:path";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=60 cores=0.7
+// @plan etcd=3.7 seconds=45 cores=0.9
 // `node up` with other settings, on a service that a real systemd runs. These use only the released interface.
 import assert from "node:assert/strict";
 import { namespaceTest } from "../../rig/namespace.ts";
@@ -31,15 +31,18 @@ const CASES = {
     await server.run(`quorate node up ${QUOTA(3e9)} --snapshot-to /srv/new; ps -C etcd -o args= | grep -q =3000000000`);
   },
 
-  async "a node up that is refused leaves nothing, and a killed one's request overwrites nothing"(server) {
+  async "a node up that is refused leaves nothing behind"(server) {
     await server.run(`quorate node up; ${RESERVE}`);
     await server.run("printf '[default]\\naws_access_key_id=a\\naws_secret_access_key=hunter2\\n' > keys");
     const traces = `cat /etc/systemd/system/quorate-node.service.d/*; ls /srv; grep -rls hunter2 ${DIR} || true`;
     const before = (await server.run(traces)).stdout;
     await server.run(`quorate node up ${QUOTA(3e9)} --snapshot-to /srv/new --s3-credentials-file keys --timeout 6s`, 4);
     assert.equal((await server.run(traces)).stdout, before);
+  },
 
+  async "the request of a node up that was killed overwrites no newer settings"(server) {
     await server.run(`
+      quorate node up; ${RESERVE}
       quorate node up ${QUOTA(4e9)} 2> log > /dev/null &
       until grep -q 'waiting: .* me' log; do sleep 0.1; done; kill -KILL $!
       systemctl stop quorate-node; quorate node up ${QUOTA(5e9)} --timeout 1m; ${RELEASE}; quorate node restart`);

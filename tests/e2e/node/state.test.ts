@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=50 cores=0.5
+// @plan etcd=3.7 seconds=80 cores=0.55
 // Accidents to a node's state, and what its status says of trouble. They use only the released interface.
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=267 cores=0.7
+// @plan etcd=3.7 seconds=230 cores=0.85
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { transitions } from "../../../lib/node/rules/state.ts";
 import { holds } from "../../rig/fuzz.ts";
-import { histories, REAL_RULES, World } from "./start-model.ts";
+import { histories } from "./start-histories.ts";
+import { REAL_RULES, World } from "./start-model.ts";
 
 const { decideStart, startActions, decideRound } = REAL_RULES;
 

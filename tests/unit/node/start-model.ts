@@ -1,6 +1,5 @@
 // Nodes, disks and a network in miniature. Every decision, every transition and their order are the product's own rules.
 // The model supplies only what an action does to a disk or to etcd, and may kill a node after any of them.
-import * as fc from "fast-check";
 import { caDigest, livingAuthorities, successorOf } from "../../../lib/node/rules/authority.ts";
 import { ownMemberId, refuseLastVoter } from "../../../lib/node/rules/leave.ts";
 import { judgeReset } from "../../../lib/node/rules/reset.ts";
@@ -24,27 +23,6 @@ const succeeds = (work) => {
 const HEALING_ROUNDS = 600;
 const CA = { cert: "the CA", key: "" };
 const TRUSTS = [caDigest(CA.cert)];
-
-const index = fc.nat(4);
-const event = fc.oneof(
-  { weight: 8, arbitrary: fc.tuple(fc.constant("advance"), index, fc.integer({ min: 1, max: 12 })) },
-  { weight: 7, arbitrary: fc.tuple(fc.constant("rounds"), fc.integer({ min: 1, max: 60 })) },
-  { weight: 4, arbitrary: fc.tuple(fc.constantFrom("boot", "write"), index) },
-  { weight: 3, arbitrary: fc.tuple(fc.constant("crash"), index) },
-  { weight: 2, arbitrary: fc.tuple(fc.constant("wipe"), index, fc.constantFrom("machine", "data")) },
-  { weight: 1, arbitrary: fc.tuple(fc.constant("split"), fc.nat(31)) },
-  { weight: 3, arbitrary: fc.tuple(fc.constantFrom("mend", "bootAll", "sweep")) },
-  { weight: 2, arbitrary: fc.tuple(fc.constant("up"), index, fc.boolean()) },
-  { weight: 1, arbitrary: fc.tuple(fc.constant("leave"), index, fc.integer({ min: 1, max: 3 })) },
-  { weight: 1, arbitrary: fc.tuple(fc.constant("reset"), index, fc.nat(31)) },
-);
-
-export const histories = fc.record({
-  size: fc.constantFrom(1, 3, 3, 4, 5),
-  /** The first three nodes know only each other, as in a cluster that has grown. */
-  grown: fc.boolean(),
-  events: fc.array(event, { maxLength: 100, size: "max" }),
-});
 
 export class World {
   /** The steps that the start rule has given, and what the operator has done. */
