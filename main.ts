@@ -1,5 +1,5 @@
 import { SIGNAL_EXIT_CODES } from "./lib/cli/exit-codes.ts";
-import type { OutputStream } from "./lib/cli/host.ts";
+import type { Host, OutputStream } from "./lib/cli/host.ts";
 import { run } from "./lib/cli/run.ts";
 import { Interrupted } from "./lib/core/errors.ts";
 import { makeBlocking } from "./lib/sys/descriptors.ts";
@@ -28,8 +28,8 @@ for (const signal of ["SIGINT", "SIGTERM"] as const) {
 }
 
 const env = operatorEnvironment();
-let next: string[] | undefined;
-const code = await run({
+const following: string[][] = [];
+const host: Host = {
   program: ownProgram(),
   args: Deno.args,
   env,
@@ -41,10 +41,14 @@ const code = await run({
     Deno.addSignalListener("SIGHUP", action);
     return () => Deno.removeSignalListener("SIGHUP", action);
   },
-  runNext: (argv: string[]): void => void (next = argv),
-});
-if (next) {
-  (await import("./lib/sys/processes.ts")).replaceProcess(next, env);
-  console.error(`error: cannot run ${next[0]}`);
-}
-Deno.exit(next ? 1 : code);
+  runNext: (argv: string[]): void => void following.push(argv),
+};
+const code = await run(host);
+const next = following.pop();
+if (!next) Deno.exit(code);
+const { replaceProcess } = await import("./lib/sys/processes.ts");
+// The next program would never hear of a signal that has come meanwhile.
+if (stop.signal.aborted) Deno.exit(await run({ ...host, args: next.slice(1) }));
+replaceProcess(next, env);
+console.error(`error: cannot run ${next[0]}`);
+Deno.exit(1);

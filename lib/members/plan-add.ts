@@ -61,7 +61,9 @@ export function planAdd(situation: Situation, turn: Turn, request: AdditionReque
     }
     risks.push(describeDown(down));
   }
-  if (learners.length > 0) risks.push("with two learners, every member that ever joins needs the same --max-learners");
+  if (learners.length > 0 && !request.unattended) {
+    risks.push("with two learners, every member that ever joins needs the same --max-learners");
+  }
   if (!request.voter) return { step: "add", outage: false, risks };
 
   if (!keepsQuorum) {
@@ -81,7 +83,7 @@ function learnerSlots(members: SeenMember[], { maxLearners = 1 }: AdditionReques
 
 function describeBlocker(learner: SeenMember, { unattended }: AdditionRequest): string {
   if (unattended) {
-    return `for the learner at ${learner.peerUrls.join(",")} to finish joining, since one joins at a time`;
+    return `after the learner at ${learner.peerUrls.join(",")}, since one joins at a time`;
   }
   const state = !learner.started ? "has not started" : learner.status ? "is running" : "does not answer";
   return `the learner ${memberLabel(learner)} at ${learner.peerUrls.join(",")} takes up a learner slot, and ` +

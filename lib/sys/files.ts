@@ -1,5 +1,5 @@
 import { Buffer } from "node:buffer";
-import { access, constants } from "node:fs/promises";
+import { access, constants, lchown } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { QuorateError, systemReason } from "../core/errors.ts";
 import { decodeText, quote } from "../core/text.ts";
@@ -98,7 +98,7 @@ export async function writeAtomic(
   try {
     using file = await Deno.open(temporary, { write: true, createNew: true, mode: 0o600 });
     await writeAll(file, typeof content === "string" ? new TextEncoder().encode(content) : content);
-    if (owner) await Deno.chown(temporary, owner.uid, owner.gid);
+    if (owner) await lchown(temporary, owner.uid!, owner.gid!);
     if (mode !== undefined) await Deno.chmod(temporary, mode);
     await file.sync();
     await Deno.rename(temporary, path);

@@ -129,7 +129,11 @@ async function followOnce(
   const tasks: Promise<unknown>[] = [];
   const run = (task: Promise<unknown>): void => void tasks.push(task.catch(life.abort));
   if (lease) {
-    run(lease.keep(TICK_MS, signal).then(() => life.abort(new NotYet("unavailable", "its turn to write ran out"))));
+    run(
+      lease.keep(TICK_MS, signal).then(() =>
+        life.abort(new NotYet("unavailable", "its lease as the writer has expired"))
+      ),
+    );
   }
   try {
     if (!journal.s3) {

@@ -73,6 +73,8 @@ export async function awaitWritersTurn(
     lookedAt = performance.now();
     // The folder may be a copy of the writer's, or the writer's way to it may hang.
     const recent = (await listChains(journal)).some((chain) => Math.abs(Date.now() - lastWrittenMs(chain)) < STALE_MS);
-    if (!recent) return void log.warn("nothing arrives from that node, so this one writes too");
+    if (!recent) {
+      return void log.warn("no segment of that node's appears in this location, so this node writes the journal too");
+    }
   }
 }

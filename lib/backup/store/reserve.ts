@@ -40,8 +40,11 @@ async function etcdsBeside(path: string): Promise<{ folder: string; bytes: numbe
   const found = new Map<string, { folder: string; bytes: number }>();
   for (const etcd of await guardedEtcds()) {
     const [database, wal] = [await stat(etcd.database), await stat(etcd.walDir)];
-    if (!here || !database || (database.dev !== here.dev && wal?.dev !== here.dev)) continue;
-    const bytes = database.dev === here.dev ? database.size : 0;
+    if (!here || !database) continue;
+    // On overlayfs, a file and its folder have different devices.
+    const isHere = [database, await stat(dirname(etcd.database))].some((each) => each?.dev === here.dev);
+    if (!isHere && wal?.dev !== here.dev) continue;
+    const bytes = isHere ? database.size : 0;
     found.set(`${database.dev} ${database.ino}`, { folder: dirname(etcd.database), bytes });
   }
   return [...found.values()];

@@ -24,5 +24,5 @@ export async function reloadNode(store: NodeStore, options: Watching & { dryRun:
     return isNew && node === "answers" && status!.settings !== "" ? status : undefined;
   });
   if (before!.state !== "serving") return after;
-  return await awaitServing(store, { digest: after.settings, sinceMs: before!.atMs }, options);
+  return await awaitServing(store, { sinceMs: before!.atMs }, options);
 }

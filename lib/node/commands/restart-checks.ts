@@ -6,8 +6,8 @@ import { describeDown, freeTurn, votersDown } from "../../coordination/situation
 import { nextStep } from "../../coordination/take-out-plan.ts";
 import { messageOf, QuorateError } from "../../core/errors.ts";
 import { isAtLeast } from "../../core/etcd-version.ts";
-import { voterCount } from "../../core/quorum.ts";
 import { type Reporting, sayingOnce } from "../../sys/log.ts";
+import { acceptsOutage } from "../rules/turn.ts";
 import { checkUpgrade } from "../checks/upgrade.ts";
 
 // Another node's turn can end between our look and our reading of the reservation.
@@ -48,11 +48,10 @@ async function findObstacles(
 ): Promise<{ why: string; unchecked: boolean }[]> {
   const own = view.members.find((member) => member.name === name);
   if (!own) return [{ why: "this node has no member", unchecked: false }];
-  const lone = voterCount(view.members) === 1;
   const plan = nextStep(view, freeTurn(view.alarms), {
     act: "stop",
     id: own.id,
-    allowOutage: allowOutage || lone,
+    allowOutage: acceptsOutage(view.members, allowOutage),
     despiteNospace: allowOutage,
     force: false,
     noForceFlag: true,

@@ -3,7 +3,7 @@ import { QuorateError } from "../../core/errors.ts";
 import { observeNode, refuseOlderNode } from "../control/client.ts";
 import { connectAsNode } from "../pki/access.ts";
 import { etcdVersionOf, findProgram } from "../process/program.ts";
-import { digestOf } from "../rules/state.ts";
+import { basisOf } from "../rules/change.ts";
 import { isService } from "../service/systemd.ts";
 import { requireVisibleToService } from "../service/unit.ts";
 import type { NodeStore } from "../state/store.ts";
@@ -52,11 +52,17 @@ export async function restartEtcd(store: NodeStore, options: RestartOptions): Pr
     await checkRestart(cluster, { name, change, allowOutage, force }, options);
   }
   if (!options.dryRun) {
-    const savedDigest = async (): Promise<string> => digestOf(await store.readConfiguration());
-    const wish = { basis: await savedDigest(), program, newProcess: false, allowOutage, force, patienceMs };
+    const wish = {
+      basis: basisOf((await store.readState()).flags),
+      program,
+      newProcess: false,
+      allowOutage,
+      force,
+      patienceMs,
+    };
     if (resumes) await awaitAnswer(store, earlier.id, options);
     else if (changed) await requestChange(store, wish, options);
-    await awaitServing(store, { digest: await savedDigest(), sinceMs: 0 }, options);
+    await awaitServing(store, { sinceMs: 0 }, options);
   }
   return { changed, clusterId: cluster.id, name, program, version, previousVersion };
 }

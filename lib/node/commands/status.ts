@@ -6,6 +6,7 @@ import { observeNode } from "../control/client.ts";
 import { findChild } from "../process/child.ts";
 import { identityOf } from "../process/program.ts";
 import { RESTART_IN_TURN } from "../rules/up.ts";
+import { hasOldUnit, isService } from "../service/systemd.ts";
 import type { NodeStore } from "../state/store.ts";
 
 export interface NodeReport {
@@ -19,6 +20,8 @@ export interface NodeReport {
   childPid?: number;
   /** The command that makes the installed quorate run, if another one does. */
   reloadWith?: string;
+  /** Its service has the unit of a release whose etcd did not outlive the node. */
+  oldUnit: boolean;
   backups?: BackupReport;
   disk?: DiskRoom & { problem?: string };
 }
@@ -30,9 +33,11 @@ export async function reportOnNode(store: NodeStore): Promise<NodeReport> {
     findChild(store),
   ]);
   const running = node !== "absent";
-  const gone = phase.name === "left" ? "it has left its cluster" : "it is not running";
+  const where = await isService(store) ? ' (see "journalctl -u quorate-node")' : "";
+  const gone = phase.name === "left" ? "it has left its cluster" : `it is not running${where}`;
   const said = status && (running || status.state === "failed") ? status : { state: "stopped" as const, why: gone };
-  const why = !running && child ? `${said.why}; its etcd or kine runs on, as process ${child.pid}` : said.why;
+  const kind = child?.record.etcdVersion ? "etcd" : "kine";
+  const why = !running && child ? `${said.why}; its ${kind} runs on, as process ${child.pid}` : said.why;
   const replaced = node === "answers" && status!.quorate!.identity !== await identityOf(status!.quorate!.path);
   keepReserveFor(store.pathOf("data"));
   const room = await measureRoom(store.pathOf("data"));
@@ -44,6 +49,7 @@ export async function reportOnNode(store: NodeStore): Promise<NodeReport> {
     flags,
     childPid: child?.pid,
     reloadWith: node === "older" ? RESTART_IN_TURN : replaced ? "quorate node reload" : undefined,
+    oldUnit: await hasOldUnit(store),
     backups: await readBackupReport(store),
     disk: room.reserveBytes > 0 && room.freeBytes < Infinity ? { ...room, problem: describeShortage(room) } : undefined,
   };

@@ -1,4 +1,7 @@
 // `node up`, where there is a systemd.
+import { hostIn } from "../../core/endpoint.ts";
+import { memberLabel } from "../../core/member.ts";
+import { valuesOfFlag } from "../rules/flags.ts";
 import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
 import type { NodeStatus } from "../../discovery/presets/node.ts";
 import type { Reporting } from "../../sys/log.ts";
@@ -6,7 +9,9 @@ import { sleep } from "../../sys/time.ts";
 import { requireUsableLocation, unusableLocation } from "../backups/location.ts";
 import { readBackupReport } from "../backups/report.ts";
 import { observeNode } from "../control/client.ts";
-import { connectAsNode } from "../pki/access.ts";
+import { lookChecked } from "../peers/survey.ts";
+import { connectAsNode, readOwnAuthority } from "../pki/access.ts";
+import { basisOf } from "../rules/change.ts";
 import { hasChildProcess } from "../process/child.ts";
 import { childKeyOf } from "../rules/child.ts";
 import { digestOf, type SavedState, type Transition, transitions } from "../rules/state.ts";
@@ -28,8 +33,8 @@ import { awaitAnswer, awaitServing, deliver, pendingChange, requestChange, watch
 
 const POLL_MS = 100;
 const TRY_MS = 30_000;
-/** For a node that has just been started. */
-const SILENCE_MS = 10_000;
+/** For a node that has just been started, or that systemd's watchdog is about to replace. */
+const SILENCE_MS = 30_000;
 /** Under the command's default deadline, and enough for a large database to open. */
 const SETTINGS_PATIENCE_MS = 180_000;
 
@@ -67,19 +72,33 @@ export async function bringUp(
   const beganMs = Date.now();
   const { plan, facts } = await makePlan(store, wanted, unit, options);
   const { steps, changed } = plan;
-  if (options.rejoin && !plan.rejoin) log.info("this node serves, so --rejoin is left out");
+  if (options.rejoin && !plan.rejoin) log.info("this node's member is up, so --rejoin is left out");
   await checkBeforehand(store, wanted, unit, { plan, facts }, options);
   if (steps.includes("remove-member")) {
     using cluster = await connectAsNode(store, options);
     if (cluster) await removeNodeMember(store, cluster, options);
   }
   if (dryRun) {
-    for (const step of changed ? steps : []) log.info(`would ${UP_STEP_WORDS[step]}`);
+    const idle = [
+      !facts.service.stale && "install-service",
+      facts.node && !steps.includes("stop-service") && "start-service",
+    ];
+    for (const step of changed ? steps : []) if (!idle.includes(step)) log.info(`would ${UP_STEP_WORDS[step]}`);
+    if (steps.includes("request-change")) {
+      log.info(childKeyOf(wanted) === childKeyOf(wanted.before) ? "etcd would run on" : "etcd would be restarted");
+    }
     return { changed };
   }
   const stoppedMs = await takeSteps(store, wanted, unit, { plan, facts }, options);
   if (options.noWait) return { changed };
-  const status = await awaitServing(store, { digest: digestOf(wanted), sinceMs: stoppedMs ?? beganMs }, options);
+  const status = await awaitServing(store, { digest: digestOf(wanted), sinceMs: stoppedMs ?? beganMs }, options)
+    .catch((error) => {
+      if (!isKind(error, "failed") || digestOf(wanted) === facts.savedDigest) throw error;
+      throw new QuorateError(
+        "failed",
+        `${messageOf(error)}. The new settings are saved: give other values, or --unset FLAG`,
+      );
+    });
   if (wanted.settings.role === "etcd") await hearOfBackups(store, wanted, options);
   return { changed, status };
 }
@@ -129,15 +148,26 @@ async function gatherFacts(
   return {
     state,
     savedDigest: digestOf({ flags: state.flags, secrets: await store.readSecrets() }),
-    wanted: { digest: digestOf(wanted), role, program, rejoin: options.rejoin, newToken: token !== "keep" },
+    wanted: { digest: digestOf(wanted), role, program, rejoin: options.rejoin, switchesToken: token === "switch" },
     newPermits: permits(permitted) !== permits(state),
     hasData,
-    node: node === "absent"
-      ? undefined
-      : { state: status!.state, failure: status!.kind, program: status!.program, takesRequests: node === "answers" },
+    node: node === "absent" ? undefined : {
+      state: status!.state,
+      failure: status!.kind,
+      digest: status!.settings,
+      ranEtcd: status!.program !== undefined,
+      takesRequests: node === "answers",
+    },
+    memberUp: options.rejoin && node !== "absent" && await isMemberUp(store, options),
     childRuns: await hasChildProcess(store),
     service: { installed: await isService(store), starting, stale: (await staleUnitFiles(unit)).length > 0 },
   };
+}
+
+async function isMemberUp(store: NodeStore, options: UpOptions): Promise<boolean> {
+  using cluster = await connectAsNode(store, options).catch(() => undefined);
+  const [owner, look] = [await store.dataOwner(), cluster && await lookChecked(cluster)];
+  return look?.view?.members.some(({ id, up }) => id === owner?.memberId && up) ?? false;
 }
 
 /** Whatever can be refused is refused here, before anything is written. */
@@ -150,7 +180,15 @@ async function checkBeforehand(
 ): Promise<void> {
   const { settings, before } = wanted;
   if (!facts.node && !facts.childRuns && !facts.service.installed) await requireFreePorts(settings);
+  if (wanted.token === "keep") await readOwnAuthority(store, wanted.secrets.token);
   await refuseIfDialled(store, settings);
+  if (String(valuesOfFlag(before.flags, "--peers")) !== String(valuesOfFlag(wanted.flags, "--peers"))) {
+    const voters = (await store.readMembers()).filter(({ learner, name }) => !learner && name !== settings.name);
+    const omitted = voters.filter(({ peerUrls }) => !settings.peers.includes(hostIn(peerUrls[0] ?? "") ?? ""));
+    for (const voter of omitted) {
+      options.log.warn(`--peers leaves out ${memberLabel(voter)}, last seen at ${voter.peerUrls}`);
+    }
+  }
   if (wanted.newLocation && "bucket" in settings.snapshots.location) {
     await requireUsableLocation(settings, { ...options, env: withOwnKeys(wanted, await serviceEnvironment()) });
   }
@@ -208,7 +246,7 @@ async function changeLiveNode(
   const resumes = earlier?.settings && digestOf(earlier.settings) === digest &&
     (state.trial?.change === earlier || earlier.allowOutage === allowOutage);
   const wish = {
-    basis: digestOf(wanted.before),
+    basis: basisOf(wanted.before.flags),
     settings: { flags: wanted.flags, secrets: wanted.secrets },
     newProcess: service.stale || earlier?.newProcess === true,
     allowOutage,

@@ -59,14 +59,15 @@ export async function watchNode<T>(
   }
 }
 
-/** Waits until the node serves on the settings with this digest. A failure from before `sinceMs` is an old one. */
+/** Waits until the node serves on the settings with this digest, or on any. A failure from before `sinceMs` is an old one. */
 export function awaitServing(
   store: NodeStore,
-  { digest, sinceMs }: { digest: string; sinceMs: number },
+  { digest, sinceMs }: { digest?: string; sinceMs: number },
   watching: Watching,
 ): Promise<NodeStatus> {
   return watchNode(store, watching, async ({ node, status }) => {
-    if (status?.settings !== digest || (node === "absent" && status.atMs < sinceMs)) return undefined;
+    if (!status || (digest ?? status.settings) !== status.settings) return undefined;
+    if (node === "absent" && status.atMs < sinceMs) return undefined;
     if (status.state === "failed") throw new QuorateError((status.kind ?? "failed") as ErrorKind, status.why);
     if (node === "absent") return undefined;
     if (status.state === "out" && !(await store.readState()).mayRejoin) {

@@ -8,7 +8,7 @@ import { TlsFiles } from "../../net/tls-files.ts";
 import type { Signer } from "../../net/x509.ts";
 import type { Logger } from "../../sys/log.ts";
 import { scope, sleepUnlessAborted } from "../../sys/time.ts";
-import { accessWith, readNodeToken } from "../pki/access.ts";
+import { accessWith, requireNodeToken } from "../pki/access.ts";
 import { sealAuthority } from "../pki/authority.ts";
 import { writeOwnCertificates } from "../pki/own-certificates.ts";
 import type { Authority } from "../rules/authority.ts";
@@ -57,7 +57,11 @@ export class LocalNode implements KnownNode {
   ): Promise<LocalNode> {
     const { store } = writer;
     const configuration = configurationToRun(writer.state, writer.secrets);
-    const known = await readKnownNode(store, await parse(configuration.flags), await readNodeToken(store));
+    const known = await readKnownNode(
+      store,
+      await parse(configuration.flags),
+      requireNodeToken(store, configuration.secrets.token),
+    );
     const node = new LocalNode(known, configuration, writer, status, log);
     node.#sealed = await store.readText("authority");
     await node.renewCertificates();

@@ -18,7 +18,7 @@ export class StatusReporter {
   /** Commands go on finding the cluster by `before`, until the node knows better. */
   constructor(readonly store: NodeStore, readonly log: Logger, before: StatusDetails) {
     const { name = "", clusterId, endpoints = [], quorate } = before;
-    const fixed = { state: "starting", why: "it reads its folder", settings: "" } as const;
+    const fixed = { state: "starting", why: "it loads its settings", settings: "" } as const;
     this.#current = { ...fixed, pid: Deno.pid, atMs: Date.now(), name, clusterId, endpoints, quorate };
     this.#sparingly = rateLimited(log, 1, WARN_EVERY_MS);
   }
@@ -29,7 +29,7 @@ export class StatusReporter {
 
   /** So that a failure to load them is known to be about these settings. */
   beginOn(settings: string): void {
-    this.#current = { ...this.#current, state: "starting", why: "it reads its folder", kind: undefined, settings };
+    this.#current = { ...this.#current, state: "starting", why: "it loads its settings", kind: undefined, settings };
   }
 
   /** It never fails. The details stay until they are given again, except for `kind`. */

@@ -17,7 +17,10 @@ import { ephemeralTls } from "./leaves.ts";
 const DIAL_MS = 5000;
 
 export async function readNodeToken(store: NodeStore): Promise<string> {
-  const { token } = await store.readSecrets();
+  return requireNodeToken(store, (await store.readSecrets()).token);
+}
+
+export function requireNodeToken(store: NodeStore, token: string | undefined): string {
   if (token !== undefined && isNodeToken(token)) return token;
   const remedy = 'run "quorate node up" with --token-file, or check --node-dir';
   throw new QuorateError("usage", `${quote(store.pathOf("token"))} holds no token of a node; ${remedy}`);

@@ -3,7 +3,17 @@ import { messageOf } from "../../core/errors.ts";
 import { backoffMs } from "../../sys/retry.ts";
 import { scope } from "../../sys/time.ts";
 import { findChild, type Launch, type LogTarget, NodeChild, stopLeftovers } from "../process/child.ts";
-import { childFits, childKeyOf, countExit, isFailing, type LaunchRecord, mayTakeOver } from "../rules/child.ts";
+import { conditionBetweenRuns } from "../rules/change.ts";
+import {
+  childFits,
+  childKeyOf,
+  countExit,
+  fateOfChild,
+  isFailing,
+  type LaunchRecord,
+  mayTakeOver,
+  type StartVerdict,
+} from "../rules/child.ts";
 import { configurationToRun } from "../rules/state.ts";
 import type { Session } from "./session.ts";
 import { carryOutRequest, failTrial } from "./trial.ts";
@@ -20,8 +30,8 @@ export interface ChildRole {
   log: LogTarget;
   /** How to start it, or whether to ask again at once or after a pause. */
   prepare(signal: AbortSignal): Promise<Prepared | "again" | "later">;
-  /** What an error of `prepare` means: the node's end, a failed start, or something to wait out. */
-  judge(error: unknown): "fatal" | "failure" | "wait";
+  /** For an error of `prepare`. */
+  judge(error: unknown): StartVerdict;
   /** Returns when the child is to be stopped, or when the signal aborts. */
   watch(child: NodeChild, signal: AbortSignal): Promise<void>;
   /** For a node that stops. Default: at once. */
@@ -85,7 +95,8 @@ async function takeOver(session: Session, role: ChildRole): Promise<NodeChild | 
 
 async function start(session: Session, role: ChildRole, failing: boolean): Promise<NodeChild | "again" | "later"> {
   const { node, ending } = session;
-  if (await carryOutRequest(session, failing ? "failing" : "down", ending)) return "again";
+  const hasStore = role.name === "kine" || await node.store.hasData();
+  if (await carryOutRequest(session, conditionBetweenRuns(node.state, hasStore, failing), ending)) return "again";
   const { configuration, state: { trial } } = node;
   const prepared = await role.prepare(ending);
   await session.serveClients();
@@ -116,9 +127,12 @@ async function lookAfter(session: Session, role: ChildRole, child: NodeChild): P
     if (!fits(session, child.record!)) life.abort(new Error(`${role.name} is to be restarted`));
   };
   endIfUnfit();
+  session.trialTimer.restartFor(child.record!.changeId);
   await role.watch(child, life.signal).finally(node.writer.onChange(endIfUnfit));
   if (!child.running) return await child.ended.then(() => failure);
-  if (!fits(session, child.record!)) await node.report("waiting", `for ${role.name} to stop, for a restart`);
-  else if (signal.aborted && session.keepsChild()) child.release();
-  else if (signal.aborted) await role.stopGently?.(child);
+  const fitting = fits(session, child.record!);
+  const fate = fateOfChild(fitting, signal.aborted ? { ending: session.whyEnding() } : undefined);
+  if (!fitting) await node.report("waiting", `for ${role.name} to stop, for a restart`);
+  if (fate === "leave") child.release();
+  if (fate === "stop-gently") await role.stopGently?.(child);
 }

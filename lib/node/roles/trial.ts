@@ -59,7 +59,9 @@ export async function carryOutRequest(
     if (request.newProcess) session.exitForNewUnit();
   } catch (error) {
     // A request outlasts the child and the session.
-    if (!ending.aborted && !signal.aborted) await writer.apply(transitions.endChange(request.id, failureOf(error)));
+    if (!ending.aborted && !signal.aborted) {
+      await writer.applyAnyway(transitions.endChange(request.id, failureOf(error)));
+    }
   } finally {
     forget();
   }

@@ -4,11 +4,15 @@ import { withoutEtcdFlags } from "./flags.ts";
 import { type ChangeRequest, type Configuration, digestOf, type SavedState, type Trial } from "./state.ts";
 
 /** A member that is down for less may be waiting out an election, and still needs its turn. */
-export const MEMBER_DOWN_MS = 20_000;
+const MEMBER_DOWN_MS = 20_000;
 
-/** Gives why the node does not take the request. `digest` is that of its saved settings. */
-export function whyNotAccept({ trial }: SavedState, digest: string, request: ChangeRequest): string | undefined {
-  if (request.basis !== digest) return "the node's settings have changed meanwhile; run this again";
+/** What a request names as the settings that it was made against. A secret's file may be what it is to mend. */
+export function basisOf(flags: string[]): string {
+  return digestOf({ flags, secrets: {} });
+}
+
+export function whyNotAccept({ flags, trial }: SavedState, request: ChangeRequest): string | undefined {
+  if (request.basis !== basisOf(flags)) return "the node's settings have changed meanwhile; run this again";
   if (trial && trial.failure === undefined) return "the node is trying another change; run this again once it serves";
 }
 
@@ -27,10 +31,27 @@ export interface ChangeFacts {
   /**
    * - sound: it serves, or its member is up in a quorum and has settled after its start.
    * - unsure: its etcd runs, and has been neither sound nor down for long.
+   * - stopped: its child is between two runs, and may well serve again.
    * - down: it does not serve.
    * - failing: its etcd keeps ending.
    */
-  condition: "sound" | "unsure" | "down" | "failing";
+  condition: "sound" | "unsure" | "stopped" | "down" | "failing";
+}
+
+/** While etcd runs. `downForMs` counts from the first of the looks that have not found its member up. */
+export function conditionOfMember(downForMs: number | undefined, settled: boolean): ChangeFacts["condition"] {
+  if (downForMs === undefined) return settled ? "sound" : "unsure";
+  return downForMs > MEMBER_DOWN_MS ? "down" : "unsure";
+}
+
+/** While no child runs. `hasStore`: etcd has data, or kine has served. */
+export function conditionBetweenRuns(
+  { phase }: SavedState,
+  hasStore: boolean,
+  failing: boolean,
+): ChangeFacts["condition"] {
+  if (failing) return "failing";
+  return phase.name === "member" && hasStore ? "stopped" : "down";
 }
 
 export type ChangeStep =
@@ -54,7 +75,8 @@ export function decideChange({ request, role, changesRole, changesChild, conditi
   if (condition === "sound") {
     return { step: "try", takesTurn: role === "etcd" && changesChild, restartsChild: changesChild };
   }
-  return condition === "unsure" && changesChild ? { step: "wait" } : { step: "save" };
+  if (condition === "stopped") return { step: "try", takesTurn: false, restartsChild: changesChild };
+  return condition === "unsure" ? { step: "wait" } : { step: "save" };
 }
 
 export interface TrialFailureFacts {

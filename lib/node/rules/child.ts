@@ -37,10 +37,35 @@ export function trialNeverBegan(record: LaunchRecord, { trial }: SavedState): bo
     record.changeId !== trial.change.id;
 }
 
-/** An etcd whose data has gone from under it is not taken over. */
-export function mayTakeOver({ phase }: SavedState, role: string, hasData: boolean): boolean {
-  return phase.name !== "left" && (role === "kine" || (role === "etcd" && hasData));
+/** Not an etcd whose data has gone from under it, nor one whose data the start rule may move aside. */
+export function mayTakeOver({ phase, mayRejoin }: SavedState, role: string, hasData: boolean): boolean {
+  return phase.name !== "left" && (role === "kine" || (role === "etcd" && hasData && !mayRejoin));
 }
+
+/** Why a session ends. Of two, the later one in this list wins. */
+export const SESSION_ENDINGS = ["settings", "reload", "new-unit", "pause", "stop"] as const;
+export type SessionEnding = typeof SESSION_ENDINGS[number];
+
+/** Only a stop and a reset end the child with the session. After an error, which has no `ending`, it runs on too. */
+export function outlivesSession(ending: SessionEnding | undefined): boolean {
+  return ending !== "pause" && ending !== "stop";
+}
+
+/** For a child that still runs when its rounds have ended. Before the end of the session, the round rule has asked. */
+export function fateOfChild(fits: boolean, session?: { ending?: SessionEnding }): "leave" | "stop" | "stop-gently" {
+  if (!fits || !session) return "stop";
+  return outlivesSession(session.ending) ? "leave" : "stop-gently";
+}
+
+/** What an error before etcd's start means: the node's end, a failed start, or something to wait out. */
+export function judgeStartError(cause: "refusal" | "program" | "usage" | "other", mayServe: boolean): StartVerdict {
+  if (cause === "refusal") return "fatal";
+  // The proxy goes on serving the other members.
+  if (cause === "usage") return mayServe ? "failure" : "fatal";
+  return cause === "program" ? "failure" : "wait";
+}
+
+export type StartVerdict = "fatal" | "failure" | "wait";
 
 /** How many times in a row it has now ended. */
 export function countExit(exits: number, ranMs: number): number {

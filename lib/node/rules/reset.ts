@@ -16,6 +16,32 @@ export interface FormerVoter extends Member {
   log?: Position;
 }
 
+export interface ResetFacts {
+  /** The clusters that have a quorum. */
+  answering: string[];
+  /** Present if the node's data has come from this same request. */
+  rerun?: { ownId: string; members: Member[] };
+  /** Whose the data is, for a reset that starts from it. */
+  dataOf?: string;
+  /** The cluster that the new one would succeed. */
+  succeeds: string;
+}
+
+/** True for a rerun that has nothing left to do. It throws where no reset may begin. */
+export function isResetDone({ answering, rerun, dataOf, succeeds }: ResetFacts): boolean {
+  if (rerun && (answering.includes(rerun.ownId) || rerun.members.length === 1)) return true;
+  refuseQuorum(answering);
+  if (dataOf === undefined || dataOf === succeeds) return false;
+  const why = `this node's data is of cluster ${dataOf}, which was reset into ${succeeds}`;
+  throw new QuorateError("refused", `${why}; reset a node of that`);
+}
+
+export function refuseQuorum([clusterId]: string[]): void {
+  if (clusterId === undefined) return;
+  const remedy = 'a reset would split it; for a dead member, use "quorate member remove" and "quorate node up"';
+  throw new QuorateError("refused", `cluster ${clusterId} has a quorum, and ${remedy}`);
+}
+
 /** `own` is absent for a reset from a backup, than which any member's data counts as newer. */
 export function judgeReset(voters: FormerVoter[], own: Position | undefined, lost: string[]): void {
   const others = voters.filter(({ self }) => !self);

@@ -57,7 +57,7 @@ const stop = (why: string, actions: RoundAction[] = []): RoundPlan => ({
 export function decideRound(facts: RoundFacts): RoundPlan {
   const { members, memberId, state: { phase } } = facts;
   if (!members) return withoutQuorum(facts);
-  if (memberId === undefined) return wait("for etcd to write its log");
+  if (memberId === undefined) return wait("for etcd to start, and to find a quorum");
   const member = members.find(({ id }) => id === memberId);
   if (!member) return stop("since its member has been removed from the cluster");
   if (member.learner) return { actions: [{ do: "promote" }], then: "again" };

@@ -49,7 +49,7 @@ export function startActions(decision: StartStep, facts: StartFacts, token: stri
 
 const SET_ASIDE: StartAction[] = [{ do: "set-data-aside" }, save(transitions.forgetData)];
 
-/** For a node that has become a proxy, and for a learner that etcd cannot restart. `member` is its own, if listed. */
+/** For a node with data that has become a proxy and sees a quorum, and for a learner that etcd cannot restart. `member` is its own, if listed. */
 export function retireActions(member: Member | undefined): StartAction[] {
   return member ? [{ do: "remove-member", member }, ...SET_ASIDE] : SET_ASIDE;
 }

@@ -26,7 +26,7 @@ export interface Configuration {
 /** From a command to the running node, which carries it out even if the command is killed. */
 export interface ChangeRequest {
   id: string;
-  /** The digest of the settings that it was made against. */
+  /** A digest of the saved flags that it was made against. */
   basis: string;
   /** Either new settings, or the etcd program to restart on. */
   settings?: Configuration;

@@ -1,18 +1,21 @@
 // What `node up` does to bring the service to the wanted settings. A dry run prints the steps.
 import { commandLine } from "../../core/steps.ts";
+import { valuesOfFlag } from "./flags.ts";
 import { digestOf, type SavedState } from "./state.ts";
 
-export const RESTART_IN_TURN = "quorate maintenance run --self -- systemctl restart quorate-node";
+export const RESTART_IN_TURN = "quorate maintenance run --self -- systemctl restart quorate-node && quorate node up";
 
 export interface UpFacts {
   state: SavedState;
   savedDigest: string;
-  wanted: { digest: string; role: string; program: string; rejoin: boolean; newToken: boolean };
+  wanted: { digest: string; role: string; program: string; rejoin: boolean; switchesToken: boolean };
   /** The operator's `node up` allows something that the state does not allow yet. */
   newPermits: boolean;
   hasData: boolean;
   /** Absent while no node runs. */
-  node?: { state: string; failure?: string; program?: string; takesRequests: boolean };
+  node?: { state: string; failure?: string; digest: string; ranEtcd: boolean; takesRequests: boolean };
+  /** A quorum has its member up. Only asked for a rejoin. */
+  memberUp?: boolean;
   /** etcd or kine runs, with or without a node. */
   childRuns: boolean;
   service: { installed: boolean; starting: boolean; stale: boolean };
@@ -33,7 +36,7 @@ export const UP_STEP_WORDS: Record<UpStep, string> = {
   "stop-service": "stop the service",
   "save-settings": "save the settings",
   "install-service": "install the service",
-  "request-change": "have the node try the new settings, in its turn if they restart etcd",
+  "request-change": "have the node try the new settings",
   "start-service": "start the service",
 };
 
@@ -47,23 +50,26 @@ export function planUp(facts: UpFacts): UpPlan {
   const { node, service, wanted } = facts;
   if (node && !service.installed) return { refusal: "this node runs in the foreground; stop that first" };
   if (!node && facts.childRuns && service.installed) return { revive: true };
-  const rejoin = wanted.rejoin && node?.state !== "serving";
+  const rejoin = wanted.rejoin && node?.state !== "serving" && !facts.memberUp;
   const removal: UpStep[] = wanted.role === "proxy" && facts.hasData ? ["remove-member"] : [];
-  const plan = isLive(facts) && !rejoin && !wanted.newToken ? whileLive(facts) : whileIdle(facts, rejoin);
+  const plan = isLive(facts) && !rejoin && !wanted.switchesToken ? whileLive(facts) : whileIdle(facts, rejoin);
   return "refusal" in plan ? plan : { ...plan, steps: [...removal, ...plan.steps], rejoin };
 }
 
 type Steps = { refusal: string } | { steps: UpStep[]; changed: boolean };
 
-/** It serves, or has an etcd that may be part of a quorum. One that keeps ending has no `failure` of the node's own. */
-function isLive({ node, childRuns }: UpFacts): boolean {
+/** It serves, or has a member that runs or is between two runs. One that keeps ending has no `failure` of the node's own. */
+function isLive({ node, childRuns, hasData, state }: UpFacts): boolean {
   if (!node || (node.state === "failed" && node.failure === undefined)) return false;
-  return childRuns || node.state === "serving";
+  if (childRuns || node.state === "serving") return true;
+  const mayRestart = node.takesRequests && ["starting", "waiting"].includes(node.state);
+  return mayRestart && (state.trial !== undefined || (hasData && state.phase.name === "member"));
 }
 
-function whileLive({ node, state: { request, trial }, savedDigest, wanted, service }: UpFacts): Steps {
-  const { program, takesRequests } = node!;
-  if (wanted.role === "etcd" && program && program !== wanted.program && !trial) {
+function whileLive({ node, state: { flags, request, trial }, savedDigest, wanted, service }: UpFacts): Steps {
+  const { digest, ranEtcd, takesRequests } = node!;
+  const [program] = valuesOfFlag(flags, "--etcd");
+  if (wanted.role === "etcd" && ranEtcd && program !== wanted.program) {
     const command = commandLine("quorate", "node", "restart", "--etcd", wanted.program);
     return { refusal: `this node runs ${commandLine(program)}; to change that, with its checks, run: ${command}` };
   }
@@ -71,7 +77,8 @@ function whileLive({ node, state: { request, trial }, savedDigest, wanted, servi
   if (onTrial && digestOf(onTrial) !== wanted.digest) {
     return { refusal: "the node is trying other settings; run this again once it serves" };
   }
-  const differs = savedDigest !== wanted.digest;
+  // A secret's file may have changed under the running node.
+  const differs = savedDigest !== wanted.digest || (!trial && digest !== "" && digest !== wanted.digest);
   if (differs && !takesRequests) {
     return { refusal: `the running node is an older quorate, which takes no requests; first run: ${RESTART_IN_TURN}` };
   }

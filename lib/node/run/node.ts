@@ -17,12 +17,12 @@ import { askProgram, identityOf } from "../process/program.ts";
 import { GENTLE_STOP_MS } from "../roles/etcd/turn.ts";
 import { failTrial, failureOf } from "../roles/trial.ts";
 import { whyNotAccept } from "../rules/change.ts";
-import { trialNeverBegan } from "../rules/child.ts";
+import { outlivesSession, type SessionEnding, trialNeverBegan } from "../rules/child.ts";
 import { type ChangeRequest, configurationToRun, digestOf, transitions } from "../rules/state.ts";
 import type { ParseSettings } from "../settings/settings.ts";
 import type { NodeStore } from "../state/store.ts";
 import { StoreWriter } from "../state/writer.ts";
-import { type Ending, runSession, SessionEnd } from "./session.ts";
+import { runSession, SessionEnd } from "./session.ts";
 
 /** Beyond the proxy's own `--stop-timeout`. */
 export const NODE_STOP_MS = JOURNAL_STOP_MS + GENTLE_STOP_MS + CHILD_STOP_MS + 5000;
@@ -38,7 +38,10 @@ export interface NodeOptions {
 }
 
 /** The caller holds the node's lock. After "reload" and "new-unit", and after an error, the child still runs. */
-export async function runNode(store: NodeStore, options: NodeOptions): Promise<Exclude<Ending, "settings" | "pause">> {
+export async function runNode(
+  store: NodeStore,
+  options: NodeOptions,
+): Promise<Exclude<SessionEnding, "settings" | "pause">> {
   const { log, env } = options;
   keepMemoryOutOfCoreDumps();
   using _watchdog = feedWatchdog(env, log);
@@ -68,7 +71,7 @@ class NodeProcess implements ControlHandlers {
 
   constructor(readonly store: NodeStore, readonly reporter: StatusReporter, readonly options: NodeOptions) {}
 
-  async run(): Promise<Exclude<Ending, "settings" | "pause">> {
+  async run(): Promise<Exclude<SessionEnding, "settings" | "pause">> {
     const { reporter } = this;
     for (;;) {
       await this.#withWriter((writer) => this.#runOnce(writer));
@@ -109,7 +112,7 @@ class NodeProcess implements ControlHandlers {
     } catch (error) {
       if (!await failTrial(writer, failureOf(error))) throw error;
     }
-    if (!end.keepsChild) await stopLeftovers(store, log);
+    if (!outlivesSession(end.why)) await stopLeftovers(store, log);
   }
 
   async #sitOutPause(): Promise<void> {
@@ -137,7 +140,7 @@ class NodeProcess implements ControlHandlers {
     const writer = this.#requireWriter();
     await writer.apply((state) => {
       if ([state.request, state.trial?.change, state.answer].some((each) => each?.id === request.id)) return state;
-      const refusal = whyNotAccept(state, digestOf({ flags: state.flags, secrets: writer.secrets }), request);
+      const refusal = whyNotAccept(state, request);
       if (refusal) throw new QuorateError("refused", refusal);
       return transitions.acceptRequest(request)(state);
     });
@@ -167,7 +170,10 @@ class NodeProcess implements ControlHandlers {
       .catch((error) => ({ stdout: "", stderr: messageOf(error) }));
     if (valueAt(tryParseJson(stdout), "running") !== true) {
       const said = printable(stderr.trim().split("\n").at(-1)!.slice(0, 300)) || "it says nothing";
-      throw new QuorateError("refused", `${quote(path)} cannot run this node (${said}), so the old one goes on`);
+      throw new QuorateError(
+        "refused",
+        `${quote(path)} cannot run this node (${said}), so the running process goes on`,
+      );
     }
     this.#requireWriter();
     this.#end.call("reload");

@@ -1,6 +1,6 @@
 // Joins a node's parts for one run on one set of settings: its role, its listeners and its chores.
 import { messageOf } from "../../core/errors.ts";
-import { after, onAbort, scope, sleepUnlessAborted } from "../../sys/time.ts";
+import { onAbort, scope, sleepUnlessAborted } from "../../sys/time.ts";
 import { BackupKeeper } from "../backups/keeper.ts";
 import type { LocalNode } from "../local/local-node.ts";
 import type { PassOn } from "../process/child-log.ts";
@@ -9,6 +9,8 @@ import { runEtcdRole } from "../roles/etcd/role.ts";
 import { runKineRole } from "../roles/kine.ts";
 import { runProxyRole } from "../roles/proxy.ts";
 import { ROUND_MS, type Session } from "../roles/session.ts";
+import { TrialTimer } from "../roles/trial-timer.ts";
+import { SESSION_ENDINGS, type SessionEnding } from "../rules/child.ts";
 import { failTrial, failureOf } from "../roles/trial.ts";
 import type { ParseSettings } from "../settings/settings.ts";
 import { keepCertificates, keepSmall } from "./chores.ts";
@@ -17,29 +19,21 @@ import { requireFreePorts } from "./ports.ts";
 
 const ROLES = { etcd: runEtcdRole, proxy: runProxyRole, kine: runKineRole };
 
-/** Why a session ends. A later one in this list wins. Only for the last two is the child stopped. */
-const ENDINGS = ["settings", "reload", "new-unit", "pause", "stop"] as const;
-export type Ending = typeof ENDINGS[number];
-
 export class SessionEnd {
   readonly #controller = new AbortController();
-  #why?: Ending;
+  #why?: SessionEnding;
 
   get signal(): AbortSignal {
     return this.#controller.signal;
   }
 
-  get why(): Ending | undefined {
+  get why(): SessionEnding | undefined {
     return this.#why;
   }
 
-  get keepsChild(): boolean {
-    return this.#why !== "pause" && this.#why !== "stop";
-  }
-
   /** Without a reason, it ends for an error. */
-  call(why?: Ending): void {
-    if (why && ENDINGS.indexOf(why) > ENDINGS.indexOf(this.#why!)) this.#why = why;
+  call(why?: SessionEnding): void {
+    if (why && SESSION_ENDINGS.indexOf(why) > SESSION_ENDINGS.indexOf(this.#why!)) this.#why = why;
     this.#controller.abort(new Error("the node's run on these settings ends"));
   }
 }
@@ -59,13 +53,18 @@ export async function runSession(node: LocalNode, end: SessionEnd, options: Sess
   const backups = new BackupKeeper(node, options.env);
   using listeners = new Listeners(node, backups, ending);
   using roleLife = scope(undefined);
+  const giveUp = (): Promise<unknown> =>
+    failTrial(writer, { message: "it took too long" }, { node, signal: ending }).catch((error) =>
+      node.log.warn(messageOf(error))
+    );
   const session: Session = {
     ...options,
     node,
     backups,
     ending,
     signal: roleLife.signal,
-    keepsChild: () => end.keepsChild,
+    whyEnding: () => end.why,
+    trialTimer: new TrialTimer(writer, giveUp, ending),
     exitForNewUnit: () => end.call("new-unit"),
     serveClients: () => listeners.follow(),
     async announce(why: string): Promise<void> {
@@ -87,29 +86,10 @@ export async function runSession(node: LocalNode, end: SessionEnd, options: Sess
     .then(() => listeners.stopProxy()).finally(() => roleLife.abort());
   if (fatal) return await stopped.then(() => Promise.reject(fatal));
   await options.onReady();
-  limitTrials(node, ending);
   const beside = [keepListening(listeners, ending), keepCertificates(node, ending), keepSmall(ending), stopped];
   await ROLES[settings.role](session).finally(() => (end.call(), Promise.all(beside)));
 }
 
 async function keepListening(listeners: Listeners, signal: AbortSignal): Promise<void> {
   while (await sleepUnlessAborted(ROUND_MS, signal)) if (listeners.failure) await listeners.follow();
-}
-
-/** Fails each trial that outlasts its patience. */
-function limitTrials(node: LocalNode, signal: AbortSignal): void {
-  let limited: { id: string; cancel(): void } | undefined;
-  const follow = (): void => {
-    const { trial } = node.state;
-    const change = trial?.failure || signal.aborted ? undefined : trial?.change;
-    if (change?.id === limited?.id) return;
-    limited?.cancel();
-    const giveUp = (): Promise<unknown> =>
-      failTrial(node.writer, { message: "it took too long" }, { node, signal })
-        .catch((error) => node.log.warn(messageOf(error)));
-    limited = change && { id: change.id, cancel: after(change.patienceMs, giveUp) };
-  };
-  onAbort(signal, node.writer.onChange(follow));
-  onAbort(signal, follow);
-  follow();
 }

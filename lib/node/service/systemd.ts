@@ -37,6 +37,10 @@ export async function isService({ path }: NodeStore): Promise<boolean> {
   return (await textOf(DROP_IN))?.includes(nodeDirLine(path)) ?? false;
 }
 
+export async function hasOldUnit(store: NodeStore): Promise<boolean> {
+  return await isService(store) && !(await textOf(DROP_IN))?.includes(CLEANUP_UNIT);
+}
+
 export async function pendingStart(store: NodeStore, env: Environment): Promise<string | undefined> {
   return await isService(store) ? await startJob(env) : undefined;
 }

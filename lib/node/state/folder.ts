@@ -1,10 +1,18 @@
 // Files and locks in the node's folder. What root writes here goes to the folder's owner, as whom the node runs.
-import { lchown } from "node:fs/promises";
+import { constants, lchown, open } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { QuorateError, systemReason } from "../../core/errors.ts";
 import type { RecordFormat } from "../../core/record.ts";
-import { quote } from "../../core/text.ts";
-import { makeParents, type Owner, readInputText, statIfExists, syncFolder, writeAtomic } from "../../sys/files.ts";
+import { decodeText, quote } from "../../core/text.ts";
+import {
+  makeParents,
+  MAX_INPUT_BYTES,
+  type Owner,
+  readInputText,
+  statIfExists,
+  syncFolder,
+  writeAtomic,
+} from "../../sys/files.ts";
 import { sleep } from "../../sys/time.ts";
 
 // Others take a lock for an instant, to see whether it is free.
@@ -55,7 +63,7 @@ export class NodeFolder {
     if (await statIfExists(path)) return path;
     await Deno.mkdir(path, { recursive: true, mode: 0o700 });
     const owner = await this.owner();
-    if (owner) await Deno.chown(path, owner.uid, owner.gid);
+    if (owner) await lchown(path, owner.uid!, owner.gid!);
     await syncFolder(dirname(path));
     return path;
   }
@@ -77,7 +85,8 @@ export class NodeFolder {
 
   async readText(name: string): Promise<string | undefined> {
     if (!await this.has(name)) return undefined;
-    return await readInputText(this.at(name), "the node's file").catch(async (error) => {
+    const read = await this.owner() ? readWithoutLink(this.at(name)) : readInputText(this.at(name), "the node's file");
+    return await read.catch(async (error) => {
       if (await this.has(name)) throw error;
       return undefined;
     });
@@ -150,5 +159,22 @@ export class NodeFolder {
       const remedy = cause instanceof Deno.errors.PermissionDenied ? "run as root" : "check --node-dir and its disk";
       throw new QuorateError("failed", `cannot use ${quote(this.path)}: ${systemReason(cause)}; ${remedy}`, { cause });
     }
+  }
+}
+
+/** For root. A link that the folder's owner has made must not lead it to a file that only root may read. */
+async function readWithoutLink(path: string): Promise<string> {
+  const unfit = new QuorateError(
+    "refused",
+    `${quote(path)} is a link, or no ordinary small file; put the file itself there`,
+  );
+  const file = await open(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK)
+    .catch((error) => Promise.reject(error.code === "ELOOP" || /symbolic links/.test(error.message) ? unfit : error));
+  try {
+    const info = await file.stat();
+    if (!info.isFile() || info.size > MAX_INPUT_BYTES) throw unfit;
+    return decodeText(await file.readFile());
+  } finally {
+    await file.close();
   }
 }

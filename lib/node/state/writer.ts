@@ -69,17 +69,26 @@ export class StoreWriter implements Disposable {
     });
   }
 
+  /** For the end of a request that a disk which takes no writes would make the node try for ever. */
+  applyAnyway(transition: Transition): Promise<void> {
+    return this.apply(transition).catch((error) => {
+      this.log.error(messageOf(error));
+      [this.#state, this.#written] = [transition(this.#state), false];
+    });
+  }
+
   /** A secret that is absent is deleted. */
   saveSecrets(secrets: Secrets): Promise<void> {
     return this.#queued(async () => {
+      const onDisk = await this.store.readSecrets();
       for (const [name, file] of Object.entries(SECRET_FILES) as [keyof Secrets, string][]) {
         const secret = secrets[name];
-        if (secret === this.#secrets[name]) continue;
+        if (secret === onDisk[name]) continue;
         await (secret === undefined
           ? this.store.folder.remove(file)
           : this.store.folder.writeText(file, `${secret}\n`));
-        this.#secrets = { ...this.#secrets, [name]: secret };
       }
+      this.#secrets = secrets;
     });
   }
 

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { requestChange } from "../../../lib/node/commands/waiting.ts";
-import { digestOf } from "../../../lib/node/rules/state.ts";
+import { basisOf } from "../../../lib/node/rules/change.ts";
 import { NodeStore } from "../../../lib/node/state/store.ts";
 import { overlappingTurns } from "../../../scripts/chaos/check/quorum.ts";
 import { stopsInLog } from "../../../scripts/chaos/nodes/records.ts";
@@ -55,7 +55,7 @@ namespaceTest("an operator's slips cost nothing", async (t) => {
     const saved = await store.readConfiguration();
     const settings = { ...saved, flags: [...saved.flags, "--etcd-arg=--quota-backend-bytes=3000000000"] };
     const wish = {
-      basis: digestOf(saved),
+      basis: basisOf(saved.flags),
       settings,
       newProcess: false,
       allowOutage: true,

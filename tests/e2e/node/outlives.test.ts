@@ -77,7 +77,7 @@ namespaceTest("a lone node's etcd outlives it", async (t) => {
     assert.equal((await status()).reloadNeeded, false);
     install(folder.write("broken", "#!/bin/sh\necho 'error: cut short' >&2; exit 1\n", 0o755));
     a.binary = quorateBinary();
-    assert.match((await a.expect(5, "node", "reload")).error.message, /cut short.*the old one goes on/);
+    assert.match((await a.expect(5, "node", "reload")).error.message, /cut short.*the running process goes on/);
     for (const _ of [1, 2]) {
       install(quorateBinary());
       assert.match((await a.quorate(["node", "status"])).stdout, /not the one that runs.*quorate node reload/);

@@ -36,8 +36,10 @@ const CASES = {
     await server.run("printf '[default]\\naws_access_key_id=a\\naws_secret_access_key=hunter2\\n' > keys");
     const traces = `cat /etc/systemd/system/quorate-node.service.d/*; ls /srv; grep -rls hunter2 ${DIR} || true`;
     const before = (await server.run(traces)).stdout;
-    await server.run(`quorate node up ${QUOTA(3e9)} --snapshot-to /srv/new --s3-credentials-file keys --timeout 6s`, 4);
-    assert.equal((await server.run(traces)).stdout, before);
+    for (const flags of ["--snapshot-to /srv/new", "--s3-credentials-file keys"]) {
+      await server.run(`quorate node up ${QUOTA(3e9)} ${flags} --timeout 6s`, 4);
+      assert.equal((await server.run(traces)).stdout, before);
+    }
   },
 
   async "the request of a node up that was killed overwrites no newer settings"(server) {
@@ -61,6 +63,17 @@ const CASES = {
       );
     }
     await server.run(`cat saved > ${DIR}/settings.json; quorate node up --plain-group disk; quorate node up`);
+    await server.run(`ln -s /etc/shadow ${DIR}/datastore`);
+    assert.match((await server.run("quorate node up --snapshot-keep 9", 5)).stderr, /datastore" is a link/);
+
+    // A token that is damaged under the running node is mended with no stop.
+    const etcd = (await server.run("pgrep -x etcd")).stdout;
+    await server.run(`rm ${DIR}/datastore; cp ${DIR}/token token; quorate token new > ${DIR}/token`);
+    await server.run("quorate node up", 7);
+    assert.equal(
+      (await server.run(`quorate node up --token-file token >&2; cmp token ${DIR}/token; pgrep -x etcd`)).stdout,
+      etcd,
+    );
   },
 };
 

@@ -26,7 +26,7 @@ const KILL_FOR_LONG = `
 
 const CASES = {
   async "a node that is killed or frozen is replaced, and its etcd runs on"(server) {
-    await server.run("quorate node up");
+    assert.ok((await server.run("quorate node up >&2; quorate node status --json")).json().disk.reserveBytes > 0);
     for (const signal of ["KILL", "STOP", "KILL"]) await assertReplaced(server, signal);
     const etcd = await etcdOf(server);
     await server.run("quorate node reload; quorate node up --snapshot-to /srv/backups");

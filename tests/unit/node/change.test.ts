@@ -1,13 +1,25 @@
 // The rules for new settings: the token, the plan of `node up`, the trial, and the child that may go on.
 import assert from "node:assert/strict";
 import { levelOfLine } from "../../../lib/node/process/child-log.ts";
-import { decideAfterFailure, decideChange, restartsServices, whyNotAccept } from "../../../lib/node/rules/change.ts";
-import { childFits, childKeyOf, trialNeverBegan } from "../../../lib/node/rules/child.ts";
+import {
+  basisOf,
+  conditionBetweenRuns,
+  conditionOfMember,
+  decideAfterFailure,
+  decideChange,
+  restartsServices,
+  whyNotAccept,
+} from "../../../lib/node/rules/change.ts";
+import { childFits, childKeyOf, fateOfChild, mayTakeOver, trialNeverBegan } from "../../../lib/node/rules/child.ts";
 import { configurationToRun, digestOf, NEW_NODE, transitions } from "../../../lib/node/rules/state.ts";
 import { chooseToken } from "../../../lib/node/rules/token.ts";
 import { planUp } from "../../../lib/node/rules/up.ts";
 
-const SETTINGS = { id: "s", basis: "saved", settings: { flags: ["--etcd=/a", "--name=new"], secrets: {} } };
+const SETTINGS = {
+  id: "s",
+  basis: basisOf(["--etcd=/a"]),
+  settings: { flags: ["--etcd=/a", "--name=new"], secrets: {} },
+};
 const UPGRADE = { id: "u", basis: "saved", program: "/b" };
 const MEMBER = { ...NEW_NODE, flags: ["--etcd=/a"], phase: { name: "member" } };
 const onTrial = (change, more) => ({ ...MEMBER, trial: { change, restartsChild: true, ...more } });
@@ -41,12 +53,12 @@ Deno.test("node up stops no etcd that may be part of a quorum, and a rerun chang
     savedDigest: "saved",
     hasData: true,
     childRuns: true,
-    node: { state: "serving", program: "/a", takesRequests: true },
+    node: { state: "serving", digest: "saved", ranEtcd: true, takesRequests: true },
     wanted: { digest: "saved", role: "etcd", program: "/a" },
     service: { installed: true },
   };
   const other = { wanted: { digest: "new" } };
-  const down = (state) => ({ childRuns: false, node: { state } });
+  const down = (state) => ({ childRuns: false, hasData: false, node: { state } });
   const [AS_IS, ASK, ANEW] = ["install start", "request install start, changed", "stop save install start, changed"];
   const rows = [
     [{}, AS_IS],
@@ -58,6 +70,11 @@ Deno.test("node up stops no etcd that may be part of a quorum, and a rerun chang
     [{ ...other, node: { state: "failed", failure: "usage" } }, ASK],
     [{ node: { state: "failed" } }, ANEW],
     [{ node: { state: "waiting" }, wanted: { rejoin: true } }, ANEW],
+    [{ node: { state: "waiting" }, wanted: { rejoin: true }, memberUp: true }, AS_IS],
+    [{ node: { digest: "another secret" } }, ASK],
+    [{ ...down("starting"), hasData: true, ...other }, ASK],
+    [{ ...down("waiting"), state: onTrial(SETTINGS, FAILED), ...other }, ASK],
+    [{ state: onTrial(UPGRADE, FAILED), wanted: { program: "/b" } }, /node restart/],
     [down("waiting"), AS_IS],
     [{ ...down("waiting"), ...other }, ANEW],
     [{ ...down("waiting"), newPermits: true }, ANEW],
@@ -97,7 +114,9 @@ Deno.test("a change is tried where there is something to go back to, and takes a
     [{ role: "kine" }, "try, restart"],
     [{ changesRole: true }, "save"],
     [{ condition: "unsure" }, "wait"],
-    [{ condition: "unsure", changesChild: false }, "save"],
+    [{ condition: "unsure", changesChild: false }, "wait"],
+    [{ condition: "stopped" }, "try, restart"],
+    [{ condition: "failing" }, "save"],
     [{ condition: "down" }, "save"],
     [{ request: UPGRADE, changesChild: false }, "try, turn, restart"],
     [{ request: UPGRADE, condition: "down" }, "wait"],
@@ -109,6 +128,25 @@ Deno.test("a change is tried where there is something to go back to, and takes a
     const said = [plan.step, plan.takesTurn && "turn", plan.restartsChild && "restart"].filter(Boolean).join(", ");
     assert.equal(said, expected, JSON.stringify(facts));
   }
+});
+
+Deno.test("a member counts as down only after a while, and not between two runs", () => {
+  const running = [[undefined, true], [undefined, false], [0, true], [20_001, true]];
+  assert.deepEqual(running.map((facts) => conditionOfMember(...facts)), ["sound", "unsure", "unsure", "down"]);
+  const between = [[MEMBER, true, false], [MEMBER, false, false], [NEW_NODE, true, false], [MEMBER, true, true]];
+  assert.deepEqual(between.map((facts) => conditionBetweenRuns(...facts)), ["stopped", "down", "down", "failing"]);
+});
+
+Deno.test("a child outlives every session but one that a stop or a reset ends", () => {
+  const endings = [undefined, "settings", "reload", "new-unit", "pause", "stop"];
+  assert.equal(
+    endings.map((ending) => fateOfChild(true, { ending })).join(" "),
+    "leave leave leave leave stop-gently stop-gently",
+  );
+  assert.deepEqual([fateOfChild(false, { ending: "reload" }), fateOfChild(true)], ["stop", "stop"]);
+  const states = [MEMBER, { ...MEMBER, mayRejoin: true }, transitions.leave(MEMBER)];
+  assert.deepEqual(states.map((state) => mayTakeOver(state, "etcd", true)), [true, false, false]);
+  assert.deepEqual(["etcd", "kine"].map((role) => mayTakeOver(MEMBER, role, false)), [false, true]);
 });
 
 Deno.test("a failed trial goes back once, unless the cluster has outgrown the old etcd", () => {
@@ -123,9 +161,9 @@ Deno.test("a failed trial goes back once, unless the cluster has outgrown the ol
 });
 
 Deno.test("a request never outlives the settings that it was made against", () => {
-  assert.match(whyNotAccept(MEMBER, "newer", SETTINGS), /changed meanwhile/);
-  assert.match(whyNotAccept(onTrial(UPGRADE), "saved", SETTINGS), /another change/);
-  assert.equal(whyNotAccept(onTrial(UPGRADE, FAILED), "saved", SETTINGS), undefined);
+  assert.match(whyNotAccept({ ...MEMBER, flags: ["--etcd=/c"] }, SETTINGS), /changed meanwhile/);
+  assert.match(whyNotAccept(onTrial(UPGRADE), SETTINGS), /another change/);
+  assert.equal(whyNotAccept(onTrial(UPGRADE, FAILED), SETTINGS), undefined);
   const pending = ({ request, trial }) => (request ?? trial?.change)?.id;
   const overtaking = [transitions.saveFlags(["--etcd=/c"]), transitions.leave, transitions.reset([], {})];
   for (const change of [SETTINGS, UPGRADE]) {

@@ -35,6 +35,7 @@ export default defineCommand({
         `${state}: ${why}`,
         ...settings.map((word) => `  ${word}`),
         ...reloadWith ? [`the installed quorate is not the one that runs; to change over, run: ${reloadWith}`] : [],
+        ...report.oldUnit ? ["etcd would still die with this node, until you run: quorate node up"] : [],
         ...backups ? backupLines(backups) : [],
         ...disk ? [diskLine(disk)] : [],
       ].map(printable),
@@ -57,7 +58,7 @@ function diskLine({ problem, freeBytes, reserveBytes }: NonNullable<NodeReport["
 
 function backupLines({ newestMs, journalLagMs, problems }: BackupReport): string[] {
   const snapshot = newestMs === undefined
-    ? "there is no snapshot yet"
+    ? 'the node knows of no snapshot yet; "quorate snapshot list LOCATION" looks without it'
     : `the newest snapshot is from ${formatTime(newestMs)}`;
   const journal = journalLagMs === undefined ? "" : `, and the journal is ${formatDuration(journalLagMs)} behind`;
   return [`backups: ${snapshot}${journal}`, ...problems.map((problem) => `backups fail: ${problem}`)];

@@ -19,9 +19,10 @@ import { ephemeralAccess } from "../../pki/access.ts";
 import { sealAuthority } from "../../pki/authority.ts";
 import { stopLeftovers } from "../../process/child.ts";
 import { livingAuthorities, newerAuthority, successorOf } from "../../rules/authority.ts";
-import { type FormerVoter, judgeReset, requireOwnDataGivenUp } from "../../rules/reset.ts";
+import { type FormerVoter, isResetDone, judgeReset, refuseQuorum, requireOwnDataGivenUp } from "../../rules/reset.ts";
 import { knownAuthorities } from "../../rules/start.ts";
 import { digestOf, transitions } from "../../rules/state.ts";
+import { isService } from "../../service/systemd.ts";
 import { clientEndpointAt, peerUrlAt } from "../../settings/settings.ts";
 import { saveWantedSecrets, type WantedNode } from "../../settings/wanted.ts";
 import type { NodeStore } from "../../state/store.ts";
@@ -55,8 +56,10 @@ export async function resetNode(
 ): Promise<ResetResult & { serving: boolean }> {
   const node = await readKnownNode(store, wanted.settings, wanted.secrets.token, options.log);
   const sinceMs = Date.now();
+  // systemd may be replacing a node that was frozen.
+  const ranAsService = await store.isRunning() && await isService(store);
   const result = await judgeAndReset(node, wanted, options);
-  const serving = !options.dryRun && await store.isRunning();
+  const serving = !options.dryRun && (ranAsService || await store.isRunning());
   if (serving) await awaitServing(store, { digest: digestOf(await store.readConfiguration()), sinceMs }, options);
   return { ...result, serving };
 }
@@ -75,21 +78,15 @@ async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: Reset
   const looks = await lookAtClusters(node, livingAuthorities(known), options.signal);
   const answering = looks.filter(({ view, split }) => view || split).map(({ authority }) => authority.clusterId);
   const hasData = await store.hasData();
-  const isRerun = own && hasData && state.reset?.request === origin.request;
-  if (isRerun && (answering.includes(own.clusterId) || node.members.length === 1)) {
+  const log = options.backup ? undefined : await readWalPosition(store.pathOf("wal"));
+  const rerun = own && hasData && state.reset?.request === origin.request
+    ? { ownId: own.clusterId, members: node.members }
+    : undefined;
+  if (isResetDone({ answering, rerun, dataOf: log?.clusterId, succeeds })) {
     if (options.backup) {
       options.log.warn("nothing is restored again; to go back to it anew, stop the nodes, and reset an empty one");
     }
-    return { changed: false, clusterId: own.clusterId, succeeds: own.succeeds.at(-1)! };
-  }
-  if (answering.length > 0) {
-    const remedy = 'a reset would split it; for a dead member, use "quorate member remove" and "quorate node up"';
-    throw new QuorateError("refused", `cluster ${answering[0]} has a quorum, and ${remedy}`);
-  }
-  const log = options.backup ? undefined : await readWalPosition(store.pathOf("wal"));
-  if (log && log.clusterId !== succeeds) {
-    const why = `this node's data is of cluster ${log.clusterId}, which was reset into ${succeeds}`;
-    throw new QuorateError("refused", `${why}; reset a node of that`);
+    return { changed: false, clusterId: own!.clusterId, succeeds: own!.succeeds.at(-1)! };
   }
   const voters = await formerVoters(node, origin, log?.memberId, options);
   judgeReset(voters, log, options.lost);
@@ -115,9 +112,7 @@ async function formerVoters(
   const endpoints = [...possibleEndpoints(node), ...origin.members.map(hostOf).filter(Boolean).map(clientEndpointAt)];
   using cluster = new Cluster(await ephemeralAccess(origin.authority, endpoints), { signal, log });
   const { view, localView, split } = await lookChecked(cluster);
-  if (view || split) {
-    throw new QuorateError("refused", `cluster ${origin.authority.clusterId} has a quorum, and a reset would split it`);
-  }
+  refuseQuorum(view || split ? [origin.authority.clusterId] : []);
   const members: (Member & { client?: unknown })[] = localView?.members ?? origin.members;
   // A node may have another address by now.
   const hosts = [...new Set([...members.map(hostOf), ...node.settings.peers])].filter((host) =>

@@ -1,4 +1,4 @@
-// A dead joiner's learner keeps every other node from joining, so the leader's node clears it.
+// Removes the learners that rules/learners.ts gives up on.
 import type { Cluster } from "../../../cluster/cluster.ts";
 import type { ListedView } from "../../../cluster/view.ts";
 import { hostIn } from "../../../core/endpoint.ts";
@@ -6,6 +6,7 @@ import { memberLabel } from "../../../core/member.ts";
 import { formatDuration } from "../../../core/units.ts";
 import { removeMember } from "../../../members/remove.ts";
 import type { LocalNode } from "../../local/local-node.ts";
+import { isStillJoining, silentLearners } from "../../rules/learners.ts";
 import { nodeOperation } from "../session.ts";
 import { greetNode } from "../../peers/supervisor.ts";
 
@@ -18,15 +19,14 @@ export class LearnerSweep {
     const { node } = this;
     const afterMs = node.settings.clearLearnersAfterMs;
     const now = performance.now();
-    const silent = view.members.filter(({ learner, status }) => leads && afterMs > 0 && learner && !status);
-    this.#silentSince = new Map(silent.map(({ id }) => [id, this.#silentSince.get(id) ?? now]));
-    const learner = silent.find(({ id }) => now - this.#silentSince.get(id)! >= afterMs);
+    const { since, overdue: learner } = silentLearners(
+      { members: view.members, leads, afterMs, nowMs: now },
+      this.#silentSince,
+    );
+    this.#silentSince = since;
     if (!learner) return;
-    // A learner answers nothing while it is sent a large database.
     const hello = await greetNode(node, hostIn(learner.peerUrls[0]) ?? "", signal).catch(() => undefined);
-    if (hello && ["starting", "joining", "waiting"].includes(hello.state)) {
-      return void this.#silentSince.set(learner.id, now);
-    }
+    if (isStillJoining(hello?.state)) return void since.set(learner.id, now);
     node.log.warn(`clearing the learner ${memberLabel(learner)}, which has been silent for ${formatDuration(afterMs)}`);
     const operation = await nodeOperation(node, this.cluster, undefined, signal);
     const check = ({ members }: ListedView): void => {

@@ -4,7 +4,7 @@ import { describeSkip } from "../../../inspect/upgrade-checks.ts";
 import type { LocalNode } from "../../local/local-node.ts";
 import { etcdVersionOf } from "../../process/program.ts";
 import { caDigest, trustedCas } from "../../rules/authority.ts";
-import { joinsAfresh } from "../../rules/child.ts";
+import { joinsAfresh, judgeStartError } from "../../rules/child.ts";
 import { retireActions } from "../../rules/start-actions.ts";
 import { etcdArgs } from "../../settings/etcd-args.ts";
 import type { Session } from "../session.ts";
@@ -24,13 +24,7 @@ export function runEtcdRole(session: Session): Promise<void> {
     name: "etcd",
     log: { passOn: session.passOn },
     prepare: (signal) => prepare(node, signal),
-    judge(error): "fatal" | "failure" | "wait" {
-      if (error instanceof UnfitProgram) return "failure";
-      if (error instanceof StartRefused) return "fatal";
-      if (!isKind(error, "usage")) return "wait";
-      // The proxy goes on serving the other members.
-      return node.mayServe ? "failure" : "fatal";
-    },
+    judge: (error) => judgeStartError(causeOf(error), node.mayServe),
     async watch(child, signal): Promise<void> {
       using cluster = node.connect(signal);
       await (rounds = new MemberRounds(session, cluster, child.record!)).run(signal);
@@ -42,6 +36,12 @@ export function runEtcdRole(session: Session): Promise<void> {
       if (joinsAfresh(node.state, freshJoins) && await giveUpLearner(session)) freshJoins++;
     },
   });
+}
+
+function causeOf(error: unknown): Parameters<typeof judgeStartError>[0] {
+  if (error instanceof StartRefused) return "refusal";
+  if (error instanceof UnfitProgram) return "program";
+  return isKind(error, "usage") ? "usage" : "other";
 }
 
 async function prepare(node: LocalNode, signal: AbortSignal): Promise<Prepared | "again" | "later"> {

@@ -7,7 +7,7 @@ import { updateMember } from "../../../members/update.ts";
 import { type Logger, rateLimited } from "../../../sys/log.ts";
 import { describeNoQuorum, greetOthers, lookChecked } from "../../peers/survey.ts";
 import type { Authority } from "../../rules/authority.ts";
-import { type ChangeFacts, MEMBER_DOWN_MS } from "../../rules/change.ts";
+import { conditionOfMember } from "../../rules/change.ts";
 import type { LaunchRecord } from "../../rules/child.ts";
 import { decideRound, type RoundAction, type RoundFacts, type RoundPlan } from "../../rules/round.ts";
 import { describeSkew, SPLIT_REMEDY } from "../../rules/start.ts";
@@ -32,7 +32,8 @@ export class MemberRounds {
   member?: MemberView;
   #settled = false;
   #hasServed = false;
-  #upAt = performance.now();
+  /** The first of the looks that have not found its member up. */
+  #downSince?: number;
   #memberId?: string;
   #rival?: string;
   #greetedAt = performance.now();
@@ -70,16 +71,22 @@ export class MemberRounds {
     const look = await lookChecked(cluster, { signal });
     const { view } = look;
     this.member = view?.members.find(({ id }) => id === this.#memberId);
-    if (this.member?.up) this.#upAt = performance.now();
+    this.#downSince = this.member?.up ? undefined : this.#downSince ?? performance.now();
+    const downForMs = this.#downSince && performance.now() - this.#downSince;
     if (view && this.member) await node.rememberMembers(view.members);
     if (
-      await carryOutRequest(session, this.#condition(), life, (request, wanted) => this.#takeTurnFor(request, wanted))
+      await carryOutRequest(
+        session,
+        conditionOfMember(downForMs, this.#settled),
+        life,
+        (request, wanted) => this.#takeTurnFor(request, wanted),
+      )
     ) {
       // If the request has failed, the next round gives the turn back.
       this.#settled = false;
       return "again";
     }
-    const noQuorum = describeNoQuorum(look, performance.now() - this.#upAt < START_MS);
+    const noQuorum = describeNoQuorum(look, (downForMs ?? 0) < START_MS);
     const plan = decideRound({ ...await this.#gather(view, signal), noQuorum });
     // A session that ends must not say that it serves, nor conclude the trial of the next one.
     if (session.ending.aborted) return "rest";
@@ -91,11 +98,6 @@ export class MemberRounds {
     }
     if (plan.then !== "stop" || plan.status?.state !== "serving") await this.#report(plan.status);
     return plan.then;
-  }
-
-  #condition(): ChangeFacts["condition"] {
-    if (this.member?.up) return this.#settled ? "sound" : "unsure";
-    return performance.now() - this.#upAt > MEMBER_DOWN_MS ? "down" : "unsure";
   }
 
   async #gather(view: ListedView | undefined, signal: AbortSignal): Promise<RoundFacts> {
@@ -159,12 +161,13 @@ export class MemberRounds {
         });
       }
       case "settle":
-        // The others learn of a failed program before the end of this turn lets the next one go.
-        await shareOutcome(node, cluster);
-        await endOwnTurn(cluster, member, signal);
-        await concludeTrial(session, this.etcd.etcdVersion);
-        this.#settled = true;
-        return;
+        return await session.trialTimer.whileHeld(async () => {
+          // The others learn of a failed program before the end of this turn lets the next one go.
+          await shareOutcome(node, cluster);
+          await endOwnTurn(cluster, member, signal);
+          await concludeTrial(session, this.etcd.etcdVersion);
+          this.#settled = true;
+        });
       case "take-turn-for-ca": {
         const allowOutage = node.authority!.outageAccepted === true;
         await takeOwnTurn(

@@ -1,17 +1,14 @@
 // A node's turn to stop its own member.
 import type { Cluster } from "../../../cluster/cluster.ts";
-import type { ListedView } from "../../../cluster/view.ts";
 import { MAINTENANCE } from "../../../coordination/records.ts";
 import { nodeHolder, readStoredReservation, releaseReservation } from "../../../coordination/reservation.ts";
 import { TakeOut } from "../../../coordination/take-out.ts";
-import { hostIn } from "../../../core/endpoint.ts";
-import { messageOf, QuorateError } from "../../../core/errors.ts";
-import { type Member, memberLabel } from "../../../core/member.ts";
-import { voterCount } from "../../../core/quorum.ts";
-import { printable } from "../../../core/text.ts";
+import { messageOf } from "../../../core/errors.ts";
+import type { Member } from "../../../core/member.ts";
 import { beginMaintenance } from "../../../maintenance/begin.ts";
 import { abortable, scope } from "../../../sys/time.ts";
 import type { Neighbour } from "../../rules/start.ts";
+import { acceptsOutage, requireOthersAvailable, triesForTurn } from "../../rules/turn.ts";
 import { greetOthers } from "../../peers/survey.ts";
 import type { LocalNode } from "../../local/local-node.ts";
 import { nodeOperation, withTimeout } from "../session.ts";
@@ -41,9 +38,8 @@ export async function takeOwnTurn(
   await beginMaintenance(operation, member, {
     ...options,
     holder: nodeHolder(member.id),
-    // With one voter there is no way to restart without an outage, so asking for a restart accepts it.
-    allowOutage: options.allowOutage || voterCount(cluster.view.members) === 1,
-    checkUnreserved: (view) => requireOthersAtRest(view, member, others),
+    allowOutage: acceptsOutage(cluster.view.members, options.allowOutage),
+    checkUnreserved: (view) => requireOthersAvailable(view.members, member, others),
     force: false,
     noForceFlag: true,
   });
@@ -57,21 +53,6 @@ async function announceRestart(node: LocalNode, signal: AbortSignal): Promise<Ne
   node.available = false;
   await node.report("waiting", "for its turn");
   return await greetOthers(node, signal);
-}
-
-/** The view must be newer than the answers. A voter that is down in it is for the quorum rule to judge. */
-function requireOthersAtRest({ members }: ListedView, own: Member, others: Neighbour[]): void {
-  const doubts = members.filter(({ id, up, learner }) => id !== own.id && up && !learner).flatMap((voter) => {
-    const its = others.find(({ address }) => voter.peerUrls.some((url) => hostIn(url) === address));
-    if (its?.said?.state === "serving") return [];
-    const why = its?.said
-      ? `its node is ${its.said.state}`
-      : `its node gave no answer: ${its?.problem ?? "it is not known here yet"}`;
-    return [printable(`${memberLabel(voter)} may be about to restart too (${why})`)];
-  });
-  if (doubts.length > 0) {
-    throw new QuorateError("refused", `${doubts.join("; ")}; under NOSPACE, do one node at a time`);
-  }
 }
 
 export async function endOwnTurn(cluster: Cluster, member: Member, signal: AbortSignal): Promise<void> {
@@ -88,8 +69,8 @@ export async function stopGently(node: LocalNode, member: Member, stop: () => Pr
   await using held = new AsyncDisposableStack();
   try {
     const { members, quorum } = await cluster.openList({ signal: limit.signal });
-    const reserved = quorum && await readStoredReservation(cluster.anyClient(), { signal: limit.signal });
-    if (quorum && voterCount(members) > 2 && !(reserved && reserved.memberId === member.id)) {
+    const reserved = quorum ? await readStoredReservation(cluster.anyClient(), { signal: limit.signal }) : undefined;
+    if (quorum && triesForTurn(members, member, reserved?.memberId)) {
       const operation = await abortable(nodeOperation(node, cluster, undefined, life.signal), limit.signal);
       const claim = { member, operation: MAINTENANCE, reason: "the node is stopping" };
       const takeOut = held.use(
