@@ -44,10 +44,16 @@ export class FreshHandshakes {
   }
 }
 
-/** Under TLS 1.3 a member refuses our certificate only after the handshake. One that accepts it sends its settings. */
+/**
+ * Under TLS 1.3 a member refuses our certificate only after the handshake. One that accepts it sends its settings, or
+ * waits for ours. One refusal in six loses its alert, and shows only as a close.
+ */
 async function awaitAcceptance(socket: TLSSocket, signal: AbortSignal): Promise<void> {
   using wait = scope(signal, VERDICT_MS);
-  await abortable(once(socket, "data"), wait.signal).catch((error) => explainTls(error) && Promise.reject(error));
+  await abortable(once(socket, "data"), wait.signal).catch((error) => {
+    if (explainTls(error)) throw error;
+    if (socket.destroyed) throw new Error("it closed the connection after the handshake");
+  });
 }
 
 export function noteFailedHandshake({ options: { log, transport } }: Pool, backend: Backend, error: unknown): void {
