@@ -109,7 +109,7 @@ export class StoreWriter implements Disposable {
   async setDataAside(): Promise<string | undefined> {
     if (!await this.store.folder.has(STORE_FILES.member)) return undefined;
     const place = await this.#moveAside(STORE_FILES.data);
-    this.log.warn(`moved the data aside, to ${quote(place)}`);
+    this.log.warn(`moved the old data aside, to ${quote(place)}`);
     return place;
   }
 
