@@ -29,8 +29,11 @@ type Stop =
    * goes without the reservation that this alarm prevents; it is absent where no flag can set it.
    */
   | { act: "stop"; allowOutage: boolean; despiteNospace?: boolean }
-  /** `allowPause` accepts that the cluster serves nobody meanwhile, because other voters are down. */
-  | { act: "defrag"; allowPause: boolean };
+  /**
+   * `allowPause` accepts that the cluster serves nobody meanwhile, because other voters are down.
+   * `unattended`: nobody has asked for it, so it may not pause a cluster of two voters.
+   */
+  | { act: "defrag"; allowPause: boolean; unattended?: boolean };
 
 /** `noForceFlag`: the command has no `--force` that overrides this rule, so no refusal may offer one. */
 export type Intent = { id: string; force: boolean; noForceFlag?: boolean } & (Stop | Removal);
@@ -105,6 +108,7 @@ function judgeStop(
   if (!harmless && voters <= 2 && !defrag && !intent.allowOutage && !intent.force) {
     return refuse(`${outage}; give --allow-outage to accept that`);
   }
+  if (voters === 2 && defrag && intent.unattended) return refuse(outage);
   if (turn.state === "taken") return { step: "wait", kind: "refused", why: turn.refusal };
   const busy = awaitDefragmentation(members.filter((member) => defrag || member !== target), intent);
   if (busy && !intent.force) return busy;

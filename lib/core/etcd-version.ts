@@ -22,10 +22,11 @@ export interface Fault {
 
 const FAULTS: Fault[] = [
   { effect: "can lose writes when it is killed under load", fixedIn: ["3.5.3"] },
-  { effect: "can crash when a defragmentation fails", fixedIn: ["3.5.17"], during: "defrag" },
+  { effect: "can lose acknowledged writes in a cluster of one", fixedIn: ["3.4.21", "3.5.5"] },
+  { effect: "can crash when a defragmentation fails", fixedIn: ["3.4.38", "3.5.17"], during: "defrag" },
   {
     effect: "can corrupt a member that is sent a raft snapshot while it is being defragmented",
-    fixedIn: ["3.5.23", "3.6.5"],
+    fixedIn: ["3.4.38", "3.5.23", "3.6.5"],
     during: "defrag",
   },
   { effect: "can give stale reads after its process was paused", fixedIn: ["3.5.28", "3.6.9"] },
@@ -39,6 +40,7 @@ const FAULTS: Fault[] = [
   { effect: "can pass an unsaved promotion on to other members", fixedIn: ["3.5.24"] },
   { effect: "can bring removed members back", fixedIn: ["3.5.26"] },
   { effect: "promotes a learner whose peer URLs are changed", fixedIn: ["3.5.31", "3.6.12"], during: "update" },
+  { effect: "lets a user get round its permissions", fixedIn: ["3.5.33", "3.6.14", "3.7.1"] },
 ];
 
 /** The known faults of a release, in one sentence, and the first release of its series that has none of them. */

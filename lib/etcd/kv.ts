@@ -191,6 +191,23 @@ export async function compact(
   }
 }
 
+/** The revision that a compactor has written to `compact_rev_key`, if that makes sense. */
+export function announcedIn(mark: Pick<KeyValue, "value"> | undefined, current: number): number | undefined {
+  const revision = Number(/^\d+$/.exec(mark?.value.toString() ?? "")?.[0]);
+  return revision > 1 && revision <= current ? revision : undefined;
+}
+
+/** Whether history from before `revision` can still be read. */
+export function isUncompacted(
+  client: EtcdClient,
+  revision: number,
+  options: CallOptions,
+  readableKey: Bytes = COMPACT_KEY,
+): Promise<boolean> {
+  return range(client, { key: readableKey, revision: revision - 1, countOnly: true }, options)
+    .then(() => true, (error) => wasCompacted(error) ? false : Promise.reject(error));
+}
+
 /** The oldest revision that can still be read. etcd has no call for it, so this bisects. */
 export async function oldestRevision(
   client: EtcdClient,
@@ -201,13 +218,8 @@ export async function oldestRevision(
   let [low, high] = [1, current];
   while (low < high) {
     const revision = Math.floor((low + high) / 2);
-    try {
-      await range(client, { key: readableKey, revision, countOnly: true }, options);
-      high = revision;
-    } catch (error) {
-      if (!wasCompacted(error)) throw error;
-      low = revision + 1;
-    }
+    if (await isUncompacted(client, revision + 1, options, readableKey)) high = revision;
+    else low = revision + 1;
   }
   return low;
 }

@@ -5,7 +5,8 @@ import protobuf from "protobufjs/light.js";
 import { orUndefined, QuorateError, systemReason } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 
-const [METADATA, ENTRY, STATE, SNAPSHOT] = [1n, 2n, 3n, 5n];
+export const WAL_RECORD = { METADATA: 1n, ENTRY: 2n, STATE: 3n, CRC: 4n, SNAPSHOT: 5n };
+const { METADATA, ENTRY, STATE, SNAPSHOT } = WAL_RECORD;
 const WINDOW_BYTES = 1024 * 1024;
 // Every number that we read is within this much of its record's start.
 const HEAD_BYTES = 128;
@@ -58,11 +59,21 @@ function ownerIn(numbers: bigint[]): WalOwner {
   return { memberId: (numbers[1] ?? 0n).toString(16), clusterId: (numbers[2] ?? 0n).toString(16) };
 }
 
+/** Oldest first. */
+export async function walFiles(walDir: string): Promise<string[]> {
+  const names = await Array.fromAsync(Deno.readDir(walDir), ({ name }) => name);
+  return names.filter((name) => name.endsWith(".wal")).sort().map((name) => join(walDir, name));
+}
+
+/** The 8 bytes before a record give its length, and that of the padding behind it. */
+export function walFrameAt(bytes: Buffer, at: number): { length: number; padding: number } {
+  return { length: bytes.readUIntLE(at, 6), padding: bytes[at + 7] & 0x80 ? bytes[at + 7] & 7 : 0 };
+}
+
 async function* recordsIn(walDir: string, lastFiles: number): AsyncGenerator<{ type: bigint; numbers: bigint[] }> {
   try {
-    const names = await Array.fromAsync(Deno.readDir(walDir), ({ name }) => name);
-    for (const name of names.filter((name) => name.endsWith(".wal")).sort().slice(-lastFiles)) {
-      using file = await Deno.open(join(walDir, name));
+    for (const path of (await walFiles(walDir)).slice(-lastFiles)) {
+      using file = await Deno.open(path);
       for await (const head of headsIn(file)) {
         const record = orUndefined(() => leadingFields(head));
         const inner = record?.rest && orUndefined(() => leadingFields(record.rest!));
@@ -75,7 +86,7 @@ async function* recordsIn(walDir: string, lastFiles: number): AsyncGenerator<{ t
   }
 }
 
-/** Each record follows 8 bytes that give its length and its padding. Zeros fill the rest of the file. */
+/** Zeros fill the rest of the file. */
 async function* headsIn(file: Deno.FsFile): AsyncGenerator<Buffer> {
   const window = Buffer.alloc(WINDOW_BYTES);
   const { size } = await file.stat();
@@ -85,15 +96,15 @@ async function* headsIn(file: Deno.FsFile): AsyncGenerator<Buffer> {
       filled = await file.read(window) ?? 0;
     }
     const at = offset - start;
-    const length = window.readUIntLE(at, 6);
+    const { length, padding } = walFrameAt(window, at);
     if (filled < at + 8 || length === 0 || offset + 8 + length > size) return;
     yield window.subarray(at + 8, at + 8 + Math.min(length, HEAD_BYTES));
-    offset += 8 + length + (window[at + 7] & 0x80 ? window[at + 7] & 7 : 0);
+    offset += 8 + length + padding;
   }
 }
 
 /** A message's numbers by field, up to its first field of bytes, which may be cut short. */
-function leadingFields(message: Buffer): { numbers: bigint[]; rest?: Buffer } {
+export function leadingFields(message: Buffer): { numbers: bigint[]; rest?: Buffer } {
   const reader = protobuf.Reader.create(message);
   const numbers: bigint[] = [];
   while (reader.pos < reader.len) {

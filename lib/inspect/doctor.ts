@@ -18,6 +18,7 @@ import {
   silent,
 } from "./cluster-checks.ts";
 import { seeCertificates, servedCertificates } from "./certificates-in-use.ts";
+import { checkCompaction } from "./compaction-check.ts";
 import { checkData } from "./data-check.ts";
 import type { TimeLeft } from "./examine.ts";
 import { type Check, type CheckOutcome, type Finding, unchecked } from "./finding.ts";
@@ -88,6 +89,7 @@ export async function diagnose(
       const { quotas, outcomes: { quota: growth } } = await watch();
       return { findings: [...checkQuota(view, quotas), ...growth!.findings], warnings: growth!.warnings };
     },
+    "compaction": () => checkCompaction(view, signal),
     "disk": async () => {
       const { outcomes: { disk }, warnings } = await watch();
       return { ...disk!, warnings: [...warnings, ...disk!.warnings ?? []] };
@@ -115,7 +117,9 @@ export async function diagnose(
         const remedy = view.lockedOut ? "start the members that are down" : "start etcd, or check --endpoints";
         return checkMembers(view, advice).map((finding) => ({ ...finding, remedy }));
       }
-      if (check === "disk" || check === "network" || check === "leader") return { findings: [], skipped: true };
+      // One finding says it for all.
+      const speaker = options.checks.find((each) => !LOCAL_CHECKS.includes(each));
+      if (check !== speaker) return { findings: [], skipped: true };
       return [unchecked(check, "no member gives its list", "run doctor again once one does")];
     } catch (error) {
       time.signal.throwIfAborted();

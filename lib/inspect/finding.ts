@@ -6,6 +6,7 @@ export const CHECKS = [
   "voters",
   "learners",
   "quota",
+  "compaction",
   "disk",
   "network",
   "leader",

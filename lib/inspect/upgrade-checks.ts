@@ -10,7 +10,7 @@ import { isSwitchedOn, type SeenFlags } from "./member-flags.ts";
 const STEPS: Record<string, { least: string; goneFlags?: RegExp; dropsV2?: boolean }> = {
   "3.5": { least: "3.4.0" },
   "3.6": { least: "3.5.32", goneFlags: /^(enable-v2|experimental-enable-v2v3|proxy(-.*)?)$/, dropsV2: true },
-  "3.7": { least: "3.6.11", goneFlags: /^experimental-/ },
+  "3.7": { least: "3.6.11", goneFlags: /^(experimental-.*|discovery(-proxy)?)$/ },
 };
 
 /** Neither shows to a client. */

@@ -2,12 +2,23 @@ import { Cluster } from "../cluster/cluster.ts";
 import { OtherCluster, refuseKine } from "../cluster/view.ts";
 import { messageOf, QuorateError } from "../core/errors.ts";
 import { LONG_CALL_MS } from "../etcd/client.ts";
-import { compact, COMPACT_KEY, type KeyValue, lastChangedAt, oldestRevision, range, txn } from "../etcd/kv.ts";
+import {
+  announcedIn,
+  compact,
+  COMPACT_KEY,
+  isUncompacted,
+  type KeyValue,
+  lastChangedAt,
+  oldestRevision,
+  range,
+  txn,
+} from "../etcd/kv.ts";
 import { isNospace } from "../etcd/maintenance.ts";
 import type { Logger } from "../sys/log.ts";
 import { sleepUnlessAborted } from "../sys/time.ts";
 
 const MAX_RACES = 10;
+const IDLE_WINNER = `wins the rounds of ${COMPACT_KEY} and does not compact; it may lack etcd's root role`;
 
 export interface History {
   current: number;
@@ -99,6 +110,8 @@ interface LastRound {
   version: number;
   /** The store's revision, which the winner compacts to. */
   revision: number;
+  /** The revision that another winner has announced. */
+  announced?: number;
 }
 
 const NO_ROUND: LastRound = { version: 0, revision: 0 };
@@ -133,11 +146,17 @@ export async function runCompactor(connect: () => Cluster, options: CompactorOpt
         then: [{ put: { key: COMPACT_KEY, value: String(last.revision) } }],
         otherwise: [{ get: { key: COMPACT_KEY } }],
       }, call);
-      const { revision } = last;
-      const version = claim.succeeded ? last.version + 1 : claim.results[0]?.range?.kvs[0]?.version ?? 0;
-      last = { version, revision: claim.header.revision };
-      if (!claim.succeeded) log.debug("another compactor won");
-      else if (revision === 0) log.debug("began the compaction rounds");
+      const { revision, announced } = last;
+      const mark = claim.results[0]?.range?.kvs[0];
+      const version = claim.succeeded ? last.version + 1 : mark?.version ?? 0;
+      last = { version, revision: claim.header.revision, announced: announcedIn(mark, claim.header.revision) };
+      if (!claim.succeeded) {
+        log.debug("another compactor won");
+        if (announced && await isUncompacted(client, announced, call)) {
+          await compact(client, { revision: announced, physical: false }, call);
+          log.warn(`compacted for another client, which ${IDLE_WINNER}`, { revision: announced });
+        }
+      } else if (revision === 0) log.debug("began the compaction rounds");
       else if (await compact(client, { revision, physical: false }, call)) log.info("compacted", { revision });
     } catch (error) {
       const remedy = error instanceof OtherCluster ? options.otherClusterRemedy : undefined;

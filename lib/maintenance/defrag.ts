@@ -1,4 +1,4 @@
-import type { MemberView } from "../cluster/view.ts";
+import type { ListedView, MemberView } from "../cluster/view.ts";
 import { requireStatusRights } from "../coordination/hand-over.ts";
 import { Operation } from "../coordination/operation.ts";
 import type { Turn } from "../coordination/situation.ts";
@@ -18,7 +18,9 @@ export interface DefragOptions {
   thresholds: Thresholds;
   /** Go on although the cluster serves nobody meanwhile, because other voters are down. */
   allowPause?: boolean;
-  /** The same, and do not wait for a member that seems to be defragmenting. */
+  /** Nobody has asked for it. `check` sees each view before a step is taken for that member, and may throw. */
+  unattended?: { check?(view: ListedView, member: Member): void };
+  /** Go on as with `allowPause`, and do not wait for a member that seems to be defragmenting. */
   force: boolean;
   /**
    * The limit on each wait that may never end by itself, such as for a forgotten `maintenance begin`, so that runs from
@@ -71,14 +73,20 @@ async function takeTurn(
 ): Promise<DefragOutcome | undefined> {
   const { log, dryRun } = operation;
   const { id, name } = member;
-  const intent = { act: "defrag", id, force: options.force, allowPause: options.allowPause === true } as const;
+  const { force, allowPause = false, unattended } = options;
+  const intent = { act: "defrag", id, force, allowPause, unattended: !!unattended, noForceFlag: !!unattended } as const;
+  const check = (view: ListedView): void => unattended?.check?.(view, member);
   // A leased reservation ends with its command, so it is never given up on, and a dry run looks past it.
   const onTurn = (turn: Turn): Turn => {
     if (turn.state !== "taken" || !turn.leased) return turn;
     patience.restart();
     return dryRun ? { state: "free" } : turn;
   };
-  await using takeOut = new TakeOut(operation, { member, operation: "defrag" }, intent, { prefer: done, onTurn });
+  await using takeOut = new TakeOut(operation, { member, operation: "defrag" }, intent, {
+    prefer: done,
+    onTurn,
+    check,
+  });
   using patience = new Deadline(takeOut.claimant.signal, options.patienceMs, true);
   const turn = await operation.repeat<TakenOut | undefined>((view) => {
     const order = defragOrder(view, pending, options.thresholds);

@@ -12,7 +12,7 @@ import { disarmNospace, hasRoomFor, isNospace, listAlarms } from "../../etcd/mai
 import { readQuotaMetric } from "../../etcd/http.ts";
 import { alarmedIds } from "../../etcd/status.ts";
 import { announceCompaction, type Compaction, compactionTarget, readHistory } from "../compaction.ts";
-import { defragMembers, type DefragOutcome } from "../defrag.ts";
+import { defragMembers, type DefragOptions, type DefragOutcome } from "../defrag.ts";
 import { type LiveData, measureLiveData } from "./usage.ts";
 
 /** Written and deleted at once. */
@@ -26,6 +26,7 @@ const MAX_PROBE_BYTES = 1_000_000;
 export interface NospaceOptions {
   /** Revisions to keep behind the current one. */
   keep: number;
+  unattended?: DefragOptions["unattended"];
   /** Disarm however little room there is, and do not wait for a member that seems to be defragmenting. */
   force: boolean;
   /** Wait for a reservation that does not end by itself, too. */
@@ -56,15 +57,13 @@ export async function recoverNospace(operation: Operation, options: NospaceOptio
   const compactedRevision = compactionTarget(await readHistory(cluster), options.keep);
   if (!dryRun) {
     log.info(`compacting to revision ${compactedRevision}`);
-    // Each member frees its pages in its own time, and answers when it has.
-    const request = { revision: compactedRevision, physical: true };
-    await Promise.all(membersUp(view).map(({ client }) => compact(client, request, { signal, timeoutMs: 0 })));
+    await compactEverywhere(view, compactedRevision, signal);
   }
   const members = await defragMembers(operation, view.members.filter(({ learner }) => !learner), {
     ...options,
     thresholds: { percent: 0, bytes: 0 },
     // With a minority down, each turn pauses a cluster that takes no writes anyway.
-    allowPause: true,
+    allowPause: !options.unattended,
     patienceMs: PATIENCE_MS,
   });
   const crowded = await requireRoom(operation, members, options.force);
@@ -83,6 +82,12 @@ export async function recoverNospace(operation: Operation, options: NospaceOptio
   const usage = crowded ? await measureLiveData(cluster, operation.progress).catch(() => undefined) : undefined;
   if (usage) log.warn(`most of the database is live data; the largest prefixes are ${describeUsage(usage)}`);
   return { changed: true, compactedRevision, compactKey, members, disarmed, ...usage };
+}
+
+/** Each member frees its pages in its own time, and answers when it has. */
+export async function compactEverywhere(view: ClusterView, revision: number, signal: AbortSignal): Promise<void> {
+  const request = { revision, physical: true };
+  await Promise.all(membersUp(view).map(({ client }) => compact(client, request, { signal, timeoutMs: 0 })));
 }
 
 /** After an alarm is disarmed by hand, a member may be over its quota with none raised until the next write. */

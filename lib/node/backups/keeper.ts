@@ -144,6 +144,7 @@ export class BackupKeeper {
         this.problems.backupProblem = problems.values().next().value?.slice(0, MAX_ENTRY_TEXT);
       }
       const { report } = this;
+      this.node.journalLagMs = report.journalLagMs;
       const news = String([subjects, report.tried, report.newestMs, report.journalLagMs === undefined]);
       if (news === written && performance.now() - writtenAt < REPORT_EVERY_MS) continue;
       [written, writtenAt] = [news, performance.now()];

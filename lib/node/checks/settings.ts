@@ -27,9 +27,18 @@ export async function checkSettings(access: Access, view: ClusterView, signal: A
     .sort();
   const remedy = `run there: quorate node up --peers ${voters.join()}`;
   const warnings: string[] = [];
-  for (const { name, peers, memberId, rival } of entries.filter(({ memberId }) => memberId)) {
+  for (const { name, peers, memberId, rival, heldBack } of entries.filter(({ memberId }) => memberId)) {
     if (rival) {
       findings.push(found(printable(`there are two clusters: ${name} sees that ${rival}`), SPLIT_REMEDY, memberId));
+    }
+    if (heldBack) {
+      findings.push(
+        found(
+          printable(`on ${name}, ${heldBack}`),
+          'run "quorate node restart" there, which checks and tries the installed one',
+          memberId,
+        ),
+      );
     }
     const omission = printable(
       `the --peers of ${name} leave out ${voters.filter((host) => !peers.includes(host)).join(", ")}`,

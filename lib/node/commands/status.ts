@@ -4,7 +4,8 @@ import type { NodeState, NodeStatus } from "../../discovery/presets/node.ts";
 import { type BackupReport, readBackupReport } from "../backups/report.ts";
 import { observeNode } from "../control/client.ts";
 import { findChild } from "../process/child.ts";
-import { identityOf } from "../process/program.ts";
+import { etcdVersionOf, identityOf } from "../process/program.ts";
+import type { Repair } from "../rules/state.ts";
 import { RESTART_IN_TURN } from "../rules/up.ts";
 import { hasOldUnit, isService } from "../service/systemd.ts";
 import type { NodeStore } from "../state/store.ts";
@@ -16,6 +17,9 @@ export interface NodeReport {
   /** The node's last word, which is old unless it runs. */
   status?: NodeStatus;
   flags: string[];
+  repairs: Repair[];
+  /** The version at the saved path, if another one runs. */
+  installedEtcd?: string;
   /** Of its etcd or kine. */
   childPid?: number;
   /** The command that makes the installed quorate run, if another one does. */
@@ -27,7 +31,7 @@ export interface NodeReport {
 }
 
 export async function reportOnNode(store: NodeStore): Promise<NodeReport> {
-  const [{ node, status }, { flags, phase }, child] = await Promise.all([
+  const [{ node, status }, { flags, phase, repairs = [] }, child] = await Promise.all([
     observeNode(store),
     store.readState(),
     findChild(store),
@@ -39,6 +43,8 @@ export async function reportOnNode(store: NodeStore): Promise<NodeReport> {
   const kind = child?.record.etcdVersion ? "etcd" : "kine";
   const why = !running && child ? `${said.why}; its ${kind} runs on, as process ${child.pid}` : said.why;
   const replaced = node === "answers" && status!.quorate!.identity !== await identityOf(status!.quorate!.path);
+  const { program, etcdVersion } = child?.record ?? {};
+  const installed = etcdVersion && await etcdVersionOf(program!, store).catch(() => undefined);
   keepReserveFor(store.pathOf("data"));
   const room = await measureRoom(store.pathOf("data"));
   return {
@@ -47,6 +53,8 @@ export async function reportOnNode(store: NodeStore): Promise<NodeReport> {
     running,
     status,
     flags,
+    repairs,
+    installedEtcd: installed === etcdVersion ? undefined : installed,
     childPid: child?.pid,
     reloadWith: node === "older" ? RESTART_IN_TURN : replaced ? "quorate node reload" : undefined,
     oldUnit: await hasOldUnit(store),

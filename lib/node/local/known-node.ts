@@ -6,7 +6,7 @@ import { dialable } from "../../discovery/presets/layout.ts";
 import { supervisorsCa } from "../../discovery/sources/node-token.ts";
 import type { Signer } from "../../net/x509.ts";
 import type { Logger } from "../../sys/log.ts";
-import { readOwnAuthority } from "../pki/access.ts";
+import { findOwnAuthority } from "../pki/access.ts";
 import type { LeafWish } from "../pki/leaves.ts";
 import type { Authority } from "../rules/authority.ts";
 import type { SavedState } from "../rules/state.ts";
@@ -26,20 +26,20 @@ export interface KnownNode {
   heardOf: string[];
 }
 
-/** With `warnOfDamage` it goes on without a CA that is damaged, since a reset may find another copy. */
+/** With `warnOfDamage` it goes on without a CA that it cannot open, since a reset may find another copy. */
 export async function readKnownNode(
   store: NodeStore,
   settings: NodeSettings,
   token: string,
   warnOfDamage?: Logger,
-): Promise<KnownNode> {
-  const authority = await readOwnAuthority(store, token).catch((error) => {
+): Promise<KnownNode & { sealed?: string }> {
+  const found = await findOwnAuthority(store, token).catch((error) => {
     if (!warnOfDamage || !isKind(error, "usage", "denied")) throw error;
     warnOfDamage.warn(`this node's own copy of the CA cannot be used: ${messageOf(error)}`);
-    return undefined;
+    return {};
   });
   const [state, members] = [await store.readState(), await store.readMembers()];
-  return { store, settings, token, supervisorsCa: await supervisorsCa(token), state, authority, members, heardOf: [] };
+  return { store, settings, token, supervisorsCa: await supervisorsCa(token), state, ...found, members, heardOf: [] };
 }
 
 /** Those that its certificates cover. A client of any peer's proxy may reach this member. */

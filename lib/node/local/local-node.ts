@@ -1,5 +1,6 @@
 // This node as its own process knows it, for one run on one set of settings.
 import { Cluster } from "../../cluster/cluster.ts";
+import type { ListedView } from "../../cluster/view.ts";
 import { messageOf } from "../../core/errors.ts";
 import { type Member, plainMember } from "../../core/member.ts";
 import type { Access } from "../../discovery/access.ts";
@@ -28,6 +29,12 @@ export class LocalNode implements KnownNode {
   heardOf: string[] = [];
   /** It serves, and is not about to stop its child. Under NOSPACE, the peers go by this in place of a reservation. */
   available = false;
+  /** When its data last agreed with a majority's, by the monotonic clock. Absent if that is in doubt. */
+  dataComparedAt? = performance.now();
+  /** What its last round saw through a quorum, for chores that look again before they act. */
+  view?: ListedView;
+  /** Absent unless it writes the journal. */
+  journalLagMs?: number;
   #settings: NodeSettings;
   #configuration: Configuration;
   #authority?: Authority;
@@ -63,7 +70,7 @@ export class LocalNode implements KnownNode {
       requireNodeToken(store, configuration.secrets.token),
     );
     const node = new LocalNode(known, configuration, writer, status, log);
-    node.#sealed = await store.readText("authority");
+    node.#sealed = known.sealed ?? await node.#mendAuthority();
     await node.renewCertificates();
     return node;
   }
@@ -175,10 +182,23 @@ export class LocalNode implements KnownNode {
     return !signal.aborted;
   }
 
+  /** Gives the sealed CA, if etcd's data had one. Otherwise the start rule asks the peers. */
+  async #mendAuthority(): Promise<string | undefined> {
+    const { writer, store } = this;
+    const sealed = this.#authority && sealAuthority(this.#authority, this.token);
+    if (!sealed && await store.readText("authority") === undefined) return undefined;
+    await writer.giveUpFile("authority", sealed ? "etcd's data" : "another node's copy")
+      .then(() => sealed !== undefined && writer.savePki("authority", sealed)).catch((error) =>
+        this.log.warn(messageOf(error))
+      );
+    return sealed;
+  }
+
   async #writeCertificates(authority: Authority): Promise<void> {
     const changed = await writeOwnCertificates(this.writer, authority, certificateWish(this.#settings), this.log);
     if (changed) await this.#tls?.reload();
     this.#tls ??= await TlsFiles.load(nodeTlsPaths(this.store.path));
+    await this.writer.saveTokenCopy(this.token).catch((error) => this.log.debug(messageOf(error)));
   }
 
   #oneAtATime<T>(work: () => Promise<T>): Promise<T> {

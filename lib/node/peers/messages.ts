@@ -16,6 +16,8 @@ export interface Hello {
   authority?: string;
   /** Client URLs, as last known. */
   endpoints: string[];
+  /** Absent unless it writes the journal. */
+  journalLagMs?: number;
 }
 
 export const HELLO_FORMAT = new RecordFormat<Hello>({
@@ -29,6 +31,7 @@ export const HELLO_FORMAT = new RecordFormat<Hello>({
     timeMs: count,
     authority: optional(text),
     endpoints: texts,
+    journalLagMs: optional(count),
   },
 });
 

@@ -116,6 +116,7 @@ function helloOf(node: LocalNode): Hello {
     timeMs: Date.now(),
     authority: authorityToShare(node) && node.sealedAuthority,
     endpoints: voterEndpoints(node).map(({ url }) => url),
+    journalLagMs: node.journalLagMs,
   };
 }
 
@@ -139,7 +140,8 @@ export async function askNode<T>(
   signal: AbortSignal,
 ): Promise<T> {
   const endpoint = endpointAt({ transport: "tcp", hostname, port: node.settings.supervisorPort }, true);
-  using wait = scope(signal, question.patienceMs, () => new QuorateError("unavailable", "it does not answer"));
+  const silence = `it does not answer on port ${node.settings.supervisorPort}, which a firewall may block`;
+  using wait = scope(signal, question.patienceMs, () => new QuorateError("unavailable", silence));
   const { status, body } = await httpGet(endpoint, question.path, {
     who: "its supervisor",
     route: directRoute,

@@ -11,6 +11,8 @@ import { ephemeralAccess } from "../pki/access.ts";
 import { openAuthority } from "../pki/authority.ts";
 import type { Authority } from "../rules/authority.ts";
 import type { Neighbour } from "../rules/start.ts";
+import { ETCD_PEER_PORT } from "../settings/settings.ts";
+import { describeBlockedPort } from "./firewall.ts";
 import { greetNode } from "./supervisor.ts";
 
 /** The other peers, and the members that are not among them. */
@@ -71,6 +73,13 @@ export function describeNoQuorum({ localView, trouble, silence }: CheckedLook, s
   return `for a quorum; no answer from ${
     down.map((member) => `${memberLabel(member)} (${member.problem})`).join(", ")
   }`;
+}
+
+/** For voters that all answer, and have no quorum all the same. */
+export async function describeNoElection({ localView }: CheckedLook, signal: AbortSignal): Promise<string | undefined> {
+  const hosts = localView?.members.filter(({ client }) => client).flatMap(({ peerUrls }) => hostIn(peerUrls[0]) ?? []);
+  const blocked = await describeBlockedPort(hosts ?? [], { port: ETCD_PEER_PORT, running: true }, signal);
+  return blocked && `for a quorum, but ${blocked}`;
 }
 
 /** One look at each of these clusters. */

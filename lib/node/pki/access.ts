@@ -2,6 +2,7 @@
 import { Cluster } from "../../cluster/cluster.ts";
 import { uniqueEndpoints } from "../../core/endpoint.ts";
 import { isKind, QuorateError } from "../../core/errors.ts";
+import { UnreadableRecord } from "../../core/record.ts";
 import { quote } from "../../core/text.ts";
 import type { Access } from "../../discovery/access.ts";
 import { dialable } from "../../discovery/presets/layout.ts";
@@ -27,15 +28,32 @@ export function requireNodeToken(store: NodeStore, token: string | undefined): s
 }
 
 export async function readOwnAuthority(store: NodeStore, token: string): Promise<Authority | undefined> {
+  return (await findOwnAuthority(store, token)).authority;
+}
+
+/** From its file, which `sealed` then holds, or else from etcd's data. It throws if the token seems to be wrong. */
+export async function findOwnAuthority(
+  store: NodeStore,
+  token: string,
+): Promise<{ authority?: Authority; sealed?: string }> {
   const sealed = await store.readText("authority");
   const path = quote(store.pathOf("authority"));
+  let denial: unknown;
   try {
-    return sealed === undefined ? undefined : openAuthority(sealed, token, path);
-  } catch (cause) {
-    if (!isKind(cause, "denied")) throw cause;
-    const remedy = `put the cluster's own token back in ${quote(store.pathOf("token"))}, or give it with --token-file`;
-    throw new QuorateError("denied", `the token does not open the CA in ${path}; ${remedy}`, { cause });
+    if (sealed !== undefined) return { authority: openAuthority(sealed, token, path), sealed };
+  } catch (error) {
+    if (!isKind(error, "usage", "denied") || (error instanceof UnreadableRecord && error.newer)) throw error;
+    denial = isKind(error, "denied") ? error : undefined;
   }
+  const authority = await store.hasData()
+    ? await (await import("./backup-copy.ts")).authorityInOwnData(store, token).catch((error) => {
+      if (isKind(error, "denied")) denial ??= error;
+      return undefined;
+    })
+    : undefined;
+  if (authority || !denial) return { authority };
+  const remedy = `put the cluster's own token back in ${quote(store.pathOf("token"))}, or give it with --token-file`;
+  throw new QuorateError("denied", `the token does not open the CA in ${path}; ${remedy}`, { cause: denial });
 }
 
 export function accessWith(tls: TlsFiles, { clusterId }: Authority, endpoints: Access["endpoints"]): Access {

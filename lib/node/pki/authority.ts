@@ -3,14 +3,15 @@ import { randomBytes, X509Certificate } from "node:crypto";
 import type { Cluster } from "../../cluster/cluster.ts";
 import { orUndefined, QuorateError } from "../../core/errors.ts";
 import { field, RecordFormat } from "../../core/record.ts";
+import { ALWAYS_VALID } from "../../discovery/sources/node-token.ts";
 import { lastChangedAt, range, txn } from "../../etcd/kv.ts";
 import { RANDOM_BYTES, seal, unseal } from "../../k3s/format.ts";
 import { makeCertificate, newPrivateKey, type Signer } from "../../net/x509.ts";
-import type { Authority } from "../rules/authority.ts";
+import { type Authority, trustedCas } from "../rules/authority.ts";
 import { AUTHORITY_KEY } from "../state/entries.ts";
 
 const DAY_MS = 86_400_000;
-/** Every certificate starts this early, so that a clock that is behind accepts it. */
+/** Every leaf starts this early, so that a clock that is behind accepts it. */
 export const BACKDATE_MS = DAY_MS;
 const CA_LIFETIME_MS = 3650 * DAY_MS;
 
@@ -45,8 +46,29 @@ export async function newCa(): Promise<Signer> {
   const commonName = `etcd CA ${randomBytes(4).toString("hex")}`;
   return {
     key,
-    cert: await makeCertificate({ key, commonName, fromMs: nowMs - BACKDATE_MS, untilMs: nowMs + CA_LIFETIME_MS }),
+    // It is valid from 1970, so that a founder whose clock is ahead locks nobody out.
+    cert: await makeCertificate({ key, commonName, fromMs: ALWAYS_VALID.fromMs, untilMs: nowMs + CA_LIFETIME_MS }),
   };
+}
+
+/** Those that this machine's clock finds expired, or not valid yet. */
+export function misdatedCas({ ca, next }: Authority): Signer[] {
+  return [ca, ...next ? [next] : []].filter(({ cert }) => {
+    const { validFrom, validTo } = new X509Certificate(cert);
+    return Date.now() < Date.parse(validFrom) || Date.now() > Date.parse(validTo);
+  });
+}
+
+const redated = new Map<string, Promise<string>>();
+
+/** The text of a `ca.crt`. Before a misdated CA stands one with the same name and key, which is always valid. */
+export async function trustBundle(authority: Authority): Promise<string> {
+  const twins = misdatedCas(authority).map(({ cert, key }) => {
+    const commonName = /^CN=(.*)$/m.exec(new X509Certificate(cert).subject)![1];
+    if (!redated.has(cert)) redated.set(cert, makeCertificate({ key, commonName, ...ALWAYS_VALID }));
+    return redated.get(cert)!;
+  });
+  return [...await Promise.all(twins), ...trustedCas(authority)].join("");
 }
 
 export function sealAuthority(authority: Authority, token: string): string {

@@ -1,12 +1,18 @@
 // The sealed CA that a backup of managed nodes holds.
 import { Buffer } from "node:buffer";
+import { basename, dirname } from "node:path";
 import { Damage } from "../../backup/format/source.ts";
-import type { Past } from "../../backup/past.ts";
+import { Past } from "../../backup/past.ts";
+import { FolderStore } from "../../backup/store/folder-store.ts";
 import { isKind } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
+import { noProgress, silentLogger } from "../../sys/log.ts";
 import { AUTHORITY_KEY } from "../state/entries.ts";
-import type { Authority } from "../rules/authority.ts";
+import type { NodeStore } from "../state/store.ts";
+import { type Authority, successorOf } from "../rules/authority.ts";
 import { isSealedAuthority, openAuthority } from "./authority.ts";
+
+const READ_MS = 600_000;
 
 /** The present value, and only if that will not do, the earlier ones that the backup still has, newest first. */
 async function* sealedCopies(past: Past): AsyncGenerator<Buffer> {
@@ -29,6 +35,20 @@ export async function openBackupAuthority(past: Past, token: string, what: strin
     }
   }
   if (failure) throw failure;
+}
+
+/** The one in the node's own database. Just after a reset, that is still the old cluster's. */
+export async function authorityInOwnData(store: NodeStore, token: string): Promise<Authority | undefined> {
+  const database = store.pathOf("database");
+  using folder = await FolderStore.open(dirname(database), false);
+  const quietly = { signal: AbortSignal.timeout(READ_MS), log: silentLogger, progress: noProgress };
+  await using past = await Past.inSnapshot(folder, basename(database), {
+    ...quietly,
+    tempDir: store.path,
+    allowBare: true,
+  });
+  const [stored, owner] = [await openBackupAuthority(past, token, "this node's data"), await store.dataOwner()];
+  return stored && owner && owner.clusterId !== stored.clusterId ? successorOf(stored, owner.clusterId) : stored;
 }
 
 /** Without the token, only its form can be checked. */

@@ -12,7 +12,7 @@ import type { Logger } from "../../sys/log.ts";
 import { CLIENT_FORMAT, CLIENTS_PREFIX, type IssuedClient, readNodeEntries } from "../state/entries.ts";
 import { type Authority, trustedCas } from "../rules/authority.ts";
 import { nodesBehind } from "../rules/rotation.ts";
-import { fingerprintOf } from "./authority.ts";
+import { fingerprintOf, trustBundle } from "./authority.ts";
 import { currentLeaf, MEMBER_NAME } from "./leaves.ts";
 
 export interface IssueRequest {
@@ -59,7 +59,7 @@ export async function issueClient(
     commonName: request.noCn ? undefined : name,
     lifetimeMs: request.lifetimeMs,
   }, signer);
-  const files = { "ca.crt": trustedCas(authority).join(""), "client.key": leaf.key, "client.crt": leaf.cert };
+  const files = { "ca.crt": await trustBundle(authority), "client.key": leaf.key, "client.crt": leaf.cert };
   const changed = await writeFiles(files, folder, owner, request.dryRun);
   const untilMs = Date.parse(new X509Certificate(leaf.cert).validTo);
   const value = CLIENT_FORMAT.encode({

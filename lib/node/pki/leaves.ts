@@ -4,8 +4,8 @@ import { orUndefined } from "../../core/errors.ts";
 import { covers, parsePrivateKey } from "../../net/pem.ts";
 import type { TlsMaterial } from "../../net/tls-files.ts";
 import { makeCertificate, newPrivateKey, type Signer } from "../../net/x509.ts";
-import { type Authority, trustedCas } from "../rules/authority.ts";
-import { BACKDATE_MS, isSignedBy } from "./authority.ts";
+import type { Authority } from "../rules/authority.ts";
+import { BACKDATE_MS, isSignedBy, trustBundle } from "./authority.ts";
 
 /** The peer port takes no other name, so a client's certificate cannot speak raft. */
 export const MEMBER_NAME = "quorate-member";
@@ -50,5 +50,5 @@ export async function ephemeralTls(authority: Authority, present: Partial<Signer
     { commonName: NODE_CLIENT_NAME, lifetimeMs: EPHEMERAL_LEAF_MS },
     authority.ca,
   );
-  return { ...leaf, ca: trustedCas(authority).join("") };
+  return { ...leaf, ca: await trustBundle(authority) };
 }

@@ -1,7 +1,8 @@
 // The certificates that a node signs for itself.
 import type { Logger } from "../../sys/log.ts";
-import { type Authority, trustedCas } from "../rules/authority.ts";
+import type { Authority } from "../rules/authority.ts";
 import type { StoreWriter } from "../state/writer.ts";
+import { trustBundle } from "./authority.ts";
 import { currentLeaf, type LeafWish, MEMBER_NAME, NODE_CLIENT_NAME } from "./leaves.ts";
 
 /** Without `hosts` it has no member. Says whether a file has changed. */
@@ -21,7 +22,7 @@ export async function writeOwnCertificates(
     return true;
   };
   const changes = [
-    await writer.savePki("ca", trustedCas(authority).join("")),
+    await writer.savePki("ca", await trustBundle(authority)),
     await sign("client", { commonName: NODE_CLIENT_NAME, lifetimeMs }),
     hosts && await sign("memberPair", { commonName: MEMBER_NAME, hosts, lifetimeMs }),
   ];

@@ -11,7 +11,8 @@ export type PassOn = (line: string, level: LogLevel) => void;
 const CHUNK_BYTES = 128 * 1024;
 const NEWLINE = 10;
 const MAX_CAUSE_LENGTH = 300;
-const FATAL = /^(flag provided|invalid (boolean )?value|panic:|FATA\[)|"level":"(fatal|panic)"|level=fatal/;
+const FATAL =
+  /^(flag provided|invalid (boolean )?value|panic:|fatal error:|FATA\[)|"level":"(fatal|panic)"|level=fatal/;
 
 /** etcd writes JSON, and kine `WARN[…]` or `level=warning`. A crash or a usage text has no level. */
 export function levelOfLine(line: string): LogLevel {

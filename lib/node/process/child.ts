@@ -28,6 +28,9 @@ const LAUNCH_FORMAT = new RecordFormat<LaunchRecord & { folderId: string }>({
   fields: {
     key: field.text,
     program: field.text,
+    heldBack: field.optional(field.text),
+    bindIp: field.optional(field.text),
+    redated: field.optional(field.flag),
     changeId: field.optional(field.text),
     etcdVersion: field.optional(field.text),
     trusts: field.listOf(field.text),
@@ -55,6 +58,8 @@ export type FoundChild = ProcessInfo & { record: LaunchRecord };
 export class NodeChild implements AsyncDisposable {
   /** How it ended, in words that follow its name. It never settles for a child that was released. */
   readonly ended: Promise<string>;
+  /** How long it gets to stop, before it is killed. */
+  stopMs = CHILD_STOP_MS;
   #running = true;
   #stopping = false;
   #released = false;
@@ -125,7 +130,7 @@ export class NodeChild implements AsyncDisposable {
     if (!this.#running || this.#released) return;
     this.#stopping = true;
     sendSignal(-this.pid, "SIGTERM");
-    const cancel = after(CHILD_STOP_MS, () => sendSignal(-this.pid, "SIGKILL"));
+    const cancel = after(this.stopMs, () => sendSignal(-this.pid, "SIGKILL"));
     await this.ended.finally(cancel);
   }
 

@@ -23,7 +23,7 @@ const MAX_BACKOFF_MS = 30_000;
 /** The first pauses of the backoff are too short to be of use. */
 const BACKOFF_STEPS = 3;
 
-export type Prepared = Omit<Launch, "record"> & Pick<LaunchRecord, "etcdVersion" | "trusts">;
+export type Prepared = Omit<Launch, "record"> & Pick<LaunchRecord, "etcdVersion" | "trusts" | "redated" | "heldBack">;
 
 export interface ChildRole {
   name: "etcd" | "kine";
@@ -36,7 +36,8 @@ export interface ChildRole {
   watch(child: NodeChild, signal: AbortSignal): Promise<void>;
   /** For a node that stops. Default: at once. */
   stopGently?(child: NodeChild): Promise<void>;
-  afterFailure?(): Promise<void>;
+  /** `exits` counts the failures in a row. */
+  afterFailure?(failure: string, exits: number): Promise<void>;
 }
 
 export async function supervise(session: Session, role: ChildRole): Promise<void> {
@@ -73,12 +74,12 @@ export async function supervise(session: Session, role: ChildRole): Promise<void
     exits = countExit(exits, performance.now() - startedAt);
     await node.report(isFailing(exits) ? "failed" : "waiting", `${failure}; it will be started again`);
     pauseMs = backoffMs(BACKOFF_STEPS * exits, Math.random(), MAX_BACKOFF_MS);
-    await role.afterFailure?.();
+    await role.afterFailure?.(failure, exits);
   }
 }
 
-function fits({ node: { state, writer } }: Session, record: LaunchRecord): boolean {
-  return childFits(record, childKeyOf(configurationToRun(state, writer.secrets)), state.trial);
+function fits({ node: { state, writer, settings } }: Session, record: LaunchRecord): boolean {
+  return childFits(record, childKeyOf(configurationToRun(state, writer.secrets)), state.trial, settings.bindIp);
 }
 
 async function takeOver(session: Session, role: ChildRole): Promise<NodeChild | undefined> {
@@ -102,9 +103,9 @@ async function start(session: Session, role: ChildRole, failing: boolean): Promi
   await session.serveClients();
   if (typeof prepared === "string") return prepared;
   ending.throwIfAborted();
-  const { program, etcdVersion, trusts } = prepared;
+  const [{ etcdVersion, trusts, redated, heldBack }, { program, bindIp }] = [prepared, node.settings];
   const changeId = trial?.failure ? undefined : trial?.change.id;
-  const record = { key: childKeyOf(configuration), program, changeId, etcdVersion, trusts };
+  const record = { key: childKeyOf(configuration), program, bindIp, changeId, etcdVersion, trusts, redated, heldBack };
   const child = await NodeChild.start(node.store, { ...prepared, record }, role.log);
   await reportChild(session, role, child, "runs");
   return child;

@@ -103,6 +103,8 @@ export async function failTrial(
     kind: "failed",
     message: `${subjectOf(change)} did not serve, and ${why}: ${failure.message}`,
   };
+  // Or the next start would take the node's copy of the old one.
+  if (verdict === "keep-new") await writer.apply(transitions.recordVersion(undefined));
   await (verdict === "keep-new"
     ? saveChange(writer, change, outcome)
     : writer.apply(transitions.endChange(change.id, outcome)));

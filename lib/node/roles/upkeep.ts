@@ -44,7 +44,7 @@ export class AuthorityKeeper {
 export async function publishEntry(
   node: LocalNode,
   cluster: Cluster,
-  facts: Pick<NodeEntry, "memberId" | "rival" | "backupProblem" | "diskProblem">,
+  facts: Pick<NodeEntry, "memberId" | "rival" | "backupProblem" | "diskProblem" | "heldBack">,
   signal: AbortSignal,
 ): Promise<void> {
   const { settings: { name, peers }, state: { reset, publishedName } } = node;

@@ -11,7 +11,14 @@ const MAX_FRESH_JOINS = 3;
 export interface LaunchRecord {
   /** A digest of the settings that it was started with. */
   key: string;
+  /** As it is saved, even where the node's own copy runs. */
   program: string;
+  /** Why that copy runs, if it does. */
+  heldBack?: string;
+  /** The address that it listens on. */
+  bindIp?: string;
+  /** It has read a CA with corrected dates too. */
+  redated?: boolean;
   /** The change that it was started to try. */
   changeId?: string;
   etcdVersion?: string;
@@ -24,8 +31,8 @@ export function childKeyOf({ flags, secrets: { datastore } }: Configuration): st
 }
 
 /** A child that does not fit is stopped. `key` is that of the settings that are to run now. */
-export function childFits(record: LaunchRecord, key: string, trial: Trial | undefined): boolean {
-  if (record.key !== key) return false;
+export function childFits(record: LaunchRecord, key: string, trial: Trial | undefined, bindIp?: string): boolean {
+  if (record.key !== key || record.bindIp !== bindIp) return false;
   if (!trial?.restartsChild) return true;
   const startedForTrial = record.changeId === trial.change.id;
   return trial.failure === undefined ? startedForTrial : !startedForTrial;
@@ -38,8 +45,8 @@ export function trialNeverBegan(record: LaunchRecord, { trial }: SavedState): bo
 }
 
 /** Not an etcd whose data has gone from under it, nor one whose data the start rule may move aside. */
-export function mayTakeOver({ phase, mayRejoin }: SavedState, role: string, hasData: boolean): boolean {
-  return phase.name !== "left" && (role === "kine" || (role === "etcd" && hasData && !mayRejoin));
+export function mayTakeOver({ phase, mayRejoin, unfit }: SavedState, role: string, hasData: boolean): boolean {
+  return phase.name !== "left" && (role === "kine" || (role === "etcd" && hasData && !mayRejoin && !unfit));
 }
 
 /** Why a session ends. Of two, the later one in this list wins. */

@@ -21,6 +21,8 @@ export interface RoundFacts {
   authority: Authority;
   /** The running etcd's version, and the CAs that it read as it started. */
   etcd: { version: string; trusts: string[] };
+  /** By this machine's clock, the CA that etcd has read is not valid, so it refuses every new connection. */
+  refusesOwnCa?: boolean;
   /** From a quorum that has passed the identity checks. Otherwise `noQuorum` says what is in the way. */
   members?: (Member & { up: boolean; problem?: string })[];
   noQuorum?: string;
@@ -56,6 +58,8 @@ const stop = (why: string, actions: RoundAction[] = []): RoundPlan => ({
 
 export function decideRound(facts: RoundFacts): RoundPlan {
   const { members, memberId, state: { phase } } = facts;
+  if (facts.state.unfit) return stop(`since ${facts.state.unfit.why}`);
+  if (facts.refusesOwnCa) return stop("since its CA is not valid by this machine's clock");
   if (!members) return withoutQuorum(facts);
   if (memberId === undefined) return wait("for etcd to start, and to find a quorum");
   const member = members.find(({ id }) => id === memberId);

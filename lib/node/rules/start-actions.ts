@@ -9,6 +9,7 @@ export type StartAction =
   | { do: "adopt"; authority: Authority }
   | { do: "remove-member"; member: Member }
   | { do: "set-data-aside" | "delete-founding-data" }
+  | { do: "note-healing"; why: string }
   /** These end with etcd's start: as a cluster of one with a new CA, as a learner that is added first, or on its data. */
   | { do: "found" | "join" | "start" };
 
@@ -27,8 +28,12 @@ export function startActions(decision: StartStep, facts: StartFacts, token: stri
       const newer = facts.authority && !founding && newerAuthority(facts.authority, knownAuthorities(facts));
       return newer ? [{ do: "adopt", authority: newer }] : [];
     }
+    case "stay-out-as-copy":
+      return [save(transitions.markUnfit({ kind: "copy", why: decision.why }))];
     case "set-aside":
       return SET_ASIDE;
+    case "heal":
+      return [{ do: "set-data-aside" }, { do: "note-healing", why: decision.why }, save(transitions.forgetData)];
     case "start":
       return [{ do: "adopt", authority: authorityFor(facts, facts.data?.clusterId)! }, dropPermits, { do: "start" }];
     case "found":

@@ -4,6 +4,7 @@ import { type Member, memberLabel } from "../../core/member.ts";
 import { majority } from "../../core/quorum.ts";
 import { formatDuration } from "../../core/units.ts";
 import { type Authority, livingAuthorities } from "./authority.ts";
+import { describeLackOfRoom, describeRecentHealing } from "./damage.ts";
 import { hasEverJoined, type SavedState } from "./state.ts";
 
 export const MAX_CLOCK_SKEW_MS = 300_000;
@@ -15,10 +16,14 @@ export interface Neighbour {
   problem?: string;
 }
 
+export type ListedMember = Member & { answers: boolean; version?: string };
+
 /** A cluster that has just answered through a quorum. */
 export interface Answering {
   clusterId: string;
-  members: (Member & { answers: boolean })[];
+  members: ListedMember[];
+  /** Of the largest member. */
+  databaseBytes: number;
   /** The `--peers` of its members' nodes, where they count. */
   lists: { name: string; peers: string[] }[];
 }
@@ -30,9 +35,18 @@ export interface StartFacts {
   peers: string[];
   /** Absent for an empty disk. The IDs are absent if its log does not tell them. */
   data?: { clusterId?: string; memberId?: string };
+  /** Says which disk, if the one for the data is not there. */
+  absentDisk?: string;
+  /** On that disk. */
+  freeBytes: number;
+  /** How etcd has just failed on the data, again and again. */
+  damage?: string;
+  nowMs: number;
   state: SavedState;
   authority?: Authority;
   clusters: Answering[];
+  /** The last list that came through a quorum. */
+  remembered: ListedMember[];
   others: Neighbour[];
   /** Why a cluster that is known gives no quorum, where that is more than a missing majority. */
   trouble?: string;
@@ -41,7 +55,7 @@ export interface StartFacts {
 export type StartStep =
   & { why: string }
   & (
-    | { step: "start" | "found" | "set-aside" | "wait" | "stay-out" | "refuse" }
+    | { step: "start" | "found" | "set-aside" | "heal" | "wait" | "stay-out" | "stay-out-as-copy" | "refuse" }
     | { step: "join"; clusterId: string }
     | { step: "replace"; clusterId: string; member: Member }
   );
@@ -65,6 +79,7 @@ export function decideStart(facts: StartFacts): StartStep {
   if (phase.name === "left") {
     return { step: "stay-out", why: 'this node has left its cluster; "quorate node up" joins again' };
   }
+  if (facts.absentDisk) return { step: "wait", why: `for etcd's disk: ${facts.absentDisk}` };
   const superseded = supersededClusters(facts);
   const clusters = facts.clusters.filter(({ clusterId }) => !superseded.includes(clusterId));
   const founding = phase.name === "founding";
@@ -121,21 +136,65 @@ function withData(
       : { step: "wait", why: `for a peer that has the CA of cluster ${clusterId}, which this node's folder lacks` };
   const own = clusters.find((cluster) => cluster.clusterId === clusterId);
   if (facts.state.mayRejoin && clusters.length > 0) return { step: "set-aside", why: "--rejoin was given" };
-  if (clusterId === undefined) return start("its write-ahead log names no cluster, which etcd itself will judge");
+  if (clusterId === undefined) {
+    const known = clusters.find((cluster) => cluster.clusterId === facts.authority?.clusterId);
+    return withDamage(facts, known) ?? start("its write-ahead log names no cluster, which etcd itself will judge");
+  }
   if (superseded.includes(clusterId)) {
     return { step: "stay-out", why: `its cluster, ${clusterId}, was reset into another; ${REJOIN}` };
   }
-  if (own?.members.some(({ id }) => id === memberId)) return start("it is in the cluster's member list");
+  const list = own?.members ?? facts.remembered;
+  const obstacle = (): StartStep | undefined => outOfPlace(facts, list, memberId) ?? withDamage(facts, own);
+  if (own?.members.some(({ id }) => id === memberId)) return obstacle() ?? start("it is in the cluster's member list");
   if (own && facts.state.phase.name === "joining") {
     return { step: "set-aside", why: "its learner was removed before it became a voter" };
   }
   if (own) return { step: "stay-out", why: `its member, ${memberId}, has been removed from the cluster; ${REJOIN}` };
-  if (clusters.length === 0) return start("the cluster has no quorum without it");
+  if (clusters.length === 0) return obstacle() ?? start("the cluster has no quorum without it");
   const why = `its data is of cluster ${clusterId}, but its peers are cluster ${clusters[0].clusterId}`;
   return { step: "stay-out", why: `${why}; ${REJOIN}` };
 }
 
-function intoCluster(facts: StartFacts, { clusterId, members, lists }: Answering): StartStep {
+/** Data runs only as its own member, and only in one place. Two etcds with one ID would break raft's promises. */
+function outOfPlace(facts: StartFacts, list: ListedMember[], memberId: string | undefined): StartStep | undefined {
+  const { address, peerUrl, state: { unfit } } = facts;
+  const asNew = 'to make it a node of its own, run "quorate node up --rejoin --name NAME"';
+  if (unfit?.kind === "copy") return { step: "stay-out", why: `${unfit.why}; ${asNew}` };
+  const member = list.find(({ id }) => id === memberId);
+  if (!member) return undefined;
+  const label = memberLabel(member);
+  const resident = list.find(({ peerUrls }) => shareUrl(peerUrls, [peerUrl]));
+  if (resident && resident !== member) {
+    const clash = `its data is that of ${label} at ${member.peerUrls}, and ${address} belongs to ${
+      memberLabel(resident)
+    }`;
+    return { step: "wait", why: `${clash}; give this machine its own address back, or if it is a copy, ${asNew}` };
+  }
+  if (!member.answers) return undefined;
+  if (resident) return { step: "wait", why: `for an etcd that runs as ${label}, and is not this node's, to stop` };
+  return {
+    step: "stay-out-as-copy",
+    why: `its data is a copy of that of ${label}, which has run at ${member.peerUrls}`,
+  };
+}
+
+/** It heals one member, and never the quorum. `own` is its cluster, if that has a quorum without it. */
+function withDamage(facts: StartFacts, own: Answering | undefined): StartStep | undefined {
+  const { state, state: { unfit }, peers } = facts;
+  const damage = unfit?.kind === "outvoted" ? unfit.why : facts.damage;
+  if (damage === undefined) return undefined;
+  const why = `its data is damaged (${damage})`;
+  if (!own) {
+    const cure = peers.length === 1 ? 'restore it with "quorate node reset --snapshot"' : 'see "quorate recover plan"';
+    return { step: "wait", why: `${why}, and no quorum answers without it, so nothing is moved; ${cure}` };
+  }
+  const noRoom = describeLackOfRoom(facts.freeBytes, own.databaseBytes);
+  if (noRoom) return { step: "wait", why: `${why}, but ${noRoom}; free some space, and it heals by itself` };
+  const recent = describeRecentHealing(state, facts.nowMs);
+  return recent ? { step: "stay-out", why: `${why}, but ${recent}; ${REJOIN}` } : { step: "heal", why };
+}
+
+function intoCluster(facts: StartFacts, { clusterId, members, lists, databaseBytes }: Answering): StartStep {
   const { name, peerUrl, address } = facts;
   const atOurUrl = members.find(({ peerUrls }) => shareUrl(peerUrls, [peerUrl]));
   const ofOurName = members.find((member) => member.name === name);
@@ -151,6 +210,8 @@ function intoCluster(facts: StartFacts, { clusterId, members, lists }: Answering
       why: `${memberLabel(atOurUrl)} has this node's name and address, and is running elsewhere`,
     };
   }
+  const noRoom = describeLackOfRoom(facts.freeBytes, databaseBytes);
+  if (noRoom) return { step: "wait", why: `for room to join: ${noRoom}` };
   if (atOurUrl && (atOurUrl.started || !atOurUrl.learner)) {
     return {
       step: "replace",
@@ -167,7 +228,12 @@ function intoCluster(facts: StartFacts, { clusterId, members, lists }: Answering
     const risk = `the --peers of ${
       short.join(", ")
     } would name no majority of the voters, so a wipe could split the cluster`;
-    return { step: "refuse", why: `${risk}; first run there: quorate node up --peers ${voters.toSorted().join()}` };
+    // A node that has just been given new peers, or a new address, writes them down before it serves.
+    const changing = facts.others.some(({ said }) =>
+      said?.authority?.clusterId === clusterId && said.state !== "serving" && said.peers.includes(address)
+    );
+    const remedy = `first run there: quorate node up --peers ${voters.toSorted().join()}`;
+    return { step: changing ? "wait" : "refuse", why: `${risk}; ${remedy}` };
   }
   return { step: "join", clusterId, why: `it has no data, and cluster ${clusterId} has a quorum` };
 }

@@ -52,6 +52,15 @@ export interface ChangeOutcome {
   kind?: ErrorKind;
 }
 
+export type RepairKind = "data" | "file" | "address" | "clock" | "program" | "learner" | "defrag" | "nospace";
+
+/** Something that the node has done by itself. */
+export interface Repair {
+  kind: RepairKind;
+  atMs: number;
+  what: string;
+}
+
 export interface SavedState {
   flags: string[];
   phase: Phase;
@@ -60,6 +69,12 @@ export interface SavedState {
   mayRejoin: boolean;
   /** The etcd that last served the data. */
   etcdVersion?: string;
+  /** Where the disk was mounted, if the data has one of its own. */
+  dataMount?: string;
+  /** Why etcd must not run on the data again: a majority has other data, or its member has run on another copy. */
+  unfit?: { kind: "outvoted" | "copy"; why: string };
+  /** The last of each kind. */
+  repairs?: Repair[];
   /** The name of its entry in etcd. */
   publishedName?: string;
   /** What the last `node reset` was asked, and the peers of that day. */
@@ -139,14 +154,27 @@ export const transitions = {
   forgetData: (state: SavedState): SavedState => ({
     ...endChanges(state, { kind: "failed", message: "the node's data was moved aside" }, ({ program }) => !!program),
     etcdVersion: undefined,
+    unfit: undefined,
     mayRejoin: false,
+  }),
+  markUnfit: (unfit: SavedState["unfit"]): Transition => change({ unfit }),
+  recordDataMount: (dataMount: string | undefined): Transition => change({ dataMount }),
+  recordRepair: (repair: Repair): Transition => (state) => ({
+    ...state,
+    repairs: [...(state.repairs ?? []).filter(({ kind }) => kind !== repair.kind), repair],
   }),
 
   beginFounding: (token: string): Transition =>
-    change({ phase: { name: "founding", token }, mayFound: false, etcdVersion: undefined, reset: undefined }),
+    change({
+      phase: { name: "founding", token },
+      mayFound: false,
+      etcdVersion: undefined,
+      reset: undefined,
+      unfit: undefined,
+    }),
   beginJoining: change({ phase: { name: "joining" }, etcdVersion: undefined }),
   becomeMember: change({ phase: { name: "member" } }),
-  recordVersion: (etcdVersion: string): Transition => change({ etcdVersion }),
+  recordVersion: (etcdVersion: string | undefined): Transition => change({ etcdVersion }),
   recordPublishedName: (publishedName: string): Transition => change({ publishedName }),
 
   leave: (state: SavedState): SavedState => ({
@@ -160,6 +188,7 @@ export const transitions = {
     flags,
     phase: { name: "member" },
     reset,
+    dataMount: state.dataMount,
     answer: endChanges(state, OVERTAKEN, () => true).answer,
   }),
 

@@ -1,41 +1,54 @@
-// What a node does around its etcd, on schedules.
+// What a node does for itself, on schedules.
 import { messageOf } from "../../core/errors.ts";
-import { knownFaults } from "../../core/etcd-version.ts";
-import { defragMembers } from "../../maintenance/defrag.ts";
+import { nodeAddresses } from "../../net/own-address.ts";
 import { releaseMemory } from "../../sys/garbage.ts";
-import { rateLimited } from "../../sys/log.ts";
 import { sleepUnlessAborted } from "../../sys/time.ts";
 import type { LocalNode } from "../local/local-node.ts";
-import { nodeOperation } from "../roles/session.ts";
+import { takeOwnTurn } from "../roles/etcd/turn.ts";
+import { ROUND_MS, withTimeout } from "../roles/session.ts";
+import { locateNode } from "../settings/settings.ts";
 
 const RELEASE_EVERY_MS = 30_000;
-const DEFRAG_PERCENT = 50;
-const DEFRAG_PATIENCE_MS = 300_000;
+const RESOLVE_EVERY_MS = 10_000;
+const TURN_MS = 60_000;
 const RENEW_CHECKS = { perLifetime: 30, atLeastEveryMs: 60_000 };
 
-/** Each node defragments its own member, and the reservation makes them take turns. */
-export async function keepDefragmented(node: LocalNode, signal: AbortSignal): Promise<void> {
-  const { name, defrag: { everyMs, wastedBytes } } = node.settings;
-  const sparingly = rateLimited(node.log, 1, 24 * everyMs);
-  while (everyMs > 0 && await sleepUnlessAborted(everyMs, signal)) {
-    if (!node.available) continue;
-    try {
-      using cluster = node.connect(signal);
-      const operation = await nodeOperation(node, cluster, undefined, signal);
-      const own = cluster.view.members.filter((member) => member.name === name && member.status);
-      const faults = own.length > 0 && knownFaults(own[0].status!.version, "defrag");
-      const thresholds = { percent: DEFRAG_PERCENT, bytes: wastedBytes };
-      if (faults) sparingly.warn(`this member is not defragmented unattended, since ${faults.message}`);
-      else await defragMembers(operation, own, { thresholds, force: false, patienceMs: DEFRAG_PATIENCE_MS });
-    } catch (error) {
-      if (!signal.aborted) node.log.warn(`this round of defragmentation failed: ${messageOf(error)}`);
-    }
+/** The wall clock decides, so that a step of it in either direction is followed at once. */
+export async function keepCertificates(node: LocalNode, signal: AbortSignal): Promise<void> {
+  const everyMs = Math.min(RENEW_CHECKS.atLeastEveryMs, node.settings.certLifetimeMs / RENEW_CHECKS.perLifetime);
+  for (let checkedMs = Date.now(); await sleepUnlessAborted(Math.min(everyMs, ROUND_MS), signal);) {
+    if (Math.abs(Date.now() - checkedMs) < everyMs) continue;
+    checkedMs = Date.now();
+    await node.renewCertificates();
   }
 }
 
-export async function keepCertificates(node: LocalNode, signal: AbortSignal): Promise<void> {
-  const everyMs = Math.min(RENEW_CHECKS.atLeastEveryMs, node.settings.certLifetimeMs / RENEW_CHECKS.perLifetime);
-  while (await sleepUnlessAborted(everyMs, signal)) await node.renewCertificates();
+/** Calls `restart` once the node's name leads to another address of this machine. */
+export async function followName(node: LocalNode, restart: () => void, signal: AbortSignal): Promise<void> {
+  const { role, name, address, peers, bindIp } = node.settings;
+  while (role !== "proxy" && address !== bindIp && await sleepUnlessAborted(RESOLVE_EVERY_MS, signal)) {
+    try {
+      const now = await locateNode({ address, peers }, bindIp);
+      if (now.bindIp === bindIp) continue;
+      const member = node.view?.members.find((each) => each.name === name && each.up);
+      if (member && nodeAddresses().includes(bindIp)) {
+        using limit = withTimeout(signal, TURN_MS);
+        await takeOwnTurn(
+          node,
+          member,
+          { reason: "a new address", allowOutage: false, allowFailingClients: true },
+          limit.signal,
+        );
+      }
+      await node.writer.noteRepair(
+        "address",
+        `${address} has moved from ${bindIp} to ${now.bindIp}, and the node follows it`,
+      );
+      return restart();
+    } catch (error) {
+      node.log.debug(`the node stays at ${bindIp}: ${messageOf(error)}`);
+    }
+  }
 }
 
 export async function keepSmall(signal: AbortSignal): Promise<void> {

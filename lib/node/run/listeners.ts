@@ -1,7 +1,7 @@
 // The supervisor, and the proxy with the chores that need a cluster. They run on, whatever ails the node's own member.
 import { JOURNAL_STOP_MS } from "../../backup/journal/follow.ts";
 import type { Access } from "../../discovery/access.ts";
-import type { Reading } from "../../inspect/gauges.ts";
+import { type Reading, reading } from "../../inspect/gauges.ts";
 import { TlsFiles } from "../../net/tls-files.ts";
 import { startProxy } from "../../proxy/proxy.ts";
 import { makeParents } from "../../sys/files.ts";
@@ -12,7 +12,9 @@ import { backupReportReadings } from "../backups/report.ts";
 import { possibleEndpoints, voterEndpoints } from "../local/known-node.ts";
 import type { LocalNode } from "../local/local-node.ts";
 import { serveSupervisor } from "../peers/supervisor.ts";
-import { keepDefragmented } from "./chores.ts";
+import type { SavedState } from "../rules/state.ts";
+import { keepComparingData } from "../roles/etcd/vote.ts";
+import { keepRoom } from "./space.ts";
 
 export class Listeners {
   /** Why the last try to listen has failed. */
@@ -73,7 +75,10 @@ export class Listeners {
     const life = scope(this.signal);
     if (proxy.held.metrics) {
       const { clusterScraper } = await import("../../workflows/metrics-text.ts");
-      const own = (): Reading[] => role === "etcd" ? backupReportReadings(this.backups.report) : [];
+      const own = (): Reading[] => [
+        ...role === "etcd" ? backupReportReadings(this.backups.report) : [],
+        ...repairReadings(node.state),
+      ];
       proxy.held.metrics.more = clusterScraper(() => proxy.connect(life.signal), own, life.signal, proxy.log);
     }
     const side = {
@@ -84,7 +89,8 @@ export class Listeners {
     };
     const tasks = Promise.all([
       runSideTasks(proxy, side, life.signal),
-      role === "etcd" && keepDefragmented(node, life.signal),
+      role === "etcd" && keepRoom(node, life.signal),
+      role === "etcd" && keepComparingData(node, life.signal),
     ]);
     const backupsLife = scope(undefined);
     const backups = role === "etcd" ? this.backups.run(backupsLife.signal) : Promise.resolve();
@@ -95,4 +101,11 @@ export class Listeners {
       await tidyUp(() => backups, JOURNAL_STOP_MS + 1000);
     };
   }
+}
+
+function repairReadings({ repairs = [] }: SavedState): Reading[] {
+  const help = "When this node last did something of this kind by itself.";
+  return repairs.flatMap(({ kind, atMs }) =>
+    reading("quorate_node_repair_timestamp_seconds", help, atMs / 1000, { kind })
+  );
 }

@@ -19,13 +19,14 @@ import { failTrial, failureOf } from "../roles/trial.ts";
 import { whyNotAccept } from "../rules/change.ts";
 import { outlivesSession, type SessionEnding, trialNeverBegan } from "../rules/child.ts";
 import { type ChangeRequest, configurationToRun, digestOf, transitions } from "../rules/state.ts";
+import { MAX_EXTRA_STOP_MS } from "../settings/etcd-args.ts";
 import type { ParseSettings } from "../settings/settings.ts";
 import type { NodeStore } from "../state/store.ts";
 import { StoreWriter } from "../state/writer.ts";
 import { runSession, SessionEnd } from "./session.ts";
 
 /** Beyond the proxy's own `--stop-timeout`. */
-export const NODE_STOP_MS = JOURNAL_STOP_MS + GENTLE_STOP_MS + CHILD_STOP_MS + 5000;
+export const NODE_STOP_MS = JOURNAL_STOP_MS + GENTLE_STOP_MS + CHILD_STOP_MS + MAX_EXTRA_STOP_MS + 5000;
 
 export interface NodeOptions {
   parse: ParseSettings;

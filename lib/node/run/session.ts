@@ -13,7 +13,7 @@ import { TrialTimer } from "../roles/trial-timer.ts";
 import { SESSION_ENDINGS, type SessionEnding } from "../rules/child.ts";
 import { failTrial, failureOf } from "../roles/trial.ts";
 import type { ParseSettings } from "../settings/settings.ts";
-import { keepCertificates, keepSmall } from "./chores.ts";
+import { followName, keepCertificates, keepSmall } from "./chores.ts";
 import { Listeners } from "./listeners.ts";
 import { requireFreePorts } from "./ports.ts";
 
@@ -86,7 +86,13 @@ export async function runSession(node: LocalNode, end: SessionEnd, options: Sess
     .then(() => listeners.stopProxy()).finally(() => roleLife.abort());
   if (fatal) return await stopped.then(() => Promise.reject(fatal));
   await options.onReady();
-  const beside = [keepListening(listeners, ending), keepCertificates(node, ending), keepSmall(ending), stopped];
+  const beside = [
+    keepListening(listeners, ending),
+    keepCertificates(node, ending),
+    keepSmall(ending),
+    stopped,
+    followName(node, () => end.call("settings"), ending),
+  ];
   await ROLES[settings.role](session).finally(() => (end.call(), Promise.all(beside)));
 }
 

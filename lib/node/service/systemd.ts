@@ -3,6 +3,7 @@ import { dirname, join } from "node:path";
 import { QuorateError } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
 import { makeParents, statIfExists, writeAtomic } from "../../sys/files.ts";
+import { extraStopMs } from "../settings/etcd-args.ts";
 import type { NodeSettings } from "../settings/settings.ts";
 import type { WantedNode } from "../settings/wanted.ts";
 import type { NodeStore } from "../state/store.ts";
@@ -62,7 +63,15 @@ export async function planService(store: NodeStore, wanted: WantedNode, program:
   const { settings, settings: { snapshots: { location, s3Flags }, proxy: { plainGid, stopTimeoutMs } } } = wanted;
   const folders = foldersOf(store, settings);
   const writable = [...new Set(folders.map(({ path }) => path))];
-  const unit = { program: await Deno.realPath(program), nodeDir: store.path, writable, gid: plainGid, stopTimeoutMs };
+  const unit = {
+    program: await Deno.realPath(program),
+    nodeDir: store.path,
+    writable,
+    gid: plainGid,
+    dataLink: await store.disk.isLink() ? store.pathOf("data") : undefined,
+    stopTimeoutMs: stopTimeoutMs + extraStopMs(settings),
+  };
+  if (unit.dataLink) requireVisibleToService(await Deno.readLink(unit.dataLink), "etcd's folder");
   requireVisibleToService(unit.program, "quorate itself, at");
   if (settings.role !== "proxy") requireVisibleToService(await Deno.realPath(settings.program), "the program");
   for (const path of [store.path, ...writable]) requireVisibleToService(path, "the folder");

@@ -105,8 +105,10 @@ export interface UnitSettings {
   nodeDir: string;
   /** The folders beside the node's that it writes to. */
   writable: string[];
+  /** etcd's folder, if that is a link. systemd follows it. */
+  dataLink?: string;
   gid?: number;
-  /** What the proxy may take of the stop. */
+  /** What the proxy, and an etcd with long timeouts, may take of the stop. */
   stopTimeoutMs?: number;
 }
 
@@ -123,7 +125,7 @@ export function groupLine(gid: number): string {
 }
 
 /** The lines by which etcd outlives the node are here, beside the unit that they need, and not in the packaged unit. */
-export function nodeDropIn({ program, nodeDir, writable, gid, stopTimeoutMs = 0 }: UnitSettings): string {
+export function nodeDropIn({ program, nodeDir, writable, dataLink, gid, stopTimeoutMs = 0 }: UnitSettings): string {
   return [
     '# Written by "quorate node up". Put settings of your own in another file.\n',
     `[Unit]\nRequiresMountsFor=${unitWord(nodeDir)}\nWants=${CLEANUP_UNIT}\nAfter=${CLEANUP_UNIT}\n\n[Service]\n`,
@@ -132,7 +134,7 @@ export function nodeDropIn({ program, nodeDir, writable, gid, stopTimeoutMs = 0 
     `KillMode=process\nOOMPolicy=continue\nWatchdogSec=${WATCHDOG_SECONDS}\nWatchdogSignal=SIGKILL\n`,
     `TimeoutStopSec=${STOP_SECONDS + Math.ceil(stopTimeoutMs / 1000)}\n`,
     nodeDirLine(nodeDir),
-    ...writable.map(writableLine),
+    ...[...writable, ...dataLink ? [dataLink] : []].map(writableLine),
     gid === undefined ? "" : groupLine(gid),
   ].join("");
 }

@@ -4,8 +4,13 @@ import { isAtLeast } from "../../core/etcd-version.ts";
 import { quote } from "../../core/text.ts";
 import { nodeTlsPaths } from "../../discovery/presets/node.ts";
 import { MEMBER_NAME } from "../pki/leaves.ts";
+import { valuesOfFlag } from "../rules/flags.ts";
 import type { NodeStore } from "../state/store.ts";
 import { clientEndpointAt, type NodeSettings, peerUrlAt } from "./settings.ts";
+
+const USUAL_ELECTION_MS = 1000;
+const MAX_ELECTION_MS = 50_000;
+export const MAX_EXTRA_STOP_MS = 2 * MAX_ELECTION_MS;
 
 // Those that we set, and those that would take etcd out of our hands.
 const OWN_FLAGS =
@@ -27,7 +32,34 @@ export function etcdTlsArgs(prefix: "" | "peer-", dir: string): string[] {
     .map((flag) => `--${prefix}${flag}`);
 }
 
-export function etcdArgs(settings: NodeSettings, store: NodeStore, version: string): string[] {
+/** Those that kubeadm, k3s or Talos set for a reason, unless the operator has given that one. */
+function productionArgs({ etcdArgs }: NodeSettings, version: string, initialCheck: boolean): string[] {
+  const stable = isAtLeast(version, "3.6");
+  const defaults: [RegExp, string | false][] = [
+    // A quiet watch that hears of no progress is compacted away, and kube-apiserver lists everything again.
+    [
+      /watch-progress-notify-interval/,
+      isAtLeast(version, "3.4.11") && `--${stable ? "" : "experimental-"}watch-progress-notify-interval=5s`,
+    ],
+    // The next two are etcd's own defaults in later releases. This one bounds the log that is held in memory.
+    [/snapshot-count/, !stable && "--snapshot-count=10000"],
+    [/pre-vote/, !isAtLeast(version, "3.5") && "--pre-vote=true"],
+    [
+      /initial-corrupt-check|InitialCorruptCheck/,
+      initialCheck &&
+      (stable ? "--feature-gates=InitialCorruptCheck=true" : "--experimental-initial-corrupt-check=true"),
+    ],
+  ];
+  return defaults.flatMap(([name, arg]) => arg && !etcdArgs.some((given) => name.test(given)) ? arg : []);
+}
+
+/** What etcd's stop may take beyond the usual. It waits for open streams for 5 s and two election timeouts. */
+export function extraStopMs({ etcdArgs }: Pick<NodeSettings, "etcdArgs">): number {
+  const electionMs = Number(valuesOfFlag(etcdArgs, "--election-timeout").at(-1));
+  return 2 * Math.max(0, Math.min(electionMs || 0, MAX_ELECTION_MS) - USUAL_ELECTION_MS);
+}
+
+export function etcdArgs(settings: NodeSettings, store: NodeStore, version: string, initialCheck: boolean): string[] {
   const { name, address, bindIp } = settings;
   return [
     `--name=${name}`,
@@ -42,6 +74,7 @@ export function etcdArgs(settings: NodeSettings, store: NodeStore, version: stri
     `--peer-cert-allowed-cn=${MEMBER_NAME}`,
     `--${isAtLeast(version, "3.6") ? "" : "experimental-"}peer-skip-client-san-verification=true`,
     "--logger=zap",
+    ...productionArgs(settings, version, initialCheck),
     ...settings.etcdArgs,
   ];
 }

@@ -70,9 +70,10 @@ export function parsePeers(text: string): string[] {
   throw new QuorateError("usage", `give from 1 to ${MAX_PEERS} addresses`);
 }
 
-/** Which of the peers this machine is. */
+/** Which of the peers this machine is. Of a name's several addresses, `preferred` is kept. */
 export async function locateNode(
   given: { address?: string; peers?: string[] },
+  preferred?: string,
 ): Promise<Pick<NodeSettings, "address" | "bindIp" | "peers">> {
   const peers = given.peers ?? [given.address ?? LONE_ADDRESS];
   if (given.address !== undefined && !peers.includes(given.address)) {
@@ -85,7 +86,12 @@ export async function locateNode(
       return given.address || !given.peers || own.includes(address) ? [{ address, bindIp: address }] : [];
     }
     const ips = await lookup(address, { all: true }).catch(() => []);
-    return ips.filter((ip) => own.includes(ip.address)).slice(0, 1).map((ip) => ({ address, bindIp: ip.address }));
+    // A resolver may answer in any order, and a restart must not move etcd.
+    const usable = ips.filter((ip) => own.includes(ip.address)).sort((a, b) =>
+      a.family - b.family || a.address.localeCompare(b.address)
+    );
+    const chosen = usable.find((ip) => ip.address === preferred) ?? usable.at(0);
+    return chosen ? [{ address, bindIp: chosen.address }] : [];
   }));
   const local = found.flat();
   if (local.length === 1) return { ...local[0], peers };

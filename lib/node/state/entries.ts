@@ -28,6 +28,8 @@ export interface NodeEntry {
   /** Why its snapshots or its journal fail, and how its disk falls short of etcd's reserve. */
   backupProblem?: string;
   diskProblem?: string;
+  /** Why it runs its own copy of etcd, and not the installed one. */
+  heldBack?: string;
 }
 
 export const NODE_ENTRY_FORMAT = new RecordFormat<NodeEntry>({
@@ -43,6 +45,7 @@ export const NODE_ENTRY_FORMAT = new RecordFormat<NodeEntry>({
     rival: optional(text),
     backupProblem: optional(text),
     diskProblem: optional(text),
+    heldBack: optional(text),
   },
 });
 

@@ -34,6 +34,13 @@ export class NodeFolder {
     return await this.#explaining(statIfExists(this.at(name))) !== undefined;
   }
 
+  /** None, if there is no such folder. */
+  async list(name: string): Promise<string[]> {
+    if (!await this.has(name)) return [];
+    const names = Array.fromAsync(Deno.readDir(this.at(name)), (entry) => entry.name);
+    return await this.#explaining(names).catch(async (error) => await this.has(name) ? Promise.reject(error) : []);
+  }
+
   /** Nothing, where that is we. */
   async owner(): Promise<Owner | undefined> {
     const { uid, gid } = await Deno.stat(this.path);
@@ -41,12 +48,12 @@ export class NodeFolder {
   }
 
   /** A folder with other content is refused, since all of it would become the service's. */
-  async create(lock: string): Promise<void> {
+  async create(lock: string, allowed: string[]): Promise<void> {
     await this.#explaining(Promise.try(async () => {
       makeParents(this.path);
       await Deno.mkdir(this.path, { recursive: true, mode: 0o700 });
       const names = await Array.fromAsync(Deno.readDir(this.path), ({ name }) => name);
-      const foreign = names.includes(lock) ? undefined : names.find((name) => name !== "lost+found");
+      const foreign = names.includes(lock) ? undefined : names.find((name) => !allowed.includes(name));
       if (foreign) {
         throw new QuorateError(
           "usage",
@@ -61,6 +68,7 @@ export class NodeFolder {
   async makeFolder(name: string): Promise<string> {
     const path = this.at(name);
     if (await statIfExists(path)) return path;
+    if (name !== ".") await this.makeFolder(dirname(name));
     await Deno.mkdir(path, { recursive: true, mode: 0o700 });
     const owner = await this.owner();
     if (owner) await lchown(path, owner.uid!, owner.gid!);
@@ -90,11 +98,6 @@ export class NodeFolder {
       if (await this.has(name)) throw error;
       return undefined;
     });
-  }
-
-  async read<T>(name: string, format: RecordFormat<T>): Promise<T | undefined> {
-    const text = await this.readText(name);
-    return text === undefined ? undefined : format.decode(text);
   }
 
   /** Says whether that changed the file. A full disk must not keep a node from starting as it was. */

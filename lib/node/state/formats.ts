@@ -1,4 +1,5 @@
 // The records in a node's folder. Its status is in lib/discovery/presets/node.ts, where every command can read it.
+import { createHash } from "node:crypto";
 import type { ErrorKind } from "../../core/errors.ts";
 import { textAt, valueAt } from "../../core/json.ts";
 import type { Member } from "../../core/member.ts";
@@ -53,6 +54,9 @@ export const SAVED_STATE_FORMAT = new RecordFormat<SavedState>({
     mayFound: flag,
     mayRejoin: flag,
     etcdVersion: optional(text),
+    dataMount: optional(text),
+    unfit: optional(object({ kind: text, why: text })) as Field<SavedState["unfit"]>,
+    repairs: optional(listOf(object({ kind: text, atMs: count, what: text }))) as Field<SavedState["repairs"]>,
     publishedName: optional(text),
     reset: optional(object({ request: text, peers: texts })),
     request: optional(changeField),
@@ -73,3 +77,14 @@ export const MEMORY_FORMAT = new RecordFormat<{ members: Member[] }>({
   version: 2,
   fields: { members: membersField },
 });
+
+/** The token that has opened the CA. Its digest shows that this copy is the sound one. */
+export const TOKEN_COPY_FORMAT = new RecordFormat<{ token: string; sha256: string }>({
+  subject: "the node's second copy of its token",
+  version: 1,
+  fields: { token: text, sha256: text },
+});
+
+export function tokenCopyOf(token: string): { token: string; sha256: string } {
+  return { token, sha256: createHash("sha256").update(token).digest("hex") };
+}

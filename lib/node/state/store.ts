@@ -1,18 +1,23 @@
 // What is in a node's folder, and under which names. Anybody may read it. state/writer.ts changes it.
 import { QuorateError } from "../../core/errors.ts";
 import type { Member } from "../../core/member.ts";
+import { UnreadableRecord } from "../../core/record.ts";
 import { quote } from "../../core/text.ts";
 import { NODE_FILES, type NodeStatus, readNodeStatus } from "../../discovery/presets/node.ts";
 import { readWalOwner } from "../../etcd/wal.ts";
 import type { Owner } from "../../sys/files.ts";
 import { hasOpen } from "../../sys/processes.ts";
 import { type Configuration, NEW_NODE, type SavedState, type Secrets, transitions } from "../rules/state.ts";
+import { DataDisk } from "./data-disk.ts";
 import { NodeFolder } from "./folder.ts";
-import { MEMORY_FORMAT, SAVED_STATE_FORMAT } from "./formats.ts";
+import { MEMORY_FORMAT, SAVED_STATE_FORMAT, TOKEN_COPY_FORMAT, tokenCopyOf } from "./formats.ts";
 import { readVersion1, VERSION_1_MEMORY, VERSION_1_SETTINGS } from "./version1.ts";
 
 export const STORE_FILES = {
   ...NODE_FILES,
+  stateCopy: "settings.copy.json",
+  tokenCopy: "pki/token.json",
+  program: "bin/etcd",
   memory: "memory.json",
   backups: "backups.json",
   pki: "pki",
@@ -45,9 +50,11 @@ export class NodeStore {
   /** Only for the other files of state/. */
   readonly folder: NodeFolder;
   readonly path: string;
+  readonly disk: DataDisk;
 
   constructor(path: string) {
     this.folder = new NodeFolder(path);
+    this.disk = new DataDisk(this.folder, STORE_FILES.data);
     this.path = this.folder.path;
   }
 
@@ -60,8 +67,10 @@ export class NodeStore {
     return this.folder.owner();
   }
 
-  create(): Promise<void> {
-    return this.folder.create(STORE_FILES.nodeLock);
+  /** An empty disk for etcd may be there already. */
+  async create(): Promise<void> {
+    const disk = await this.folder.has(STORE_FILES.member) ? [] : [STORE_FILES.data];
+    await this.folder.create(STORE_FILES.nodeLock, ["lost+found", ...disk]);
   }
 
   /** Gives the whole folder to the service's user. */
@@ -74,12 +83,23 @@ export class NodeStore {
     return this.folder.makeFolder(STORE_FILES[part]);
   }
 
-  exists(): Promise<boolean> {
-    return this.folder.has(STORE_FILES.state);
+  async exists(): Promise<boolean> {
+    return await this.folder.has(STORE_FILES.state) || await this.folder.has(STORE_FILES.stateCopy);
   }
 
-  hasData(): Promise<boolean> {
-    return this.folder.has(STORE_FILES.wal);
+  /** As etcd sees it, which takes a database without a log for a new member's. */
+  async hasData(): Promise<boolean> {
+    return (await this.folder.list(STORE_FILES.wal)).some((name) => name.endsWith(".wal"));
+  }
+
+  /** Says which disk, if the one for the data is not there. Such a node is not an empty one. */
+  async describeAbsentDisk({ dataMount }: SavedState): Promise<string | undefined> {
+    return await this.hasData() ? undefined : await this.disk.describeAbsence(dataMount);
+  }
+
+  async requireDisk(): Promise<void> {
+    const absent = await this.describeAbsentDisk(await this.readState());
+    if (absent) throw new QuorateError("refused", `etcd's disk is absent: ${absent}`);
   }
 
   hasCommittedReset(): Promise<boolean> {
@@ -94,16 +114,16 @@ export class NodeStore {
   async readState(): Promise<SavedState> {
     const state = await this.#readRecord();
     // Data says more than a record that was lost.
-    return state.phase.name === "empty" && await this.hasData() ? transitions.becomeMember(state) : state;
+    const hadData = async (): Promise<boolean> => await this.hasData() || await this.folder.has(STORE_FILES.database);
+    return state.phase.name === "empty" && await hadData() ? transitions.becomeMember(state) : state;
   }
 
   async #readRecord(): Promise<SavedState> {
     const { folder } = this;
     const text = await folder.readText(STORE_FILES.state);
     const hasCa = await folder.has(STORE_FILES.authority);
-    if (text === undefined) return hasCa ? transitions.becomeMember(NEW_NODE) : NEW_NODE;
-    const old = VERSION_1_SETTINGS.tryDecode(text);
-    if (!old) return SAVED_STATE_FORMAT.decode(text);
+    const old = VERSION_1_SETTINGS.tryDecode(text ?? "");
+    if (!old) return await this.#decodeState(text) ?? (hasCa ? transitions.becomeMember(NEW_NODE) : NEW_NODE);
     // The node may be migrating the folder at this moment.
     const migrated = await readVersion1(folder, old.flags, hasCa).catch((error: Error) => error);
     if (await folder.readText(STORE_FILES.state) !== text) return await this.#readRecord();
@@ -111,7 +131,33 @@ export class NodeStore {
     return migrated;
   }
 
+  /** The second copy stands in for a file that is damaged or gone. Defaults never do. */
+  async #decodeState(text: string | undefined): Promise<SavedState | undefined> {
+    try {
+      return SAVED_STATE_FORMAT.decode(text ?? "");
+    } catch (cause) {
+      if (!(cause instanceof UnreadableRecord) || cause.newer) throw cause;
+      const copy = SAVED_STATE_FORMAT.tryDecode(await this.folder.readText(STORE_FILES.stateCopy) ?? "");
+      if (copy || text === undefined) return copy;
+      const remedy = `move ${
+        quote(this.pathOf("state"))
+      } away, and run "quorate node up" with all of this node's flags`;
+      throw new UnreadableRecord(`${cause.message}; ${remedy}`);
+    }
+  }
+
+  /** The token that has opened the CA outranks the `token` file. */
   async readSecrets(): Promise<Secrets> {
+    const [files, token] = [await this.readSecretFiles(), await this.readTokenCopy()];
+    return { ...files, token: token ?? files.token };
+  }
+
+  async readTokenCopy(): Promise<string | undefined> {
+    const copy = TOKEN_COPY_FORMAT.tryDecode(await this.folder.readText(STORE_FILES.tokenCopy) ?? "");
+    return copy && tokenCopyOf(copy.token).sha256 === copy.sha256 ? copy.token : undefined;
+  }
+
+  async readSecretFiles(): Promise<Secrets> {
     const read = async (
       [name, file]: [string, string],
     ): Promise<[string, string | undefined]> => [name, (await this.folder.readText(file))?.trim() || undefined];
@@ -132,9 +178,11 @@ export class NodeStore {
     return this.folder.readText(STORE_FILES[part]);
   }
 
-  /** What the node said last, which may be long ago. */
+  /** What the node said last, which may be long ago. Nothing, if the file is damaged. */
   readStatus(): Promise<NodeStatus | undefined> {
-    return readNodeStatus(this.path);
+    return readNodeStatus(this.path).catch((error) =>
+      error instanceof UnreadableRecord ? undefined : Promise.reject(error)
+    );
   }
 
   isRunning(): Promise<boolean> {

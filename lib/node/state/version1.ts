@@ -39,7 +39,7 @@ export const VERSION_1_MEMORY = new RecordFormat<Version1Memory>({
 });
 
 export async function readVersion1(folder: NodeFolder, flags: string[], hasCa: boolean): Promise<SavedState> {
-  const memory = await folder.read("memory.json", VERSION_1_MEMORY) ?? { been: false, members: [] };
+  const memory = VERSION_1_MEMORY.tryDecode(await folder.readText("memory.json") ?? "") ?? { been: hasCa, members: [] };
   const { founding, joining, etcdVersion, reset, trial } = memory;
   // A founder that died after its first write says that it has been in a cluster, and has no trace of one.
   const wasMember = memory.been && (hasCa || memory.members.length > 0);

@@ -1,23 +1,35 @@
 // The one process that changes a node's folder: the running node, or a command while that is stopped or paused.
-import { join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { messageOf, QuorateError } from "../../core/errors.ts";
 import type { Member } from "../../core/member.ts";
 import { quote } from "../../core/text.ts";
 import { formatTime } from "../../core/units.ts";
+import { writeAtomic } from "../../sys/files.ts";
 import type { Logger } from "../../sys/log.ts";
-import { NEW_NODE, type SavedState, type Secrets, type Transition } from "../rules/state.ts";
-import { MEMORY_FORMAT, SAVED_STATE_FORMAT } from "./formats.ts";
+import {
+  NEW_NODE,
+  type RepairKind,
+  type SavedState,
+  type Secrets,
+  type Transition,
+  transitions,
+} from "../rules/state.ts";
+import { MEMORY_FORMAT, SAVED_STATE_FORMAT, TOKEN_COPY_FORMAT, tokenCopyOf } from "./formats.ts";
 import { type NodeStore, SECRET_FILES, STORE_FILES } from "./store.ts";
-import { VERSION_1_FILES } from "./version1.ts";
+import { VERSION_1_FILES, VERSION_1_SETTINGS } from "./version1.ts";
 
-/** What a reset prepares, and what each takes the place of. The state goes last. */
+const STATE_FILES = [STORE_FILES.state, STORE_FILES.stateCopy];
+
+/** What a reset prepares beside the data, and what each takes the place of. The state goes last. */
 const RESET_PARTS = {
-  "etcd": STORE_FILES.data,
   "authority.json": STORE_FILES.authority,
   "memory.json": STORE_FILES.memory,
   "settings.json": STORE_FILES.state,
 };
+
+/** Where a reset prepares the data of a folder that stays in its place. */
+const STAGING_ON_DISK = join(STORE_FILES.data, STORE_FILES.resetStaging);
 
 export class StoreWriter implements Disposable {
   #state = NEW_NODE;
@@ -77,10 +89,17 @@ export class StoreWriter implements Disposable {
     });
   }
 
+  /** One line in the log, which `node status` and the metrics show too. It never fails. */
+  noteRepair(kind: RepairKind, what: string): Promise<void> {
+    this.log.warn(what);
+    return this.applyAnyway(transitions.recordRepair({ kind, atMs: Date.now(), what }));
+  }
+
   /** A secret that is absent is deleted. */
   saveSecrets(secrets: Secrets): Promise<void> {
     return this.#queued(async () => {
-      const onDisk = await this.store.readSecrets();
+      if (await this.store.readTokenCopy() !== secrets.token) await this.store.folder.remove(STORE_FILES.tokenCopy);
+      const onDisk = await this.store.readSecretFiles();
       for (const [name, file] of Object.entries(SECRET_FILES) as [keyof Secrets, string][]) {
         const secret = secrets[name];
         if (secret === onDisk[name]) continue;
@@ -90,6 +109,35 @@ export class StoreWriter implements Disposable {
       }
       this.#secrets = secrets;
     });
+  }
+
+  /** For the token that the node's CA is sealed with. */
+  saveTokenCopy(token: string): Promise<boolean> {
+    return this.#queued(() => this.store.folder.write(STORE_FILES.tokenCopy, TOKEN_COPY_FORMAT, tokenCopyOf(token)));
+  }
+
+  /** Moves a damaged file aside, and says so. `source` is where the node takes it from. */
+  async giveUpFile(part: "state" | "token" | "authority", source: string): Promise<void> {
+    const name = { ...STORE_FILES, ...SECRET_FILES }[part];
+    const was = await this.store.folder.has(name)
+      ? `was damaged, and is now ${quote(await this.#moveAside(name))}`
+      : "was missing";
+    await this.noteRepair("file", `${name} ${was}; it is made again from ${source}`);
+  }
+
+  /** `check` sees the copy before it counts. */
+  async keepProgram(path: string, check: (copy: string) => Promise<void>): Promise<void> {
+    const { folder } = this.store;
+    const part = `${STORE_FILES.program}.part`;
+    await folder.makeFolder(dirname(part));
+    await folder.remove(part);
+    try {
+      await writeAtomic(folder.at(part), await Deno.readFile(path), { mode: 0o700, owner: await folder.owner() });
+      await check(folder.at(part));
+      await folder.move(part, STORE_FILES.program);
+    } finally {
+      await folder.remove(part);
+    }
   }
 
   saveMembers(members: Member[]): Promise<void> {
@@ -108,7 +156,9 @@ export class StoreWriter implements Disposable {
   /** Gives where the data went, if there was any. */
   async setDataAside(): Promise<string | undefined> {
     if (!await this.store.folder.has(STORE_FILES.member)) return undefined;
-    const place = await this.#moveAside(STORE_FILES.data);
+    const place = await this.store.disk.staysInPlace()
+      ? await this.#moveAside(STORE_FILES.data, "member")
+      : await this.#moveAside(STORE_FILES.data);
     this.log.warn(`moved the old data aside, to ${quote(place)}`);
     return place;
   }
@@ -116,7 +166,7 @@ export class StoreWriter implements Disposable {
   /** Only an unfinished founding's, which holds nothing. */
   async deleteFoundingData(): Promise<void> {
     if (this.#state.phase.name !== "founding") throw new Error("only the data of an unfinished founding is deleted");
-    await this.store.folder.remove(STORE_FILES.data);
+    await this.store.folder.remove(STORE_FILES.member);
   }
 
   /** The CA and what else is known of a cluster that the node has left. */
@@ -127,23 +177,28 @@ export class StoreWriter implements Disposable {
     this.log.warn(`moved the old cluster's CA aside, to ${quote(await this.#moveAside(STORE_FILES.pki))}`);
   }
 
-  /** Gives an empty folder in which to prepare a reset. */
+  /** Gives an empty folder on the data's disk, in which to prepare a reset. */
   async beginReset(): Promise<string> {
     await this.abandonReset();
-    return await this.store.folder.makeFolder(STORE_FILES.resetStaging);
+    return await this.store.folder.makeFolder(await this.#dataStaging());
   }
 
-  makeResetDataDir(): Promise<string> {
-    return this.store.folder.makeFolder(join(STORE_FILES.resetStaging, "etcd"));
+  async makeResetDataDir(): Promise<string> {
+    return await this.store.folder.makeFolder(join(await this.#dataStaging(), "etcd"));
   }
 
   /** For what root has copied into that folder. */
   async handOverReset(): Promise<void> {
-    await this.store.folder.handOver(STORE_FILES.resetStaging, await this.store.owner());
+    await this.store.folder.handOver(await this.#dataStaging(), await this.store.owner());
   }
 
-  abandonReset(): Promise<void> {
-    return this.store.folder.remove(STORE_FILES.resetStaging);
+  async abandonReset(): Promise<void> {
+    await this.store.folder.remove(STORE_FILES.resetStaging);
+    if (!await this.store.hasCommittedReset()) await this.store.folder.remove(await this.#dataStaging());
+  }
+
+  async #dataStaging(): Promise<string> {
+    return await this.store.disk.staysInPlace() ? STAGING_ON_DISK : STORE_FILES.resetStaging;
   }
 
   /** One rename commits it, and whoever opens the store next finishes it. Gives where the old data went. */
@@ -166,11 +221,19 @@ export class StoreWriter implements Disposable {
     );
     if (!await folder.has(STORE_FILES.resetCommitted)) return undefined;
     const committed = (name: string): string => join(STORE_FILES.resetCommitted, name);
-    const aside = await folder.has(committed("etcd")) ? await this.setDataAside() : undefined;
+    await this.store.requireDisk();
+    const member = join(
+      await this.store.disk.staysInPlace() ? STAGING_ON_DISK : STORE_FILES.resetCommitted,
+      "etcd/member",
+    );
+    const aside = await folder.has(member) ? await this.setDataAside() : undefined;
+    if (await folder.has(member)) await folder.move(member, STORE_FILES.member);
+    await folder.remove(STORE_FILES.stateCopy);
     for (const [name, target] of Object.entries(RESET_PARTS)) {
       if (await folder.has(committed(name))) await folder.move(committed(name), target);
     }
     for (const name of [...VERSION_1_FILES, STORE_FILES.resetCommitted]) await folder.remove(name);
+    await this.abandonReset();
     return aside;
   }
 
@@ -179,24 +242,40 @@ export class StoreWriter implements Disposable {
     const { store } = this;
     [this.#state, this.#secrets] = [await store.readState(), await store.readSecrets()];
     if (!await store.exists()) return;
-    const stored = SAVED_STATE_FORMAT.tryDecode(await store.folder.readText(STORE_FILES.state) ?? "");
-    this.#written = stored !== undefined && isDeepStrictEqual(plainOf(stored), plainOf(this.#state));
-    if (!this.#written) await this.#write(this.#state).catch((error) => this.log.warn(messageOf(error)));
+    await this.#mendFiles().catch((error) => this.log.warn(messageOf(error)));
+  }
+
+  async #mendFiles(): Promise<void> {
+    const { store } = this;
+    const [text = "", copy = ""] = await Promise.all(STATE_FILES.map((name) => store.folder.readText(name)));
+    const stored = [text, copy].map((each) => SAVED_STATE_FORMAT.tryDecode(each));
+    this.#written = stored.every((each) => each && isDeepStrictEqual(plainOf(each), plainOf(this.#state)));
+    if (!stored[0] && !VERSION_1_SETTINGS.tryDecode(text)) await this.giveUpFile("state", "its second copy");
+    if (!this.#written) await this.#write(this.#state);
+    if ((await store.readSecretFiles()).token === this.#secrets.token) return;
+    await this.giveUpFile("token", "its second copy");
+    await this.saveSecrets(this.#secrets);
   }
 
   async #write(state: SavedState): Promise<void> {
     const { folder } = this.store;
-    await folder.write(STORE_FILES.state, SAVED_STATE_FORMAT, state);
+    // The copy goes first, so that it is never the older one.
+    for (const name of STATE_FILES.toReversed()) await folder.write(name, SAVED_STATE_FORMAT, state);
     const migrated = !this.#written;
     [this.#state, this.#written] = [state, true];
     for (const listener of [...this.#listeners]) listener();
     for (const name of migrated ? VERSION_1_FILES : []) await folder.remove(name);
   }
 
-  async #moveAside(name: string): Promise<string> {
+  /** With `part`, the folder stays, and that part of it goes to an `aside` inside it, on the same disk. */
+  async #moveAside(name: string, part: string = ""): Promise<string> {
     const stamp = formatTime(Date.now()).replaceAll(":", "");
-    const target = join(STORE_FILES.aside, `${name}-${stamp}-${crypto.randomUUID().slice(0, 4)}`);
-    await this.store.folder.move(name, target);
+    const target = join(
+      part && name,
+      STORE_FILES.aside,
+      `${basename(name)}-${stamp}-${crypto.randomUUID().slice(0, 4)}`,
+    );
+    await this.store.folder.move(join(name, part), join(target, part));
     return this.store.folder.at(target);
   }
 

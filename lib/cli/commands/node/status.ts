@@ -13,7 +13,7 @@ export default defineCommand({
   timeoutMs: TIMEOUTS.look,
   async run(context, { flags }) {
     const report = await reportOnNode(await existingStore(context, flags));
-    const { state, why, running, status, flags: settings, reloadWith, backups, disk } = report;
+    const { state, why, running, status, flags: settings, reloadWith, backups, disk, repairs, installedEtcd } = report;
     const { name = null, clusterId = null, etcdVersion = null, atMs } = status ?? {};
     context.out.result(
       {
@@ -27,6 +27,8 @@ export default defineCommand({
         clusterId,
         etcdVersion,
         reloadNeeded: reloadWith !== undefined,
+        installedEtcdVersion: installedEtcd ?? null,
+        repairs: repairs.map(({ kind, atMs, what }) => ({ kind, at: formatTime(atMs), what })),
         settings,
         backups: backups ? backupsJson(backups) : null,
         disk: disk ? { ...disk, problem: disk.problem ?? null } : null,
@@ -36,6 +38,10 @@ export default defineCommand({
         ...settings.map((word) => `  ${word}`),
         ...reloadWith ? [`the installed quorate is not the one that runs; to change over, run: ${reloadWith}`] : [],
         ...report.oldUnit ? ["etcd would still die with this node, until you run: quorate node up"] : [],
+        ...installedEtcd
+          ? [`etcd ${installedEtcd} is installed, and ${etcdVersion} runs; to change over, run: quorate node restart`]
+          : [],
+        ...repairs.map(({ atMs, what }) => `by itself, at ${formatTime(atMs)}: ${what}`),
         ...backups ? backupLines(backups) : [],
         ...disk ? [diskLine(disk)] : [],
       ].map(printable),

@@ -1,16 +1,13 @@
 // Finds what a reset starts from, with any sound copy of the cluster's CA.
 import { Buffer } from "node:buffer";
 import { X509Certificate } from "node:crypto";
-import { basename, dirname } from "node:path";
 import { readContents } from "../../../backup/format/contents.ts";
 import { fileSource } from "../../../backup/format/source.ts";
 import { Past } from "../../../backup/past.ts";
-import { FolderStore } from "../../../backup/store/folder-store.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import type { Member } from "../../../core/member.ts";
 import { quote } from "../../../core/text.ts";
 import { formatTime } from "../../../core/units.ts";
-import { silentLogger } from "../../../sys/log.ts";
 import type { Authority } from "../../rules/authority.ts";
 import { openBackupAuthority } from "../../pki/backup-copy.ts";
 import type { KnownNode } from "../../local/known-node.ts";
@@ -32,7 +29,7 @@ export async function originOnDisk(node: KnownNode, told: Authority[], options: 
   const { store, members } = node;
   const otherCopy = async (): Promise<Authority | undefined> => {
     const owner = await store.dataOwner();
-    return told.find(({ clusterId }) => clusterId === owner?.clusterId) ?? await authorityInOwnData(node, options);
+    return told.find(({ clusterId }) => clusterId === owner?.clusterId);
   };
   const authority = await store.hasData() ? node.authority ?? await otherCopy() : undefined;
   if (authority) return { authority, members, request: options.lost.toSorted().join() };
@@ -47,17 +44,6 @@ export async function ownRevision({ store }: KnownNode): Promise<number> {
   } catch {
     return 0;
   }
-}
-
-async function authorityInOwnData(node: KnownNode, options: ResetOptions): Promise<Authority | undefined> {
-  const database = node.store.pathOf("database");
-  const store = await FolderStore.open(dirname(database), false);
-  await using past = await Past.inSnapshot(store, basename(database), {
-    ...options,
-    log: silentLogger,
-    allowBare: true,
-  });
-  return await openBackupAuthority(past, node.token, "this node's data");
 }
 
 /** `told` are the other nodes' copies of the CA. */

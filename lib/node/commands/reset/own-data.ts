@@ -1,11 +1,12 @@
 // Makes a snapshot of a member that has lost its quorum, with the writes that only its log holds.
-import { cp } from "node:fs/promises";
+import { cp, readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { exportSnapshot } from "../../../backup/save/export.ts";
 import { requireRoom } from "../../../backup/store/writable.ts";
 import { Cluster } from "../../../cluster/cluster.ts";
 import { endpointAt } from "../../../core/endpoint.ts";
 import { QuorateError } from "../../../core/errors.ts";
+import { commitWholeLog } from "../../../etcd/wal-commit.ts";
 import type { Reporting } from "../../../sys/log.ts";
 import { scope } from "../../../sys/time.ts";
 import { certificateWish, type KnownNode } from "../../local/known-node.ts";
@@ -28,8 +29,10 @@ export async function snapshotOwnData(
   reporting: Reporting,
 ): Promise<string> {
   const [copy, snapshot] = ["copy", "own.db"].map((name) => join(staging, name));
-  await requireRoom(store.path, COPIES * (await Deno.stat(store.pathOf("database"))).size + LOG_BYTES, RECOVERY);
-  await cp(store.pathOf("data"), copy, { recursive: true });
+  await requireRoom(staging, COPIES * (await Deno.stat(store.pathOf("database"))).size + LOG_BYTES, RECOVERY);
+  await cp(store.pathOf("member"), join(copy, "member"), { recursive: true });
+  await refuseLinks(join(copy, "member"));
+  await commitWholeLog(join(copy, "member/wal"));
   await writer.handOverReset();
   await writeOwnCertificates(writer, authority, certificateWish(settings), reporting.log);
   const endpoint = endpointAt({ transport: "tcp", hostname: "127.0.0.1", port: unusedPort() }, true);
@@ -59,11 +62,23 @@ export async function snapshotOwnData(
     ...plain,
     ...RECOVERY,
     signal,
-    tempDir: store.path,
+    tempDir: staging,
   });
   await etcd.stop();
   await Deno.remove(copy, { recursive: true });
   return snapshot;
+}
+
+/** Through a link, the work on the copy would change the original. */
+async function refuseLinks(member: string): Promise<void> {
+  const inside = await readdir(member, { recursive: true }) as string[];
+  for (const name of ["", ...inside]) {
+    if (!(await Deno.lstat(join(member, name))).isSymlink) continue;
+    throw new QuorateError(
+      "refused",
+      `etcd's ${join("member", name)} is a link; put what it leads to in its place, or give --snapshot`,
+    );
+  }
 }
 
 function unusedPort(): number {

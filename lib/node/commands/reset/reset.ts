@@ -67,6 +67,7 @@ export async function resetNode(
 /** Until one rename, nothing of the node's has changed. */
 async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: ResetOptions): Promise<ResetResult> {
   const { store, state, authority: own } = node;
+  await store.requireDisk();
   const told = knownAuthorities({ state, authority: own, others: await greetOthers(node, options.signal) });
   const found = options.backup
     ? await originInBackup(node, options.backup, told, options)

@@ -27,7 +27,8 @@ export class LearnerSweep {
     if (!learner) return;
     const hello = await greetNode(node, hostIn(learner.peerUrls[0]) ?? "", signal).catch(() => undefined);
     if (isStillJoining(hello?.state)) return void since.set(learner.id, now);
-    node.log.warn(`clearing the learner ${memberLabel(learner)}, which has been silent for ${formatDuration(afterMs)}`);
+    const silence = `which has been silent for ${formatDuration(afterMs)}`;
+    await node.writer.noteRepair("learner", `clearing the learner ${memberLabel(learner)}, ${silence}`);
     const operation = await nodeOperation(node, this.cluster, undefined, signal);
     const check = ({ members }: ListedView): void => {
       if (members.some(({ id, learner: still }) => id === learner.id && !still)) {

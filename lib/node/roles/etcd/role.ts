@@ -1,39 +1,43 @@
 // A node with an etcd member.
-import { isKind, messageOf, QuorateError } from "../../../core/errors.ts";
-import { describeSkip } from "../../../inspect/upgrade-checks.ts";
+import { isKind, messageOf } from "../../../core/errors.ts";
 import type { LocalNode } from "../../local/local-node.ts";
-import { etcdVersionOf } from "../../process/program.ts";
+import { misdatedCas } from "../../pki/authority.ts";
 import { caDigest, trustedCas } from "../../rules/authority.ts";
 import { joinsAfresh, judgeStartError } from "../../rules/child.ts";
 import { retireActions } from "../../rules/start-actions.ts";
-import { etcdArgs } from "../../settings/etcd-args.ts";
+import { transitions } from "../../rules/state.ts";
+import { etcdArgs, extraStopMs } from "../../settings/etcd-args.ts";
 import type { Session } from "../session.ts";
 import { type Prepared, supervise } from "../supervise.ts";
+import { DamageTracker } from "./damage.ts";
+import { findEtcdToRun, UnfitProgram } from "./program.ts";
 import { MemberRounds } from "./rounds.ts";
-import { applyStartRule, performStart, StartRefused } from "./start.ts";
+import { askStartRule, followStartRule, performStart, StartRefused } from "./start.ts";
 import { stopGently } from "./turn.ts";
-
-/** The program is missing, or of a version that must not touch the data. */
-class UnfitProgram extends QuorateError {}
 
 export function runEtcdRole(session: Session): Promise<void> {
   const { node } = session;
   let rounds: MemberRounds | undefined;
-  let freshJoins = 0;
+  let [freshJoins, installedFails] = [0, false];
+  const damage = new DamageTracker(node);
   return supervise(session, {
     name: "etcd",
-    log: { passOn: session.passOn },
-    prepare: (signal) => prepare(node, signal),
+    log: { passOn: (line, level) => (damage.read(line), session.passOn(line, level)) },
+    prepare: (signal) => prepare(node, damage, installedFails, signal),
     judge: (error) => judgeStartError(causeOf(error), node.mayServe),
     async watch(child, signal): Promise<void> {
+      child.stopMs += extraStopMs(node.settings);
       using cluster = node.connect(signal);
       await (rounds = new MemberRounds(session, cluster, child.record!)).run(signal);
     },
     async stopGently(child): Promise<void> {
       if (rounds?.member?.up) await stopGently(node, rounds.member, () => child.stop());
     },
-    async afterFailure(): Promise<void> {
+    async afterFailure(failure, exits): Promise<void> {
+      // A new release gets a second try, since one exit may have any cause.
+      installedFails = exits > 1;
       if (joinsAfresh(node.state, freshJoins) && await giveUpLearner(session)) freshJoins++;
+      else await damage.judgeExit(failure, exits, session.ending);
     },
   });
 }
@@ -44,16 +48,42 @@ function causeOf(error: unknown): Parameters<typeof judgeStartError>[0] {
   return isKind(error, "usage") ? "usage" : "other";
 }
 
-async function prepare(node: LocalNode, signal: AbortSignal): Promise<Prepared | "again" | "later"> {
-  const bootstrap = await applyStartRule(node, signal);
+async function prepare(
+  node: LocalNode,
+  damage: DamageTracker,
+  installedFails: boolean,
+  signal: AbortSignal,
+): Promise<Prepared | "again" | "later"> {
+  const { decision, facts } = await askStartRule(node, damage.damage, signal);
+  const joined = decision.step === "join"
+    ? facts.clusters.find(({ clusterId }) => clusterId === decision.clusterId)
+    : undefined;
+  // Before a learner is added for it.
+  const etcd = ["start", "found", "join"].includes(decision.step)
+    ? await findEtcdToRun(node, { installedFails, members: joined?.members })
+    : undefined;
+  const bootstrap = await followStartRule(node, decision, facts, signal);
   if (typeof bootstrap === "string") return bootstrap;
-  const { store, settings, settings: { program }, state: { etcdVersion } } = node;
-  const version = await etcdVersionOf(program, store)
-    .catch((cause) => Promise.reject(new UnfitProgram("failed", messageOf(cause), { cause })));
-  const skip = etcdVersion && describeSkip(etcdVersion, version);
-  if (skip) throw new UnfitProgram("failed", skip);
-  const args = [...etcdArgs(settings, store, version), ...bootstrap];
-  return { program, args, etcdVersion: version, trusts: trustedCas(node.authority!).map(caDigest) };
+  const { store, settings, writer } = node;
+  await writer.applyAnyway(transitions.recordDataMount(await store.disk.mountPoint()));
+  // The clock may have been set since they were signed.
+  await node.renewCertificates();
+  const redated = misdatedCas(node.authority!).length > 0;
+  if (redated) {
+    await writer.noteRepair(
+      "clock",
+      "the cluster's CA is not valid by this machine's clock, so etcd trusts it with other dates",
+    );
+  }
+  const initialCheck = damage.beginRun(decision.step === "start", facts.clusters.length > 0);
+  return {
+    program: etcd!.path,
+    args: [...etcdArgs(settings, store, etcd!.version, initialCheck), ...bootstrap],
+    etcdVersion: etcd!.version,
+    trusts: trustedCas(node.authority!).map(caDigest),
+    redated,
+    heldBack: etcd!.heldBack,
+  };
 }
 
 async function giveUpLearner({ node, ending }: Session): Promise<boolean> {

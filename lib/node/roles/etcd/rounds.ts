@@ -5,7 +5,8 @@ import { messageOf } from "../../../core/errors.ts";
 import { promoteMember } from "../../../members/promote.ts";
 import { updateMember } from "../../../members/update.ts";
 import { type Logger, rateLimited } from "../../../sys/log.ts";
-import { describeNoQuorum, greetOthers, lookChecked } from "../../peers/survey.ts";
+import { describeNoElection, describeNoQuorum, greetOthers, lookChecked } from "../../peers/survey.ts";
+import { misdatedCas } from "../../pki/authority.ts";
 import type { Authority } from "../../rules/authority.ts";
 import { conditionOfMember } from "../../rules/change.ts";
 import type { LaunchRecord } from "../../rules/child.ts";
@@ -17,6 +18,7 @@ import { BUSY_ROUND_MS, nodeOperation, ROUND_MS, type Session, withTimeout } fro
 import { carryOutRequest, concludeTrial } from "../trial.ts";
 import { AuthorityKeeper, publishEntry } from "../upkeep.ts";
 import { LearnerSweep } from "./learners.ts";
+import { keepOwnCopy } from "./program.ts";
 import { endOwnTurn, takeOwnTurn } from "./turn.ts";
 import { prepareUpgrade, shareOutcome } from "./upgrade.ts";
 
@@ -69,7 +71,7 @@ export class MemberRounds {
     const { signal } = limit;
     this.#memberId ??= (await node.store.dataOwner())?.memberId;
     const look = await lookChecked(cluster, { signal });
-    const { view } = look;
+    const view = node.view = look.view;
     this.member = view?.members.find(({ id }) => id === this.#memberId);
     this.#downSince = this.member?.up ? undefined : this.#downSince ?? performance.now();
     const downForMs = this.#downSince && performance.now() - this.#downSince;
@@ -86,7 +88,9 @@ export class MemberRounds {
       this.#settled = false;
       return "again";
     }
-    const noQuorum = describeNoQuorum(look, (downForMs ?? 0) < START_MS);
+    const starting = (downForMs ?? 0) < START_MS;
+    const noQuorum = describeNoQuorum(look, starting) ??
+      (starting ? undefined : await describeNoElection(look, signal));
     const plan = decideRound({ ...await this.#gather(view, signal), noQuorum });
     // A session that ends must not say that it serves, nor conclude the trial of the next one.
     if (session.ending.aborted) return "rest";
@@ -115,6 +119,7 @@ export class MemberRounds {
       memberId: this.#memberId,
       authority: authority!,
       etcd: { version: this.etcd.etcdVersion!, trusts: this.etcd.trusts },
+      refusesOwnCa: !this.etcd.redated && misdatedCas(authority!).length > 0,
       members: view?.members,
       stored,
       heard,
@@ -167,7 +172,7 @@ export class MemberRounds {
           await endOwnTurn(cluster, member, signal);
           await concludeTrial(session, this.etcd.etcdVersion);
           this.#settled = true;
-        });
+        }).then(() => keepOwnCopy(node, this.etcd.etcdVersion!));
       case "take-turn-for-ca": {
         const allowOutage = node.authority!.outageAccepted === true;
         await takeOwnTurn(
@@ -182,6 +187,7 @@ export class MemberRounds {
         return await publishEntry(node, cluster, {
           memberId: member.id,
           rival: this.#rival,
+          heldBack: this.etcd.heldBack,
           ...session.backups.problems,
         }, signal);
       case "clear-learners":

@@ -1,8 +1,10 @@
 // Gathers the facts for the start rule, and performs its actions.
 import { randomBytes } from "node:crypto";
 import { derivedClusterId } from "../../../backup/restore/plan.ts";
+import { measureRoom } from "../../../backup/store/reserve.ts";
 import { Cluster } from "../../../cluster/cluster.ts";
-import type { ListedView } from "../../../cluster/view.ts";
+import { type ListedView, membersUp } from "../../../cluster/view.ts";
+import { ETCD_CLIENT_PORT, hostIn } from "../../../core/endpoint.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import type { Member } from "../../../core/member.ts";
 import { addMember } from "../../../members/add.ts";
@@ -10,13 +12,21 @@ import { removeMember } from "../../../members/remove.ts";
 import { silentLogger } from "../../../sys/log.ts";
 import { possibleEndpoints } from "../../local/known-node.ts";
 import type { LocalNode } from "../../local/local-node.ts";
+import { describeBlockedPort } from "../../peers/firewall.ts";
 import { greetOthers, lookAtClusters } from "../../peers/survey.ts";
 import { ephemeralAccess } from "../../pki/access.ts";
 import { newCa } from "../../pki/authority.ts";
 import { type Authority, livingAuthorities } from "../../rules/authority.ts";
 import { type StartAction, startActions } from "../../rules/start-actions.ts";
-import { type Answering, decideStart, describeSkew, knownAuthorities, type StartFacts } from "../../rules/start.ts";
-import { peerUrlAt } from "../../settings/settings.ts";
+import {
+  type Answering,
+  decideStart,
+  describeSkew,
+  knownAuthorities,
+  type StartFacts,
+  type StartStep,
+} from "../../rules/start.ts";
+import { ETCD_PEER_PORT, peerUrlAt } from "../../settings/settings.ts";
 import { readNodeEntries } from "../../state/entries.ts";
 import { nodeOperation, withTimeout } from "../session.ts";
 import { endOwnTurn } from "./turn.ts";
@@ -29,18 +39,32 @@ const ANNOUNCEMENTS = {
   "join": ["joining", "as a learner"],
   "replace": ["joining", "replacing its own member"],
   "set-aside": ["joining", "with its data moved aside"],
+  "heal": ["joining", "with its data moved aside"],
 } as const;
 
 /** The node ends with this, since no waiting would help. */
 export class StartRefused extends QuorateError {}
 
+export async function askStartRule(
+  node: LocalNode,
+  damage: string | undefined,
+  signal: AbortSignal,
+): Promise<{ decision: StartStep; facts: StartFacts }> {
+  const facts = { ...await gatherFacts(node, signal), damage };
+  return { decision: decideStart(facts), facts };
+}
+
 /** Gives etcd's flags for this start; or whether to ask again at once. */
-export async function applyStartRule(node: LocalNode, signal: AbortSignal): Promise<string[] | "again" | "later"> {
-  const facts = await gatherFacts(node, signal);
-  const decision = decideStart(facts);
+export async function followStartRule(
+  node: LocalNode,
+  decision: StartStep,
+  facts: StartFacts,
+  signal: AbortSignal,
+): Promise<string[] | "again" | "later"> {
   const { step, why } = decision;
   const actions = startActions(decision, facts, randomBytes(16).toString("hex"));
   if (step === "refuse") throw new StartRefused("refused", why);
+  if (step === "stay-out-as-copy") return await performStart(node, actions, signal).then(() => "again");
   if (step === "wait" || step === "stay-out") {
     await performStart(node, actions, signal);
     await node.report(step === "wait" ? "waiting" : "out", why);
@@ -56,14 +80,26 @@ export async function applyStartRule(node: LocalNode, signal: AbortSignal): Prom
 
 async function gatherFacts(node: LocalNode, signal: AbortSignal): Promise<StartFacts> {
   const { store, state, authority, settings: { name, address, peers } } = node;
+  // In this order, a disk that is mounted meanwhile is never taken for an empty one.
+  const absentDisk = await store.describeAbsentDisk(state);
   const data = await store.hasData() ? await store.dataOwner() ?? {} : undefined;
   const others = await greetOthers(node, signal);
   const looks = await lookAtClusters(node, livingAuthorities(knownAuthorities({ state, authority, others })), signal);
   const clusters = await Promise.all(
     looks.flatMap(({ authority, view }) => view ? describeCluster(node, authority, view, !data, signal) : []),
   );
-  const trouble = looks.map((look) => look.trouble ?? look.silence).find(Boolean);
-  return { name, address, peerUrl: peerUrlAt(address), peers, data, state, authority, clusters, others, trouble };
+  const hosts = data || clusters.length > 0
+    ? []
+    : others.filter(({ said }) => said?.authority).map((each) => each.address);
+  const trouble = await describeBlockedPort(hosts, { port: ETCD_CLIENT_PORT, running: false }, signal) ??
+    looks.map((look) => look.trouble ?? look.silence).find(Boolean);
+  const running = looks.flatMap(({ localView }) => localView?.members ?? []).filter(({ client }) => client);
+  const { freeBytes } = await measureRoom(await Deno.realPath(store.pathOf("data")).catch(() => store.path));
+  return {
+    ...{ name, address, peerUrl: peerUrlAt(address), peers, state, authority, clusters, others, trouble },
+    ...{ data, absentDisk, freeBytes, nowMs: Date.now() },
+    remembered: node.members.map((member) => ({ ...member, answers: running.some(({ id }) => id === member.id) })),
+  };
 }
 
 async function describeCluster(
@@ -74,11 +110,15 @@ async function describeCluster(
   signal: AbortSignal,
 ): Promise<Answering> {
   const { clusterId } = view;
-  const members = view.members.map((member) => ({ ...member, answers: member.client !== undefined }));
-  if (!withLists) return { clusterId, members, lists: [] };
+  const members = view.members.map((member) => (
+    { ...member, answers: member.client !== undefined, version: member.status?.version }
+  ));
+  const databaseBytes = Math.max(0, ...view.members.map(({ status }) => status?.dbSizeBytes ?? 0));
+  if (!withLists) return { clusterId, members, databaseBytes, lists: [] };
   using cluster = new Cluster(await ephemeralAccess(authority, possibleEndpoints(node)), { signal, log: silentLogger });
   const entries = await cluster.call((client) => readNodeEntries(client, view, signal));
-  return { clusterId, members, lists: entries.filter(({ memberId, stalePeers }) => memberId && !stalePeers) };
+  const lists = entries.filter(({ memberId, stalePeers }) => memberId && !stalePeers);
+  return { clusterId, members, databaseBytes, lists };
 }
 
 /** Gives etcd's flags, if the actions end with its start. */
@@ -99,6 +139,9 @@ export async function performStart(
       case "set-data-aside":
         await node.writer.setDataAside();
         break;
+      case "note-healing":
+        await node.writer.noteRepair("data", `the node replaces its member, since ${action.why}`);
+        break;
       case "delete-founding-data":
         await node.writer.deleteFoundingData();
         break;
@@ -110,7 +153,8 @@ export async function performStart(
       case "join":
         return await addLearner(node, signal);
       case "start":
-        return [];
+        // If the log goes in the next moment, etcd fails, and founds no cluster.
+        return ["--initial-cluster-state=existing"];
     }
   }
 }
@@ -135,6 +179,9 @@ async function addLearner(node: LocalNode, parent: AbortSignal): Promise<string[
   using limit = withTimeout(parent, CHANGE_MS);
   using cluster = node.connect(limit.signal);
   const operation = await nodeOperation(node, cluster, "joining", limit.signal);
+  const hosts = membersUp(cluster.view).flatMap(({ peerUrls }) => hostIn(peerUrls[0]) ?? []);
+  const blocked = await describeBlockedPort(hosts, { port: ETCD_PEER_PORT, running: true }, limit.signal);
+  if (blocked) throw new QuorateError("unavailable", `to join, but ${blocked}`);
   const request = { name, peerUrls: [peerUrlAt(address)], voter: false, allowOutage: false, force: false };
   const { assignments } = await addMember(operation, { ...request, unattended: true });
   return [`--initial-cluster=${assignments.ETCD_INITIAL_CLUSTER}`, "--initial-cluster-state=existing"];

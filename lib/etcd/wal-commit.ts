@@ -1,0 +1,66 @@
+// Marks every entry of a write-ahead log as committed.
+import { Buffer } from "node:buffer";
+import CRC32C from "crc-32/crc32c.js";
+import protobuf from "protobufjs/light.js";
+import { orUndefined } from "../core/errors.ts";
+import { leadingFields, readWalPosition, WAL_RECORD, walFiles, walFrameAt } from "./wal.ts";
+
+const FRAME_BYTES = 8;
+const SECTOR_BYTES = 512;
+
+/**
+ * For the copy of a log that is about to be started with `--force-new-cluster`. That drops what the member did not know to
+ * be committed, and a member learns it late, so acknowledged writes are among those. A damaged log is left to etcd.
+ */
+export async function commitWholeLog(walDir: string): Promise<void> {
+  const path = (await walFiles(walDir)).at(-1)!;
+  const log = Buffer.from((await Deno.readFile(path)).buffer);
+  const sound = soundPart(log);
+  if (!sound) return;
+  await Deno.truncate(path, sound.end);
+  const position = await readWalPosition(walDir);
+  if (!position || position.index <= position.commit) return;
+  const term = Math.max(sound.term, position.term);
+  const state = protobuf.Writer.create().uint32(1 << 3).uint64(term).uint32(3 << 3).uint64(position.index).finish();
+  const record = protobuf.Writer.create().uint32(1 << 3).uint64(Number(WAL_RECORD.STATE))
+    .uint32(2 << 3).uint32(extend(sound.crc, state)).uint32(3 << 3 | 2).bytes(state).finish();
+  const padding = -record.length & 7;
+  const frame = Buffer.alloc(FRAME_BYTES + record.length + padding);
+  frame.writeUInt32LE(record.length);
+  frame[7] = padding && 0x80 | padding;
+  frame.set(record, FRAME_BYTES);
+  await Deno.writeFile(path, frame, { append: true });
+}
+
+/** Each record's checksum goes on from that of the one before. */
+function extend(crc: number, data: Uint8Array): number {
+  return CRC32C.buf(data, crc) >>> 0;
+}
+
+/** Up to its end, or to a last write that a power cut has torn. Nothing, for any other damage. */
+function soundPart(log: Buffer): { end: number; crc: number; term: number } | undefined {
+  const part = { end: 0, crc: 0, term: 0 };
+  while (part.end + FRAME_BYTES <= log.length) {
+    const { length, padding } = walFrameAt(log, part.end);
+    const [from, to] = [part.end + FRAME_BYTES, part.end + FRAME_BYTES + length];
+    if (length === 0) break;
+    if (to + padding > log.length) return undefined;
+    const { numbers = [], rest = Buffer.alloc(0) } = orUndefined(() => leadingFields(log.subarray(from, to))) ?? {};
+    const [, type, crc = 0n] = numbers;
+    if (type === undefined || (type !== WAL_RECORD.CRC && extend(part.crc, rest) !== Number(crc))) {
+      return hasEmptySector(log, from, to + padding) ? part : undefined;
+    }
+    if (type === WAL_RECORD.STATE) part.term = Number(leadingFields(rest).numbers[1] ?? 0);
+    [part.end, part.crc] = [to + padding, Number(crc)];
+  }
+  return part;
+}
+
+/** That is how etcd tells a torn write from damage. */
+function hasEmptySector(log: Buffer, from: number, to: number): boolean {
+  for (let at = from, next; at < to; at = next) {
+    next = Math.min(to, at - at % SECTOR_BYTES + SECTOR_BYTES);
+    if (log.subarray(at, next).every((byte) => byte === 0)) return true;
+  }
+  return false;
+}
