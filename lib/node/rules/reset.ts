@@ -5,6 +5,7 @@ import { majority } from "../../core/quorum.ts";
 import { commandLine } from "../../core/steps.ts";
 import { printable, quote } from "../../core/text.ts";
 import { compareLogs } from "../../etcd/wal.ts";
+import type { SavedState } from "./state.ts";
 
 type Position = Parameters<typeof compareLogs>[0];
 
@@ -34,6 +35,15 @@ export function isResetDone({ answering, rerun, dataOf, succeeds }: ResetFacts):
   if (dataOf === undefined || dataOf === succeeds) return false;
   const why = `this node's data is of cluster ${dataOf}, which was reset into ${succeeds}`;
   throw new QuorateError("refused", `${why}; reset a node of that`);
+}
+
+/** For a reset from the node's own data. */
+export function refuseOutvotedData({ unfit }: SavedState): void {
+  if (unfit?.kind !== "outvoted") return;
+  throw new QuorateError(
+    "refused",
+    `this node's data is damaged (${unfit.why}); reset another node, or give --snapshot`,
+  );
 }
 
 export function refuseQuorum([clusterId]: string[]): void {

@@ -36,6 +36,8 @@ Deno.test("each round's actions, what follows them, and what the node says", () 
     ["promoted, and not up", { ...phase("joining"), members: [member(1, { up: false })] }, "save, rest, waiting"],
     ["removed", { members: [member(2)] }, ", stop, waiting"],
     ["no log yet", { memberId: undefined }, ", rest, waiting"],
+    ["outvoted", { state: { ...SERVING.state, unfit: { kind: "outvoted" } } }, ", stop, waiting"],
+    ["a CA that the clock refuses", { refusesOwnCa: true }, ", stop, waiting"],
     ["no quorum", ALONE, ", rest, waiting"],
     [
       "reset, and no quorum",

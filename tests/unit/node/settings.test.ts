@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { checkDatastoreUrl, passwordsIn } from "../../../lib/node/settings/datastore.ts";
-import { etcdArgs, parseEtcdArg } from "../../../lib/node/settings/etcd-args.ts";
+import { etcdArgs, extraStopMs, parseEtcdArg } from "../../../lib/node/settings/etcd-args.ts";
 import { mergeFlags } from "../../../lib/node/rules/flags.ts";
 import { NodeStore } from "../../../lib/node/state/store.ts";
 import { nodeDropIn, nodeUnit, requireVisibleToService } from "../../../lib/node/service/unit.ts";
@@ -48,11 +48,34 @@ Deno.test("--etcd-arg takes a flag of etcd, but none that the node sets or that 
     assert.throws(() => parseEtcdArg(text), { ...USAGE, message: /is not a flag of etcd/ }, text);
   }
   const settings = { name: "n", address: "10.0.0.1", bindIp: "10.0.0.1", etcdArgs: [] };
-  const own = etcdArgs(settings, new NodeStore("/node"), "3.7.0").filter((arg) => !/^--(logger|peer-skip)/.test(arg));
+  const own = etcdArgs(settings, new NodeStore("/node"), "3.7.0", false)
+    .filter((arg) => !/^--(logger|peer-skip|watch-progress)/.test(arg));
   const undoing = "force-new-cluster config-file wal-dir initial-cluster-state discovery-srv auto-tls peer-auto-tls";
   for (const text of [...own, ...undoing.split(" ").map((name) => `--${name}`)]) {
     assert.throws(() => parseEtcdArg(text), { ...USAGE, message: /the node's own to decide/ }, text);
   }
+});
+
+Deno.test("etcd gets a production's defaults, in its version's words, unless the operator gives them", () => {
+  const defaults = (version, check, ...given) => {
+    const args = etcdArgs(
+      { name: "n", address: "a", bindIp: "a", etcdArgs: given },
+      new NodeStore("/n"),
+      version,
+      check,
+    );
+    return args.slice(args.indexOf("--logger=zap") + 1).join(" ");
+  };
+  const progress = "watch-progress-notify-interval=5s";
+  assert.equal(defaults("3.7.4", true), `--${progress} --feature-gates=InitialCorruptCheck=true`);
+  assert.equal(defaults("3.4.23", false), `--experimental-${progress} --snapshot-count=10000 --pre-vote=true`);
+  assert.match(defaults("3.5.37", true), / --experimental-initial-corrupt-check=true$/);
+  const own = ["--experimental-watch-progress-notify-interval=1m", "--experimental-initial-corrupt-check=false"];
+  assert.equal(defaults("3.6.17", true, ...own), own.join(" "));
+  const extras = [[], ["--election-timeout=5000"], ["--election-timeout=x"]].map((etcdArgs) =>
+    extraStopMs({ etcdArgs })
+  );
+  assert.deepEqual(extras, [0, 8000, 0]);
 });
 
 Deno.test("a datastore's password is found as it is written, and decoded", () => {

@@ -311,10 +311,12 @@ export class World {
       .map((cluster) => ({
         clusterId: cluster.id,
         members: cluster.members.map((member) => ({ ...member, answers: this.#answers(member, node) })),
+        databaseBytes: 0,
         lists: this.nodes.filter(({ name }) => this.#voters(cluster).some((member) => member.name === name)),
       }));
     const owner = data && { clusterId: data.cluster.id, memberId: data.memberId };
-    return { name, address, peerUrl: urlOf(address), peers, clusters, others, state, authority, data: owner };
+    const disk = { data: owner, freeBytes: Infinity, remembered: [], nowMs: 0 };
+    return { name, address, peerUrl: urlOf(address), peers, clusters, others, state, authority, ...disk };
   }
 
   /** False if the action fails, which ends the list. */

@@ -3,6 +3,7 @@ import { decideStart, MAX_CLOCK_SKEW_MS } from "../../../lib/node/rules/start.ts
 import { NEW_NODE } from "../../../lib/node/rules/state.ts";
 
 const at = (number) => `10.0.0.${number}`;
+const DAY = 86_400_000;
 const PEERS = [1, 2, 3].map(at);
 const member = (number, more = {}) => ({
   id: `a${number}`,
@@ -14,7 +15,7 @@ const member = (number, more = {}) => ({
   answers: true,
   ...more,
 });
-const cluster = (members, more = {}) => ({ clusterId: "c1", members, lists: [], ...more });
+const cluster = (members, more = {}) => ({ clusterId: "c1", members, databaseBytes: 50e6, lists: [], ...more });
 const neighbour = (number, more = {}) => ({
   address: at(number),
   said: { peers: PEERS, hasEverJoined: false, aheadMs: 0, state: "waiting", ...more },
@@ -32,6 +33,9 @@ const FRESH = {
   peers: PEERS,
   ...state("empty"),
   clusters: [],
+  remembered: [],
+  freeBytes: 1e9,
+  nowMs: 10 * DAY,
   ...third(),
 };
 const DATA = { ...state("member"), authority: authority("c1"), data: { clusterId: "c1", memberId: "a1" } };
@@ -49,15 +53,59 @@ const twin = (id, itsState, more) => ({
   ...third({ state: itsState, authority: authority(id, "old") }),
 });
 
+const LISTED = { ...DATA, ...listing(member(1, DOWN)) };
+const DAMAGED = { ...LISTED, damage: "crc mismatch" };
+const unfit = (kind) => state("member", { unfit: { kind, why: "it differs" } });
+const healed = (atMs) => state("member", { repairs: [{ kind: "data", atMs }] });
+const ELSEWHERE = { peerUrls: [`https://${at(9)}:2380`] };
+
 const ROWS = {
+  "a damaged member is replaced only beside a quorum, with room, once a day": [
+    ["a bad log", DAMAGED, "heal", /damaged \(crc mismatch\)/],
+    ["a log that names nobody", { ...DAMAGED, data: {} }, "heal", /damaged/],
+    ["outvoted", { ...LISTED, ...unfit("outvoted") }, "heal", /it differs/],
+    ["no quorum", { ...DAMAGED, clusters: [] }, "wait", /nothing is moved.*recover plan/],
+    ["outvoted, and no quorum", { ...DATA, ...unfit("outvoted") }, "wait", /nothing is moved/],
+    ["a lone node", { ...DAMAGED, ...LONE, clusters: [] }, "wait", /node reset --snapshot/],
+    ["another cluster's quorum", { ...DAMAGED, clusters: [STRANGER] }, "stay-out", /peers are cluster c2/],
+    ["the same, with no name", { ...DAMAGED, data: {}, clusters: [STRANGER] }, "wait", /nothing is moved/],
+    ["removed too", { ...DAMAGED, ...listing() }, "stay-out", /has been removed/],
+    ["no room", { ...DAMAGED, freeBytes: 199e6 }, "wait", /199 MB free.*needs 200 MB/],
+    ["again within a day", { ...DAMAGED, ...healed(9 * DAY + 1) }, "stay-out", /ago already.*--rejoin/],
+    ["again after a day", { ...DAMAGED, ...healed(9 * DAY) }, "heal", /damaged/],
+    ["last under a clock that was years ahead", { ...DAMAGED, ...healed(900 * DAY) }, "heal", /damaged/],
+  ],
+  "data runs only as its own member, and in one place": [
+    ["a new address", { ...DATA, ...listing(member(1, { ...DOWN, ...ELSEWHERE })) }, "start", /member list/],
+    ["its member runs elsewhere", { ...DATA, ...listing(member(1, ELSEWHERE)) }, "stay-out-as-copy", /copy of.*n1/],
+    ["the same, with no quorum", { ...DATA, remembered: [member(1, ELSEWHERE)] }, "stay-out-as-copy", /copy/],
+    ["it has once", { ...LISTED, ...unfit("copy") }, "stay-out", /--rejoin --name/],
+    ["an etcd that was started by hand", { ...DATA, ...listing(member(1)) }, "wait", /is not this node's/],
+    [
+      "another member's address",
+      { ...DATA, data: { clusterId: "c1", memberId: "a2" }, remembered: [member(1, DOWN), member(2, DOWN)] },
+      "wait",
+      /that of n2 .*10\.0\.0\.1 belongs to n1/,
+    ],
+  ],
+  "a disk that is absent or full is waited for": [
+    ["absent", { ...state("member"), ...listing(member(1, DOWN)), absentDisk: "x" }, "wait", /etcd's disk: x/],
+    ["absent, at a founding", { absentDisk: "x" }, "wait", /etcd's disk/],
+    ["full", { ...listing(member(1, DOWN)), freeBytes: 1e6 }, "wait", /room to join/],
+  ],
   "a node with data starts where it is listed, or nobody can be asked": [
     ["listed", { ...DATA, ...listing(member(1, DOWN)) }, "start", /member list/],
-    ["a learner", { ...DATA, ...state("joining"), ...listing(member(1, { learner: true })) }, "start", /member list/],
+    [
+      "a learner",
+      { ...DATA, ...state("joining"), ...listing(member(1, { ...DOWN, learner: true })) },
+      "start",
+      /member list/,
+    ],
     ["a power cut", { ...DATA, ...SILENT }, "start", /no quorum/],
     ["new peers", DATA, "start", /no quorum/],
     ["an unreadable log", { ...DATA, data: {}, ...listing() }, "start", /etcd itself will judge/],
     ["a wrong clock", { ...DATA, ...third({ aheadMs: FAR }) }, "start", /no quorum/],
-    ["a rival too", { ...DATA, clusters: [STRANGER, cluster([member(1)])] }, "start", /member list/],
+    ["a rival too", { ...DATA, clusters: [STRANGER, cluster([member(1, DOWN)])] }, "start", /member list/],
     ["--rejoin with nothing to join", { ...DATA, ...state("member", { mayRejoin: true }) }, "start", /no quorum/],
   ],
   "a node with stale data stays out, until --rejoin": [
@@ -119,6 +167,12 @@ const ROWS = {
     ["three of five", listing(member(4), member(5)), "join", /c1/],
     ["three of six", listing(member(4), member(5), member(6)), "refuse", /of n1 would.*--peers 10\.0\.0\.1,.*\.6$/],
     ["its own old list", { clusters: [cluster([member(2)], { lists: [{ name: "n1", peers: [] }] })] }, "join", /c1/],
+    [
+      "a node that is changing its own",
+      { ...listing(member(4), member(5), member(6)), ...third({ authority: authority("c1"), state: "starting" }) },
+      "wait",
+      /first run there/,
+    ],
     ["learners do not count", listing(member(4), member(5), member(6, { learner: true })), "join", /c1/],
     [
       "another's",

@@ -52,7 +52,10 @@ Deno.test("version 1 of the folder opens whole, and reads the same before and af
     assert.equal(JSON.parse(Deno.readTextFileSync(folder.file("settings.json"))).version, 1, "a reader writes nothing");
     for (const _ of [1, 2]) (await StoreWriter.open(store, silentLogger))[Symbol.dispose]();
     assert.deepEqual(await read(), expected);
-    assert.deepEqual(readdirSync(folder.path).filter((name) => !/^(memory|data)\./.test(name)), ["settings.json"]);
+    assert.deepEqual(readdirSync(folder.path).filter((name) => !/^(memory|data)\./.test(name)).sort(), [
+      "settings.copy.json",
+      "settings.json",
+    ]);
     assert.equal(JSON.parse(Deno.readTextFileSync(folder.file("settings.json"))).version, 2);
   }
 });

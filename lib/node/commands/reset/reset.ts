@@ -19,7 +19,14 @@ import { ephemeralAccess } from "../../pki/access.ts";
 import { sealAuthority } from "../../pki/authority.ts";
 import { stopLeftovers } from "../../process/child.ts";
 import { livingAuthorities, newerAuthority, successorOf } from "../../rules/authority.ts";
-import { type FormerVoter, isResetDone, judgeReset, refuseQuorum, requireOwnDataGivenUp } from "../../rules/reset.ts";
+import {
+  type FormerVoter,
+  isResetDone,
+  judgeReset,
+  refuseOutvotedData,
+  refuseQuorum,
+  requireOwnDataGivenUp,
+} from "../../rules/reset.ts";
 import { knownAuthorities } from "../../rules/start.ts";
 import { digestOf, transitions } from "../../rules/state.ts";
 import { isService } from "../../service/systemd.ts";
@@ -68,6 +75,7 @@ export async function resetNode(
 async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: ResetOptions): Promise<ResetResult> {
   const { store, state, authority: own } = node;
   await store.requireDisk();
+  if (!options.backup) refuseOutvotedData(state);
   const told = knownAuthorities({ state, authority: own, others: await greetOthers(node, options.signal) });
   const found = options.backup
     ? await originInBackup(node, options.backup, told, options)

@@ -23,6 +23,8 @@ export class DamageTracker {
   /** Of this run's initial check: etcd's own hash if a peer had another, and whether a peer gave none. */
   #differing?: DataHash;
   #uncompared = false;
+  /** The check was asked for, and the log has shown no result, as with a `--log-level` that hides it. */
+  #unanswered = false;
 
   constructor(readonly node: LocalNode) {}
 
@@ -37,9 +39,9 @@ export class DamageTracker {
    * too, so the node compares the data itself once it serves.
    */
   beginRun(onOwnData: boolean, quorum: boolean): boolean {
-    const check = onOwnData && (this.#verdict ? this.#verdict === "suspect" : quorum);
+    const check = onOwnData && (this.#verdict ? this.#verdict === "suspect" : quorum && !this.#unanswered);
     this.node.dataComparedAt = onOwnData && this.#verdict !== "sound" ? undefined : performance.now();
-    [this.#differing, this.#uncompared] = [undefined, false];
+    [this.#differing, this.#uncompared, this.#unanswered] = [undefined, false, check];
     if (!onOwnData) [this.#signs, this.#lostVotes] = [0, 0];
     if (!check) this.#verdict = undefined;
     return check;
@@ -49,7 +51,7 @@ export class DamageTracker {
   read(line: string): void {
     this.#uncompared ||= UNCOMPARED.test(line);
     if (line.includes('"msg":"initial corruption checking passed')) {
-      [this.#verdict, this.#lostVotes] = [undefined, 0];
+      [this.#verdict, this.#lostVotes, this.#unanswered] = [undefined, 0, false];
       if (!this.#uncompared) this.node.dataComparedAt = performance.now();
     }
     if (!line.includes('"msg":"found different hash values from remote peer"')) return;

@@ -1,0 +1,36 @@
+// What disks and power cuts do to a stopped member's `member` folder.
+import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
+import { readdirSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+
+/** A value that the cluster must hold, for the damage to hit. */
+export const DAMAGE_TARGET = "amount=1000000;".repeat(200);
+
+function rewrite(path: string, change: (bytes: Buffer) => void): void {
+  const bytes = readFileSync(path);
+  change(bytes);
+  writeFileSync(path, bytes);
+}
+
+function logsOf(member: string): string[] {
+  return readdirSync(join(member, "wal")).filter((name) => name.endsWith(".wal")).sort()
+    .map((name) => join(member, "wal", name));
+}
+
+/** Changes one digit of that value, in every place where the file has it. */
+export function changeDigit(path: string, digit: string): void {
+  rewrite(path, (bytes) => {
+    assert.ok(bytes.includes(DAMAGE_TARGET), `${path} holds the value`);
+    for (let at; (at = bytes.indexOf(DAMAGE_TARGET)) >= 0;) bytes.write(digit, at + "amount=".length);
+  });
+}
+
+export const DAMAGES: Record<string, (member: string) => void> = {
+  "a changed byte in the log": (member) => changeDigit(logsOf(member).at(-1)!, "9"),
+  "an empty log": (member) => logsOf(member).forEach((path) => truncateSync(path)),
+  "no log": (member) => logsOf(member).forEach((path) => rmSync(path)),
+  "a changed byte in the database": (member) => changeDigit(join(member, "snap/db"), "9"),
+  "a database with no header": (member) => rewrite(join(member, "snap/db"), (bytes) => bytes.fill(0, 0, 8192)),
+  "a database with zeroed pages": (member) => rewrite(join(member, "snap/db"), (bytes) => bytes.fill(0, 8192)),
+};
