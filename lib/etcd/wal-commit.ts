@@ -2,7 +2,9 @@
 import { Buffer } from "node:buffer";
 import CRC32C from "crc-32/crc32c.js";
 import protobuf from "protobufjs/light.js";
-import { orUndefined } from "../core/errors.ts";
+import { orUndefined, QuorateError } from "../core/errors.ts";
+import { quote } from "../core/text.ts";
+import { readWithin, writeAll } from "../sys/files.ts";
 import { leadingFields, readWalPosition, WAL_RECORD, walFiles, walFrameAt } from "./wal.ts";
 
 const FRAME_BYTES = 8;
@@ -11,13 +13,17 @@ const SECTOR_BYTES = 512;
 /**
  * For the copy of a log that is about to be started with `--force-new-cluster`. That drops what the member did not know to
  * be committed, and a member learns it late, so acknowledged writes are among those. A damaged log is left to etcd.
+ * Root gives the `uid` of the folder's owner, so that no link of that user's leads it to somebody else's file.
  */
-export async function commitWholeLog(walDir: string): Promise<void> {
+export async function commitWholeLog(walDir: string, uid?: number): Promise<void> {
   const path = (await walFiles(walDir)).at(-1)!;
-  const log = Buffer.from((await Deno.readFile(path)).buffer);
-  const sound = soundPart(log);
+  using file = await Deno.open(path, { read: true, write: true });
+  if (uid !== undefined && (await file.stat()).uid !== uid) {
+    throw new QuorateError("refused", `${quote(path)} has another owner`);
+  }
+  const sound = soundPart((await readWithin(file, Infinity))!);
   if (!sound) return;
-  await Deno.truncate(path, sound.end);
+  await file.truncate(sound.end);
   const position = await readWalPosition(walDir);
   if (!position || position.index <= position.commit) return;
   const term = Math.max(sound.term, position.term);
@@ -29,7 +35,8 @@ export async function commitWholeLog(walDir: string): Promise<void> {
   frame.writeUInt32LE(record.length);
   frame[7] = padding && 0x80 | padding;
   frame.set(record, FRAME_BYTES);
-  await Deno.writeFile(path, frame, { append: true });
+  await file.seek(sound.end, Deno.SeekMode.Start);
+  await writeAll(file, frame);
 }
 
 /** Each record's checksum goes on from that of the one before. */

@@ -80,6 +80,8 @@ export interface Reduction extends Span {
   kind: "stop" | "defragment" | "remove";
   command: string;
   memberId: string;
+  /** A node began it, and no operator's command. */
+  unattended?: boolean;
 }
 
 /** A managed node had the one turn throughout the span. */

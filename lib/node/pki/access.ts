@@ -51,7 +51,8 @@ export async function findOwnAuthority(
       return undefined;
     })
     : undefined;
-  if (authority || !denial) return { authority };
+  // A token that has opened the CA before is the right one.
+  if (authority || !denial || await store.readTokenCopy() === token) return { authority };
   const remedy = `put the cluster's own token back in ${quote(store.pathOf("token"))}, or give it with --token-file`;
   throw new QuorateError("denied", `the token does not open the CA in ${path}; ${remedy}`, { cause: denial });
 }

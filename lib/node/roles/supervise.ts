@@ -36,6 +36,8 @@ export interface ChildRole {
   watch(child: NodeChild, signal: AbortSignal): Promise<void>;
   /** For a node that stops. Default: at once. */
   stopGently?(child: NodeChild): Promise<void>;
+  /** Whether its last exit says nothing of the settings or the program on trial. */
+  blamesData?(): boolean;
   /** `exits` counts the failures in a row. */
   afterFailure?(failure: string, exits: number): Promise<void>;
 }
@@ -43,6 +45,7 @@ export interface ChildRole {
 export async function supervise(session: Session, role: ChildRole): Promise<void> {
   const { node, ending } = session;
   let [waits, exits, looksAround] = [0, 0, true];
+  const waitMs = (): number => WAIT_MS[++waits < WAIT_MS.afterRounds ? "first" : "later"];
   for (let pauseMs = 0; await node.sleepUnlessAsked(pauseMs, ending);) {
     const startedAt = performance.now();
     let failure: string | undefined;
@@ -51,7 +54,7 @@ export async function supervise(session: Session, role: ChildRole): Promise<void
       looksAround = false;
       const child = found ?? await start(session, role, isFailing(exits));
       if (typeof child === "string") {
-        pauseMs = child === "again" ? 0 : WAIT_MS[++waits < WAIT_MS.afterRounds ? "first" : "later"];
+        pauseMs = child === "again" ? 0 : waitMs();
         continue;
       }
       failure = await lookAfter(session, role, child);
@@ -61,15 +64,16 @@ export async function supervise(session: Session, role: ChildRole): Promise<void
       if (verdict === "fatal") throw error;
       if (verdict === "wait") {
         await node.report("waiting", messageOf(error));
-        pauseMs = WAIT_MS.first;
+        pauseMs = waitMs();
         continue;
       }
       failure = messageOf(error);
     }
     [waits, pauseMs, looksAround] = [0, 0, true];
     if (failure === undefined || ending.aborted) continue;
-    const goesBack = await failTrial(node.writer, { message: failure }, { node, signal: ending })
-      .catch((error) => void node.log.warn(messageOf(error)));
+    const goesBack = !role.blamesData?.() &&
+      await failTrial(node.writer, { message: failure }, { node, signal: ending })
+        .catch((error) => void node.log.warn(messageOf(error)));
     if (goesBack) continue;
     exits = countExit(exits, performance.now() - startedAt);
     await node.report(isFailing(exits) ? "failed" : "waiting", `${failure}; it will be started again`);
@@ -79,7 +83,7 @@ export async function supervise(session: Session, role: ChildRole): Promise<void
 }
 
 function fits({ node: { state, writer, settings } }: Session, record: LaunchRecord): boolean {
-  return childFits(record, childKeyOf(configurationToRun(state, writer.secrets)), state.trial, settings.bindIp);
+  return childFits(record, childKeyOf(configurationToRun(state, writer.secrets)), state.trial, settings.ownIps);
 }
 
 async function takeOver(session: Session, role: ChildRole): Promise<NodeChild | undefined> {

@@ -30,9 +30,9 @@ export function childKeyOf({ flags, secrets: { datastore } }: Configuration): st
   return digestOf({ flags: childFlags(flags), secrets: { datastore } });
 }
 
-/** A child that does not fit is stopped. `key` is that of the settings that are to run now. */
-export function childFits(record: LaunchRecord, key: string, trial: Trial | undefined, bindIp?: string): boolean {
-  if (record.key !== key || record.bindIp !== bindIp) return false;
+/** A child that does not fit is stopped. `key` is that of the settings that are to run now, and `ips` what their address means. */
+export function childFits(record: LaunchRecord, key: string, trial: Trial | undefined, ips: string[]): boolean {
+  if (record.key !== key || (record.bindIp !== undefined && !ips.includes(record.bindIp))) return false;
   if (!trial?.restartsChild) return true;
   const startedForTrial = record.changeId === trial.change.id;
   return trial.failure === undefined ? startedForTrial : !startedForTrial;

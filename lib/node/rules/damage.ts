@@ -2,7 +2,7 @@
 import { majority } from "../../core/quorum.ts";
 import { formatDuration, formatSize } from "../../core/units.ts";
 import type { DataHash } from "../../etcd/maintenance.ts";
-import type { SavedState } from "./state.ts";
+import { lastRepairMs, type SavedState } from "./state.ts";
 
 /** etcd must end with a sign of damage, or be outvoted, this many times in a row. */
 export const PROOFS_OF_DAMAGE = 2;
@@ -12,7 +12,7 @@ const LOG_BYTES = 150e6;
 
 // The words of etcd 3.4 to 3.7, of raft and of bbolt.
 const SIGNS = [
-  /crc mismatch|\bwal: |walpb: |\bsnap: |cannot be repaired|failed to (repair|parse) WAL|max entry size limit/i,
+  /crc mismatch|(?<![\w/])(wal|walpb|snap): |cannot be repaired|failed to (repair|parse) WAL|max entry size limit/i,
   /raft log corrupted|is out of (range|bound) (\[|lastindex)|missing log entry|conflict with committed entry/,
   /failed to recover (v3 backend|store from)|failed to find database snapshot|does not match with snapshot/,
   /database file .* is missing|invalid database|checksum error|file size too small|invalid page type|freepages: /,
@@ -59,8 +59,8 @@ export function describeLackOfRoom(freeBytes: number, databaseBytes: number): st
 }
 
 /** Damage that comes back so soon is the machine's, and each copy that is put aside takes room. */
-export function describeRecentHealing({ repairs = [] }: SavedState, nowMs: number): string | undefined {
-  const agoMs = nowMs - (repairs.find(({ kind }) => kind === "data")?.atMs ?? -Infinity);
+export function describeRecentHealing(state: SavedState, nowMs: number): string | undefined {
+  const agoMs = nowMs - lastRepairMs(state, "data");
   if (Math.abs(agoMs) >= HEAL_EVERY_MS) return undefined;
   return `it was replaced ${formatDuration(Math.max(0, agoMs))} ago already, so check this machine's disk and memory`;
 }

@@ -4,6 +4,14 @@ import type { Member } from "../../core/member.ts";
 import { describeSkip, judgeUpgrade } from "../../inspect/upgrade-checks.ts";
 import type { SavedState } from "./state.ts";
 
+/** One exit may have any cause. */
+export const TRIES_OF_RELEASE = 2;
+
+/** Until the node has tried its copy, the words of a new release are no proof of damage. */
+export function isOnProbation(version: string | undefined, { etcdVersion }: SavedState, exits: number): boolean {
+  return etcdVersion !== undefined && version !== etcdVersion && exits <= TRIES_OF_RELEASE;
+}
+
 export interface ProgramFacts {
   state: SavedState;
   /** The version at the saved path, or why that cannot be run. */

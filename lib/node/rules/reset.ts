@@ -38,12 +38,11 @@ export function isResetDone({ answering, rerun, dataOf, succeeds }: ResetFacts):
 }
 
 /** For a reset from the node's own data. */
-export function refuseOutvotedData({ unfit }: SavedState): void {
-  if (unfit?.kind !== "outvoted") return;
-  throw new QuorateError(
-    "refused",
-    `this node's data is damaged (${unfit.why}); reset another node, or give --snapshot`,
-  );
+export function refuseOutvotedData({ unfit }: SavedState, name: string, lost: string[]): void {
+  if (unfit?.kind !== "outvoted" || lost.includes(name)) return;
+  const remedy =
+    `reset another node, or give --snapshot; if this is the last copy, name ${name} in --lost too, to accept the damage`;
+  throw new QuorateError("refused", `this node's data is damaged (${unfit.why}); ${remedy}`);
 }
 
 export function refuseQuorum([clusterId]: string[]): void {

@@ -4,15 +4,18 @@ import { formatSize } from "../../core/units.ts";
 import type { Thresholds } from "../../maintenance/defrag-plan.ts";
 
 const USUAL_PERCENT = 50;
+/** A file that is mostly in use nears its quota again and again, and etcd reuses its free pages. */
+const MIN_GAP_MS = 3600_000;
 /** Shares of the quota. */
 const SHARES = { near: 0.8, worthwhile: 0.1, roomy: 0.7, full: 0.85 };
 
 /** Between the usual rounds, only a file that nears its quota is defragmented. */
 export function defragThresholds(
-  facts: { due: boolean; wastedBytes: number; sizeBytes: number; quotaBytes: number },
+  facts: { due: boolean; lastAgoMs: number; wastedBytes: number; sizeBytes: number; quotaBytes: number },
 ): Thresholds | undefined {
   const { due, wastedBytes, sizeBytes, quotaBytes } = facts;
-  if (sizeBytes > SHARES.near * quotaBytes) return { percent: 0, bytes: SHARES.worthwhile * quotaBytes };
+  const rested = Math.abs(facts.lastAgoMs) >= MIN_GAP_MS;
+  if (rested && sizeBytes > SHARES.near * quotaBytes) return { percent: 0, bytes: SHARES.worthwhile * quotaBytes };
   return due ? { percent: USUAL_PERCENT, bytes: wastedBytes } : undefined;
 }
 

@@ -93,6 +93,10 @@ export function hasEverJoined({ phase }: SavedState): boolean {
   return (phase.name === "left" ? phase.before : phase).name !== "empty";
 }
 
+export function lastRepairMs({ repairs = [] }: SavedState, kind: RepairKind): number {
+  return repairs.find((repair) => repair.kind === kind)?.atMs ?? -Infinity;
+}
+
 /** Tells whether a node runs on these flags and secrets. */
 export function digestOf({ flags, secrets: { token, datastore, s3Credentials } }: Configuration): string {
   const files = [token, datastore, ...s3Credentials === undefined ? [] : [s3Credentials]];
@@ -171,8 +175,9 @@ export const transitions = {
       etcdVersion: undefined,
       reset: undefined,
       unfit: undefined,
+      dataMount: undefined,
     }),
-  beginJoining: change({ phase: { name: "joining" }, etcdVersion: undefined }),
+  beginJoining: change({ phase: { name: "joining" }, etcdVersion: undefined, dataMount: undefined }),
   becomeMember: change({ phase: { name: "member" } }),
   recordVersion: (etcdVersion: string | undefined): Transition => change({ etcdVersion }),
   recordPublishedName: (publishedName: string): Transition => change({ publishedName }),

@@ -28,8 +28,8 @@ export async function followName(node: LocalNode, restart: () => void, signal: A
   const { role, name, address, peers, bindIp } = node.settings;
   while (role !== "proxy" && address !== bindIp && await sleepUnlessAborted(RESOLVE_EVERY_MS, signal)) {
     try {
-      const now = await locateNode({ address, peers }, bindIp);
-      if (now.bindIp === bindIp) continue;
+      const now = await locateNode({ address, peers });
+      if (now.ownIps.includes(bindIp)) continue;
       const member = node.view?.members.find((each) => each.name === name && each.up);
       if (member && nodeAddresses().includes(bindIp)) {
         using limit = withTimeout(signal, TURN_MS);

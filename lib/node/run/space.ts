@@ -18,6 +18,7 @@ import { greetNode } from "../peers/supervisor.ts";
 import { nodeOperation } from "../roles/session.ts";
 import { valuesOfFlag } from "../rules/flags.ts";
 import { defragThresholds, isCrowded, nextCompaction, whyNotCompact, whyNotDefragment } from "../rules/space.ts";
+import { lastRepairMs } from "../rules/state.ts";
 
 const LOOK_EVERY_MS = 10_000;
 const RETRY_MS = 60_000;
@@ -67,7 +68,14 @@ async function defragmentOwn(
   signal: AbortSignal,
 ): Promise<void> {
   const { version, dbSizeBytes: sizeBytes } = own.status!;
-  const thresholds = defragThresholds({ ...node.settings.defrag, due, sizeBytes, quotaBytes: quotaOf(node) });
+  const lastAgoMs = Date.now() - lastRepairMs(node.state, "defrag");
+  const thresholds = defragThresholds({
+    ...node.settings.defrag,
+    due,
+    lastAgoMs,
+    sizeBytes,
+    quotaBytes: quotaOf(node),
+  });
   if (!thresholds || defragOrder(view, [own.id], thresholds).length === 0) return;
   const obstacle = whyNotDefragment(voterCount(view.members), [version]);
   if (obstacle) return sparingly.warn(`this member is not defragmented unattended, since ${obstacle}`);

@@ -19,8 +19,9 @@ export interface NodeSettings {
   name: string;
   /** As the other nodes spell it. */
   address: string;
-  /** What `address` means on this machine. */
+  /** What `address` means on this machine: the first of `ownIps`. */
   bindIp: string;
+  ownIps: string[];
   /** Sorted. */
   peers: string[];
   supervisorPort: number;
@@ -70,11 +71,10 @@ export function parsePeers(text: string): string[] {
   throw new QuorateError("usage", `give from 1 to ${MAX_PEERS} addresses`);
 }
 
-/** Which of the peers this machine is. Of a name's several addresses, `preferred` is kept. */
+/** Which of the peers this machine is. */
 export async function locateNode(
   given: { address?: string; peers?: string[] },
-  preferred?: string,
-): Promise<Pick<NodeSettings, "address" | "bindIp" | "peers">> {
+): Promise<Pick<NodeSettings, "address" | "bindIp" | "ownIps" | "peers">> {
   const peers = given.peers ?? [given.address ?? LONE_ADDRESS];
   if (given.address !== undefined && !peers.includes(given.address)) {
     throw new QuorateError("usage", `--address ${given.address} is not among --peers; spell it the same in both`);
@@ -83,18 +83,17 @@ export async function locateNode(
   const own = [...nodeAddresses(), ...peers.length === 1 ? [LONE_ADDRESS] : []];
   const found = await Promise.all((given.address ? [given.address] : peers).map(async (address) => {
     if (isIp(address)) {
-      return given.address || !given.peers || own.includes(address) ? [{ address, bindIp: address }] : [];
+      return given.address || !given.peers || own.includes(address) ? [{ address, ownIps: [address] }] : [];
     }
     const ips = await lookup(address, { all: true }).catch(() => []);
-    // A resolver may answer in any order, and a restart must not move etcd.
+    // A resolver may answer in any order.
     const usable = ips.filter((ip) => own.includes(ip.address)).sort((a, b) =>
       a.family - b.family || a.address.localeCompare(b.address)
     );
-    const chosen = usable.find((ip) => ip.address === preferred) ?? usable.at(0);
-    return chosen ? [{ address, bindIp: chosen.address }] : [];
+    return usable.length > 0 ? [{ address, ownIps: usable.map((ip) => ip.address) }] : [];
   }));
   const local = found.flat();
-  if (local.length === 1) return { ...local[0], peers };
+  if (local.length === 1) return { ...local[0], bindIp: local[0].ownIps[0], peers };
   throw new QuorateError(
     "usage",
     local.length > 1

@@ -5,13 +5,15 @@ import { quote } from "../../core/text.ts";
 import { statIfExists } from "../../sys/files.ts";
 import type { NodeFolder } from "./folder.ts";
 
+/** Holds the mount point, in data that has a disk of its own. */
+export const DISK_MARK = "member/quorate-disk";
 const PARTS = ["", "member", "member/wal", "member/snap"];
 
 export class DataDisk {
   readonly #path: string;
 
   /** `name` is that of etcd's folder in the node's. */
-  constructor(readonly folder: NodeFolder, name: string) {
+  constructor(readonly folder: NodeFolder, readonly name: string) {
     this.#path = folder.at(name);
   }
 
@@ -39,7 +41,7 @@ export class DataDisk {
     return top;
   }
 
-  /** For a node that finds no data. `lastMount` is the mount point under which it last had some. */
+  /** `lastMount` is the mount point under which the node last had its data. */
   async describeAbsence(lastMount: string | undefined): Promise<string | undefined> {
     const gone = (path: string): string => `if it is gone for good, remove ${quote(path)}`;
     for (const path of PARTS.map((part) => join(this.#path, part))) {
@@ -48,6 +50,8 @@ export class DataDisk {
     }
     if (lastMount === undefined || !await statIfExists(this.#path)) return undefined;
     if (await this.mountPoint() === lastMount) return undefined;
+    // Data that was moved has brought its mark along. What lies under a mount point is older.
+    if (await this.folder.readText(join(this.name, DISK_MARK)) === lastMount) return undefined;
     return `nothing is mounted at ${quote(lastMount)}; mount it, or ${gone(this.#path)}`;
   }
 }

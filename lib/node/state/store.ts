@@ -93,8 +93,8 @@ export class NodeStore {
   }
 
   /** Says which disk, if the one for the data is not there. Such a node is not an empty one. */
-  async describeAbsentDisk({ dataMount }: SavedState): Promise<string | undefined> {
-    return await this.hasData() ? undefined : await this.disk.describeAbsence(dataMount);
+  describeAbsentDisk({ dataMount }: SavedState): Promise<string | undefined> {
+    return this.disk.describeAbsence(dataMount);
   }
 
   async requireDisk(): Promise<void> {
@@ -137,12 +137,13 @@ export class NodeStore {
       return SAVED_STATE_FORMAT.decode(text ?? "");
     } catch (cause) {
       if (!(cause instanceof UnreadableRecord) || cause.newer) throw cause;
-      const copy = SAVED_STATE_FORMAT.tryDecode(await this.folder.readText(STORE_FILES.stateCopy) ?? "");
-      if (copy || text === undefined) return copy;
-      const remedy = `move ${
-        quote(this.pathOf("state"))
-      } away, and run "quorate node up" with all of this node's flags`;
-      throw new UnreadableRecord(`${cause.message}; ${remedy}`);
+      const copyText = await this.folder.readText(STORE_FILES.stateCopy);
+      const copy = SAVED_STATE_FORMAT.tryDecode(copyText ?? "");
+      if (copy || (text ?? copyText) === undefined) return copy;
+      const files = `${quote(this.pathOf("state"))} and ${STORE_FILES.stateCopy}`;
+      throw new UnreadableRecord(
+        `${cause.message}; move ${files} away, and run "quorate node up" with all of this node's flags`,
+      );
     }
   }
 

@@ -15,6 +15,7 @@ import {
   type Transition,
   transitions,
 } from "../rules/state.ts";
+import { DISK_MARK } from "./data-disk.ts";
 import { MEMORY_FORMAT, SAVED_STATE_FORMAT, TOKEN_COPY_FORMAT, tokenCopyOf } from "./formats.ts";
 import { type NodeStore, SECRET_FILES, STORE_FILES } from "./store.ts";
 import { VERSION_1_FILES, VERSION_1_SETTINGS } from "./version1.ts";
@@ -153,6 +154,14 @@ export class StoreWriter implements Disposable {
     return this.#queued(() => this.store.folder.writeText(STORE_FILES[part], text));
   }
 
+  /** For data that serves. */
+  async recordDataDisk(): Promise<void> {
+    const [mount, mark] = [await this.store.disk.mountPoint(), join(STORE_FILES.data, DISK_MARK)];
+    if (mount !== undefined) await this.store.folder.writeText(mark, mount);
+    await this.apply(transitions.recordDataMount(mount));
+    if (mount === undefined) await this.store.folder.remove(mark);
+  }
+
   /** Gives where the data went, if there was any. */
   async setDataAside(): Promise<string | undefined> {
     if (!await this.store.folder.has(STORE_FILES.member)) return undefined;
@@ -180,6 +189,8 @@ export class StoreWriter implements Disposable {
   /** Gives an empty folder on the data's disk, in which to prepare a reset. */
   async beginReset(): Promise<string> {
     await this.abandonReset();
+    // The old disk may have been given up.
+    await this.apply(transitions.recordDataMount(await this.store.disk.mountPoint()));
     return await this.store.folder.makeFolder(await this.#dataStaging());
   }
 

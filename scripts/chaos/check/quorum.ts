@@ -12,7 +12,7 @@ export function checkQuorum(history: History): string[] {
   const outages = [...history.faults.filter(({ effect }) => effect === "down"), ...history.promises];
   const wasSafe = (step: Reduction, list: Sighting): boolean => {
     // There it can never be done without a pause, so the command warns and goes ahead.
-    if (step.kind === "defragment" && list.voters.length <= 2) return true;
+    if (step.kind === "defragment" && !step.unattended && list.voters.length <= 2) return true;
     const span = { start: Math.max(step.start, list.start), end: Math.min(step.end, list.end) };
     const others = list.voters.filter((id) => id !== step.memberId);
     const seats = step.kind === "remove" ? others.length : list.voters.length;

@@ -40,7 +40,9 @@ export function recordStops({ fleet, history, epoch }: NodeStage): void {
       if (excused.some((fault) => overlaps(fault, { start, end: start }))) continue;
       const command = `the ${what} of ${machine.name}`;
       const kind = what === "restart" ? "stop" : "defragment";
-      history.reductions.push({ kind, command, memberId, start: start - LOOK_MS, end: start });
+      const span = { start: start - LOOK_MS, end: start };
+      const unattended = !history.commands.some((each) => each.name === "defrag" && overlaps(each, span));
+      history.reductions.push({ kind, command, memberId, ...span, unattended });
       history.turns.push(stop);
     }
   }

@@ -104,6 +104,8 @@ namespaceTest("disks of their own, and clones", async (t) => {
       const id = await memberIdOf(machine);
       await halt(machine);
       await takeAway();
+      // Such as the files that were copied to the disk, and never deleted.
+      if (machine === a) folder.write("cp1/node/etcd/member/wal/0-0.wal", "");
       machine.start();
       await machine.waitFor("waiting", words);
       assert.match((await machine.expect(5, "node", "reset")).error.message, words);

@@ -86,6 +86,10 @@ const cases = {
     ["stopping one of five with two down", { faults: down(["b", "c"]), reductions: step("stop") }, /stop a, one of 5/],
     ["defragmenting one of five with two down", { faults: down(["b", "c"]), reductions: step("defragment") }, /defrag/],
     ["defragmenting one of two", { sightings: [list(0, ["a", "b"])], reductions: step("defragment") }],
+    ["defragmenting one of two unasked", {
+      sightings: [list(0, ["a", "b"])],
+      reductions: step("defragment").map((each) => ({ ...each, unattended: true })),
+    }, /one of 2/],
     ["stopping one of two", { sightings: [list(0, ["a", "b"])], reductions: step("stop") }, /stop a, one of 2/],
     ["removing one of five with two down", { faults: down(["b", "c"]), reductions: step("remove") }, /remove a/],
     ["removing one of five with one down and one promised", {

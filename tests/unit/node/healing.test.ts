@@ -13,6 +13,7 @@ Deno.test("damage is told from what fresh data would meet too", () => {
     [false, "failed to open database: open /data/member/snap/db: permission denied"],
     [false, "failed to open WAL: fileutil: file already locked"],
     [false, "failed to repair WAL: write 0.wal.broken: no space left on device"],
+    [false, "failed to create snapshot directory: mkdir /data/member/snap: file exists"],
     [false, "flag provided but not defined: -x"],
     [false, "discovery failed: listen tcp 10.0.0.1:2380: bind: address already in use"],
     [false, "discovery failed: 3f07 found data inconsistency with peers"],
@@ -74,12 +75,14 @@ Deno.test("only an etcd that has met the checks runs on the data", () => {
 });
 
 Deno.test("a node makes room early, never pauses two voters, and gives up history only where that helps", () => {
-  const at = (sizeBytes, due) => defragThresholds({ due, wastedBytes: 7, sizeBytes, quotaBytes: 1000 });
+  const at = (sizeBytes, due, lastAgoMs = Infinity) =>
+    defragThresholds({ due, lastAgoMs, wastedBytes: 7, sizeBytes, quotaBytes: 1000 });
   assert.deepEqual([at(800, false), at(800, true), at(801, false)], [
     undefined,
     { percent: 50, bytes: 7 },
     { percent: 0, bytes: 100 },
   ]);
+  assert.equal(at(801, false, 60_000), undefined);
   assert.deepEqual([1, 2, 3].map((voters) => whyNotDefragment(voters, ["3.7.4"]) !== undefined), [false, true, false]);
   assert.match(whyNotDefragment(3, ["3.7.4", "3.4.23"]), /3\.4\.23 can crash/);
   assert.equal(whyNotCompact({ compacts: true, liveBytes: 850, quotaBytes: 1000 }), undefined);

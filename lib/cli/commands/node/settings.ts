@@ -113,7 +113,9 @@ export async function settingsFrom(
     saved,
     role,
     name: flags.name ?? parseNamePart(Deno.hostname().toLowerCase()),
-    ...role === "proxy" ? { address: "localhost", bindIp: "127.0.0.1", peers: flags.peers! } : await locateNode(flags),
+    ...role === "proxy"
+      ? { address: "localhost", bindIp: "127.0.0.1", ownIps: [], peers: flags.peers! }
+      : await locateNode(flags),
     supervisorPort: flags.supervisorPort,
     program: (role === "kine" ? flags.kine : flags.etcd) ?? "",
     etcdArgs: flags.etcdArg,

@@ -75,7 +75,7 @@ export async function resetNode(
 async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: ResetOptions): Promise<ResetResult> {
   const { store, state, authority: own } = node;
   await store.requireDisk();
-  if (!options.backup) refuseOutvotedData(state);
+  if (!options.backup) refuseOutvotedData(state, node.settings.name, options.lost);
   const told = knownAuthorities({ state, authority: own, others: await greetOthers(node, options.signal) });
   const found = options.backup
     ? await originInBackup(node, options.backup, told, options)

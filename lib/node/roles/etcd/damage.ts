@@ -18,8 +18,8 @@ export class DamageTracker {
   #signs = 0;
   #sign?: { why: string; at: number };
   #lostVotes = 0;
-  /** What the last vote has said of the data. */
-  #verdict?: "sound" | "suspect";
+  /** The last vote has found it among the majority. */
+  #cleared = false;
   /** Of this run's initial check: etcd's own hash if a peer had another, and whether a peer gave none. */
   #differing?: DataHash;
   #uncompared = false;
@@ -27,6 +27,10 @@ export class DamageTracker {
   #unanswered = false;
 
   constructor(readonly node: LocalNode) {}
+
+  get foundDifference(): boolean {
+    return this.#differing !== undefined;
+  }
 
   /** For the start rule. */
   get damage(): string | undefined {
@@ -39,11 +43,11 @@ export class DamageTracker {
    * too, so the node compares the data itself once it serves.
    */
   beginRun(onOwnData: boolean, quorum: boolean): boolean {
-    const check = onOwnData && (this.#verdict ? this.#verdict === "suspect" : quorum && !this.#unanswered);
-    this.node.dataComparedAt = onOwnData && this.#verdict !== "sound" ? undefined : performance.now();
+    const check = onOwnData && quorum && !this.#cleared && !this.#unanswered;
+    this.node.dataComparedAt = onOwnData && !this.#cleared ? undefined : performance.now();
     [this.#differing, this.#uncompared, this.#unanswered] = [undefined, false, check];
     if (!onOwnData) [this.#signs, this.#lostVotes] = [0, 0];
-    if (!check) this.#verdict = undefined;
+    this.#cleared = false;
     return check;
   }
 
@@ -51,7 +55,7 @@ export class DamageTracker {
   read(line: string): void {
     this.#uncompared ||= UNCOMPARED.test(line);
     if (line.includes('"msg":"initial corruption checking passed')) {
-      [this.#verdict, this.#lostVotes, this.#unanswered] = [undefined, 0, false];
+      [this.#lostVotes, this.#unanswered] = [0, false];
       if (!this.#uncompared) this.node.dataComparedAt = performance.now();
     }
     if (!line.includes('"msg":"found different hash values from remote peer"')) return;
@@ -77,10 +81,10 @@ export class DamageTracker {
 
   /** The initial check fails when any peer differs, which says nothing of whose data is wrong. */
   async #vote(own: DataHash, signal: AbortSignal): Promise<void> {
-    this.#verdict = "suspect";
+    this.#unanswered = false;
     const { verdict, why } = await voteOnHash(this.node, own, signal);
     this.#lostVotes = verdict === "outvoted" ? this.#lostVotes + 1 : 0;
-    if (verdict === "sound") this.#verdict = "sound";
+    this.#cleared = verdict === "sound";
     if (this.#lostVotes >= PROOFS_OF_DAMAGE) await markOutvoted(this.node, why);
     else this.node.log.warn(why);
   }

@@ -26,7 +26,6 @@ export async function findEtcdToRun(
   if (choice.run === "none") throw new UnfitProgram("failed", choice.why);
   if (choice.run === "installed") return { path: program, version: version! };
   const heldBack = `the node runs its own copy of etcd ${kept}, since ${choice.why}`;
-  await node.writer.noteRepair("program", heldBack);
   return { path: store.pathOf("program"), version: kept!, heldBack };
 }
 

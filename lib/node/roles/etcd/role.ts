@@ -4,8 +4,8 @@ import type { LocalNode } from "../../local/local-node.ts";
 import { misdatedCas } from "../../pki/authority.ts";
 import { caDigest, trustedCas } from "../../rules/authority.ts";
 import { joinsAfresh, judgeStartError } from "../../rules/child.ts";
+import { isOnProbation, TRIES_OF_RELEASE } from "../../rules/program.ts";
 import { retireActions } from "../../rules/start-actions.ts";
-import { transitions } from "../../rules/state.ts";
 import { etcdArgs, extraStopMs } from "../../settings/etcd-args.ts";
 import type { Session } from "../session.ts";
 import { type Prepared, supervise } from "../supervise.ts";
@@ -33,11 +33,13 @@ export function runEtcdRole(session: Session): Promise<void> {
     async stopGently(child): Promise<void> {
       if (rounds?.member?.up) await stopGently(node, rounds.member, () => child.stop());
     },
+    blamesData: () => damage.foundDifference,
     async afterFailure(failure, exits): Promise<void> {
-      // A new release gets a second try, since one exit may have any cause.
-      installedFails = exits > 1;
+      installedFails = exits >= TRIES_OF_RELEASE && !damage.foundDifference;
       if (joinsAfresh(node.state, freshJoins) && await giveUpLearner(session)) freshJoins++;
-      else await damage.judgeExit(failure, exits, session.ending);
+      else if (damage.foundDifference || !isOnProbation(rounds?.etcd.etcdVersion, node.state, exits)) {
+        await damage.judgeExit(failure, exits, session.ending);
+      }
     },
   });
 }
@@ -65,7 +67,7 @@ async function prepare(
   const bootstrap = await followStartRule(node, decision, facts, signal);
   if (typeof bootstrap === "string") return bootstrap;
   const { store, settings, writer } = node;
-  await writer.applyAnyway(transitions.recordDataMount(await store.disk.mountPoint()));
+  if (etcd!.heldBack) await writer.noteRepair("program", etcd!.heldBack);
   // The clock may have been set since they were signed.
   await node.renewCertificates();
   const redated = misdatedCas(node.authority!).length > 0;

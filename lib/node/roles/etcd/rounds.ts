@@ -172,7 +172,10 @@ export class MemberRounds {
           await endOwnTurn(cluster, member, signal);
           await concludeTrial(session, this.etcd.etcdVersion);
           this.#settled = true;
-        }).then(() => keepOwnCopy(node, this.etcd.etcdVersion!));
+        }).then(async () => {
+          await node.writer.recordDataDisk().catch((error) => node.log.warn(messageOf(error)));
+          await keepOwnCopy(node, this.etcd.etcdVersion!);
+        });
       case "take-turn-for-ca": {
         const allowOutage = node.authority!.outageAccepted === true;
         await takeOwnTurn(

@@ -5,6 +5,7 @@ import { TakeOut } from "../../../coordination/take-out.ts";
 import { messageOf } from "../../../core/errors.ts";
 import { memberLabel } from "../../../core/member.ts";
 import { voterCount } from "../../../core/quorum.ts";
+import { EtcdError } from "../../../etcd/errors.ts";
 import { range } from "../../../etcd/kv.ts";
 import { type DataHash, hashData } from "../../../etcd/maintenance.ts";
 import { HEALTH_KEY } from "../../../etcd/status.ts";
@@ -15,6 +16,7 @@ import type { LocalNode } from "../../local/local-node.ts";
 import { judgeVote, PROOFS_OF_DAMAGE, type Vote } from "../../rules/damage.ts";
 import { transitions } from "../../rules/state.ts";
 import { nodeOperation, ROUND_MS, withTimeout } from "../session.ts";
+import { takeOwnTurn } from "./turn.ts";
 
 const COMPARE_EVERY_MS = 86_400_000;
 const VOTE_MS = 600_000;
@@ -59,8 +61,7 @@ export async function keepComparingData(node: LocalNode, signal: AbortSignal): P
       .catch((error): VoteResult => ({ verdict: "open", why: `the data could not be compared: ${messageOf(error)}` }));
     tries = verdict === "sound" || verdict === "outvoted" ? 0 : tries + 1;
     if (tries === 0) node.dataComparedAt = performance.now();
-    if (verdict === "outvoted") await markOutvoted(node, why);
-    else if (verdict === "split") sparingly.error(why);
+    if (verdict === "split") sparingly.error(why);
     else node.log.debug(why);
   }
 }
@@ -80,7 +81,14 @@ async function voteTwice(node: LocalNode, parent: AbortSignal): Promise<VoteResu
     const member = view.members.find((each) => each.id === id)!;
     const hashOf: Hasher = (each, revision) => hashInTurn(node, cluster, each, revision);
     const result = await collect(view, { ...await hashOf(member, 0), id }, hashOf);
-    if (result.verdict !== "outvoted" || votes === PROOFS_OF_DAMAGE) return result;
+    if (result.verdict !== "outvoted") return result;
+    if (votes < PROOFS_OF_DAMAGE) continue;
+    // Another member may have been promised its stop. The node ends this turn as it replaces its member.
+    node.log.error(`${result.why}, so the node stops it in its turn`);
+    const turn = { reason: "its data is damaged", allowOutage: false, allowFailingClients: true, despiteNospace: true };
+    await takeOwnTurn(node, member, turn, signal);
+    if ((await node.store.dataOwner())?.memberId === id) await markOutvoted(node, result.why);
+    return result;
   }
 }
 
@@ -91,7 +99,10 @@ async function collect({ members, leaderId }: ListedView, own: Vote["own"], hash
     .sort((a, b) => +(a.id === leaderId) - +(b.id === leaderId));
   for (const member of asked) {
     if (["sound", "outvoted"].includes(judgeVote(vote))) break;
-    vote.others.push({ ...await hashOf(member, own.revision), id: member.id });
+    const hash = await hashOf(member, own.revision).catch((error) =>
+      error instanceof EtcdError ? undefined : Promise.reject(error)
+    );
+    if (hash) vote.others.push({ ...hash, id: member.id });
   }
   const verdict = judgeVote(vote);
   const differing = asked.filter(({ id }) => vote.others.some((other) => other.id === id && other.hash !== own.hash));
