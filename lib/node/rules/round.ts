@@ -67,6 +67,11 @@ export function decideRound(facts: RoundFacts): RoundPlan {
   if (member.learner) return { actions: [{ do: "promote" }], then: "again" };
   const promoted = phase.name === "joining" ? [save(transitions.becomeMember)] : [];
   if (!member.up) return wait(`for its own member: ${member.problem}`, promoted);
+  const resident = members.find((other) => other !== member && shareUrl(other.peerUrls, [facts.peerUrl]));
+  // Its etcd runs on, since it may be a part of the quorum.
+  if (resident) {
+    return wait(`for its own address, ${member.peerUrls}, since this one belongs to ${memberLabel(resident)}`);
+  }
   const moved: RoundAction[] = shareUrl(member.peerUrls, [facts.peerUrl]) ? [] : [{ do: "update-peer-url" }];
   if (phase.name === "founding") return finishFounding(facts, moved);
   const settle: RoundAction[] = [...moved, save(transitions.recordVersion(facts.etcd.version)), { do: "settle" }];

@@ -45,8 +45,8 @@ export interface StartFacts {
   state: SavedState;
   authority?: Authority;
   clusters: Answering[];
-  /** The last list that came through a quorum. */
-  remembered: ListedMember[];
+  /** For a cluster with no quorum: the list of a member that answers, or else the one that the node remembers. */
+  lastList: ListedMember[];
   others: Neighbour[];
   /** Why a cluster that is known gives no quorum, where that is more than a missing majority. */
   trouble?: string;
@@ -143,7 +143,7 @@ function withData(
   if (superseded.includes(clusterId)) {
     return { step: "stay-out", why: `its cluster, ${clusterId}, was reset into another; ${REJOIN}` };
   }
-  const list = own?.members ?? facts.remembered;
+  const list = own?.members ?? facts.lastList;
   const obstacle = (): StartStep | undefined => outOfPlace(facts, list, memberId) ?? withDamage(facts, own);
   if (own?.members.some(({ id }) => id === memberId)) return obstacle() ?? start("it is in the cluster's member list");
   if (own && facts.state.phase.name === "joining") {

@@ -32,6 +32,7 @@ Deno.test("each round's actions, what follows them, and what the node says", () 
       { settled: false, peerUrl: "https://x:2380" },
       "update-peer-url save settle publish clear-learners, rest, serving",
     ],
+    ["another member's address", { peerUrl: "https://10.0.0.2:2380" }, ", rest, waiting"],
     ["a learner", { members: [member(1, { learner: true, up: false })] }, "promote, again, "],
     ["promoted, and not up", { ...phase("joining"), members: [member(1, { up: false })] }, "save, rest, waiting"],
     ["removed", { members: [member(2)] }, ", stop, waiting"],

@@ -315,7 +315,7 @@ export class World {
         lists: this.nodes.filter(({ name }) => this.#voters(cluster).some((member) => member.name === name)),
       }));
     const owner = data && { clusterId: data.cluster.id, memberId: data.memberId };
-    const disk = { data: owner, freeBytes: Infinity, remembered: [], nowMs: 0 };
+    const disk = { data: owner, freeBytes: Infinity, lastList: [], nowMs: 0 };
     return { name, address, peerUrl: urlOf(address), peers, clusters, others, state, authority, ...disk };
   }
 

@@ -33,7 +33,7 @@ const FRESH = {
   peers: PEERS,
   ...state("empty"),
   clusters: [],
-  remembered: [],
+  lastList: [],
   freeBytes: 1e9,
   nowMs: 10 * DAY,
   ...third(),
@@ -78,12 +78,12 @@ const ROWS = {
   "data runs only as its own member, and in one place": [
     ["a new address", { ...DATA, ...listing(member(1, { ...DOWN, ...ELSEWHERE })) }, "start", /member list/],
     ["its member runs elsewhere", { ...DATA, ...listing(member(1, ELSEWHERE)) }, "stay-out-as-copy", /copy of.*n1/],
-    ["the same, with no quorum", { ...DATA, remembered: [member(1, ELSEWHERE)] }, "stay-out-as-copy", /copy/],
+    ["the same, with no quorum", { ...DATA, lastList: [member(1, ELSEWHERE)] }, "stay-out-as-copy", /copy/],
     ["it has once", { ...LISTED, ...unfit("copy") }, "stay-out", /--rejoin --name/],
     ["an etcd that was started by hand", { ...DATA, ...listing(member(1)) }, "wait", /is not this node's/],
     [
       "another member's address",
-      { ...DATA, data: { clusterId: "c1", memberId: "a2" }, remembered: [member(1, DOWN), member(2, DOWN)] },
+      { ...DATA, data: { clusterId: "c1", memberId: "a2" }, lastList: [member(1, DOWN), member(2, DOWN)] },
       "wait",
       /that of n2 .*10\.0\.0\.1 belongs to n1/,
     ],

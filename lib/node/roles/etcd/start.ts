@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import { derivedClusterId } from "../../../backup/restore/plan.ts";
 import { measureRoom } from "../../../backup/store/reserve.ts";
 import { Cluster } from "../../../cluster/cluster.ts";
-import { type ListedView, membersUp } from "../../../cluster/view.ts";
+import { type ListedView, membersUp, type MemberView } from "../../../cluster/view.ts";
 import { ETCD_CLIENT_PORT, hostIn } from "../../../core/endpoint.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import type { Member } from "../../../core/member.ts";
@@ -23,6 +23,7 @@ import {
   decideStart,
   describeSkew,
   knownAuthorities,
+  type ListedMember,
   type StartFacts,
   type StartStep,
 } from "../../rules/start.ts";
@@ -93,13 +94,17 @@ async function gatherFacts(node: LocalNode, signal: AbortSignal): Promise<StartF
     : others.filter(({ said }) => said?.authority).map((each) => each.address);
   const trouble = await describeBlockedPort(hosts, { port: ETCD_CLIENT_PORT, running: false }, signal) ??
     looks.map((look) => look.trouble ?? look.silence).find(Boolean);
-  const running = looks.flatMap(({ localView }) => localView?.members ?? []).filter(({ client }) => client);
+  const told = looks.find((look) => look.localView?.clusterId === data?.clusterId)?.localView?.members;
   const { freeBytes } = await measureRoom(await Deno.realPath(store.pathOf("data")).catch(() => store.path));
   return {
     ...{ name, address, peerUrl: peerUrlAt(address), peers, state, authority, clusters, others, trouble },
     ...{ data, absentDisk, freeBytes, nowMs: Date.now() },
-    remembered: node.members.map((member) => ({ ...member, answers: running.some(({ id }) => id === member.id) })),
+    lastList: told?.map(listedMember) ?? node.members.map((member) => ({ ...member, answers: false })),
   };
+}
+
+function listedMember(member: MemberView): ListedMember {
+  return { ...member, answers: member.client !== undefined, version: member.status?.version };
 }
 
 async function describeCluster(
@@ -110,9 +115,7 @@ async function describeCluster(
   signal: AbortSignal,
 ): Promise<Answering> {
   const { clusterId } = view;
-  const members = view.members.map((member) => (
-    { ...member, answers: member.client !== undefined, version: member.status?.version }
-  ));
+  const members = view.members.map(listedMember);
   const databaseBytes = Math.max(0, ...view.members.map(({ status }) => status?.dbSizeBytes ?? 0));
   if (!withLists) return { clusterId, members, databaseBytes, lists: [] };
   using cluster = new Cluster(await ephemeralAccess(authority, possibleEndpoints(node)), { signal, log: silentLogger });
