@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=190 cores=0.8
+// @plan etcd=3.7 seconds=170 cores=0.8
 import assert from "node:assert/strict";
 import { cpSync, existsSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
@@ -49,6 +49,13 @@ namespaceTest("under kube-apiserver, a damaged member heals, and no request fail
     });
     assert.equal(await fleet.waitHealthy(machines), clusterId);
     assert.equal(asideOf(c).length, before + 1);
+      console.log(
+        (await c.quorate(["node", "status"])).stdout,
+        c.child.log().replace(/^\{"level.*\n/gm, "").split("\n").filter((l) =>
+          /starting:|serving:|waiting:|joining:|failed:/.test(l)
+        ).join("\n"),
+      );
+    }
     await assertTarget(machines);
     await writer.waitForWrites(2);
     assert.deepEqual(writer.failures, [], fleet.logs());

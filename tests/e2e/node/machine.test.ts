@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=130 cores=0.55
+// @plan etcd=3.7 seconds=70 cores=0.55
 // What real machines do to a node's files, disks, addresses and clock.
 import assert from "node:assert/strict";
 import { X509Certificate } from "node:crypto";
@@ -10,6 +10,7 @@ import { EtcdClient } from "../../rig/client.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { startFleet } from "../../rig/nodes.ts";
 import { mustRun } from "../../rig/process.ts";
+import { until } from "../../rig/wait.ts";
 
 const halt = (machine) => machine.child.stop(60_000);
 const read = ({ dir }, name) => Deno.readTextFileSync(join(dir, name));
@@ -134,6 +135,7 @@ namespaceTest("disks of their own, and clones", async (t) => {
     spare.start("--rejoin", "--name", spare.name);
     await fleet.waitHealthy(machines);
     await spare.expect(0, "node", "leave");
+    await until("cp1 to note the leave", () => !read(a, "memory.json").includes(spare.host));
   });
 
   await t.step("a reset keeps every write in the survivor's log, and a rejoin stays on its own disk", async () => {

@@ -71,7 +71,7 @@ export class DamageTracker {
   async judgeExit(failure: string, exits: number, signal: AbortSignal): Promise<void> {
     try {
       if (this.#differing) return await this.#vote(this.#differing, signal);
-      const why = isSignOfDamage(failure) ? failure : await this.#readDatabase(failure, signal);
+      const why = isSignOfDamage(failure) ? failure : await this.#readData(failure, signal);
       this.#signs = why === undefined ? 0 : Math.min(exits, this.#signs + 1);
       this.#sign = why === undefined ? undefined : { why, at: performance.now() };
     } catch (error) {
@@ -89,9 +89,10 @@ export class DamageTracker {
     else this.node.log.warn(why);
   }
 
-  /** bbolt crashes on a bad page with no word of the cause. */
-  async #readDatabase(failure: string, signal: AbortSignal): Promise<string | undefined> {
+  /** etcd crashes on an empty log, and bbolt on a bad page, with no word of the cause. */
+  async #readData(failure: string, signal: AbortSignal): Promise<string | undefined> {
     if (!CRASH.test(failure) || hasOtherCause(failure)) return undefined;
+    if (!await this.node.store.dataOwner()) return `${failure}, and its log names no member`;
     using file = await Deno.open(this.node.store.pathOf("database"));
     try {
       await checkDatabase(await BoltReader.open(await pagedSource(file, signal)));

@@ -83,7 +83,7 @@ async function gatherFacts(node: LocalNode, signal: AbortSignal): Promise<StartF
   const { store, state, authority, settings: { name, address, peers } } = node;
   // In this order, a disk that is mounted meanwhile is never taken for an empty one.
   const absentDisk = await store.describeAbsentDisk(state);
-  const data = await store.hasData() ? await store.dataOwner() ?? {} : undefined;
+  const data: StartFacts["data"] = await store.hasData() ? await store.dataOwner() ?? {} : undefined;
   const others = await greetOthers(node, signal);
   const looks = await lookAtClusters(node, livingAuthorities(knownAuthorities({ state, authority, others })), signal);
   const clusters = await Promise.all(
