@@ -1,5 +1,6 @@
 // @plan etcd=3.7 seconds=12 cores=0.35
 import assert from "node:assert/strict";
+import { cpSync, readdirSync, readFileSync } from "node:fs";
 import { startCluster } from "../../rig/cluster.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { quorate } from "../../rig/quorate.ts";
@@ -30,6 +31,15 @@ namespaceTest("the plan for lost quorum names the survivor with the last write, 
   const { clusterId, folders } = (await fromDisk(`${behind.dataDir}/member/wal`, ahead.dataDir)).json();
   assert.deepEqual([clusterId, folders.map(({ memberId }) => memberId)], [cluster.id, [ahead.id, behind.id]]);
   assert.ok(folders[0].index >= survivors[0].raftIndex && folders[1].index < survivors[0].raftIndex);
+  assert.deepEqual(folders.map(({ damaged }) => damaged), [false, false]);
+  const spoilt = cluster.folder.file("spoilt");
+  cpSync(`${ahead.dataDir}/member/wal`, spoilt, { recursive: true, filter: (path) => !path.endsWith(".tmp") });
+  const log = `${spoilt}/${readdirSync(spoilt)[0]}`;
+  const bytes = readFileSync(log);
+  bytes[bytes.lastIndexOf("write")]++;
+  Deno.writeFileSync(log, bytes);
+  const ranked = (await fromDisk(spoilt, behind.dataDir)).json().folders;
+  assert.deepEqual(ranked.map(({ memberId, damaged }) => [memberId, damaged]), [[behind.id, false], [ahead.id, true]]);
   assert.equal((await fromDisk(ahead.dataDir, cluster.folder.path)).json().error.kind, "not-found");
 
   await ahead.start({ flags: ["--force-new-cluster"] });

@@ -49,13 +49,6 @@ namespaceTest("under kube-apiserver, a damaged member heals, and no request fail
     });
     assert.equal(await fleet.waitHealthy(machines), clusterId);
     assert.equal(asideOf(c).length, before + 1);
-      console.log(
-        (await c.quorate(["node", "status"])).stdout,
-        c.child.log().replace(/^\{"level.*\n/gm, "").split("\n").filter((l) =>
-          /starting:|serving:|waiting:|joining:|failed:/.test(l)
-        ).join("\n"),
-      );
-    }
     await assertTarget(machines);
     await writer.waitForWrites(2);
     assert.deepEqual(writer.failures, [], fleet.logs());

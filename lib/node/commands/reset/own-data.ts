@@ -6,7 +6,7 @@ import { requireRoom } from "../../../backup/store/writable.ts";
 import { Cluster } from "../../../cluster/cluster.ts";
 import { endpointAt } from "../../../core/endpoint.ts";
 import { QuorateError } from "../../../core/errors.ts";
-import { commitWholeLog } from "../../../etcd/wal-commit.ts";
+import { commitWholeLog } from "../../../etcd/wal-checksums.ts";
 import type { Reporting } from "../../../sys/log.ts";
 import { scope } from "../../../sys/time.ts";
 import { certificateWish, type KnownNode } from "../../local/known-node.ts";

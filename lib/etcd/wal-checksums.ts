@@ -1,4 +1,4 @@
-// Marks every entry of a write-ahead log as committed.
+// What needs the checksums of a write-ahead log: finding damage, and marking every entry as committed.
 import { Buffer } from "node:buffer";
 import CRC32C from "crc-32/crc32c.js";
 import protobuf from "protobufjs/light.js";
@@ -37,6 +37,14 @@ export async function commitWholeLog(walDir: string, uid?: number): Promise<void
   frame.set(record, FRAME_BYTES);
   await file.seek(sound.end, Deno.SeekMode.Start);
   await writeAll(file, frame);
+}
+
+/** A last write that a power cut has torn is no damage, since etcd drops that by itself. */
+export async function isLogDamaged(walDir: string): Promise<boolean> {
+  for (const path of await walFiles(walDir)) {
+    if (!soundPart(Buffer.from((await Deno.readFile(path)).buffer))?.end) return true;
+  }
+  return false;
 }
 
 /** Each record's checksum goes on from that of the one before. */

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import CRC32C from "crc-32/crc32c.js";
 import protobuf from "protobufjs/light.js";
-import { commitWholeLog } from "../../../lib/etcd/wal-commit.ts";
+import { commitWholeLog } from "../../../lib/etcd/wal-checksums.ts";
 import { readWalPosition } from "../../../lib/etcd/wal.ts";
 import { tempFolder } from "../../rig/temp.ts";
 
