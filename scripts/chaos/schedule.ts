@@ -23,8 +23,16 @@ const MAINTENANCE_TASKS = [
   "squeeze-defrag",
 ] as const;
 
-export const NODE_FAULTS = ["power-cut", "reboot", "kill-etcd", "freeze-etcd", "freeze-node", "unplug"] as const;
-const NODE_MOVES = ["wipe", "leave"] as const;
+export const NODE_FAULTS = [
+  "power-cut",
+  "reboot",
+  "kill-etcd",
+  "freeze-etcd",
+  "crash-node",
+  "freeze-node",
+  "unplug",
+] as const;
+const NODE_MOVES = ["wipe", "leave", "damage"] as const;
 const NODE_TASKS = ["rotate-ca", "restart", "restart-all", "squeeze-restart", "defrag-nodes"] as const;
 
 export function isOneOf<T extends string>(names: readonly T[], name: string): name is T {

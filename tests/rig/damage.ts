@@ -26,11 +26,24 @@ export function changeDigit(path: string, digit: string): void {
   });
 }
 
-export const DAMAGES: Record<string, (member: string) => void> = {
-  "a changed byte in the log": (member) => changeDigit(logsOf(member).at(-1)!, "9"),
+type Damages = Record<string, (member: string) => void>;
+
+/** Those that any data can suffer, and on which etcd does not start. */
+export const FATAL_DAMAGES: Damages = {
   "an empty log": (member) => logsOf(member).forEach((path) => truncateSync(path)),
   "no log": (member) => logsOf(member).forEach((path) => rmSync(path)),
-  "a changed byte in the database": (member) => changeDigit(join(member, "snap/db"), "9"),
   "a database with no header": (member) => rewrite(join(member, "snap/db"), (bytes) => bytes.fill(0, 0, 8192)),
   "a database with zeroed pages": (member) => rewrite(join(member, "snap/db"), (bytes) => bytes.fill(0, 8192)),
 };
+
+export const DAMAGES: Damages = {
+  "a changed byte in the log": (member) => changeDigit(logsOf(member).at(-1)!, "9"),
+  "a changed byte in the database": (member) => changeDigit(join(member, "snap/db"), "9"),
+  ...FATAL_DAMAGES,
+};
+
+/** A node heals only once a day. This lets a stopped one do so again. */
+export function forgetRepairs(nodeDir: string): void {
+  const path = join(nodeDir, "settings.json");
+  writeFileSync(path, JSON.stringify({ ...JSON.parse(readFileSync(path, "utf8")), repairs: [] }));
+}

@@ -17,22 +17,14 @@ import {
 } from "../rules/state.ts";
 import { DISK_MARK } from "./data-disk.ts";
 import { MEMORY_FORMAT, SAVED_STATE_FORMAT, TOKEN_COPY_FORMAT, tokenCopyOf } from "./formats.ts";
+import { ResetStaging } from "./reset-staging.ts";
 import { type NodeStore, SECRET_FILES, STORE_FILES } from "./store.ts";
 import { VERSION_1_FILES, VERSION_1_SETTINGS } from "./version1.ts";
 
 const STATE_FILES = [STORE_FILES.state, STORE_FILES.stateCopy];
 
-/** What a reset prepares beside the data, and what each takes the place of. The state goes last. */
-const RESET_PARTS = {
-  "authority.json": STORE_FILES.authority,
-  "memory.json": STORE_FILES.memory,
-  "settings.json": STORE_FILES.state,
-};
-
-/** Where a reset prepares the data of a folder that stays in its place. */
-const STAGING_ON_DISK = join(STORE_FILES.data, STORE_FILES.resetStaging);
-
 export class StoreWriter implements Disposable {
+  readonly staging: ResetStaging;
   #state = NEW_NODE;
   #secrets: Secrets = {};
   /** The state is on the disk, in this release's format. */
@@ -40,7 +32,9 @@ export class StoreWriter implements Disposable {
   #queue: Promise<unknown> = Promise.resolve();
   readonly #listeners = new Set<() => void>();
 
-  private constructor(readonly store: NodeStore, readonly lock: Disposable, readonly log: Logger) {}
+  private constructor(readonly store: NodeStore, readonly lock: Disposable, readonly log: Logger) {
+    this.staging = new ResetStaging(store, () => this.setDataAside());
+  }
 
   /** Nothing, while another process writes. */
   static async tryOpen(store: NodeStore, log: Logger): Promise<StoreWriter | undefined> {
@@ -48,7 +42,10 @@ export class StoreWriter implements Disposable {
     const lock = held.use(await store.folder.lock(STORE_FILES.writerLock));
     if (!lock) return undefined;
     const writer = new StoreWriter(store, lock, log);
-    await writer.#finishReset();
+    await writer.staging.abandon().catch((error) =>
+      log.warn(`cannot clear away an earlier reset: ${messageOf(error)}`)
+    );
+    await writer.staging.finish();
     await writer.#load();
     held.move();
     return writer;
@@ -188,63 +185,16 @@ export class StoreWriter implements Disposable {
 
   /** Gives an empty folder on the data's disk, in which to prepare a reset. */
   async beginReset(): Promise<string> {
-    await this.abandonReset();
     // The old disk may have been given up.
     await this.apply(transitions.recordDataMount(await this.store.disk.mountPoint()));
-    return await this.store.folder.makeFolder(await this.#dataStaging());
+    return await this.staging.begin();
   }
 
-  async makeResetDataDir(): Promise<string> {
-    return await this.store.folder.makeFolder(join(await this.#dataStaging(), "etcd"));
-  }
-
-  /** For what root has copied into that folder. */
-  async handOverReset(): Promise<void> {
-    await this.store.folder.handOver(await this.#dataStaging(), await this.store.owner());
-  }
-
-  async abandonReset(): Promise<void> {
-    await this.store.folder.remove(STORE_FILES.resetStaging);
-    if (!await this.store.hasCommittedReset()) await this.store.folder.remove(await this.#dataStaging());
-  }
-
-  async #dataStaging(): Promise<string> {
-    return await this.store.disk.staysInPlace() ? STAGING_ON_DISK : STORE_FILES.resetStaging;
-  }
-
-  /** One rename commits it, and whoever opens the store next finishes it. Gives where the old data went. */
+  /** Gives where the old data went. */
   async commitReset(transition: Transition, sealed: string, members: Member[]): Promise<string | undefined> {
-    const { folder } = this.store;
-    const staged = (name: keyof typeof RESET_PARTS): string => join(STORE_FILES.resetStaging, name);
-    await folder.writeText(staged("authority.json"), sealed);
-    await folder.write(staged("memory.json"), MEMORY_FORMAT, { members });
-    await folder.write(staged("settings.json"), SAVED_STATE_FORMAT, transition(this.#state));
-    await folder.move(STORE_FILES.resetStaging, STORE_FILES.resetCommitted);
-    const aside = await this.#finishReset();
+    await this.staging.commit(transition(this.#state), sealed, members);
+    const aside = await this.staging.finish();
     await this.#load();
-    return aside;
-  }
-
-  async #finishReset(): Promise<string | undefined> {
-    const { folder } = this.store;
-    await this.abandonReset().catch((error) =>
-      this.log.warn(`cannot clear away an earlier reset: ${messageOf(error)}`)
-    );
-    if (!await folder.has(STORE_FILES.resetCommitted)) return undefined;
-    const committed = (name: string): string => join(STORE_FILES.resetCommitted, name);
-    await this.store.requireDisk();
-    const member = join(
-      await this.store.disk.staysInPlace() ? STAGING_ON_DISK : STORE_FILES.resetCommitted,
-      "etcd/member",
-    );
-    const aside = await folder.has(member) ? await this.setDataAside() : undefined;
-    if (await folder.has(member)) await folder.move(member, STORE_FILES.member);
-    await folder.remove(STORE_FILES.stateCopy);
-    for (const [name, target] of Object.entries(RESET_PARTS)) {
-      if (await folder.has(committed(name))) await folder.move(committed(name), target);
-    }
-    for (const name of [...VERSION_1_FILES, STORE_FILES.resetCommitted]) await folder.remove(name);
-    await this.abandonReset();
     return aside;
   }
 

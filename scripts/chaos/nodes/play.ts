@@ -1,4 +1,6 @@
 // A run on managed nodes, which restart, change their CA and replace their members by themselves.
+import { join } from "node:path";
+import { FATAL_DAMAGES, forgetRepairs } from "../../../tests/rig/damage.ts";
 import type { Machine } from "../../../tests/rig/nodes.ts";
 import { until } from "../../../tests/rig/wait.ts";
 import { requireNoReservation } from "../commands.ts";
@@ -25,6 +27,12 @@ async function leave(stage: NodeStage, machine: Machine): Promise<void> {
   if (left) stage.history.reductions.push({ kind: "remove", command, memberId, start, end: stage.now() });
 }
 
+/** That member never comes back: the node joins as a new one. */
+async function loseMember(stage: NodeStage, { id }: Machine, kind: string, lose: () => Promise<void>): Promise<void> {
+  await lose();
+  stage.history.faults.push({ kind, target: id, effect: "down", start: stage.now(), end: Number.MAX_SAFE_INTEGER });
+}
+
 function performTask(stage: NodeStage, task: NodeTask, step: Step): Promise<void> {
   const { fleet } = stage;
   const joinAgain = async (machine: Machine): Promise<void> => {
@@ -34,17 +42,16 @@ function performTask(stage: NodeStage, task: NodeTask, step: Step): Promise<void
   const tasks: Record<NodeTask, (machine: Machine) => Promise<unknown>> = {
     "wipe": (machine) =>
       stage.holding(machine, "wipe", true, async () => {
-        const target = machine.id;
-        await machine.wipe();
-        // That member never comes back: the node joins as a new one.
-        stage.history.faults.push({
-          kind: "wipe",
-          target,
-          effect: "down",
-          start: stage.now(),
-          end: Number.MAX_SAFE_INTEGER,
-        });
+        await loseMember(stage, machine, "wipe", () => machine.wipe());
         await joinAgain(machine);
+      }),
+    "damage": (machine) =>
+      stage.holding(machine, "damage", true, async () => {
+        await loseMember(stage, machine, "damage", () => machine.powerOff());
+        const ways = Object.values(FATAL_DAMAGES);
+        ways[step.holdMs % ways.length](join(machine.dir, "etcd/member"));
+        forgetRepairs(machine.dir);
+        machine.start();
       }),
     "leave": (machine) =>
       stage.holding(machine, "leave", true, async () => {
@@ -96,6 +103,7 @@ export async function playNodes(size: number, planted: PlantedBug[] = []): Promi
     async conclude(lastRevision): Promise<void> {
       recordStops(stage);
       history.restore = await restoreFromJournal(stage, lastRevision);
+      await requireDone(stage, "snapshot drill");
     },
   };
 }

@@ -54,6 +54,11 @@ const INJECTORS: Record<NodeFault, Injector> = {
   // The node starts it again when it sees fit.
   "kill-etcd": { member: "partial", inject: (machine) => signalEtcd(machine, "SIGKILL") },
   "freeze-etcd": { member: "down", inject: (machine) => signalEtcd(machine, "SIGSTOP") },
+  "crash-node": {
+    member: "partial",
+    stopsProxy: true,
+    inject: (machine) => machine.child!.kill().then(() => () => machine.start()),
+  },
   "freeze-node": {
     member: "partial",
     stopsProxy: true,

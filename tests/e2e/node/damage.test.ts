@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { cpSync, existsSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { startApiserver, startConfigMapWriter } from "../../rig/apiserver.ts";
-import { changeDigit, DAMAGE_TARGET, DAMAGES } from "../../rig/damage.ts";
+import { changeDigit, DAMAGE_TARGET, DAMAGES, forgetRepairs } from "../../rig/damage.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { startFleet } from "../../rig/nodes.ts";
 import { until } from "../../rig/wait.ts";
@@ -11,11 +11,6 @@ import { until } from "../../rig/wait.ts";
 const memberOf = (machine) => join(machine.dir, "etcd/member");
 const asideOf = ({ dir }) => existsSync(join(dir, "aside")) ? readdirSync(join(dir, "aside")) : [];
 const halt = (machine) => machine.child.stop(60_000);
-
-function forgetRepairs({ dir }) {
-  const path = join(dir, "settings.json");
-  Deno.writeTextFileSync(path, JSON.stringify({ ...JSON.parse(Deno.readTextFileSync(path)), repairs: [] }));
-}
 
 async function putTarget(machines) {
   using client = machines[0].client();
@@ -40,7 +35,7 @@ namespaceTest("under kube-apiserver, a damaged member heals, and no request fail
     await putTarget(machines);
     await halt(c);
     const before = asideOf(c).length;
-    forgetRepairs(c);
+    forgetRepairs(c.dir);
     damage(memberOf(c));
     c.start();
     await until("the data to be moved aside", () => asideOf(c).length > before, {

@@ -32,7 +32,7 @@ export async function snapshotOwnData(
   await requireRoom(staging, COPIES * (await Deno.stat(store.pathOf("database"))).size + LOG_BYTES, RECOVERY);
   await cp(store.pathOf("member"), join(copy, "member"), { recursive: true });
   await refuseLinks(join(copy, "member"));
-  await writer.handOverReset();
+  await writer.staging.handOver();
   await commitWholeLog(join(copy, "member/wal"), (await store.owner())?.uid ?? undefined);
   await writeOwnCertificates(writer, authority, certificateWish(settings), reporting.log);
   const endpoint = endpointAt({ transport: "tcp", hostname: "127.0.0.1", port: unusedPort() }, true);

@@ -107,7 +107,7 @@ async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: Reset
   const writer = await takeStore(store, held, options);
   await stopLeftovers(store, options.log);
   await saveWantedSecrets(writer, wanted);
-  const done = await stageAndCommit(node, writer, origin, options).finally(() => writer.abandonReset());
+  const done = await stageAndCommit(node, writer, origin, options).finally(() => writer.staging.abandon());
   return { changed: true, succeeds, ...done };
 }
 
@@ -166,7 +166,7 @@ async function stageAndCommit(
   const own = options.backup ? undefined : await snapshotOwnData(node, { writer, authority, staging }, options);
   const backup = options.backup ?? { store: await FolderStore.open(dirname(own!), false), name: basename(own!) };
   const self = { name, peerUrls: [peerUrlAt(address)] };
-  const dataDir = await writer.makeResetDataDir();
+  const dataDir = await writer.staging.makeDataDir();
   const { plan: { clusterId } } = await restore(backup.store, backup.name, {
     ...options,
     name,
