@@ -8,10 +8,14 @@ import type { Store } from "../store/store.ts";
 import { type Chain, describeMissing, JOURNAL_FOLDER, listChains, spansOf } from "./chain.ts";
 import { ChainBroken } from "./feed.ts";
 import { type Recording, TICK_MS } from "./recording.ts";
+import { NO_MARK } from "./segment.ts";
 import { pruneJournal } from "./upkeep.ts";
+import type { ChainWriter } from "./writer.ts";
 
 const LOOK_OVER_TICKS = 60;
 const BASE_RETRY_MS = 30_000;
+const MARK_WAIT_MS = 2000;
+const MARK_POLL_MS = 20;
 const LEAST_SEGMENT_BYTES = 16e6;
 
 /** The watch has begun before the first snapshot, so no compaction can come between the two. */
@@ -42,7 +46,7 @@ export async function keepBases({ parts, options, writer, users }: Recording): P
       users.saved ??= saved.record.authVersion;
       status.setProblem("snapshot", undefined);
       // A chain can be resumed only once it has a segment. A gap is the worst time to delete what came before it.
-      if (first) await writer.flush().then(announce);
+      if (first) await awaitMark(writer, signal).then(() => writer.flush()).then(announce);
       else if (keep !== undefined) await pruneJournal(journal, { ...options, keep, clusterId: chain.clusterId, saved });
     } catch (error) {
       signal.throwIfAborted();
@@ -51,6 +55,12 @@ export async function keepBases({ parts, options, writer, users }: Recording): P
       await sleep(first ? 5 * TICK_MS : BASE_RETRY_MS, signal);
     }
   }
+}
+
+/** A segment with no mark of its last revision cannot be resumed. That revision may have no changes, so the wait is short. */
+async function awaitMark({ reach }: ChainWriter, signal: AbortSignal): Promise<void> {
+  const giveUpAt = performance.now() + MARK_WAIT_MS;
+  while (reach.mark === NO_MARK && reach.last > 1 && performance.now() < giveUpAt) await sleep(MARK_POLL_MS, signal);
 }
 
 /** Somebody may delete files while we write. */
