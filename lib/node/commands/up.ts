@@ -147,7 +147,7 @@ async function gatherFacts(
   const { node, status } = seen;
   return {
     state,
-    savedDigest: digestOf({ flags: state.flags, secrets: await store.readSecrets() }),
+    savedDigest: digestOf({ flags: state.flags, secrets: await store.readSecretFiles() }),
     wanted: { digest: digestOf(wanted), role, program, rejoin: options.rejoin, switchesToken: token === "switch" },
     newPermits: permits(permitted) !== permits(state),
     hasData,
@@ -257,7 +257,7 @@ async function changeLiveNode(
     await (resumes ? awaitAnswer(store, earlier.id, options) : requestChange(store, wish, options));
   } catch (error) {
     const now = await store.readState();
-    const unchanged = digestOf({ flags: now.flags, secrets: await store.readSecrets() }) === savedDigest;
+    const unchanged = digestOf({ flags: now.flags, secrets: await store.readSecretFiles() }) === savedDigest;
     if (unchanged && !pendingChange(now)?.settings) await takeBack();
     throw error;
   }

@@ -59,8 +59,8 @@ Deno.test("doctor in the middle of an upgrade finds the skew, and each release's
   await upgraded.start();
   const { findings } = (await quorate(["doctor", "--json", "--skip", "restore-tool", ...cluster.quorateFlags])).json();
   assert.deepEqual(
-    findings.slice(1).map(({ message }) => message),
-    [knownFaults(upgraded.release.version)?.message].filter(Boolean),
+    findings.slice(1).map(({ message }) => message).sort(),
+    [from, upgraded.release].flatMap(({ version }) => knownFaults(version)?.message ?? []).sort(),
   );
   assert.ok(findings[0].message.includes(`${upgraded.release.version} on ${upgraded.name} (${upgraded.id})`));
 

@@ -73,6 +73,7 @@ Deno.test("doctor on a TLS cluster", async (t) => {
     assert.deepEqual(passed, [
       "voters",
       "learners",
+      "compaction",
       "disk",
       "network",
       "leader",

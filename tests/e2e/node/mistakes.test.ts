@@ -91,7 +91,7 @@ namespaceTest("an operator's slips cost nothing", async (t) => {
     await c.child.stop();
     assert.match(await refusal("--name", "cp2"), /belongs to cp2/);
     const authority = Deno.readTextFileSync(join(c.dir, "pki/authority.json"));
-    rmSync(join(c.dir, "token"));
+    for (const name of ["token", "pki/token.json"]) rmSync(join(c.dir, name));
     const other = fleet.folder.write("other", (await c.expect(0, "token", "new")).token);
     for (const flags of [[], ["--token-file", other]]) assert.match(await refusal(...flags), /is missing/);
     c.up(machines);

@@ -154,7 +154,7 @@ namespaceTest("the proxy serves the other members, whatever ails its own", async
     const nowhere = ["--preset=none", "--endpoints=127.0.0.1:1", `--state-dir=${fleet.folder.file("squatter")}`];
     await using squatter = c.spawn(["proxy", `--listen=${c.host}:23792`, ...nowhere]);
     await squatter.waitForLog("listening");
-    Deno.removeSync(fleet.folder.file("bin/etcd"));
+    for (const path of [fleet.folder.file("bin/etcd"), `${c.dir}/bin/etcd`]) Deno.removeSync(path);
     await c.start().waitForLog(/cannot be run.*it will be started again/);
     await assertProxies();
     fleet.program("etcd", fleet.release.etcd);

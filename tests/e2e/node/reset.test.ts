@@ -95,7 +95,13 @@ namespaceTest("lost quorum is recovered by a person, and the old nodes stay out"
     reset.push("--peers", [a, b, c].map(({ host }) => host).join());
     // The renames that put a reset into effect follow each other too fast for anything but the kernel to stop.
     for (
-      const name of ["reset.part", "reset/etcd", "reset/authority.json", "reset/memory.json", "reset/settings.json"]
+      const name of [
+        "reset.part",
+        "reset/etcd/member",
+        "reset/authority.json",
+        "reset/memory.json",
+        "reset/settings.json",
+      ]
     ) {
       const kill = ["-f", "-P", join(b.dir, name), "-e", "trace=/rename", "-e", "inject=/rename:signal=KILL"];
       const traced = [

@@ -69,9 +69,8 @@ const CASES = {
     // A token that is damaged under the running node is mended with no stop.
     const etcd = (await server.run("pgrep -x etcd")).stdout;
     await server.run(`rm ${DIR}/datastore; cp ${DIR}/token token; quorate token new > ${DIR}/token`);
-    await server.run("quorate node up", 7);
     assert.equal(
-      (await server.run(`quorate node up --token-file token >&2; cmp token ${DIR}/token; pgrep -x etcd`)).stdout,
+      (await server.run(`quorate node up >&2; cmp token ${DIR}/token; pgrep -x etcd`)).stdout,
       etcd,
     );
   },

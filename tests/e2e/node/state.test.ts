@@ -1,7 +1,7 @@
 // @plan etcd=3.7 seconds=80 cores=0.55
 // Accidents to a node's state, and what its status says of trouble. They use only the released interface.
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
+import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { tool } from "../../../scripts/tools/tool.ts";
 import { EtcdClient } from "../../rig/client.ts";
@@ -19,6 +19,8 @@ namespaceTest("one wrong character in the token file costs nothing", async () =>
   const clusterId = await fleet.form([a]);
   await a.child.stop(30_000);
   const [token, authority] = [read(a, "token"), read(a, "pki/authority.json")];
+  // With its second copy, the node would mend it.
+  rmSync(join(a.dir, "pki/token.json"), { force: true });
   Deno.writeTextFileSync(join(a.dir, "token"), token.replace(/.\n/, (last) => last[0] === "0" ? "1" : "0"));
   for (const flags of [[], ["--snapshot-keep", "9"]]) {
     await a.start(...flags).waitFor("its end, or its wait", () => !a.child.running || a.status().state === "waiting");

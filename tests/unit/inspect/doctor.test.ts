@@ -53,7 +53,7 @@ Deno.test("the cure for a full database depends on how much is waste", () => {
 
 Deno.test("a release with known faults is one finding", () => {
   const count = (version: string) => checkVersions(viewOf(answers("a", { list: "a", version }))).length;
-  assert.deepEqual(["3.5.2", "3.5.30", "3.5.31", "3.7.4"].map(count), [1, 1, 0, 0]);
+  assert.deepEqual(["3.5.2", "3.5.32", "3.5.33", "3.7.4"].map(count), [1, 1, 0, 0]);
 });
 
 Deno.test("the quota is read from metrics", async () => {
