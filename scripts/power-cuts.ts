@@ -7,7 +7,7 @@ import { type Fleet, type Machine, startFleet } from "../tests/rig/nodes.ts";
 import { RealDisk } from "../tests/rig/power.ts";
 import type { Child } from "../tests/rig/process.ts";
 import { until } from "../tests/rig/wait.ts";
-import { startHttpWriter } from "../tests/rig/writers.ts";
+import { startGrpcWriter } from "../tests/rig/client.ts";
 import { orUsage, prepare, requireNamespace } from "./chaos/launch.ts";
 import { seededRandom } from "./chaos/schedule.ts";
 import { etcdRelease } from "./tools/etcd.ts";
@@ -107,7 +107,7 @@ async function rerun(command: Rerun): Promise<void> {
 async function live(site: Site, [older, newer]: string[]): Promise<number> {
   const { machines, machines: [a, b, c] } = site.fleet;
   for (const disk of site.disks.values()) await disk.machine.powerOff().then(() => disk.format());
-  await using writer = startHttpWriter(a.plainUrl, { pauseMs: 20, timeoutMs: 2000 });
+  await using writer = startGrpcWriter(a.plainUrl, { pauseMs: 20, timeoutMs: 2000 });
   const up = (machine: Machine): unknown => machine.up(machines, "--etcd", older);
   const asSaved = (machine: Machine): unknown => machine.start();
   const survive = async (work: Work): Promise<void> => {
@@ -159,6 +159,9 @@ async function main(): Promise<void> {
   for (const disk of site.disks.values()) disks.use(disk);
   let writes = 0;
   while (site.cuts < wanted) writes += await live(site, programs);
+  if ([...site.disks.values()].every(({ lossyCuts }) => lossyCuts === 0)) {
+    throw new Error("the disks lose nothing, so the run proves nothing");
+  }
   const counts = [...site.tally].map(([name, count]) => `${name} ${count}`).join(", ");
   console.log(`${site.cuts} power cuts (${counts}) lost none of ${writes} acknowledged writes`);
 }

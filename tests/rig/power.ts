@@ -1,5 +1,6 @@
 // A real disk for a machine, and a power cut that loses what was not synced to it.
-import { closeSync, openSync, truncateSync } from "node:fs";
+import { closeSync, openSync, statSync, truncateSync } from "node:fs";
+import { join } from "node:path";
 import { inNamespace } from "./namespace.ts";
 import type { Machine } from "./nodes.ts";
 import { mustRun } from "./process.ts";
@@ -10,6 +11,8 @@ const WITHOUT_LOG_FLUSH = 2;
 
 /** ext4 on a loop device, at the node's folder. Make every machine first, or a later one would keep it mounted. */
 export class RealDisk implements AsyncDisposable {
+  /** How many cuts have lost a write that was made just before. */
+  lossyCuts = 0;
   readonly #image: string;
   #mounted = false;
 
@@ -28,6 +31,7 @@ export class RealDisk implements AsyncDisposable {
 
   /** From now on nothing reaches the disk. */
   losePower(): void {
+    Deno.writeTextFileSync(this.#canary, "never synced");
     const libc = Deno.dlopen("libc.so.6", { ioctl: { parameters: ["i32", "u64", "buffer"], result: "i32" } });
     const fd = openSync(this.machine.dir, "r");
     const result = libc.symbols.ioctl(fd, EXT4_IOC_SHUTDOWN, new Uint32Array([WITHOUT_LOG_FLUSH]));
@@ -40,6 +44,11 @@ export class RealDisk implements AsyncDisposable {
   async regainPower(): Promise<void> {
     await this.#unmount();
     await this.#mount();
+    if (!statSync(this.#canary, { throwIfNoEntry: false })?.size) this.lossyCuts++;
+  }
+
+  get #canary(): string {
+    return join(this.machine.dir, "lost+found/canary");
   }
 
   async #mount(): Promise<void> {

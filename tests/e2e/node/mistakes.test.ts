@@ -16,7 +16,8 @@ const quiet = { signal: new AbortController().signal, log: { info() {}, warn() {
 namespaceTest("an operator's slips cost nothing", async (t) => {
   await using fleet = await startFleet(3);
   const { machines, machines: [a, b, c] } = fleet;
-  await fleet.form(machines);
+  // Or the nodes would cure the alarm that this test raises.
+  await fleet.form(machines, "--defrag-interval", "0");
   const refusal = async (...flags) => (await c.expect(5, "node", "up", "--foreground", ...flags)).error.message;
 
   await t.step("under NOSPACE a node restarts only when told to, and never for the quorum's last voter", async () => {

@@ -39,6 +39,8 @@ Deno.test("each member's obstacle to an upgrade is a finding on that member", ()
     [TO_36, flags({ "enable-v2": "true", "proxy": "on", "name": "m2" }), /has --enable-v2, --proxy, which 3\.6/],
     [TO_36, flags({ "experimental-enable-v2v3": "/v2" }), /--experimental-enable-v2v3/],
     [TO_36, flags({ "experimental-initial-corrupt-check": "true" })],
+    [TO_37, flags({ discovery: "https://discovery.example/a" }), /--discovery, which 3\.7 refuses/],
+    [TO_37, flags({ "discovery-srv": "example.com" })],
     [TO_37, flags({ "experimental-initial-corrupt-check": "false" }), /--experimental-initial-corrupt-check/],
     [TO_36, { holdsV2Keys: true }, /keys of the v2 API/],
     [TO_36, { stored: [seat(2), seat(1)] }],
