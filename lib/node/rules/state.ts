@@ -52,7 +52,16 @@ export interface ChangeOutcome {
   kind?: ErrorKind;
 }
 
-export type RepairKind = "data" | "file" | "address" | "clock" | "program" | "learner" | "defrag" | "nospace";
+export type RepairKind =
+  | "data"
+  | "member"
+  | "file"
+  | "address"
+  | "clock"
+  | "program"
+  | "learner"
+  | "defrag"
+  | "nospace";
 
 /** Something that the node has done by itself. */
 export interface Repair {

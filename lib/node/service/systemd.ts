@@ -1,5 +1,5 @@
 // Installs and removes a node's service.
-import { dirname, join } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { QuorateError } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
 import { makeParents, statIfExists, writeAtomic } from "../../sys/files.ts";
@@ -68,10 +68,10 @@ export async function planService(store: NodeStore, wanted: WantedNode, program:
     nodeDir: store.path,
     writable,
     gid: plainGid,
-    dataLink: await store.disk.isLink() ? store.pathOf("data") : undefined,
+    dataLink: await linkedDataFolder(store),
     stopTimeoutMs: stopTimeoutMs + extraStopMs(settings),
   };
-  if (unit.dataLink) requireVisibleToService(await Deno.readLink(unit.dataLink), "etcd's folder");
+  if (unit.dataLink) requireVisibleToService(unit.dataLink, "etcd's folder");
   requireVisibleToService(unit.program, "quorate itself, at");
   if (settings.role !== "proxy") requireVisibleToService(await Deno.realPath(settings.program), "the program");
   for (const path of [store.path, ...writable]) requireVisibleToService(path, "the folder");
@@ -79,6 +79,13 @@ export async function planService(store: NodeStore, wanted: WantedNode, program:
   nodeDropIn(unit);
   await requireOperatorsWord(store, wanted, folders);
   return unit;
+}
+
+/** The service's user can make that link, so it counts only for a folder of that user's, or one that root has granted. */
+async function linkedDataFolder(store: NodeStore): Promise<string | undefined> {
+  if (!await store.disk.isLink() || !await store.disk.staysInPlace()) return undefined;
+  const target = resolve(store.path, await Deno.readLink(store.pathOf("data")));
+  return await statIfExists(target) || (await textOf(DROP_IN))?.includes(writableLine(target)) ? target : undefined;
 }
 
 /** Those beside the node's own, each with the flag that names it. */

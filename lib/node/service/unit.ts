@@ -105,7 +105,7 @@ export interface UnitSettings {
   nodeDir: string;
   /** The folders beside the node's that it writes to. */
   writable: string[];
-  /** etcd's folder, if that is a link. systemd follows it. */
+  /** Where etcd's folder leads, if that is a link. */
   dataLink?: string;
   gid?: number;
   /** What the proxy, and an etcd with long timeouts, may take of the stop. */

@@ -64,8 +64,8 @@ namespaceTest("under kube-apiserver, a damaged member heals, and no request fail
   });
 
   await t.step("the status, the log and the metrics tell of it", async () => {
-    const { repairs: [{ kind, what }] } = await c.expect(0, "node", "status");
-    assert.equal(kind, "data");
+    const { repairs, repairs: [{ what }] } = await c.expect(0, "node", "status");
+    assert.deepEqual(repairs.map(({ kind }) => kind), ["data", "member"]);
     assert.match(what, /replaces its member, since its data is damaged .*raft log corrupted/);
     assert.ok(c.child.log().includes(what));
     const metrics = await (await fetch(`http://${c.host}:9979/metrics`)).text();
@@ -93,6 +93,9 @@ namespaceTest("damage that a power cut leaves on all nodes at once", async (t) =
   await using fleet = await startFleet(3);
   const { machines, machines: [a, b, c] } = fleet;
   await fleet.form(machines);
+  // At this size, a member is drained before it hashes.
+  using client = a.client();
+  for (let n = 0; n < 32; n++) await client.put(`large/${n}`, "x".repeat(1e6));
   await putTarget(machines);
   const stopAll = () => Promise.all(machines.map(halt));
 
@@ -121,5 +124,6 @@ namespaceTest("damage that a power cut leaves on all nodes at once", async (t) =
     await fleet.waitHealthy(machines);
     await assertTarget(machines);
     assert.deepEqual(machines.map((machine) => asideOf(machine).length), [1, 0, 0]);
+    assert.match(b.child.log(), /draining a member.*operation=defrag/);
   });
 });

@@ -74,6 +74,13 @@ const CASES = {
       etcd,
     );
   },
+
+  "etcd's folder may be a link to another place, which the service can write to": async (server) => {
+    await server.run(`install -d -m 700 ${DIR}; ln -s /srv/etcd ${DIR}/etcd; install -d -m 700 /srv/etcd`);
+    await server.run(`systemd-sysusers --inline "u quorate -"; chown quorate: /srv/etcd; quorate node up`);
+    await server.run("echo kept | quorate kv put key; quorate node restart; quorate node leave --force");
+    await server.run(`test -L ${DIR}/etcd; ls /srv/etcd/aside/*/member/snap/db`);
+  },
 };
 
 namespaceTest("node up changes a running node's settings", (t) => onServers(t, CASES));

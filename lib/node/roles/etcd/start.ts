@@ -6,7 +6,7 @@ import { Cluster } from "../../../cluster/cluster.ts";
 import { type ListedView, membersUp, type MemberView } from "../../../cluster/view.ts";
 import { ETCD_CLIENT_PORT, hostIn } from "../../../core/endpoint.ts";
 import { QuorateError } from "../../../core/errors.ts";
-import type { Member } from "../../../core/member.ts";
+import { type Member, memberLabel } from "../../../core/member.ts";
 import { addMember } from "../../../members/add.ts";
 import { removeMember } from "../../../members/remove.ts";
 import { silentLogger } from "../../../sys/log.ts";
@@ -76,7 +76,14 @@ export async function followStartRule(
   if (step === "start" && facts.state.mayRejoin) node.log.warn("--rejoin is dropped, since no cluster answers to join");
   const [state, words] = ANNOUNCEMENTS[step];
   await node.report(state, `${words}, since ${why}`);
-  return await performStart(node, actions, signal) ?? "again";
+  const flags = await performStart(node, actions, signal);
+  if (decision.step === "replace") {
+    await node.writer.noteRepair(
+      "member",
+      `the node has removed ${memberLabel(decision.member)}, and joins in its place`,
+    );
+  }
+  return flags ?? "again";
 }
 
 async function gatherFacts(node: LocalNode, signal: AbortSignal): Promise<StartFacts> {
