@@ -23,10 +23,13 @@ export async function greetOthers(node: KnownNode, signal: AbortSignal): Promise
   const heardOf: string[] = [];
   const others = await Promise.all(addresses.map(async (other): Promise<Neighbour> => {
     try {
-      const { authority: sealed, peers, been, state, timeMs, endpoints } = await greetNode(node, other, signal);
+      const { authority: sealed, name, peers, been, state, timeMs, endpoints } = await greetNode(node, other, signal);
       const authority = sealed === undefined ? undefined : openAuthority(sealed, node.token, `the answer of ${other}`);
       if (authority) heardOf.push(...endpoints);
-      return { address: other, said: { peers, hasEverJoined: been, aheadMs: timeMs - Date.now(), state, authority } };
+      return {
+        address: other,
+        said: { name, peers, hasEverJoined: been, aheadMs: timeMs - Date.now(), state, authority },
+      };
     } catch (error) {
       signal.throwIfAborted();
       return { address: other, problem: messageOf(error) };

@@ -12,7 +12,14 @@ export const MAX_CLOCK_SKEW_MS = 300_000;
 export interface Neighbour {
   address: string;
   /** Absent if it did not answer. `aheadMs` compares its clock with ours. */
-  said?: { peers: string[]; hasEverJoined: boolean; aheadMs: number; state: string; authority?: Authority };
+  said?: {
+    name: string;
+    peers: string[];
+    hasEverJoined: boolean;
+    aheadMs: number;
+    state: string;
+    authority?: Authority;
+  };
   problem?: string;
 }
 
@@ -170,7 +177,13 @@ function outOfPlace(facts: StartFacts, list: ListedMember[], memberId: string | 
     }`;
     return { step: "wait", why: `${clash}; give this machine its own address back, or if it is a copy, ${asNew}` };
   }
-  if (!member.answers) return undefined;
+  if (!member.answers) {
+    const home = hostIn(member.peerUrls[0] ?? "");
+    const source = facts.others.find((other) => other.address === home && other.said?.name === member.name);
+    // Its etcd may only be restarting, or slow to answer.
+    return source &&
+      { step: "wait", why: `for the node of ${label} at ${home} to stop; if this is a copy of that, ${asNew}` };
+  }
   if (resident) return { step: "wait", why: `for an etcd that runs as ${label}, and is not this node's, to stop` };
   return {
     step: "stay-out-as-copy",

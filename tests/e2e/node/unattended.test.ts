@@ -104,8 +104,11 @@ namespaceTest("a node compacts for a client that announces it and does not, and 
   });
 
   let keys = 0;
-  while (await client.put(`live/${keys}`, "x".repeat(200_000)).catch(() => false)) keys++;
-  await a.child.waitForLog(/NOSPACE is not cured: live data fills/, { timeoutMs: 60_000 });
+  // While free pages have a part in the alarm, the node cures it, and the filling goes on.
+  await until("the node to leave the alarm", async () => {
+    if (await client.put(`live/${keys}`, "x".repeat(200_000)).catch(() => false)) keys++;
+    return /NOSPACE is not cured: live data fills/.test(a.log());
+  }, { timeoutMs: 90_000, detail: () => fleet.logs() });
   assert.equal((await client.get(`live/${keys - 1}`)).length, 200_000);
   assert.equal((await client.get("live/0")).length, 200_000);
 });

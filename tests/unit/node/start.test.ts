@@ -79,6 +79,18 @@ const ROWS = {
     ["a new address", { ...DATA, ...listing(member(1, { ...DOWN, ...ELSEWHERE })) }, "start", /member list/],
     ["its member runs elsewhere", { ...DATA, ...listing(member(1, ELSEWHERE)) }, "stay-out-as-copy", /copy of.*n1/],
     ["the same, with no quorum", { ...DATA, lastList: [member(1, ELSEWHERE)] }, "stay-out-as-copy", /copy/],
+    [
+      "its node runs elsewhere",
+      { ...DATA, lastList: [member(1, { ...DOWN, ...ELSEWHERE })], others: [neighbour(9, { name: "n1" })] },
+      "wait",
+      /node of n1 .*10\.0\.0\.9 to stop/,
+    ],
+    [
+      "another node has its old address",
+      { ...DATA, lastList: [member(1, { ...DOWN, ...ELSEWHERE })], others: [neighbour(9, { name: "n9" })] },
+      "start",
+      /no quorum/,
+    ],
     ["it has once", { ...LISTED, ...unfit("copy") }, "stay-out", /--rejoin --name/],
     ["an etcd that was started by hand", { ...DATA, ...listing(member(1)) }, "wait", /is not this node's/],
     [
