@@ -4,7 +4,7 @@ import { Damage } from "../format/source.ts";
 import type { Store } from "../store/store.ts";
 import { type Chain, describeMissing, listChains, newChain, spansOf } from "./chain.ts";
 import type { ChainEnd } from "./feed.ts";
-import { checkSegment, type Segment } from "./segment.ts";
+import { checkSegment, NO_MARK, type Segment } from "./segment.ts";
 
 export interface Resumption {
   chain: Chain;
@@ -24,7 +24,11 @@ export async function resumeOrBegin(journal: Store, options: ResumeOptions): Pro
   const { clusterId, brokenId } = options;
   const chain = (await listChains(journal)).findLast((each) => each.clusterId === clusterId);
   const revision = await options.currentRevision();
-  const tail = chain?.segments.toSorted((a, b) => a.last - b.last || a.untilMs - b.untilMs).at(-1);
+  // A chain's first segments can end at the same moment, and only the later ones have the mark of that revision.
+  const marked = ({ mark }: Segment): number => +(mark !== NO_MARK);
+  const tail = chain?.segments.toSorted((a, b) => a.last - b.last || a.untilMs - b.untilMs || marked(a) - marked(b)).at(
+    -1,
+  );
   if (chain && tail && chain.id !== brokenId) {
     const obstacle = await whyNotResume(journal, chain, tail, revision, options);
     if (!obstacle) return { chain, end: tail };
