@@ -1,13 +1,17 @@
 // Runs one proxy under connection churn and faults, and judges that it does not grow. See docs/testing.md.
+import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { messageOf } from "../lib/core/errors.ts";
 import { parseCount } from "../lib/core/units.ts";
 import type { ProxyStatus } from "../lib/proxy/admin/status.ts";
 import { after, sleep, sleepUnlessAborted } from "../lib/sys/time.ts";
 import { startGrpcWriter } from "../tests/rig/client.ts";
+import { shellQuote } from "../tests/rig/process.ts";
 import type { RunningProxy } from "../tests/rig/proxy.ts";
 import { waitAllHealthy } from "../tests/rig/proxy-view.ts";
+import { type TempFolder, tempFolder } from "../tests/rig/temp.ts";
 import { until } from "../tests/rig/wait.ts";
+import { RUNTIME_FLAGS } from "./build/runtime-flags.ts";
 import { keepEvidence } from "./chaos/evidence.ts";
 import { disturbMember, requireRunning } from "./chaos/members/faults.ts";
 import { minutesToMs, orUsage, prepare, requireNamespace } from "./chaos/launch.ts";
@@ -15,8 +19,9 @@ import { type LanePlan, MEMBER_FAULTS, type MemberFault, planLane, seededRandom 
 import { type Stage, startStage } from "./chaos/members/stage.ts";
 import { churn } from "./soak/churn.ts";
 import { atRest, isFlat, type Sample, trends } from "./soak/flatness.ts";
+import { repositoryRoot } from "./tools/store.ts";
 
-const SAMPLES = 360;
+const SAMPLES = 120;
 // Long enough for every probe to have dialled again, and every drained socket to have closed.
 const SETTLE_MS = 10_000;
 const LANES: LanePlan[] = [
@@ -37,8 +42,8 @@ const { durationMs, seed, keep } = orUsage("deno task soak [--minutes M] [--seed
   return { durationMs: minutesToMs(values.minutes), seed: parseCount(values.seed, 0, 2 ** 32 - 1), keep: values.keep };
 });
 
-function descriptorsOf(proxy: RunningProxy): number {
-  return [...Deno.readDirSync(`/proc/${proxy.pid}/fd`)].length;
+function descriptorsOf({ pid }: { pid: number }): number {
+  return [...Deno.readDirSync(`/proc/${pid}/fd`)].length;
 }
 
 /** With every member healthy and no client, the count has no noise, so even a slow leak shows. */
@@ -49,14 +54,25 @@ async function descriptorsAtRest({ cluster, proxies: [{ process: proxy }] }: Sta
   return descriptorsOf(proxy);
 }
 
-function sample(proxy: RunningProxy, atMs: number): Sample {
-  const status = Deno.readTextFileSync(`/proc/${proxy.pid}/status`);
+async function sample({ child }: RunningProxy, atMs: number): Promise<Sample> {
+  const status = Deno.readTextFileSync(`/proc/${child.pid}/status`);
+  const { length } = child.stdout();
+  child.signal("SIGUSR2");
+  const [, heap] = await child.waitFor("the heap's size", () => /heap (\d+)\n/.exec(child.stdout().slice(length)));
   return {
     atMs,
     residentBytes: Number(status.match(/^VmRSS:\s*(\d+) kB/m)![1]) * 1024,
-    descriptors: descriptorsOf(proxy),
-    logLines: proxy.log().split("\n").length - 1,
+    heapBytes: Number(heap),
+    descriptors: descriptorsOf(child),
+    logLines: child.stderr().split("\n").length - 1,
   };
+}
+
+/** The binary takes no flags for its runtime, so the proxy runs from the source. */
+function probedQuorate(folder: TempFolder): string {
+  const [probe, main] = ["scripts/soak/heap-probe.ts", "main.ts"].map((path) => join(repositoryRoot, path));
+  const command = [Deno.execPath(), "run", "--quiet", ...RUNTIME_FLAGS, "--preload", probe, main];
+  return folder.write("quorate", `#!/bin/sh\nexec ${command.map(shellQuote).join(" ")} "$@"\n`, 0o755);
 }
 
 /** Returns the lines of the report. Whatever is wrong goes into the history's mishaps. */
@@ -73,7 +89,7 @@ async function soak(stage: Stage, samples: Sample[]): Promise<string[]> {
   );
   const cancelEnd = after(durationMs, () => stage.end());
   while (await sleepUnlessAborted(durationMs / SAMPLES, stage.ending) && proxy.process.child.running) {
-    samples.push(sample(proxy.process, stage.now()));
+    samples.push(await sample(proxy.process, stage.now()));
   }
   cancelEnd();
   stage.end();
@@ -94,7 +110,8 @@ async function soak(stage: Stage, samples: Sample[]): Promise<string[]> {
 }
 
 async function main(): Promise<number> {
-  await using stage = await startStage({ members: 3, proxies: 1, tls: false });
+  using folder = tempFolder();
+  await using stage = await startStage({ members: 3, proxies: 1, tls: false, binary: probedQuorate(folder) });
   const { mishaps } = stage.history;
   const samples: Sample[] = [];
   const lines = await soak(stage, samples).catch((error) => {

@@ -28,6 +28,21 @@ export function spareVoters(seats: Seat[]): number {
   return up - needed;
 }
 
+/** The same, whichever fail, if some pairs cannot talk. One voter must still reach a majority, with itself. */
+export function spareVotersWithout(seats: Seat[], links: Pick<Seat, "id">[][]): number {
+  if (links.length === 0) return spareVoters(seats);
+  const { needed } = count(seats);
+  const voters = seats.filter(({ up, learner }) => up && !learner).map(({ id }) => id);
+  const cut = new Set(links.flatMap(([a, b]) => [`${a.id} ${b.id}`, `${b.id} ${a.id}`]));
+  let spare = voters.length;
+  for (let failed = 0; failed < 2 ** voters.length; failed++) {
+    const left = voters.filter((_, index) => !(failed >> index & 1));
+    const canLead = (id: string): boolean => left.filter((other) => !cut.has(`${id} ${other}`)).length >= needed;
+    if (!left.some(canLead)) spare = Math.min(spare, voters.length - left.length - 1);
+  }
+  return spare;
+}
+
 export function afterStopping(seats: Seat[], id: string): QuorumCount {
   return count(seats.map((seat) => seat.id === id ? { ...seat, up: false } : seat));
 }

@@ -7,6 +7,7 @@ import type { Logger } from "../sys/log.ts";
 import { certificatesInUse } from "./certificate-checks.ts";
 import { seeCertificates } from "./certificates-in-use.ts";
 import { judgeHealth, KIND_OF_STATE } from "./health.ts";
+import type { LostLink } from "./lost-links.ts";
 import { findQuotas, sampleForQuotas } from "./quotas.ts";
 
 export interface Reading {
@@ -20,8 +21,8 @@ export function reading(name: string, help: string, value?: number, labels: Read
   return value === undefined ? [] : [{ name, help, labels, value }];
 }
 
-export function healthReadings(view: ClusterView): Reading[] {
-  const { state, canLose } = judgeHealth(view);
+export function healthReadings(view: ClusterView, lostLinks: LostLink[] = []): Reading[] {
+  const { state, canLose } = judgeHealth(view, lostLinks);
   const listed = view.members.length > 0;
   return [
     ...Object.keys(KIND_OF_STATE).flatMap((each) =>

@@ -1,8 +1,9 @@
 import { type ClusterView, describeLockout, describeSplit, type MemberView, whyUnreachable } from "../cluster/view.ts";
 import type { ErrorKind } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
-import { spareVoters } from "../core/quorum.ts";
+import { spareVotersWithout } from "../core/quorum.ts";
 import type { Alarm } from "../etcd/status.ts";
+import type { LostLink } from "./lost-links.ts";
 
 export type HealthState = "healthy" | "degraded" | "read-only" | "no-quorum" | "unreachable";
 
@@ -35,7 +36,7 @@ export interface Health {
 }
 
 /** `extraProblems` are those of checks made beside the view. */
-export function judgeHealth(view: ClusterView, extraProblems: string[] = []): Health {
+export function judgeHealth(view: ClusterView, lostLinks: LostLink[] = [], extraProblems: string[] = []): Health {
   if (view.lockedOut) {
     return { state: "no-quorum", canLose: 0, problems: [describeLockout(view.lockedOut)], members: [] };
   }
@@ -51,10 +52,13 @@ export function judgeHealth(view: ClusterView, extraProblems: string[] = []): He
       .map((member) => `${view.kine ? member.clientUrls[0] : memberLabel(member)}: ${member.reason}`),
     ...view.strangers.filter(({ first, endpoint }) => first && !members.some((m) => m.reason.includes(endpoint.url)))
       .map(({ endpoint, clusterId }) => `${endpoint.url} belongs to another cluster, ${clusterId}`),
+    ...lostLinks.map((ends) => `${ends.map(memberLabel).join(" and ")} cannot reach each other at their peer URLs`),
     ...extraProblems,
   ];
   if (!view.quorum) return { state: view.kine ? "unreachable" : "no-quorum", canLose: 0, problems, members };
-  const spare = view.kine ? view.members.filter((member) => member.up).length - 1 : spareVoters(view.members);
+  const spare = view.kine
+    ? view.members.filter((member) => member.up).length - 1
+    : spareVotersWithout(view.members, lostLinks);
   const state = view.alarms.length > 0 ? "read-only" : problems.length > 0 ? "degraded" : "healthy";
   return { state, canLose: Math.max(0, spare), problems, members };
 }

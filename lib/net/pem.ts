@@ -67,11 +67,16 @@ export function parsePrivateKey(text: string, what: string): { pem: string; pars
 }
 
 /** What makes a server's certificate useless whoever signed it, in words that follow "its certificate". */
-export function faultOf({ validFrom, validTo, raw }: X509Certificate, now: number): string | undefined {
+export function faultOf(certificate: X509Certificate, now: number): string | undefined {
+  const { raw } = certificate;
+  const forOthers = raw.includes(EXTENDED_KEY_USAGE, "hex") && !raw.includes(SERVER_AUTH, "hex");
+  return faultOfDates(certificate, now) ??
+    (forOthers ? "may not be used by a server (it lacks serverAuth)" : undefined);
+}
+
+export function faultOfDates({ validFrom, validTo }: X509Certificate, now: number): string | undefined {
   if (now > Date.parse(validTo)) return `expired at ${formatTime(Date.parse(validTo))}`;
   if (now < Date.parse(validFrom)) return `is not valid until ${formatTime(Date.parse(validFrom))}`;
-  const forOthers = raw.includes(EXTENDED_KEY_USAGE, "hex") && !raw.includes(SERVER_AUTH, "hex");
-  return forOthers ? "may not be used by a server (it lacks serverAuth)" : undefined;
 }
 
 /** As Go's TLS client decides: by the SANs alone, never the common name. */

@@ -5,7 +5,7 @@ import tls from "node:tls";
 import { type Endpoint, isIp } from "../core/endpoint.ts";
 import { messageOf, QuorateError, systemReason } from "../core/errors.ts";
 import { abortable, scope } from "../sys/time.ts";
-import { faultOf } from "./pem.ts";
+import { faultOf, faultOfDates, parseCertificates } from "./pem.ts";
 import type { Route } from "./route.ts";
 import { type TlsMaterial, trustedRoots } from "./tls-files.ts";
 
@@ -104,6 +104,22 @@ export function connectionFailure(who: string, cause: unknown, tlsRemedy?: strin
   return new QuorateError("unavailable", `cannot reach ${who}: ${reason}`, { cause });
 }
 
+/** The alert is the same for any certificate of the chain, and for one that is not valid yet. */
+function blameDates(ours: TlsMaterial | undefined, now: number): { reason: string; remedy: string } {
+  const [[leaf, ...chain], cas] = [ours?.cert, ours?.ca].map((pem) => pem ? parseCertificates(pem, "PEM").parsed : []);
+  const own = leaf && faultOfDates(leaf, now);
+  if (own) {
+    return { reason: `our client certificate ${own}`, remedy: "renew --cert, unless this node's clock is wrong" };
+  }
+  const signers = [...chain, ...cas.filter(({ subject }) => subject === (chain.at(-1) ?? leaf)?.issuer)];
+  const signer = signers.map((each) => faultOfDates(each, now)).find(Boolean);
+  if (signer) {
+    return { reason: `the CA of our client certificate ${signer}`, remedy: "check the clocks, or renew the CA" };
+  }
+  const reason = "by its clock, our client certificate or the CA of that has expired, or is not valid yet";
+  return { reason, remedy: "compare its clock with this node's, and check the dates of the CA that it trusts" };
+}
+
 /** Which certificate was refused, if one was. The remedy is in terms of the flags for etcd. */
 export function explainTls(error: unknown, ours?: TlsMaterial): { reason: string; remedy: string } | undefined {
   const text = `${(error as { code?: unknown } | undefined)?.code} ${messageOf(error)}`;
@@ -113,7 +129,7 @@ export function explainTls(error: unknown, ours?: TlsMaterial): { reason: string
     if (ours ? !ours.cert : /required/i.test(text)) {
       return fault("it requires a client certificate", "give --cert and --key");
     }
-    if (/expired/i.test(text)) return fault("it says that our client certificate has expired", "renew --cert");
+    if (/expired/i.test(text)) return blameDates(ours, Date.now());
     return fault("it rejected our client certificate", "--cert must be valid, and signed by the CA that etcd trusts");
   }
   if (/ALTNAME/.test(text)) {

@@ -7,6 +7,7 @@ import { assembleView, type ClusterView, membersUp } from "../cluster/view.ts";
 import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { examine, type TimeLeft } from "../inspect/examine.ts";
 import { certificateReadings, healthReadings, type Reading, reading, sizeReadings } from "../inspect/gauges.ts";
+import { findLostLinks } from "../inspect/lost-links.ts";
 import type { Logger } from "../sys/log.ts";
 import { scope } from "../sys/time.ts";
 
@@ -31,14 +32,15 @@ export async function readClusterMetrics(cluster: Cluster, time: TimeLeft, log: 
   const view = await examine(cluster, { signal: time.signal, remainingMs: 0.6 * time.remainingMs });
   using limit = scope(time.signal, endsAt - performance.now(), () => new Error("it took too long"));
   const { signal } = limit;
-  const parts = await Promise.all([
+  const [lostLinks, ...parts] = await Promise.all([
+    findLostLinks(view, cluster.access, { signal, remainingMs: endsAt - performance.now() }).catch(() => []),
     sizeReadings(view, cluster.access, signal),
     certificateReadings(view, cluster.access, { signal, log }),
     backupReadings(view, signal, log),
     diskReadings(view.clusterId),
   ]);
   time.signal.throwIfAborted();
-  return [...healthReadings(view), ...parts.flat()];
+  return [...healthReadings(view, lostLinks), ...parts.flat()];
 }
 
 async function diskReadings(clusterId: string | undefined): Promise<Reading[]> {

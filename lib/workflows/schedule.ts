@@ -1,6 +1,6 @@
 import { Cron } from "croner";
 import type { BackupStatus } from "../backup/status.ts";
-import { messageOf, QuorateError } from "../core/errors.ts";
+import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { type Logger, rateLimited } from "../sys/log.ts";
 import { backoffMs } from "../sys/retry.ts";
@@ -8,6 +8,7 @@ import { sleep } from "../sys/time.ts";
 
 const MAX_JITTER_MS = 5000;
 const SAVE_RETRY = { firstMs: 2000, capMs: 300_000 };
+const QUIET_TRIES = 2;
 const RECONCILE_EVERY_MS = 600_000;
 const RECONCILE_RETRY_CAP_MS = 30_000;
 // Timers do not follow the wall clock when it is set, so no sleep is long.
@@ -110,6 +111,11 @@ export async function runSchedule(
         [saveAtMs, makingUp, failedSaves] = [planSave(), false, 0];
       } catch (error) {
         signal.throwIfAborted();
+        // At a boot, etcd starts after us.
+        if (makingUp && failedSaves < QUIET_TRIES && isKind(error, "unavailable")) {
+          saveAtMs = (plannedAtMs = Date.now()) + saveRetryMs(failedSaves++, Math.random());
+          continue;
+        }
         status.setProblem("save", `the snapshot failed: ${messageOf(error)}`, error);
         saveAtMs = planSave();
         // Where only the pruning failed, more tries would pile snapshots up.

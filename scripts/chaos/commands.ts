@@ -14,7 +14,7 @@ const OVERRUN_MS = 30_000;
 export async function runCommand(
   scene: Scene,
   { name, args, timeoutMs = TIMEOUT_MS }: { name: string; args: string[]; timeoutMs?: number },
-  launch: (words: string[], options: { timeoutMs: number }) => Promise<Result>,
+  launch: (words: string[], options: { timeoutMs: number }) => Promise<Pick<Result, "code" | "stdout" | "stderr">>,
 ): Promise<Command> {
   const start = scene.now();
   const words = [...name.split(" "), "--timeout", `${timeoutMs}ms`];

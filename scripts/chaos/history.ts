@@ -94,8 +94,11 @@ export interface History {
   clusterId: string;
   operations: Operation[];
   watchers: Watcher[];
-  /** Every change to the workload's keys, read directly from etcd after the run. */
+  /** Every change to the workload's keys, read directly from etcd before each compaction and after the run. */
   changes: Change[];
+  compactions: number;
+  /** Power cuts that were seen to lose an unsynced write. */
+  lossyCuts?: number;
   renewals: number;
   lostLeases: LostLease[];
   /** Only where there is a journal. */
@@ -121,6 +124,7 @@ export function emptyHistory(clusterId: string): History {
     operations: [],
     watchers: [],
     changes: [],
+    compactions: 0,
     renewals: 0,
     lostLeases: [],
     contacts: [],

@@ -5,6 +5,7 @@ import { enterNamespace, inNamespace } from "../../tests/rig/namespace.ts";
 import { tempFolder } from "../../tests/rig/temp.ts";
 import { defaultEtcd } from "../tools/etcd.ts";
 import { outputOf, repositoryRoot } from "../tools/store.ts";
+import { tool } from "../tools/tool.ts";
 
 const MAX_MINUTES = 24 * 60;
 
@@ -27,7 +28,7 @@ export function orUsage<T>(usage: string, read: () => T): T {
 /** Fetches etcd and builds quorate, unless QUORATE_BINARY names one. A namespace has no network to do it with. */
 export async function prepare(): Promise<void> {
   if (inNamespace()) return;
-  await defaultEtcd();
+  await Promise.all([defaultEtcd(), tool("client"), tool("faketime")]);
   // Everything is kept in here, so that an interrupted run leaves nothing behind.
   const scratch = tempFolder();
   globalThis.addEventListener("unload", scratch.remove);

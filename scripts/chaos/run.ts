@@ -6,10 +6,11 @@ import { keepEvidence } from "./evidence.ts";
 import { playMembers } from "./members/play.ts";
 import { playNodes } from "./nodes/play.ts";
 import type { PlantedBug } from "./planted.ts";
+import { closeRecord, keepCompacting } from "./record.ts";
 import type { Play, Scene } from "./scene.ts";
 import { type Schedule, seededRandom } from "./schedule.ts";
 import { judge, summarize, type Verdict } from "./verdict.ts";
-import { holdLeases, PREFIX, readAndWrite, visit, watchAll } from "./workload.ts";
+import { holdLeases, readAndWrite, visit, watchAll } from "./workload.ts";
 
 export interface RunOptions {
   planted?: PlantedBug[];
@@ -40,22 +41,6 @@ async function requireWrites(scene: Scene): Promise<void> {
   }
 }
 
-/** Reads etcd's own record up to a last write, and gives the watchers time to get that far. Gives its revision. */
-async function closeRecord({ monitor, history }: Scene): Promise<number> {
-  const last = await until("a last write", () => monitor.client.put(`${PREFIX}end`, crypto.randomUUID()));
-  const reached = (changes: { revision: number }[]): boolean => changes.some(({ revision }) => revision >= last);
-  using record = await monitor.client.watch(PREFIX, { fromRevision: 1 });
-  await until("etcd's record of the changes", () => reached(record.events));
-  // One that never gets there is for the checker to report.
-  await until("the watchers", () => history.watchers.every(({ received }) => reached(received))).catch(() => {});
-  history.changes = record.events.filter(({ revision }) => revision <= last);
-  history.watchers = history.watchers.map(({ proxy, received }) => ({
-    proxy,
-    received: received.filter(({ revision }) => revision <= last),
-  }));
-  return last;
-}
-
 async function runPlay(
   { scene, perform, recover, conclude }: Play,
   { seed, durationMs, lanes }: Schedule,
@@ -74,6 +59,7 @@ async function runPlay(
   ]);
   const underWay = (): boolean => scene.history.watchers.every(({ received }) => received.length > 0);
   await until("a first event through each proxy", underWay).catch(note);
+  clients.push(keepCompacting(scene, writing.signal));
   const cancelEnd = after(durationMs, () => scene.end());
   await Promise.all(lanes.map((steps) => scene.runLane(steps, perform)));
   cancelEnd();
@@ -86,8 +72,8 @@ async function runPlay(
 }
 
 export async function runChaos(schedule: Schedule, { planted, artifacts, keep }: RunOptions = {}): Promise<Outcome> {
-  const { seed, tls, nodes } = schedule;
-  const play = await (nodes ? playNodes(nodes, planted) : playMembers({ tls, planted }));
+  const { seed, tls, nodes, disks = false } = schedule;
+  const play = await (nodes ? playNodes(nodes, disks, planted) : playMembers({ tls, planted }));
   await using scene = play.scene;
   await runPlay(play, schedule);
   const verdict = judge(scene.history);

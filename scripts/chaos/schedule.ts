@@ -31,6 +31,9 @@ export const NODE_FAULTS = [
   "crash-node",
   "freeze-node",
   "unplug",
+  "full-disk",
+  "clock-step",
+  "clone",
 ] as const;
 const NODE_MOVES = ["wipe", "leave", "damage"] as const;
 const NODE_TASKS = ["rotate-ca", "restart", "restart-all", "squeeze-restart", "defrag-nodes"] as const;
@@ -62,6 +65,8 @@ export interface Schedule {
   tls: boolean;
   /** So many managed nodes take the place of the harness's members and proxies. */
   nodes?: number;
+  /** Each has ext4 on a loop device. Without that a power cut only kills, and no disk can fill. */
+  disks?: boolean;
   lanes: Step[][];
 }
 
@@ -96,7 +101,7 @@ const LANES: LanePlan[] = [
 ];
 
 const NODE_LANES: LanePlan[] = [
-  { actions: NODE_FAULTS, pauseMs: [3000, 9000], holdMs: [500, 8000] },
+  { actions: NODE_FAULTS, pauseMs: [2000, 7000], holdMs: [500, 8000] },
   { actions: NODE_FAULTS, pauseMs: [20_000, 45_000], holdMs: [500, 4000] },
   // One lane, so that a majority always keeps its disks.
   { actions: NODE_MOVES, pauseMs: [25_000, 50_000], holdMs: [0, 3000] },
@@ -124,5 +129,5 @@ export function planSchedule(seed: number, durationMs: number, managed = false):
     planLane(plan, seededRandom(seed, index), durationMs)
   );
   const odd = seed % 2 === 1;
-  return { seed, durationMs, lanes, ...managed ? { tls: true, nodes: odd ? 3 : 5 } : { tls: odd } };
+  return { seed, durationMs, lanes, ...managed ? { tls: true, nodes: odd ? 3 : 5, disks: true } : { tls: odd } };
 }

@@ -36,6 +36,8 @@ export function judge(history: History): Verdict {
       commands: tally(history.commands.map(({ name, code }) => `${name} exit ${code}`)),
       checked: {
         "watch events": history.watchers.reduce((sum, { received }) => sum + received.length, 0),
+        "compactions": history.compactions,
+        "lossy power cuts": history.lossyCuts ?? 0,
         "lease renewals": history.renewals,
         "restored keys": history.restore?.restored.length ?? 0,
         "replies": history.contacts.length,

@@ -3,6 +3,8 @@
 export interface Sample {
   atMs: number;
   residentBytes: number;
+  /** What a full collection has left of the heap and of its buffers. */
+  heapBytes: number;
   descriptors: number;
   /** Since the start. */
   logLines: number;
@@ -17,6 +19,10 @@ export interface Trend {
 }
 
 const MIN_SAMPLES = 8;
+/** Compiled code, and the connections that are open just then. Over 30 minutes it lets 100 MB a day through. */
+const SPARE_HEAP_MB = 1;
+/** V8 grows its young heap by about 60 MB and gives it back at no fixed time, so resident memory shows no trend. */
+const MAX_RESIDENT_MB = 200;
 /** A file or a status request may be open just then. */
 const SPARE_AT_REST = 2;
 /** Far above a line per change of state, and far below a line per connection. */
@@ -26,19 +32,8 @@ function percentile(values: number[], percent: number): number {
   return values.toSorted((a, b) => a - b)[Math.floor(values.length * percent / 100)];
 }
 
-/**
- * V8 grows its young heap by about 60 MB in five minutes, stays there, and at no fixed time gives it all back and starts
- * again. So the level to keep to is the high one of the first half, wherever in it that fell.
- */
-function memoryTrend(samples: Sample[]): Trend {
-  const megabytes = samples.map(({ residentBytes }) => residentBytes / 1e6);
-  const early = percentile(megabytes.slice(0, samples.length >> 1), 90);
-  return {
-    name: "memory, MB",
-    early,
-    late: percentile(megabytes.slice(-(samples.length >> 2)), 50),
-    limit: early * 1.1,
-  };
+function peakResidentMb(samples: Sample[]): number {
+  return Math.max(...samples.map(({ residentBytes }) => residentBytes / 1e6));
 }
 
 function linesPerMinute(samples: Sample[]): number {
@@ -58,7 +53,15 @@ export function trends(samples: Sample[]): Trend[] {
     return { name, early, late: measure(samples.slice(-quarter)), limit: allowed(early) };
   };
   return [
-    memoryTrend(samples),
+    trend(
+      "heap, MB",
+      (part) => percentile(part.map(({ heapBytes }) => heapBytes / 1e6), 50),
+      (early) => early + SPARE_HEAP_MB,
+    ),
+    {
+      ...trend("peak resident, MB", peakResidentMb, () => MAX_RESIDENT_MB),
+      late: peakResidentMb(samples),
+    },
     trend("descriptors", (part) => percentile(part.map(({ descriptors }) => descriptors), 50), (early) => early + 15),
     trend("log lines a minute", linesPerMinute, (early) => Math.min(2 * early + 20, MAX_LINES_PER_MINUTE)),
   ];

@@ -16,6 +16,7 @@ const PATRONI = { conda: ["postgresql=17", "python=3.12", "pip", "psycopg2"], pi
 
 const SOURCES = {
   client: { peer: "client", main: "." },
+  robustness: { peer: "robustness", main: "." },
   // Debian's 3.5 is older than any that may be upgraded to 3.6.
   "upgradable-etcd": { peer: "etcd-3.5", main: "go.etcd.io/etcd/server/v3" },
   kine: { peer: "kine", main: "github.com/k3s-io/kine" },

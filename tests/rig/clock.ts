@@ -8,7 +8,8 @@ export interface SettableClock {
   set(seconds: number): void;
 }
 
-export async function settableClock(file: string): Promise<SettableClock> {
+/** Without `lagS`, each look at the clock reads the file, which is slow. */
+export async function settableClock(file: string, { lagS = 0 } = {}): Promise<SettableClock> {
   const program = await tool("faketime");
   const root = program.endsWith("/launch") ? dirname(program) : "";
   const set = (seconds: number): void => {
@@ -19,7 +20,7 @@ export async function settableClock(file: string): Promise<SettableClock> {
   const env = {
     LD_PRELOAD: `${root}/usr/lib/${Deno.build.arch}-linux-gnu/faketime/libfaketimeMT.so.1`,
     FAKETIME_TIMESTAMP_FILE: file,
-    FAKETIME_NO_CACHE: "1",
+    ...lagS > 0 ? { FAKETIME_CACHE_DURATION: `${lagS}` } : { FAKETIME_NO_CACHE: "1" },
     FAKETIME_DONT_FAKE_MONOTONIC: "1",
     FAKETIME_FORCE_MONOTONIC_FIX: "0",
     FAKETIME_DISABLE_SHM: "1",

@@ -51,6 +51,8 @@ export class Machine {
   id = "";
   /** The quorate that is installed on it. */
   binary = quorateBinary();
+  /** For every quorate that runs on it. */
+  variables: Record<string, string> = {};
   /** The node's current run. */
   child?: Child;
   readonly #runs: Child[] = [];
@@ -89,7 +91,7 @@ export class Machine {
 
   get env(): Record<string, string | undefined> {
     const PATH = `${this.fleet.folder.file("bin")}:${dirname(this.fleet.release.etcdctl)}:${Deno.env.get("PATH")}`;
-    return { PATH, QUORATE_PRESET: undefined, QUORATE_NODE_DIR: this.dir };
+    return { PATH, QUORATE_PRESET: undefined, QUORATE_NODE_DIR: this.dir, ...this.variables };
   }
 
   /** Of every run so far. */

@@ -1,9 +1,9 @@
 // A real disk for a machine, and a power cut that loses what was not synced to it.
-import { closeSync, openSync, statSync, truncateSync } from "node:fs";
+import { closeSync, openSync, rmSync, statSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { inNamespace } from "./namespace.ts";
 import type { Machine } from "./nodes.ts";
-import { mustRun } from "./process.ts";
+import { mustRun, run } from "./process.ts";
 
 const DISK_BYTES = 3e9;
 const EXT4_IOC_SHUTDOWN = 0x8004587dn;
@@ -45,6 +45,15 @@ export class RealDisk implements AsyncDisposable {
     await this.#unmount();
     await this.#mount();
     if (!statSync(this.#canary, { throwIfNoEntry: false })?.size) this.lossyCuts++;
+  }
+
+  /** Leaves no byte free, even for root. Gives the way to make room again. */
+  async fill(): Promise<() => void> {
+    const ballast = join(this.machine.dir, "lost+found/ballast");
+    // It keeps what it has got when it fails.
+    const { stderr } = await run("fallocate", ["--length", `${DISK_BYTES}`, ballast]);
+    if (!stderr.includes("No space left")) throw new Error(`cannot fill the disk of ${this.machine.name}: ${stderr}`);
+    return () => rmSync(ballast);
   }
 
   get #canary(): string {

@@ -15,6 +15,8 @@ export interface SpawnOptions {
 
 export interface RunOptions extends SpawnOptions {
   timeoutMs?: number;
+  /** Kills it. */
+  signal?: AbortSignal;
 }
 
 export interface Result {
@@ -193,6 +195,7 @@ export async function run(program: string, args: string[], options: RunOptions =
     overran = true;
     child.signal("SIGKILL");
   }, timeoutMs);
+  options.signal?.addEventListener("abort", () => child.signal("SIGKILL"));
   const result = await child.exit.finally(() => clearTimeout(timer));
   if (overran) throw new Error(`${program} ${args.join(" ")} ran past ${timeoutMs} ms:\n${lastLines(child.log())}`);
   return result;

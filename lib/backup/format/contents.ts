@@ -2,7 +2,7 @@ import { Buffer } from "node:buffer";
 import type { AuthVersion } from "../../etcd/auth.ts";
 import { BoltReader, malformed } from "./bolt.ts";
 import type { Pair } from "./bolt-writer.ts";
-import { changeIn, isRevisionBump, mainRevision } from "./keys.ts";
+import { changeIn, isRevisionBump, type KeyChange, mainRevision } from "./keys.ts";
 import { Damage, type Source } from "./source.ts";
 import { versionOfUsers } from "./users.ts";
 
@@ -56,7 +56,7 @@ export function alarmIn({ key }: Pair): string {
 }
 
 /** Reads every page and every change, as etcd does when it starts. A checksum shows only that the copy is true. */
-export async function checkDatabase(reader: BoltReader): Promise<void> {
+export async function checkDatabase(reader: BoltReader, visit?: (change: KeyChange) => void): Promise<void> {
   const page = Buffer.alloc(WALK_BUFFER_BYTES);
   for (const bucket of reader.buckets.keys()) {
     let revision = 0;
@@ -64,7 +64,10 @@ export async function checkDatabase(reader: BoltReader): Promise<void> {
       for (const entry of bucket === "key" ? leaf : []) {
         if (mainRevision(entry.key) < revision) throw malformed();
         revision = mainRevision(entry.key);
-        if (!isRevisionBump(entry) && changeIn(entry).key.length === 0) throw malformed();
+        if (isRevisionBump(entry)) continue;
+        const change = changeIn(entry);
+        if (change.key.length === 0) throw malformed();
+        visit?.(change);
       }
     }
   }

@@ -15,6 +15,7 @@ import { SnapshotCheck } from "../format/checksum.ts";
 import { checkDatabase, readContents } from "../format/contents.ts";
 import { Damage, pagedSource, type Source } from "../format/source.ts";
 import type { Scratch } from "../store/scratch.ts";
+import { Disowned, Fingerprints, requireWitness } from "./witness.ts";
 
 // A busy cluster needs its backup most, and nobody waits for a save.
 export const PATIENCE_MS = 5000;
@@ -98,12 +99,13 @@ export async function download(
     try {
       const { source, sha256 } = await receive(choice.donor, scratch, options);
       const { revision, authVersion } = await readContents(source);
-      if (!options.forLook) await checkDatabase(await BoltReader.open(await pagedSource(scratch.file, options.signal)));
+      if (!options.forLook) await checkBackup(choice, scratch, revision, options);
       return { ...choice, scratch, source, startedMs, sha256, revision, authVersion };
     } catch (error) {
       await scratch[Symbol.asyncDispose]();
       options.signal.throwIfAborted();
-      if (!(error instanceof Damage || (error instanceof EtcdError && error.kind !== "denied"))) throw error;
+      const damaged = error instanceof Damage || error instanceof Disowned;
+      if (!(damaged || (error instanceof EtcdError && error.kind !== "denied"))) throw error;
       const failure = `the snapshot from ${memberLabel(choice.donor)} failed: ${error.message}`;
       if (failedIds.push(choice.donor.id) === MAX_ATTEMPTS) {
         throw new QuorateError(error.kind === "unavailable" ? "unavailable" : "failed", failure, { cause: error });
@@ -111,6 +113,17 @@ export async function download(
       options.log.warn(`${failure}; starting again`);
     }
   }
+}
+
+async function checkBackup(
+  choice: Choice,
+  scratch: Scratch,
+  revision: number,
+  options: DownloadOptions,
+): Promise<void> {
+  const prints = new Fingerprints();
+  await checkDatabase(await BoltReader.open(await pagedSource(scratch.file, options.signal)), (kv) => prints.add(kv));
+  await requireWitness({ ...choice, revision, prints }, options);
 }
 
 async function receive(

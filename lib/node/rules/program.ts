@@ -27,8 +27,8 @@ export interface ProgramFacts {
 export type ProgramChoice = { run: "installed" } | { run: "kept" | "none"; why: string };
 
 export function chooseProgram(facts: ProgramFacts): ProgramChoice {
-  const { state: { trial, etcdVersion }, installed, keptVersion, members } = facts;
-  const checked = members ? lowestVersion(members) : etcdVersion;
+  const { state: { trial, etcdVersion, reset }, installed, keptVersion, members } = facts;
+  const checked = members ? lowestVersion(members) : etcdVersion ?? reset?.etcdVersion;
   // `node restart` has made the checks for the program on trial, and takes it back if need be.
   const onTrial = trial?.change.program !== undefined && trial.failure === undefined;
   const hasCopy = !onTrial && checked !== undefined && keptVersion !== undefined &&

@@ -86,8 +86,8 @@ export interface SavedState {
   repairs?: Repair[];
   /** The name of its entry in etcd. */
   publishedName?: string;
-  /** What the last `node reset` was asked, and the peers of that day. */
-  reset?: { request: string; peers: string[] };
+  /** What the last `node reset` was asked, the peers of that day, and the etcd that read the node's own data. */
+  reset?: { request: string; peers: string[]; etcdVersion?: string };
   request?: ChangeRequest;
   trial?: Trial;
   /** To the last request that has ended. */

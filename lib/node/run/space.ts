@@ -131,8 +131,8 @@ async function compactWhileCrowded(node: LocalNode, cluster: Cluster, alarmedAt:
   do {
     const revision = nextCompaction(await readHistory(cluster));
     if (revision === undefined) break;
-    await compactEverywhere(cluster.view, reached = revision, cluster.signal);
-    // etcd counts the freed pages only at its next commits.
+    // etcd counts freed pages only at its next commits, and under NOSPACE only another compaction makes those.
+    for (const step of [revision - 1, revision]) await compactEverywhere(cluster.view, reached = step, cluster.signal);
     await sleep(POLL_MS, cluster.signal);
   } while (await crowded());
   return reached;

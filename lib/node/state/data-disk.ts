@@ -43,7 +43,7 @@ export class DataDisk {
 
   /** `lastMount` is the mount point under which the node last had its data. */
   async describeAbsence(lastMount: string | undefined): Promise<string | undefined> {
-    const gone = (path: string): string => `if it is gone for good, remove ${quote(path)}`;
+    const gone = (path: string): string => `if it is gone for good, move ${quote(path)} away`;
     for (const path of PARTS.map((part) => join(this.#path, part))) {
       if (!await isLink(path) || await statIfExists(path)) continue;
       return `${quote(await Deno.readLink(path))} is not there; mount it, or ${gone(path)}`;

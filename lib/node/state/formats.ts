@@ -58,7 +58,7 @@ export const SAVED_STATE_FORMAT = new RecordFormat<SavedState>({
     unfit: optional(object({ kind: text, why: text })) as Field<SavedState["unfit"]>,
     repairs: optional(listOf(object({ kind: text, atMs: count, what: text }))) as Field<SavedState["repairs"]>,
     publishedName: optional(text),
-    reset: optional(object({ request: text, peers: texts })),
+    reset: optional(object({ request: text, peers: texts, etcdVersion: optional(text) })),
     request: optional(changeField),
     trial: optional(
       object<Trial>({

@@ -11,6 +11,9 @@ export interface StageOptions {
   proxies: number;
   tls: boolean;
   planted?: PlantedBug[];
+  proxyFlags?: string[];
+  /** For the proxies, in place of the built one. */
+  binary?: string;
 }
 
 export interface StagedProxy {
@@ -54,16 +57,17 @@ export class Stage extends Scene<Member> {
   }
 }
 
-export async function startStage({ members, proxies, tls, planted = [] }: StageOptions): Promise<Stage> {
+export async function startStage(options: StageOptions): Promise<Stage> {
+  const { members, proxies, tls, planted = [], proxyFlags = [], binary } = options;
   const cluster = await startCluster({ size: members, tls });
   const stage = new Stage(cluster, planted);
   try {
     for (let index = 0; index < proxies; index++) {
-      const balance = ["--balance", index === 2 ? "spread" : "sticky"];
+      const flags = ["--balance", index === 2 ? "spread" : "sticky", ...proxyFlags];
       const target = planted.includes("blind-proxy")
         ? ["--static", "--probe", "tcp", "--endpoints", cluster.endpoints[index], ...cluster.tlsFlags]
         : cluster;
-      const process = await startProxy(target, balance, { wait: "none", host: cluster.freeAddress() });
+      const process = await startProxy(target, flags, { binary, wait: "none", host: cluster.freeAddress() });
       stage.proxies.push({ name: `proxy-${index + 1}`, process, earlier: [] });
     }
     for (const { name, process } of stage.proxies) {

@@ -34,24 +34,24 @@ async function loseMember(stage: NodeStage, { id }: Machine, kind: string, lose:
 }
 
 function performTask(stage: NodeStage, task: NodeTask, step: Step): Promise<void> {
-  const { fleet } = stage;
+  const { fleet, site } = stage;
   const joinAgain = async (machine: Machine): Promise<void> => {
     await stage.hold(step.holdMs);
-    machine.up(fleet.machines, ...nodeFlags(fleet));
+    site.boot(machine, () => machine.up(site.machines, ...nodeFlags(fleet)));
   };
   const tasks: Record<NodeTask, (machine: Machine) => Promise<unknown>> = {
     "wipe": (machine) =>
       stage.holding(machine, "wipe", true, async () => {
-        await loseMember(stage, machine, "wipe", () => machine.wipe());
+        await loseMember(stage, machine, "wipe", () => site.wipe(machine));
         await joinAgain(machine);
       }),
     "damage": (machine) =>
       stage.holding(machine, "damage", true, async () => {
-        await loseMember(stage, machine, "damage", () => machine.powerOff());
+        await loseMember(stage, machine, "damage", () => site.cutPower(machine));
         const ways = Object.values(FATAL_DAMAGES);
         ways[step.holdMs % ways.length](join(machine.dir, "etcd/member"));
         forgetRepairs(machine.dir);
-        machine.start();
+        site.boot(machine);
       }),
     "leave": (machine) =>
       stage.holding(machine, "leave", true, async () => {
@@ -74,34 +74,38 @@ function performTask(stage: NodeStage, task: NodeTask, step: Step): Promise<void
 
 /** Under faults a command may fairly fail. In the calm after them it may not. */
 async function requireDone(stage: NodeStage, name: string): Promise<void> {
-  const { code, output } = await stage.run(stage.fleet.machines[0], name, [], CALM_TIMEOUT_MS);
+  const { code, output } = await stage.run(stage.site.machines[0], name, [], CALM_TIMEOUT_MS);
   if (code !== 0) throw new Error(`"${name}" ended with exit ${code} after the faults: ${output}`);
 }
 
-export async function playNodes(size: number, planted: PlantedBug[] = []): Promise<Play> {
-  const stage = await startNodeStage(size, planted);
-  const { fleet, history } = stage;
-  const [first] = fleet.machines;
+export async function playNodes(size: number, disks: boolean, planted: PlantedBug[] = []): Promise<Play> {
+  const stage = await startNodeStage(size, disks, planted);
+  const { fleet, site, history } = stage;
+  const [first] = site.machines;
   const firstCa = Deno.readTextFileSync(first.tls.ca);
   return {
     scene: stage,
     perform(step): Promise<void> {
       const { action } = step;
       if (!isOneOf(NODE_FAULTS, action)) return performTask(stage, action as NodeTask, step);
-      return stage.withVoter(step, (machine) => stage.underFault(action, machine, () => stage.hold(step.holdMs)));
+      return stage.withVoter(
+        step,
+        (machine) => stage.underFault(action, machine, () => stage.hold(step.holdMs), step.pick),
+      );
     },
     async recover(): Promise<void> {
       stage.requireRunning();
-      await fleet.waitHealthy(fleet.machines);
+      await fleet.waitHealthy(site.machines);
       await requireDone(stage, "cert rotate-ca");
-      const stale = fleet.machines.find(({ tls }) => Deno.readTextFileSync(tls.ca).includes(firstCa));
+      const stale = site.machines.find(({ tls }) => Deno.readTextFileSync(tls.ca).includes(firstCa));
       if (stale) throw new Error(`${stale.name} still trusts the first CA`);
       await requireDone(stage, "node restart");
       await requireNoReservation((name, args) => stage.run(first, name, args));
-      if (await fleet.waitHealthy(fleet.machines) !== history.clusterId) throw new Error("the cluster has another ID");
+      if (await fleet.waitHealthy(site.machines) !== history.clusterId) throw new Error("the cluster has another ID");
     },
     async conclude(lastRevision): Promise<void> {
       recordStops(stage);
+      history.lossyCuts = site.lossyCuts;
       history.restore = await restoreFromJournal(stage, lastRevision);
       await requireDone(stage, "snapshot drill");
     },

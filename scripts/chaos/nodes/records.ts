@@ -30,8 +30,8 @@ export function stopsInLog(log: string, epoch: number): Turn[] {
 }
 
 /** A node that reboots or leaves need not get its turn. */
-export function recordStops({ fleet, history, epoch }: NodeStage): void {
-  for (const machine of fleet.machines) {
+export function recordStops({ site, history, epoch }: NodeStage): void {
+  for (const machine of site.machines) {
     const excused = history.faults.filter(({ kind, target }) =>
       target === machine.name && /^(reboot|leave) /.test(kind)
     );

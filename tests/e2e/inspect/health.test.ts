@@ -1,7 +1,8 @@
-// @plan etcd=3.7,3.4 seconds=34 cores=0.4
+// @plan etcd=3.7,3.4 seconds=42 cores=0.4
 import assert from "node:assert/strict";
 import { type Cluster, startCluster } from "../../rig/cluster.ts";
 import { EtcdClient } from "../../rig/client.ts";
+import { namespaceTest } from "../../rig/namespace.ts";
 import type { Result } from "../../rig/process.ts";
 import { quorate, spawnQuorate } from "../../rig/quorate.ts";
 import { until } from "../../rig/wait.ts";
@@ -185,4 +186,19 @@ Deno.test("looking with etcd's authentication on", async () => {
   ]);
   assert.deepEqual([json(health, 4).state, health.json().clusterId], ["no-quorum", cluster.id]);
   assert.match(json(other, 5).error.message, new RegExp(`belongs to cluster ${cluster.id}`));
+});
+
+namespaceTest("two followers that cannot reach each other leave no voter to spare", async () => {
+  await using cluster = await startCluster({ size: 3 });
+  const [a, b] = await cluster.followers();
+  await cluster.network.cutLink(a, b);
+  for (const member of [a, b]) await member.kill().then(() => member.start());
+  for (const command of ["health", "status"]) {
+    const { canLose, problems } = json(await on(cluster, command, "--json"), 3);
+    assert.equal(canLose, 0);
+    assert.match(problems.join(), /cannot reach each other/);
+  }
+  assert.match((await on(cluster, "metrics")).stdout, /^quorate_cluster_can_lose 0$/m);
+  await cluster.network.heal();
+  await until("the link to be back", async () => (await on(cluster, "health", "--json")).json().canLose === 1);
 });

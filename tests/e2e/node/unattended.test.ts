@@ -1,6 +1,8 @@
-// @plan etcd=3.7 seconds=95 cores=0.55
+// @plan etcd=3.7 seconds=105 cores=0.55
 // A package that replaces etcd, a database that fills, and a firewall, with nobody looking.
 import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";
 import { tool } from "../../../scripts/tools/tool.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
@@ -44,6 +46,20 @@ namespaceTest("an etcd that a package has put in place meets the checks first", 
   assert.equal((await reboot()).etcdVersion, version);
 });
 
+namespaceTest("a reset is no way round the checks of an upgrade", async () => {
+  await using fleet = await startFleet(2);
+  const { machines, machines: [a, b] } = fleet;
+  fleet.program("etcd", await tool("upgradable-etcd"));
+  await fleet.form(machines);
+  const { etcdVersion: old } = await a.expect(0, "node", "status");
+  await until("the node's copy", () => existsSync(join(a.dir, "bin/etcd")));
+  await b.powerOff();
+  fleet.program("etcd", fleet.release.etcd);
+  await a.expect(0, "node", "reset", "--lost", b.name);
+  const { etcdVersion, installedEtcdVersion } = await a.expect(0, "node", "status");
+  assert.deepEqual([etcdVersion, installedEtcdVersion], [old, fleet.release.version]);
+});
+
 namespaceTest("nodes keep the database from filling", async (t) => {
   await using fleet = await startFleet(3);
   const { machines, machines: [a, b] } = fleet;
@@ -75,7 +91,7 @@ namespaceTest("nodes keep the database from filling", async (t) => {
     const last = await fillUp(() => "key");
     await until("the cure", () => machines.some((machine) => machine.log().includes("has cured NOSPACE")), waiting);
     await client.put("other", "value");
-    assert.equal((await client.get("key", last - 10)).length, 200_000);
+    assert.equal((await client.get("key", last - 30)).length, 200_000);
     await fleet.waitHealthy(machines);
     assert.equal(
       (await Promise.all(machines.map((machine) => repairOf(machine, "nospace")))).filter(Boolean).length,

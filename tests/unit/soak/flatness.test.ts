@@ -5,10 +5,11 @@ import { isFlat, trends } from "../../../scripts/soak/flatness.ts";
 function growing(extra) {
   const samples = Array.from({ length: 360 }, (_, index) => {
     const minute = index / 12;
-    const { megabytes = 0, descriptors = 0, lines = 0 } = extra(minute);
+    const { megabytes = 0, heap = 0, descriptors = 0, lines = 0 } = extra(minute);
     return {
       atMs: minute * 60_000,
       residentBytes: (80 + index % 7 + megabytes) * 1e6,
+      heapBytes: (12 + index % 3 / 10 + heap) * 1e6,
       descriptors: 40 + index % 5 + descriptors,
       logLines: 30 * minute + lines,
     };
@@ -25,11 +26,12 @@ Deno.test("warming up and passing spikes are flat", () => {
 Deno.test("a heap that is given back and grows again is flat, and hides no leak", () => {
   const heap = (minute) => 12 * Math.min(minute < 8.5 ? minute : minute - 8.5, 5);
   assert.deepEqual(growing((minute) => ({ megabytes: heap(minute) })), []);
-  assert.deepEqual(growing((minute) => ({ megabytes: heap(minute) + 1.5 * minute })), ["memory, MB"]);
+  assert.deepEqual(growing((minute) => ({ megabytes: heap(minute), heap: minute / 10 })), ["heap, MB"]);
 });
 
 Deno.test("each kind of leak is named", () => {
-  assert.deepEqual(growing((minute) => ({ megabytes: minute })), ["memory, MB"]);
+  assert.deepEqual(growing((minute) => ({ heap: minute * 150 / 1440 })), ["heap, MB"]);
+  assert.deepEqual(growing((minute) => ({ megabytes: minute > 3 && minute < 4 ? 130 : 0 })), ["peak resident, MB"]);
   assert.deepEqual(growing((minute) => ({ descriptors: 2 * minute })), ["descriptors"]);
   assert.deepEqual(growing((minute) => ({ lines: minute ** 3 / 10 })), ["log lines a minute"]);
 });

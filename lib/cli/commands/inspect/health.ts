@@ -2,6 +2,7 @@ import { clusterIdOf } from "../../../cluster/view.ts";
 import { printable, quote } from "../../../core/text.ts";
 import { examine, readHealthKey } from "../../../inspect/examine.ts";
 import { judgeHealth, KIND_OF_STATE } from "../../../inspect/health.ts";
+import { findLostLinks } from "../../../inspect/lost-links.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { text } from "../../flags.ts";
 import { verdictLines } from "./verdict.ts";
@@ -15,10 +16,11 @@ export default defineCommand({
   timeoutMs: TIMEOUTS.look,
   async run(context, { flags: { keyPrefix } }) {
     const { out, deadline } = context;
-    const view = await examine(await context.cluster(), deadline);
+    const cluster = await context.cluster();
+    const view = await examine(cluster, deadline);
     const healthKey = keyPrefix === undefined ? undefined : await readHealthKey(view, keyPrefix, deadline);
     const unread = healthKey?.readable === false ? [`cannot read ${quote(healthKey.key)}: ${healthKey.reason}`] : [];
-    const health = judgeHealth(view, unread);
+    const health = judgeHealth(view, await findLostLinks(view, cluster.access, deadline), unread);
     const rows = health.members.map((member) => [
       view.kine ? member.clientUrls[0] : member.name || "-",
       member.id,

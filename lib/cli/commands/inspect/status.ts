@@ -3,6 +3,7 @@ import type { RegisteredProxy } from "../../../coordination/registry.ts";
 import { describeReservation } from "../../../coordination/reservation.ts";
 import { examine } from "../../../inspect/examine.ts";
 import { judgeHealth, KIND_OF_STATE } from "../../../inspect/health.ts";
+import { findLostLinks } from "../../../inspect/lost-links.ts";
 import { clusterVersionOf, type MemberStatus, memberStatuses, readOwnRecords } from "../../../inspect/status.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { Context, LOCAL_VIEW } from "../../context.ts";
@@ -16,12 +17,14 @@ export default defineCommand({
   examples: ["quorate status", "quorate status --json"],
   timeoutMs: TIMEOUTS.look,
   async run(context) {
-    const view = await examine(await context.cluster(), context.deadline);
-    const health = judgeHealth(view);
-    const [{ reservation, proxies, unread }, clusterVersion] = await Promise.all([
+    const cluster = await context.cluster();
+    const view = await examine(cluster, context.deadline);
+    const [lostLinks, { reservation, proxies, unread }, clusterVersion] = await Promise.all([
+      findLostLinks(view, cluster.access, context.deadline),
       readOwnRecords(view, context.deadline),
       clusterVersionOf(view, context.deadline),
     ]);
+    const health = judgeHealth(view, lostLinks);
     if (unread !== undefined) context.log.warn(`marks and proxies may be missing: ${unread}`);
     const members = memberStatuses(view, reservation);
     const localView = health.state === "no-quorum" && members.length > 0;

@@ -49,7 +49,8 @@ const saveFlags = {
 
 export default defineCommand({
   summary: "save a verified snapshot, and print where it went",
-  description: "It is read from a member that is up to date, checked against etcd's SHA-256, and only then named.",
+  description:
+    "It is read from a member that is up to date, checked against etcd's SHA-256 and another member's keys, and only then named.",
   args: [{
     ...locationArgument,
     help: `${locationArgument.help}; or --output (default on a managed node: its own)`,

@@ -25,7 +25,12 @@ const RECOVERY = { usesReserve: true };
 /** The copy cannot disturb other members: it has no certificate for their peer ports. Gives the snapshot's path. */
 export async function snapshotOwnData(
   { store, settings }: KnownNode,
-  { writer, authority, staging }: { writer: StoreWriter; authority: Authority; staging: string },
+  { writer, authority, staging, program }: {
+    writer: StoreWriter;
+    authority: Authority;
+    staging: string;
+    program: string;
+  },
   reporting: Reporting,
 ): Promise<string> {
   const [copy, snapshot] = ["copy", "own.db"].map((name) => join(staging, name));
@@ -48,7 +53,7 @@ export async function snapshotOwnData(
     ...settings.etcdArgs.filter((arg) => /^--(quota-backend-bytes|max-request-bytes)=/.test(arg)),
   ];
   const passOn = (line: string): void => reporting.log.debug(line.trim());
-  await using etcd = await NodeChild.start(store, { program: settings.program, args, cwd: copy }, { passOn });
+  await using etcd = await NodeChild.start(store, { program, args, cwd: copy }, { passOn });
   using life = scope(reporting.signal);
   const { signal } = life;
   etcd.ended.then((how) =>

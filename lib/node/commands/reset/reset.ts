@@ -18,6 +18,7 @@ import { greetOthers, lookAtClusters, lookChecked } from "../../peers/survey.ts"
 import { ephemeralAccess } from "../../pki/access.ts";
 import { sealAuthority } from "../../pki/authority.ts";
 import { stopLeftovers } from "../../process/child.ts";
+import { findEtcdToRun } from "../../roles/etcd/program.ts";
 import { livingAuthorities, newerAuthority, successorOf } from "../../rules/authority.ts";
 import {
   type FormerVoter,
@@ -101,13 +102,15 @@ async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: Reset
   judgeReset(voters, log, options.lost);
   if (options.backup && hasData) requireOwnDataGivenUp(voters, options.lost);
   await requireRestoreTools(options.etcdutl, options);
+  const etcd = options.backup ? undefined : await findEtcdToRun(node, { installedFails: false });
+  if (etcd?.heldBack) options.log.warn(etcd.heldBack);
   if (options.dryRun) return { changed: true, succeeds };
   await store.create();
   using held = new DisposableStack();
   const writer = await takeStore(store, held, options);
   await stopLeftovers(store, options.log);
   await saveWantedSecrets(writer, wanted);
-  const done = await stageAndCommit(node, writer, origin, options).finally(() => writer.staging.abandon());
+  const done = await stageAndCommit(node, writer, { ...origin, etcd }, options).finally(() => writer.staging.abandon());
   return { changed: true, succeeds, ...done };
 }
 
@@ -158,12 +161,12 @@ function takeStore(store: NodeStore, held: DisposableStack, options: ResetOption
 async function stageAndCommit(
   node: KnownNode,
   writer: StoreWriter,
-  { authority, request }: Origin,
+  { authority, request, etcd }: Origin & { etcd?: { path: string; version: string } },
   options: ResetOptions,
 ): Promise<{ clusterId: string; aside?: string }> {
   const { name, address, peers, saved } = node.settings;
   const staging = await writer.beginReset();
-  const own = options.backup ? undefined : await snapshotOwnData(node, { writer, authority, staging }, options);
+  const own = etcd && await snapshotOwnData(node, { writer, authority, staging, program: etcd.path }, options);
   const backup = options.backup ?? { store: await FolderStore.open(dirname(own!), false), name: basename(own!) };
   const self = { name, peerUrls: [peerUrlAt(address)] };
   const dataDir = await writer.staging.makeDataDir();
@@ -181,5 +184,6 @@ async function stageAndCommit(
   const { memberId } = (await readWalPosition(join(dataDir, "member/wal")))!;
   const member = { ...self, id: memberId, clientUrls: [clientEndpointAt(address).url], learner: false, started: true };
   const sealed = sealAuthority(successorOf(authority, clusterId), node.token);
-  return { clusterId, aside: await writer.commitReset(transitions.reset(saved, { request, peers }), sealed, [member]) };
+  const transition = transitions.reset(saved, { request, peers, etcdVersion: etcd?.version });
+  return { clusterId, aside: await writer.commitReset(transition, sealed, [member]) };
 }

@@ -2,6 +2,7 @@
 import { requireRoom } from "../../../backup/store/writable.ts";
 import { messageOf, QuorateError } from "../../../core/errors.ts";
 import { quote } from "../../../core/text.ts";
+import type { KnownNode } from "../../local/known-node.ts";
 import type { LocalNode } from "../../local/local-node.ts";
 import { etcdVersionOf } from "../../process/program.ts";
 import { chooseProgram, type ProgramFacts } from "../../rules/program.ts";
@@ -9,12 +10,12 @@ import { chooseProgram, type ProgramFacts } from "../../rules/program.ts";
 /** The program is missing, or of a version that must not touch the data. */
 export class UnfitProgram extends QuorateError {}
 
-function keptVersion({ store }: LocalNode): Promise<string | undefined> {
+function keptVersion({ store }: KnownNode): Promise<string | undefined> {
   return etcdVersionOf(store.pathOf("program"), store).catch(() => undefined);
 }
 
 export async function findEtcdToRun(
-  node: LocalNode,
+  node: KnownNode,
   facts: Pick<ProgramFacts, "installedFails" | "members">,
 ): Promise<{ path: string; version: string; heldBack?: string }> {
   const { store, state, settings: { program } } = node;
