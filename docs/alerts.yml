@@ -40,10 +40,10 @@ groups:
           summary: "New connections to {{ $labels.url }} fail their TLS handshake. Run quorate doctor."
 
       - alert: QuorateMemberFlapping
-        expr: increase(quorate_proxy_member_transitions_total{state=~"silent|down"}[15m]) > 3
+        expr: increase(quorate_proxy_member_failures_total[15m]) > 3
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.url }} keeps going {{ $labels.state }}. Check its disk and its network."
+          summary: "{{ $labels.url }} keeps failing, outside any maintenance. Check its disk and its network."
 
       - alert: QuorateMaintenanceOverdue
         expr: max by (job, member) (quorate_proxy_member_drained) == 1

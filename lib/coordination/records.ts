@@ -48,8 +48,10 @@ export interface ProxyRecord {
   remaining: number;
   /** The revision of the last hold that it has obeyed, or 0. */
   holdAck: number;
-  /** The IDs of the members with which its clients' TLS handshakes fail. Absent if there are none. */
+  /** The IDs of the members that turn away a client of its which another member accepts. Absent if there are none. */
   failing?: string[];
+  /** One such client. */
+  failingClient?: string;
 }
 
 export interface HoldRecord {
@@ -88,6 +90,7 @@ export const PROXY_FORMAT = new RecordFormat<ProxyRecord>({
     remaining: count,
     holdAck: count,
     failing: field.orElse(field.optional(field.listOf(field.id)), undefined),
+    failingClient: field.orElse(field.optional(field.text), undefined),
   },
 });
 

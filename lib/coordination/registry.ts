@@ -1,3 +1,4 @@
+import { type Member, memberLabel } from "../core/member.ts";
 import { printable } from "../core/text.ts";
 import type { EtcdClient } from "../etcd/client.ts";
 import { followKeys, type KeyValue, prefixRange, range } from "../etcd/kv.ts";
@@ -27,6 +28,14 @@ function toProxies(kvs: KeyValue[]): RegisteredProxy[] {
 /** "node-1 (127.0.0.1:23790)" */
 export function proxyLabel({ host, listens }: Pick<ProxyRecord, "host" | "listens">): string {
   return printable(`${host} (${listens.join(", ")})`);
+}
+
+/** Nothing, if none of these members turns the proxy's clients away. */
+export function describeFailingClients(proxy: ProxyRecord, members: Member[]): string | undefined {
+  const failing = members.filter(({ id }) => proxy.failing?.includes(id)).map(memberLabel);
+  if (failing.length === 0) return undefined;
+  const example = proxy.failingClient ? `, as ${printable(proxy.failingClient)} has done` : "";
+  return `clients of the proxy on ${proxyLabel(proxy)} fail their TLS handshakes with ${failing.join(", ")}${example}`;
 }
 
 /** Waits up to `patienceMs` until `done` holds for every registered proxy. Gives them as last seen. */

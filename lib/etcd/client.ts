@@ -77,6 +77,11 @@ export class EtcdClient {
     return (await this.#channel.connect(signal)).certificate;
   }
 
+  /** The time of a call that the member's gRPC server answers by itself. */
+  roundTripMs(signal: AbortSignal): Promise<number> {
+    return this.#channel.roundTripMs({ signal, timeoutMs: SHORT_CALL_MS, metadata: {} });
+  }
+
   get connected(): boolean {
     return this.#channel.connected;
   }

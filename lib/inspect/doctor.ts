@@ -1,4 +1,5 @@
 import { type ClusterView, membersUp } from "../cluster/view.ts";
+import { describeFailingClients } from "../coordination/registry.ts";
 import { hostIn, isUnspecified } from "../core/endpoint.ts";
 import { messageOf } from "../core/errors.ts";
 import { clientEndpoints } from "../core/member.ts";
@@ -21,7 +22,7 @@ import { seeCertificates, servedCertificates } from "./certificates-in-use.ts";
 import { checkCompaction } from "./compaction-check.ts";
 import { checkData } from "./data-check.ts";
 import type { TimeLeft } from "./examine.ts";
-import { type Check, type CheckOutcome, type Finding, unchecked } from "./finding.ts";
+import { type Check, type CheckOutcome, type Finding, found, unchecked } from "./finding.ts";
 import { findQuotas } from "./quotas.ts";
 import { readOwnRecords } from "./status.ts";
 
@@ -73,7 +74,11 @@ export async function diagnose(
     "certificates": async () => {
       const { warnings, ...seen } = await seeCertificates(view, access, { peerPorts: true, signal });
       const expiring = checkExpiry(seen, Date.now(), options.expiresWithinMs);
-      return { findings: [...expiring, ...unseen(view, "the certificate")], warnings };
+      const remedy =
+        "check that member's certificate and the CAs that it trusts; until then, maintenance of others refuses";
+      const failing = (await readOwnRecords(view, time)).proxies
+        .flatMap((proxy) => describeFailingClients(proxy, view.members) ?? []).map((risk) => found(risk, remedy));
+      return { findings: [...expiring, ...failing, ...unseen(view, "the certificate")], warnings };
     },
     "sans": async () => {
       const served = await servedCertificates(view, signal);

@@ -2,10 +2,10 @@ import type { ListedView, MemberView } from "../cluster/view.ts";
 import type { DrainResult } from "../coordination/drain.ts";
 import type { Operation } from "../coordination/operation.ts";
 import { MAINTENANCE, type Reservation } from "../coordination/records.ts";
-import { listProxies, proxyLabel } from "../coordination/registry.ts";
+import { describeFailingClients, listProxies } from "../coordination/registry.ts";
 import { TakeOut } from "../coordination/take-out.ts";
 import { QuorateError } from "../core/errors.ts";
-import { type Member, memberLabel, removedMeanwhile } from "../core/member.ts";
+import { type Member, removedMeanwhile } from "../core/member.ts";
 
 export interface BeginOptions {
   holder: string;
@@ -70,9 +70,8 @@ async function refuseWhileClientsFail(
   { force, allowFailingClients, noForceFlag }: BeginOptions,
 ): Promise<void> {
   for (const proxy of await listProxies(cluster.anyClient(member.id), { signal })) {
-    const failing = members.filter(({ id }) => id !== member.id && proxy.failing?.includes(id)).map(memberLabel);
-    if (failing.length === 0) continue;
-    const risk = `clients of the proxy on ${proxyLabel(proxy)} fail their TLS handshakes with ${failing.join(", ")}`;
+    const risk = describeFailingClients(proxy, members.filter(({ id }) => id !== member.id));
+    if (!risk) continue;
     if (!force && !allowFailingClients) {
       const flag = noForceFlag ? "--allow-outage" : "--allow-failing-clients";
       throw new QuorateError("refused", `${risk}; check the certificates and that proxy's log, or give ${flag}`);

@@ -34,6 +34,10 @@ export async function resolvesToOwnAddress(address: Address, listens: Address[])
   return found.some((entry) => isOwnAddress({ ...address, hostname: entry.address }, listens));
 }
 
+export function isThisMachine(address: Address): boolean {
+  return address.transport === "unix" || isLoopback(address.hostname) || nodeAddresses().includes(address.hostname);
+}
+
 export function nodeAddresses(): string[] {
   return Deno.networkInterfaces().flatMap(({ address }) => {
     const parsed = tryParseEndpoint(address)?.address;

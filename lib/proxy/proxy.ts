@@ -10,6 +10,7 @@ import { type Admin, serveAdmin } from "./admin/admin.ts";
 import type { ProxyMetrics } from "./admin/metrics.ts";
 import { addressStatuses, type ProxyStatus } from "./admin/status.ts";
 import { Drainer } from "./drain/drainer.ts";
+import { keepNearest } from "./drain/go-back.ts";
 import { moveClients } from "./drain/move-clients.ts";
 import type { DetectorSettings } from "./failover/detector.ts";
 import type { Balance } from "./failover/routing.ts";
@@ -22,6 +23,7 @@ import { boundAddress, connectionLimit, listenOn, listenPlain, refuseOwnEndpoint
 import type { BackendEvents } from "./pool/backend.ts";
 import { Monitor } from "./pool/monitor.ts";
 import { Pool } from "./pool/pool.ts";
+import { measureDistance, PING_EVERY_MS } from "./probe/distance.ts";
 import { FreshHandshakes } from "./probe/fresh-handshake.ts";
 import { probeFor, type ProbeKind, speaksEtcd } from "./probe/probes.ts";
 import { closeQuietly, Relay } from "./relay/relay.ts";
@@ -113,7 +115,7 @@ export class RunningProxy {
     const transport = { ...transportFor(access), observer: metrics?.calls };
     const events: BackendEvents = {
       waiting: (now) => this.#monitor.clientWaits(now),
-      handshakeFailed: (backend, end) => this.#monitor.handshakeFailed(backend, end),
+      handshakeEnded: (...what) => this.#monitor.handshakeEnded(...what),
     };
     const pool = this.#pool = new Pool({ ...settings, transport, log, observer: metrics, events });
     const onChange = (): void => this.#monitor.tickSoon();
@@ -164,9 +166,13 @@ export class RunningProxy {
       await this.#keeper?.save();
     });
     this.#repeat(REDISCOVER_EVERY_MS, () => this.#rediscover());
+    if (settings.balance === "nearest") keepNearest(this.#pool, log, signal);
     if (!speaksEtcd(settings)) return this.drainer.admitClients();
     const handshakes = new FreshHandshakes(this.#pool, signal);
     this.#repeat(HANDSHAKES_EVERY_MS, () => handshakes.check());
+    this.#repeat(PING_EVERY_MS, async () => {
+      await Promise.all(this.#pool.answering().map((backend) => measureDistance(backend, signal)));
+    });
     followCluster({
       pool: this.#pool,
       roster: this.#roster,

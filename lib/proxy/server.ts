@@ -11,6 +11,7 @@ import type { RefusalReason } from "./pool/observer.ts";
 import { logFields, type Pool } from "./pool/pool.ts";
 import { noteFailedHandshake } from "./probe/fresh-handshake.ts";
 import { Arrival } from "./relay/arrival.ts";
+import { Caller } from "./relay/caller.ts";
 import { PREFACE } from "./relay/frames.ts";
 import { Link } from "./relay/link.ts";
 import { closeQuietly, type Relay } from "./relay/relay.ts";
@@ -47,6 +48,7 @@ interface Joiner {
 export class Server {
   readonly #joiners = new Set<Joiner>();
   #unheard = 0;
+  #lastUsed?: Backend;
   #check?: ReturnType<typeof setTimeout>;
 
   constructor(readonly options: ServerOptions) {}
@@ -124,10 +126,10 @@ export class Server {
     }
     const dial = new AbortController();
     const wasIdle = !backend.busy;
-    if (pool.inUse !== backend && pool.options.balance === "sticky") {
+    if (this.#lastUsed !== backend && pool.options.balance !== "spread") {
       log.info("new clients go to this member", logFields(backend));
     }
-    pool.inUse = backend;
+    this.#lastUsed = pool.inUse = backend;
     backend.dials.set(dial, { startedAt: performance.now(), giveUpAt });
     // An idle member is probed slowly, and may have been gone for a second.
     if (wasIdle) backend.asked(performance.now());
@@ -152,7 +154,7 @@ export class Server {
       return false;
     }
     this.#joiners.delete(joiner);
-    backend.links.add(new Link(arrival.join(), member, backend, relay));
+    backend.links.add(new Link(arrival.join(), member, backend, relay, new Caller(arrival.client)));
     return true;
   }
 

@@ -60,6 +60,14 @@ export function pinnedWriter(balancer: Balancer, member: Member, protocol: Proto
   }, { intervalMs: 1 });
 }
 
+export function pinnedClient(balancer: Balancer, member: Member): Promise<EtcdClient> {
+  return until(`${balancer.name} to choose ${member.name}`, async () => {
+    const client = new EtcdClient(balancer.url);
+    if (await client.memberId().catch(() => undefined) === member.id) return client;
+    client.close();
+  }, { intervalMs: 1 });
+}
+
 export function pinnedWatch(balancer: Balancer, member: Member): Promise<QuietConnection> {
   return until(`${balancer.name} to choose ${member.name}`, async () => {
     const watch = await quietWatch(balancer.url);

@@ -14,6 +14,9 @@ export interface Release extends Tour {
 
 export const RECORDED = new URL("release.json", import.meta.url);
 
+/** docs/changelog.md has the upgrade step for each. */
+const NEW_DEFAULTS: Record<string, string> = { "--balance": "nearest" };
+
 export function flagsOfRelease(binary: string): Release["flags"] {
   const reference = Deno.readTextFileSync(join(dirname(binary), "commands.md"));
   const flags = reference.split(/^### /m).map((section, index) => [
@@ -41,7 +44,7 @@ export async function assertFlagsKept(released: Release["flags"]): Promise<void>
       const [key, flag] = Object.entries(flags).find(([key]) => flagName(key) === spelling) ??
         assert.fail(`${name} ${line}`);
       assert.equal(flag.placeholder !== undefined, value !== "-", `${name} ${line}`);
-      assert.equal(flag.fallback ?? "-", words.join(" "), `${name} ${line}`);
+      assert.equal(flag.fallback ?? "-", NEW_DEFAULTS[spelling] ?? words.join(" "), `${name} ${line}`);
       if (variable !== "-") assert.equal(flag.fromEnv && variableName(key), variable);
       if (value.includes("|")) { for (const choice of value.split("|")) flag.read([choice]); }
     }

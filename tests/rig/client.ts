@@ -175,6 +175,10 @@ export class EtcdClient implements Disposable {
   async holdLease(key: string, ttlSeconds: number): Promise<Lease> {
     const id = await this.ask<string>("grant", { ttl: ttlSeconds });
     await this.ask("put", { key, lease: id });
+    return this.keepAlive(id);
+  }
+
+  keepAlive(id: string): Lease {
     const cancel = this.#begin({ op: "keep", lease: id }, (reply) => {
       if (reply.done) lease.lost = ending(reply);
       else lease.renewals++;

@@ -14,6 +14,7 @@ import type { Transport } from "./transport.ts";
 // etcd counts a ping as abuse when no stream is open, or within 5 s of the last one.
 const PING_EVERY_MS = 30_000;
 const PING_PATIENCE_MS = 10_000;
+const NO_METHOD = { path: "/quorate.Distance/Measure", method: "Measure" };
 
 export interface ChannelCall {
   signal: AbortSignal;
@@ -106,7 +107,8 @@ export class Channel {
       const link = this.#link;
       if (link) link.calls++;
       try {
-        yield* this.#exchange(connection, method, request, options);
+        const counts = observer && { sent: () => observer.sent(method), received: () => observer.received(method) };
+        yield* this.#exchange(connection, method, request, options, counts);
       } finally {
         if (link && --link.calls === 0 && this.#retired.has(link)) this.#end(link);
       }
@@ -119,13 +121,24 @@ export class Channel {
     }
   }
 
+  /** It calls a method that no server has, since etcd would count frequent PINGs as abuse. */
+  async roundTripMs(options: ChannelCall): Promise<number> {
+    const connection = await this.connect(options.signal);
+    const startedAt = performance.now();
+    await Array.fromAsync(this.#exchange(connection, NO_METHOD, new Uint8Array(), options)).catch((error) => {
+      if (!(error instanceof EtcdError && error.code === "Unimplemented")) throw error;
+    });
+    return performance.now() - startedAt;
+  }
+
   async *#exchange(
     connection: Connection,
-    method: MethodCodec,
+    method: Pick<MethodCodec, "path" | "method">,
     request: Uint8Array,
     options: ChannelCall,
+    observer?: { sent(): void; received(): void },
   ): AsyncGenerator<Buffer> {
-    const { endpoint, transport: { observer } } = this;
+    const { endpoint } = this;
     const late = (): EtcdError =>
       new EtcdError("unavailable", endpoint, "timeout", `no answer within ${formatDuration(options.timeoutMs)}`);
     const lost = (why: string): EtcdError => new EtcdError("unavailable", endpoint, "lost", why);
@@ -149,11 +162,11 @@ export class Channel {
       // etcd ends a watch when the client ends its side.
       if (method.method === "Watch") stream.write(frame(request));
       else stream.end(frame(request));
-      observer?.sent(method);
+      observer?.sent();
       if (options.reminder) remind(stream, options.reminder, call.signal);
       for await (const chunk of stream) {
         for (const message of options.raw ? [chunk] : deframer.push(chunk)) {
-          observer?.received(method);
+          observer?.received();
           yield message;
         }
       }

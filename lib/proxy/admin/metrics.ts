@@ -32,6 +32,15 @@ export class ProxyMetrics implements ProxyObserver {
     "member",
     "url",
   ]);
+  readonly #roundTrip = this.#gauge("quorate_proxy_member_round_trip_seconds", "The least of the last minute.", [
+    "member",
+    "url",
+  ]);
+  readonly #failures = this.#counter(
+    "quorate_proxy_member_failures_total",
+    "Times that it stopped answering, other than under a drain mark.",
+    ["url"],
+  );
   readonly #patience = this.#gauge(
     "quorate_proxy_failover_after_seconds",
     "The silence that would cost a member its clients now.",
@@ -93,12 +102,16 @@ export class ProxyMetrics implements ProxyObserver {
     this.#memory.set(Deno.memoryUsage().rss);
     const healthy = status.members.filter(({ state, usable }) => state === "healthy" && usable);
     this.#healthy.set(new Set(healthy.map(({ id, url }) => id === null || id === "0" ? url : id)).size);
-    for (const gauge of [this.#connections, this.#state, this.#drained, this.#usable]) gauge.reset();
-    for (const { id, name, url, state, drained, usable, connections } of status.members) {
+    for (const each of [this.#connections, this.#state, this.#drained, this.#usable, this.#roundTrip, this.#failures]) {
+      each.reset();
+    }
+    for (const { id, name, url, state, drained, usable, connections, roundTripMs, failures } of status.members) {
       const labels = { member: printable(name || (id ?? "")), url: printable(url) };
       this.#connections.set(labels, connections);
       this.#drained.set(labels, +drained);
       this.#usable.set(labels, +usable);
+      this.#failures.inc({ url: labels.url }, failures);
+      if (roundTripMs !== null) this.#roundTrip.set(labels, roundTripMs / 1000);
       for (const each of STATES) this.#state.set({ ...labels, state: each }, +(each === state));
     }
     return await this.#registry.metrics() + (await this.more?.() ?? "");

@@ -16,6 +16,10 @@ export interface AddressStatus {
   /** The next client would go here. */
   inUse: boolean;
   connections: number;
+  /** The least of the last minute. Null until it has been measured. */
+  roundTripMs: number | null;
+  /** How often it has stopped answering, other than under a drain mark. */
+  failures: number;
 }
 
 /** The admin port's `/status`. `members` has an entry for each address. */
@@ -34,6 +38,7 @@ export function addressStatuses(pool: Pool): AddressStatus[] {
   const answering = pool.answering();
   return pool.backends.map((backend: Backend) => {
     const unwitnessed = backend.standing.state === "healthy" && !answering.includes(backend);
+    const { roundTripMs } = backend.distance;
     return {
       id: backend.memberId ?? null,
       name: backend.name,
@@ -47,6 +52,8 @@ export function addressStatuses(pool: Pool): AddressStatus[] {
       clientsFail: backend.handshakes.clientsFail(performance.now()),
       inUse: backend === best,
       connections: backend.links.size,
+      roundTripMs: roundTripMs === undefined ? null : Math.round(100 * roundTripMs) / 100,
+      failures: backend.standing.failures,
     };
   });
 }

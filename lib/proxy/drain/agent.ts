@@ -42,6 +42,10 @@ export async function runProxyAgent(proxy: Drainer, options: ProxyAgentOptions):
       "cannot register, so maintenance will not wait for this proxy",
       ({ client }, signal) => registration.keep(client, signal),
     ),
+    registration && onMember(
+      "cannot follow its entry in the registry",
+      ({ client }, signal) => registration.follow(client, signal),
+    ),
     registration && reportFailingMembers(proxy, registration, options.signal),
   ]);
   proxy.release();
@@ -50,9 +54,10 @@ export async function runProxyAgent(proxy: Drainer, options: ProxyAgentOptions):
 
 async function reportFailingMembers(proxy: Drainer, registration: ProxyRegistration, stop: AbortSignal): Promise<void> {
   for (let reported = ""; await proxy.changed(stop);) {
-    const failing = proxy.failingMembers();
-    if (failing.join() !== reported) registration.acknowledge({ failing: failing.length > 0 ? failing : undefined });
-    reported = failing.join();
+    const found = proxy.failingMembers();
+    const members = found.failing?.join() ?? "";
+    if (members !== reported) registration.acknowledge(found);
+    reported = members;
   }
 }
 
@@ -125,12 +130,14 @@ function drainFollower(
   return async ({ client, clusterId }, signal) => {
     try {
       for await (const [kv] of followKeys(client, { key: RESERVATION_KEY }, signal)) {
+        proxy.setReserved(kv !== undefined);
         follow(drainMarkOf(kv, clusterId));
         proxy.admitClients();
       }
     } catch (error) {
       // The mark's end would never be seen, and the member would stay drained for good.
       if (isKind(error, "denied")) {
+        proxy.setReserved(false);
         follow(undefined);
         proxy.admitClients();
       }

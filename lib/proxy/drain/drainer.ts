@@ -1,4 +1,5 @@
 import { DRAIN_DEADLINE_MS } from "../../coordination/drain.ts";
+import type { ProxyRecord } from "../../coordination/records.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
 import type { Logger } from "../../sys/log.ts";
 import { sleepUnlessAborted } from "../../sys/time.ts";
@@ -60,13 +61,17 @@ export class Drainer {
     return this.options.pool.changed(signal).then(() => true, () => false);
   }
 
-  /** The IDs of the members with which clients' TLS handshakes fail, or the proxy's own. */
-  failingMembers(): string[] {
+  /** The members that turn away a client that another accepts, and one such client. */
+  failingMembers(): Pick<ProxyRecord, "failing" | "failingClient"> {
+    const { pool } = this.options;
     // An address that has fallen silent is not tried again, and its member may be well at another.
-    const failing = this.options.pool.answering().filter(({ handshakes }) =>
-      handshakes.problem !== undefined || handshakes.clientsFail(performance.now())
-    );
-    return [...new Set(failing.flatMap(({ memberId }) => memberId ?? []))].sort();
+    const found = pool.answering().filter((backend) => backend.memberId && pool.turnedAway(backend));
+    const failing = [...new Set(found.map(({ memberId }) => memberId!))].sort();
+    return { failing: found[0] && failing, failingClient: found[0] && pool.turnedAway(found[0]) };
+  }
+
+  setReserved(reserved: boolean): void {
+    this.options.pool.reserved = reserved;
   }
 
   /** The marks have been read, or cannot be. */

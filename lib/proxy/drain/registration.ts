@@ -3,7 +3,7 @@ import { PROXIES_PREFIX, PROXY_FORMAT, type ProxyRecord } from "../../coordinati
 import { formatTime } from "../../core/units.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
 import { etcdSaid } from "../../etcd/errors.ts";
-import { txn } from "../../etcd/kv.ts";
+import { followKeys, txn } from "../../etcd/kv.ts";
 import { Lease } from "../../etcd/lease.ts";
 import { type Scope, scope } from "../../sys/time.ts";
 
@@ -25,7 +25,7 @@ export class ProxyRegistration {
     this.#record = { host: hostname(), pid: Deno.pid, listens, since, drainAck: 0, remaining: 0, holdAck: 0 };
   }
 
-  acknowledge(change: Partial<Pick<ProxyRecord, "drainAck" | "remaining" | "holdAck" | "failing">>): void {
+  acknowledge(change: Partial<Omit<ProxyRecord, "host" | "pid" | "listens" | "since">>): void {
     this.#record = { ...this.#record, ...change };
     this.#pause?.abort();
   }
@@ -39,6 +39,13 @@ export class ProxyRegistration {
       await this.#lease.keep(RENEW_EVERY_MS, pause.signal).then(() => this.#written = undefined, (error) => {
         if (signal.aborted || !pause.signal.aborted) throw error;
       });
+    }
+  }
+
+  /** Has the key written again if somebody deletes it, which leaves its lease alive. It ends only by throwing. */
+  async follow(client: EtcdClient, signal: AbortSignal): Promise<void> {
+    for await (const [kv] of followKeys(client, { key: this.#key }, signal)) {
+      if (!kv && this.#lease.id !== undefined) this.acknowledge({});
     }
   }
 

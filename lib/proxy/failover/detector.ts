@@ -32,7 +32,10 @@ export type Outcome =
 
 export interface Work<S> {
   probe: S[];
+  /** Send their clients elsewhere. */
   cut: S[];
+  /** Also end the calls that are in flight there. */
+  convicted: S[];
   /** Close the connections whose unanswered request was sent in this span. */
   stranded?: { from: number; to: number };
   /** Tick again by then. */
@@ -45,6 +48,8 @@ const RETRY_INTERVAL_MS = 250;
 const NEW_LEADER_LAG_MS = 600;
 const STRANDED_BY_MOVE_MS = 1000;
 const MAX_SLOW_MS = 1000;
+/** Longer than a slow sync, and no longer than a tuned balancer takes to give a member up. */
+const CONVICTION_MS = 750;
 const STALL_GRACE = 2;
 const MAX_STALL_GRACE_MS = 3000;
 
@@ -102,7 +107,7 @@ export class Detector<S extends Subject> {
   tick(subjects: S[], now: number): Work<S> {
     this.#noticePause(now);
     const { thresholdMs } = this.#patience;
-    const work: Work<S> = { probe: [], cut: [], wakeAt: now + IDLE_INTERVAL_MS };
+    const work: Work<S> = { probe: [], cut: [], convicted: [], wakeAt: now + IDLE_INTERVAL_MS };
     const due = (at: number): boolean => {
       if (at > now) work.wakeAt = Math.min(work.wakeAt, at);
       return at <= now;
@@ -125,6 +130,7 @@ export class Detector<S extends Subject> {
         const reason = `no answer for ${formatDuration(now - standing.silentSince)} while another member answered`;
         standing.demote("silent", reason, now, subject.drained);
         work.cut.push(subject);
+        if (due(since + CONVICTION_MS)) work.convicted.push(subject);
       } else witnessesWanted = true;
     }
 

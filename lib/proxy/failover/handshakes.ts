@@ -1,14 +1,25 @@
 import type { HandshakeEnd } from "../relay/tls-records.ts";
 
-// A client that is killed in mid-handshake abandons it too, so that takes several in a row.
-const MAX_ABANDONED = 3;
+/** So many in a row. One may be a single call with an old certificate, or a client that was killed midway. */
+const FAILURES = { refused: 2, abandoned: 3 };
 const REMEMBER_MS = 60_000;
+/** gRPC dials again within this. */
+const RETRY_MS = 5000;
+
+export interface Client {
+  host: string;
+  name: string;
+}
 
 /** Whether new connections to one address work. The probe's cannot tell: it was opened with an earlier certificate. */
 export class Handshakes {
   /** Why the proxy's own last handshake failed, if it did. */
   problem?: string;
-  #abandoned = 0;
+  #failures = 0;
+  /** The last client that failed here, and whether its host has got through to another member just after. */
+  #failed?: Client & { at: number; acceptedElsewhere: boolean };
+  /** It has taken a client since its last restart, with its present certificate. */
+  #proven = false;
   #failingUntil = -Infinity;
   #kept = false;
   #doubtedAt?: number;
@@ -37,9 +48,36 @@ export class Handshakes {
     return now < this.#failingUntil || (this.#kept && this.#failingUntil > -Infinity);
   }
 
-  clientEnded(end: HandshakeEnd, now: number): void {
-    if (end === "passed") this.forgetClients();
-    else if (end === "refused" || ++this.#abandoned >= MAX_ABANDONED) this.#failingUntil = now + REMEMBER_MS;
+  /** `others` are those of the other members. */
+  clientEnded(end: HandshakeEnd, { host, name }: Client, others: Handshakes[], now: number): void {
+    if (end !== "passed") {
+      const acceptedElsewhere = this.clientsFail(now) && this.#failed!.acceptedElsewhere;
+      this.#failed = { host, name, at: now, acceptedElsewhere };
+      if (++this.#failures >= FAILURES[end]) this.#failingUntil = now + REMEMBER_MS;
+      return;
+    }
+    this.forgetClients();
+    this.#proven = true;
+    for (const failed of others.map((other) => other.#failed)) {
+      if (failed?.host === host && now - failed.at < RETRY_MS) failed.acceptedElsewhere = true;
+    }
+  }
+
+  /**
+   * The name of a client that this member turns away, and another accepts. The fault is the client's own if it fails
+   * elsewhere too, or if this member took clients before and has not changed since.
+   */
+  turnsAway(others: Handshakes[], now: number): string | undefined {
+    const failed = this.#failed;
+    if (!failed?.acceptedElsewhere || this.#proven || !this.clientsFail(now)) return undefined;
+    const failsThere = (other: Handshakes): boolean =>
+      other.#failed?.host === failed.host && Math.abs(other.#failed.at - failed.at) < REMEMBER_MS;
+    return others.some(failsThere) ? undefined : failed.name;
+  }
+
+  /** The member has restarted, or shows another certificate. */
+  changed(): void {
+    this.#proven = false;
   }
 
   /** While another member is out, a failure is kept however long that takes, for the next step of a roll to see. */
@@ -50,7 +88,7 @@ export class Handshakes {
 
   /** After a success, or when the member has restarted or has another certificate. */
   forgetClients(): void {
-    this.#abandoned = 0;
+    this.#failures = 0;
     this.#failingUntil = -Infinity;
   }
 }

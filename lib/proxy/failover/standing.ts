@@ -22,9 +22,11 @@ export class Standing {
   provenAt = -Infinity;
   /** Its last probe ended with an error of its own, so the process runs. */
   complained = false;
+  healthySince = 0;
+  /** How often it has stopped answering, other than under a drain mark. */
+  failures = 0;
   #passes = 0;
   #relapses = 0;
-  #healthySince = 0;
   #readmitAt?: number;
 
   get excluded(): boolean {
@@ -52,13 +54,15 @@ export class Standing {
     const readmitted = this.#relapses === 0 || (this.#passes >= PASSES_TO_READMIT && now >= this.#readmitAt);
     this.state = readmitted ? "healthy" : "silent";
     this.reason = readmitted ? "it answers" : "it answers again, and is on probation";
-    this.#healthySince = now;
+    this.healthySince = now;
   }
 
   /** A `planned` absence, under a drain mark, earns no probation: the next step of a roll needs the member at once. */
   demote(state: "silent" | Exclusion, reason: string, now: number, planned: boolean): void {
+    const answered = this.state === "healthy" || this.onProbation;
+    if (answered && !planned && (state === "silent" || state === "down")) this.failures++;
     if (this.state === "healthy") {
-      this.#relapses = planned ? 0 : now - this.#healthySince > FORGIVEN_AFTER_MS ? 1 : this.#relapses + 1;
+      this.#relapses = planned ? 0 : now - this.healthySince > FORGIVEN_AFTER_MS ? 1 : this.#relapses + 1;
     }
     this.state = state;
     this.reason = reason;

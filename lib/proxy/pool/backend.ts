@@ -2,7 +2,8 @@ import type { Endpoint } from "../../core/endpoint.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
 import type { KnownHost } from "../../net/known-host.ts";
 import type { Subject } from "../failover/detector.ts";
-import { Handshakes } from "../failover/handshakes.ts";
+import { Distance } from "../failover/distance.ts";
+import { type Client, Handshakes } from "../failover/handshakes.ts";
 import { Standing } from "../failover/standing.ts";
 import {
   type AddressEvent,
@@ -18,13 +19,14 @@ import type { HandshakeEnd } from "../relay/tls-records.ts";
 export interface BackendEvents {
   /** A client has begun to wait for an answer. */
   waiting(now: number): void;
-  handshakeFailed(backend: Backend, end: HandshakeEnd): void;
+  handshakeEnded(backend: Backend, end: HandshakeEnd, client: Client): void;
 }
 
 /** One address, and the clients that went to it. */
 export class Backend implements Subject, LinkOwner {
   readonly standing = new Standing();
   readonly handshakes = new Handshakes();
+  readonly distance = new Distance();
   readonly links = new Set<Link>();
   /** Dials in progress. Each is aborted when the backend is cut. */
   readonly dials = new Map<AbortController, { startedAt: number; giveUpAt: number }>();
@@ -88,9 +90,8 @@ export class Backend implements Subject, LinkOwner {
     this.waitingSince = undefined;
   }
 
-  handshakeEnded(end: HandshakeEnd): void {
-    this.handshakes.clientEnded(end, performance.now());
-    if (end !== "passed") this.events.handshakeFailed(this, end);
+  handshakeEnded(end: HandshakeEnd, client: Client): void {
+    this.events.handshakeEnded(this, end, client);
   }
 
   closed(link: Link): void {

@@ -3,6 +3,7 @@ import type { Logger } from "../../sys/log.ts";
 import { onAbort, sleepUnlessAborted } from "../../sys/time.ts";
 import { moveClients } from "../drain/move-clients.ts";
 import type { Outcome } from "../failover/detector.ts";
+import type { Client } from "../failover/handshakes.ts";
 import type { Exclusion, State } from "../failover/standing.ts";
 import type { Link } from "../relay/link.ts";
 import type { HandshakeEnd } from "../relay/tls-records.ts";
@@ -13,6 +14,7 @@ export type Probe = (backend: Backend) => Promise<Outcome>;
 
 // Once one address answers, the first clients wait no longer than this for the others.
 const OPENING_MS = 150;
+const PROVING_MS = 600;
 const OUTAGE_MS = 1000;
 const FINISH_MS = 3000;
 const STRANDED_GOODBYE_MS = 250;
@@ -27,6 +29,7 @@ export class Monitor {
   #timer?: ReturnType<typeof setTimeout>;
   #wakeAt = Infinity;
   #opensAt = Infinity;
+  #firstNamedAt?: number;
   #answeredAt = performance.now();
   #outage = false;
   #summary = "";
@@ -39,17 +42,23 @@ export class Monitor {
     this.#wakeBy(now + this.pool.detector.clientPatienceMs);
   }
 
-  handshakeFailed(backend: Backend, end: HandshakeEnd): void {
-    this.pool.observer?.handshakeFailed(backend);
-    if (!backend.handshakes.clientsFail(performance.now())) return;
+  handshakeEnded(backend: Backend, end: HandshakeEnd, client: Client): void {
+    const { pool } = this;
+    const now = performance.now();
+    const failedBefore = backend.handshakes.clientsFail(now);
+    backend.handshakes.clientEnded(end, client, pool.otherHandshakes(backend), now);
+    if (pool.backends.some(({ handshakes }) => handshakes.clientsFail(now)) || failedBefore) this.tickSoon();
+    if (end === "passed") return;
+    pool.observer?.handshakeFailed(backend);
+    if (end === "abandoned" && !backend.handshakes.clientsFail(now)) return;
     this.log.warn(
       "a client's TLS handshake failed; check both certificates, and that the member's covers our address",
       {
         ...logFields(backend),
+        client: client.name,
         reason: end === "refused" ? "one side refused the other" : "it broke off, several times in a row",
       },
     );
-    this.tickSoon();
   }
 
   /** Hard evidence from elsewhere than a probe: a refused dial, or the member list. */
@@ -94,9 +103,13 @@ export class Monitor {
     for (const backend of work.probe) this.#run(backend);
     for (const backend of pool.backends) {
       const { state, excluded } = backend.standing;
-      const cuts = (excluded && state !== "down") || work.cut.includes(backend);
       if (state === "down") this.#letFinish(backend);
-      this.#report(backend, cuts && backend.busy ? pool.cut(backend, state as Exclusion | "silent") : 0);
+      const dismissed = work.cut.includes(backend) ? pool.dismiss(backend) : 0;
+      const closes = (excluded && state !== "down") || work.convicted.includes(backend);
+      this.#report(
+        backend,
+        dismissed + (closes && backend.busy ? pool.cut(backend, state as Exclusion | "silent") : 0),
+      );
     }
     if (work.stranded) this.#closeStranded(work.stranded);
     this.#summarise(now);
@@ -153,6 +166,13 @@ export class Monitor {
 
   #closeStranded({ from, to }: { from: number; to: number }): void {
     const { pool, signal } = this;
+    // A follower passes a lease's renewal on to the leader, and waits 7 s for one that has gone silent.
+    const renewing = pool.links().filter(({ calls }) => calls?.streamWaits(from, to));
+    for (const link of renewing) link.dismiss(to);
+    if (renewing.length > 0) {
+      pool.observer?.cut("stranded", renewing.length);
+      this.log.warn("ended streams whose requests were lost with the old leader", { cut: renewing.length });
+    }
     const links = pool.links().filter((link) => link.waits(from, to));
     if (links.length === 0) return;
     this.log.warn("closed connections whose requests were lost with the old leader", { cut: links.length });
@@ -170,7 +190,10 @@ export class Monitor {
     const { pool } = this;
     const answering = pool.answering();
     if (!pool.open && pool.backends.some((backend) => backend.routable)) {
-      this.#opensAt = Math.min(this.#opensAt, now + OPENING_MS);
+      // The nearest member names itself first, but its proof of quorum may be the last to come.
+      const proving = pool.options.balance === "nearest" &&
+        pool.backends.some((b) => b.routable && b.standing.state === "unknown");
+      this.#opensAt = (this.#firstNamedAt ??= now) + (proving ? PROVING_MS : OPENING_MS);
       pool.open = now >= this.#opensAt || pool.backends.every(({ standing }) => standing.state !== "unknown");
     }
     if (answering.length > 0) this.#answeredAt = now;
@@ -182,10 +205,16 @@ export class Monitor {
     if (answering.length > 0 && this.#outage) this.log.info("the cluster answers");
     this.#outage = answering.length === 0 && (outage || this.#outage);
     const summary = pool.open +
-      pool.backends.map((b) =>
-        `${b.routable}${b.standing.state}${answering.includes(b)}${b.handshakes.clientsFail(now)}${!b.handshakes
-          .problem}`
-      ).join();
+      pool.backends.map((
+        b,
+      ) => [
+        b.routable,
+        b.standing.state,
+        answering.includes(b),
+        b.handshakes.clientsFail(now),
+        !b.handshakes.problem,
+        pool.turnedAway(b),
+      ]).join();
     if (summary !== this.#summary) pool.announce();
     this.#summary = summary;
   }

@@ -5,12 +5,15 @@ import { KnownHost } from "../../net/known-host.ts";
 import type { LogFields, Logger } from "../../sys/log.ts";
 import { abortable } from "../../sys/time.ts";
 import { Detector, type DetectorSettings } from "../failover/detector.ts";
+import type { Handshakes } from "../failover/handshakes.ts";
 import { type Balance, type Candidate, choose, tier } from "../failover/routing.ts";
 import type { Link } from "../relay/link.ts";
 import { Backend, type BackendEvents } from "./backend.ts";
 import type { CutReason, ProxyObserver } from "./observer.ts";
 
 const CLOSED_AT_ONCE = 100;
+/** A member that came back longer ago than this was part of another roll. */
+const ROLL_MS = 900_000;
 
 export interface PoolOptions extends DetectorSettings {
   balance: Balance;
@@ -24,8 +27,10 @@ export interface PoolOptions extends DetectorSettings {
 export class Pool {
   readonly detector: Detector<Backend>;
   backends: Backend[] = [];
-  /** Where the last client went. */
+  /** Where the last client went, or where clients are to go back to. */
   inUse?: Backend;
+  /** Somebody is at work on the cluster. */
+  reserved = false;
   /** Until the first answers are in, clients wait: else a whole fleet would settle on the same first endpoint. */
   open = false;
   /** Clients also wait until the drain marks have been read, or a restarted proxy would undo a drain. */
@@ -67,20 +72,47 @@ export class Pool {
     return this.close([...backend.links], reason);
   }
 
+  /** For a member that may only have paused. Where calls can be read, they get more time, and the rest goes elsewhere. */
+  dismiss(backend: Backend): number {
+    for (const dial of backend.dials.keys()) dial.abort();
+    const links = [...backend.links].sort((a, b) => b.activeAt - a.activeAt);
+    const told = links.filter(({ calls, dismissed }) => calls && !dismissed);
+    const closed = this.close(links.filter(({ calls }) => !calls), "silent");
+    for (const link of told) link.dismiss();
+    if (told.length > 0) this.observer?.cut("silent", told.length);
+    return closed + told.length;
+  }
+
+  /** A dismissed connection has been counted already. */
   close(links: Link[], reason: CutReason): number {
     // Those that were busy last have somebody waiting.
     const open = links.filter((link) => !link.closed).sort((a, b) => b.activeAt - a.activeAt);
     open.forEach((link, index) => link.close(index < CLOSED_AT_ONCE));
-    if (open.length > 0) this.observer?.cut(reason, open.length);
+    const counted = open.filter(({ dismissed }) => !dismissed).length;
+    if (counted > 0) this.observer?.cut(reason, counted);
     return open.length;
   }
 
   /** Where a client would go now. */
   best(except?: Set<Backend>): Backend | undefined {
     if (!this.open) return undefined;
-    const now = performance.now();
-    const candidates = this.backends.filter((b) => b.routable && !except?.has(b)).map((b) => this.#candidate(b, now));
+    const candidates = this.candidates(except);
     return choose(candidates, this.options.balance, candidates.find(({ backend }) => backend === this.inUse))?.backend;
+  }
+
+  candidates(except?: Set<Backend>): (Candidate & { backend: Backend })[] {
+    const now = performance.now();
+    return this.backends.filter((b) => b.routable && !except?.has(b)).map((b) => this.#candidate(b, now));
+  }
+
+  otherHandshakes(backend: Backend): Handshakes[] {
+    return this.backends.filter((other) => memberKey(other) !== memberKey(backend)).map(({ handshakes }) => handshakes);
+  }
+
+  /** Who cannot use this member, and can use another. */
+  turnedAway(backend: Backend): string | undefined {
+    if (this.#outdone(backend)) return "the proxy itself";
+    return backend.handshakes.turnsAway(this.otherHandshakes(backend), performance.now());
   }
 
   /** Whether the clients of this backend have a member to go to that answers, and is not drained. */
@@ -126,7 +158,10 @@ export class Pool {
       healthy: backend.standing.state === "healthy",
       answers: now >= backend.shunnedUntil && this.detector.answers(backend, now) && !this.#outdone(backend),
       clientsFail: backend.handshakes.clientsFail(now),
-      returnedAt: backend.returnedAt,
+      returnedAt: now - backend.returnedAt < ROLL_MS ? backend.returnedAt : -Infinity,
+      wellForMs: now - Math.max(backend.standing.healthySince, backend.returnedAt),
+      roundTripMs: backend.distance.roundTripMs ?? Infinity,
+      local: backend.distance.local,
       drained: backend.drained,
       advertised: backend.advertised,
       connections: backend.links.size + backend.dials.size,

@@ -16,6 +16,7 @@ import { acceptList, currentList, refuseTwin } from "../identity/vetting.ts";
 import type { Backend } from "../pool/backend.ts";
 import type { Probe } from "../pool/monitor.ts";
 import { logFields, type Pool } from "../pool/pool.ts";
+import { FIRST_PINGS, measureDistance } from "./distance.ts";
 import { askAgainWhileOverdue } from "./ask-again.ts";
 
 /** A connection that leaves a probe unanswered for this long is dialled afresh. */
@@ -61,6 +62,7 @@ export class EtcdProbe {
       backend.tell({ type: "disconnected" });
       backend.handshakes.forgetClients();
       backend.handshakes.forgetOwn();
+      backend.handshakes.changed();
       options.onChange();
     });
   }
@@ -153,6 +155,7 @@ export class EtcdProbe {
     const { backend, options: { roster, pool } } = this;
     const reading = this.#readWithEtcd3(signal);
     reading.catch(() => {});
+    const measuring = measureDistance(backend, signal, FIRST_PINGS);
     // Without quorum the read hangs or fails, but the member can still say who it is, and serve watches.
     const local = await this.#list(signal);
     const who = local?.header ?? await askIdentity(backend.client, { signal, timeoutMs: 0 });
@@ -169,7 +172,7 @@ export class EtcdProbe {
     }
     this.options.onChange();
 
-    const header = await reading;
+    const [header] = await Promise.all([reading, measuring]);
     const askedAt = performance.now();
     const current = local && await currentList(backend.client, roster, signal);
     const delayMs = current && performance.now() - askedAt;

@@ -13,7 +13,7 @@ const VERDICT_MS = 1000;
 /** Meets each TLS member as a new client would: now and then, and at every call while that fails. */
 export class FreshHandshakes {
   /** `refused` is the certificate that it showed while clients were failing. */
-  readonly #seen = new WeakMap<Backend, { at: number; refused?: string }>();
+  readonly #seen = new WeakMap<Backend, { at: number; shown?: string; refused?: string }>();
 
   constructor(readonly pool: Pool, readonly signal: AbortSignal) {}
 
@@ -34,6 +34,8 @@ export class FreshHandshakes {
       const { fingerprint256 } = socket.getPeerCertificate();
       await awaitAcceptance(socket, wait.signal).finally(() => socket.destroy());
       if (fingerprint256 !== (seen.refused ?? fingerprint256)) handshakes.forgetClients();
+      if (fingerprint256 !== (seen.shown ?? fingerprint256)) handshakes.changed();
+      seen.shown = fingerprint256;
       seen.refused = handshakes.clientsFail(now) ? fingerprint256 : undefined;
       if (handshakes.problem !== undefined) this.pool.options.log.info("member takes new clients", logFields(backend));
       handshakes.forgetOwn();

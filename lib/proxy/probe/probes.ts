@@ -1,6 +1,7 @@
 import type { Backend } from "../pool/backend.ts";
 import type { Probe } from "../pool/monitor.ts";
 import { askAgainWhileOverdue } from "./ask-again.ts";
+import { locate } from "./distance.ts";
 import { EtcdProbe, type EtcdProbeOptions } from "./etcd-probe.ts";
 import { type PingOptions, pingProbe, tcpProbe } from "./simple-probes.ts";
 
@@ -28,7 +29,12 @@ export function probeFor(
     ((backend) => askAgainWhileOverdue(() => once(backend), pool.detector.thresholdMs));
   if (steady && !speaksEtcd({ static: options.static, probe: kind })) {
     return async (backend) => {
+      const startedAt = performance.now();
       const outcome = await steady(backend);
+      if (outcome.kind === "answered") {
+        if (backend.distance.roundTripMs === undefined) locate(backend);
+        backend.distance.measured(performance.now() - startedAt);
+      }
       // There is no cluster to name, so any address that is not known to be down may get a client.
       if (outcome.kind !== "excluded") backend.tell({ type: "reached" });
       return outcome;

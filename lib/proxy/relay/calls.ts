@@ -1,4 +1,4 @@
-import { FLAG, FRAME, FrameReader, GOAWAY, PING, PREFACE } from "./frames.ts";
+import { FLAG, FRAME, FrameReader, GOAWAY, PING, PREFACE, resetFrame } from "./frames.ts";
 
 /** With more open at once, a connection is relayed like one that cannot be read. */
 export const MAX_STREAMS = 50_000;
@@ -7,6 +7,8 @@ interface Stream {
   /** When the client ended its side. It leaves that of a watch or a keep-alive open. */
   sentAt?: number;
   answered: boolean;
+  /** When the client sent its oldest message since the member's last. */
+  askedAt?: number;
 }
 
 /** The calls on one HTTP/2 connection, and our goodbye on it. It has no clock and does no I/O. */
@@ -23,6 +25,8 @@ export class Calls {
   #settled = false;
   #memberSaidGoodbye = false;
   #goodbyeDue = false;
+  /** Open streams are to be reset: the answered ones, and those that have waited since this time. */
+  #resetting?: { askedBy: number };
   #pings = 0;
   #acks = 0;
   /** Pings are acknowledged in order, so a count finds the answer to ours. */
@@ -42,6 +46,22 @@ export class Calls {
   /** Whether a call that was sent in this span has had no answer. */
   waits(from: number, to: number): boolean {
     return this.#streams.values().some((stream) => isWaiting(stream, from, to));
+  }
+
+  /** Whether a message that was sent on an open stream in this span, such as a lease's renewal, has had no reply. */
+  streamWaits(from: number, to: number): boolean {
+    return this.#streams.values().some(({ sentAt, askedAt }) =>
+      sentAt === undefined && askedAt! >= from && askedAt! <= to
+    );
+  }
+
+  /**
+   * Has the goodbye end the watches and keep-alives too, so that the client opens them elsewhere while its calls finish.
+   * A stream with no answer yet may be a write that is still being sent. It is ended only if it has waited since
+   * `askedBy`, and so that the client does not send it again.
+   */
+  endStreams(askedBy: number = -Infinity): void {
+    this.#resetting = { askedBy: Math.max(askedBy, this.#resetting?.askedBy ?? -Infinity) };
   }
 
   /** Those calls no longer keep the connection from being `finished`. */
@@ -80,12 +100,22 @@ export class Calls {
 
   /** Gives the bytes to send to the client now. If they cannot go here, `fromMember` puts them at the next place. */
   goodbye(): Uint8Array | undefined {
-    if (this.#ourPing !== Infinity) return undefined;
+    if (this.#ourPing !== Infinity && !this.#resetting) return undefined;
     this.#goodbyeDue = !(this.readable && this.#settled && this.#member.betweenFrames && !this.#member.inHeaderBlock);
     if (this.#goodbyeDue) return undefined;
-    this.#ourPing = ++this.#pings;
-    // A second GOAWAY may not name a higher stream than the first.
-    return Uint8Array.from(this.#memberSaidGoodbye ? PING : [...GOAWAY, ...PING]);
+    const frames: number[][] = [];
+    if (this.#ourPing === Infinity) {
+      this.#ourPing = ++this.#pings;
+      // A second GOAWAY may not name a higher stream than the first.
+      frames.push(this.#memberSaidGoodbye ? [] : GOAWAY, PING);
+    }
+    for (const [id, { sentAt, answered, askedAt }] of this.#resetting ? this.#streams : []) {
+      if (sentAt !== undefined || !(answered || askedAt! <= this.#resetting!.askedBy)) continue;
+      frames.push(resetFrame(id, answered ? "refused" : "internal"));
+      this.#streams.delete(id);
+    }
+    this.#resetting = undefined;
+    return frames.length > 0 ? Uint8Array.from(frames.flat()) : undefined;
   }
 
   #advance(reader: FrameReader, bytes: Uint8Array, at: number): number {
@@ -99,11 +129,12 @@ export class Calls {
     if (type === FRAME.reset) this.#streams.delete(id);
     if (type === FRAME.headers && id > this.#lastStream) {
       this.#lastStream = id;
-      this.#streams.set(id, { sentAt: undefined, answered: false });
+      this.#streams.set(id, { sentAt: undefined, answered: false, askedAt: undefined });
       this.unreadable = this.#streams.size > MAX_STREAMS;
     }
-    const ended = endsStream(type, flags) && this.#streams.get(id);
-    if (ended) ended.sentAt = now;
+    const stream = (type === FRAME.data || type === FRAME.headers) && this.#streams.get(id);
+    if (stream && flags & FLAG.endStream) stream.sentAt = now;
+    else if (stream && type === FRAME.data) stream.askedAt ??= now;
   }
 
   #memberSent({ type, flags, stream: id }: FrameReader): void {
@@ -111,8 +142,9 @@ export class Calls {
     if (type === FRAME.goAway) this.#memberSaidGoodbye = true;
     if (type === FRAME.ping && !(flags & FLAG.ack)) this.#pings++;
     if (type === FRAME.reset || endsStream(type, flags)) this.#streams.delete(id);
-    const answered = type === FRAME.headers && this.#streams.get(id);
-    if (answered) answered.answered = true;
+    const stream = (type === FRAME.data || type === FRAME.headers) && this.#streams.get(id);
+    if (stream && type === FRAME.headers) stream.answered = true;
+    else if (stream) stream.askedAt = undefined;
   }
 }
 

@@ -18,6 +18,14 @@ export const PREFACE: Uint8Array = new TextEncoder().encode("PRI * HTTP/2.0\r\n\
 export const GOAWAY: number[] = [0, 0, 8, FRAME.goAway, 0, 0, 0, 0, 0, 0x7f, 0xff, 0xff, 0xff, 0, 0, 0, 0];
 export const PING: number[] = [0, 0, 8, FRAME.ping, 0, 0, 0, 0, 0, ...new TextEncoder().encode("quorate!")];
 
+/** gRPC sends a call again that was `refused`, and reports one that ended as `internal` to its caller. */
+const RESET_CODES = { internal: 2, refused: 7 } as const;
+
+export function resetFrame(stream: number, code: keyof typeof RESET_CODES): number[] {
+  const id = [24, 16, 8, 0].map((shift) => stream >>> shift & 0xff);
+  return [0, 0, 4, FRAME.reset, 0, ...id, 0, 0, 0, RESET_CODES[code]];
+}
+
 /** Follows one direction of a connection, however its bytes are divided. Any bytes are frames to it. */
 export class FrameReader {
   /** Of the frame that is being read, or else of the last one. */

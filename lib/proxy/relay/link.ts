@@ -1,5 +1,6 @@
 import type { ByteStream } from "../../net/route.ts";
 import { writeAll } from "../../sys/files.ts";
+import type { Caller } from "./caller.ts";
 import { Calls } from "./calls.ts";
 import { LastAnswer } from "./last-answer.ts";
 import { closeQuietly, type Relay } from "./relay.ts";
@@ -18,7 +19,7 @@ export const OVERLAP_MEMORY_MS = 1000;
 export interface LinkOwner {
   asked(now: number): void;
   answered(now: number): void;
-  handshakeEnded(end: HandshakeEnd): void;
+  handshakeEnded(end: HandshakeEnd, client: Caller): void;
   closed(link: Link): void;
 }
 
@@ -33,6 +34,8 @@ export class Link {
   encrypted?: boolean;
   /** While this is set, answers are kept back briefly, and it is called as one is passed on. */
   onLastAnswer?: () => void;
+  /** It has been told to go, and is closed once its calls have ended. */
+  dismissed = false;
   #calls? = new Calls();
   /** Where the calls cannot be read: when the oldest request since the member's last answer went out. */
   #waitingSince?: number;
@@ -50,6 +53,7 @@ export class Link {
     readonly member: ByteStream,
     readonly owner: LinkOwner,
     readonly relay: Relay,
+    readonly caller: Caller,
   ) {
     this.#clientEnded = this.#pump(
       client,
@@ -84,6 +88,18 @@ export class Link {
     this.#lingers = true;
     const goodbye = this.calls?.goodbye();
     if (goodbye) this.#sendAside(goodbye);
+  }
+
+  /** A goodbye that also ends its watches and keep-alives, and fails no call. Only where there are `calls`. */
+  dismiss(askedBy?: number): void {
+    this.dismissed = true;
+    this.calls?.endStreams(askedBy);
+    this.sayGoodbye();
+    this.#closeIfFinished();
+  }
+
+  #closeIfFinished(): void {
+    if (this.calls?.finished && !this.sending) this.close();
   }
 
   /** Nothing more is forwarded, even if the sockets must wait for their turn. What was kept back is still delivered. */
@@ -139,7 +155,7 @@ export class Link {
 
   #end(): void {
     const end = !this.closed && this.#handshake?.end;
-    if (end) this.owner.handshakeEnded(end);
+    if (end) this.owner.handshakeEnded(end, this.caller);
     this.close();
   }
 
@@ -151,7 +167,7 @@ export class Link {
     this.#calls?.fromClient(bytes, performance.now());
     if (this.#calls?.unreadable) this.#calls = undefined;
     this.#note(true, bytes);
-    return writing;
+    return this.dismissed ? writing.then(() => this.#closeIfFinished()) : writing;
   }
 
   #toClient(received: Uint8Array): Promise<void> | void {
@@ -163,6 +179,8 @@ export class Link {
       if (this.#lastAnswer.keep(bytes, isAnswer)) return;
     }
     this.#passKept();
+    // The client would be gone once it has read the member's alert.
+    if (this.#handshake?.end === "refused") return this.caller.identify().then(() => this.#send(bytes));
     return this.#send(bytes);
   }
 
@@ -181,6 +199,7 @@ export class Link {
       await writeAll(this.client, bytes);
     } finally {
       this.#unsent--;
+      if (this.dismissed) this.#closeIfFinished();
     }
   }
 
@@ -192,7 +211,7 @@ export class Link {
   #note(fromClient: boolean, bytes: Uint8Array): boolean {
     if (this.#handshake?.note(fromClient, bytes.length)) {
       this.#handshake = undefined;
-      this.owner.handshakeEnded("passed");
+      this.owner.handshakeEnded("passed", this.caller);
     }
     const { calls } = this;
     if (calls ? !calls.carriedMessage : this.encrypted && isControlFrames(bytes)) return false;

@@ -95,7 +95,9 @@ async function* measureAll(cluster: Cluster, quick: boolean): AsyncGenerator<Fig
   const times = quick ? 1 : 10;
   const operations: Operation[] = [
     { name: "rolling defrag", times, act: () => defragWithQuorate(cluster) },
-    { name: "rolling restart", times, act: () => restartWithQuorate(cluster, quick) },
+    ...Array.from({ length: Number(Deno.env.get("BENCH_ROLLS") ?? times) / times }, () => (
+      { name: "rolling restart", times, act: () => restartWithQuorate(cluster, quick) }
+    )),
     { name: "proxy restart", times, act: () => proxy.restart() },
     {
       name: "live removal of the member in use",

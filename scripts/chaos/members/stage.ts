@@ -1,4 +1,5 @@
 // A cluster whose members the harness runs, with proxies in front of it.
+import { BALANCES } from "../../../lib/proxy/failover/routing.ts";
 import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
 import type { Member } from "../../../tests/rig/member.ts";
 import type { Child } from "../../../tests/rig/process.ts";
@@ -63,7 +64,7 @@ export async function startStage(options: StageOptions): Promise<Stage> {
   const stage = new Stage(cluster, planted);
   try {
     for (let index = 0; index < proxies; index++) {
-      const flags = ["--balance", index === 2 ? "spread" : "sticky", ...proxyFlags];
+      const flags = ["--balance", BALANCES[index % BALANCES.length], ...proxyFlags];
       const target = planted.includes("blind-proxy")
         ? ["--static", "--probe", "tcp", "--endpoints", cluster.endpoints[index], ...cluster.tlsFlags]
         : cluster;

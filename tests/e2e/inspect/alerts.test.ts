@@ -68,7 +68,7 @@ Deno.test("the example alerts fit the metrics of a real proxy and cluster", asyn
   await assertFires(["QuorateMemberUnhealthy"], down);
   await assertFires(["QuorateMaintenanceOverdue"], down, [/member_drained/, "1+0"]);
   await assertFires(["QuorateMemberUnusable"], [/member_usable/, "0+0"]);
-  await assertFires(["QuorateMemberFlapping"], [/transitions_total.*state="down"/, "0+1"]);
+  await assertFires(["QuorateMemberFlapping"], [/member_failures_total/, "0+1"]);
   await assertFires(["QuorateRefusingClients"], [/refused_total/, "0+1"]);
   await assertFires(["QuorateNearConnectionLimit"], [/proxy_clients/, "90+0"], [/max_connections/, "100+0"]);
   await assertFires(["QuorateNoQuorum"], [/cluster_state.*"no-quorum"/, "1+0"]);

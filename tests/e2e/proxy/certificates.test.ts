@@ -1,8 +1,9 @@
-// @plan etcd=3.7 seconds=31 cores=0.35
+// @plan etcd=3.7 seconds=45 cores=0.35
 // etcd reads its certificate at each handshake, so a bad one fails new clients while the probe's connection works on.
 import assert from "node:assert/strict";
 import { startCluster } from "../../rig/cluster.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
+import { run } from "../../rig/process.ts";
 import { entryFor, memberInUse, waitAllHealthy } from "../../rig/proxy-view.ts";
 import { startProxy } from "../../rig/proxy.ts";
 import { quietWatch } from "../../rig/quiet.ts";
@@ -17,6 +18,22 @@ Deno.test("a member that new clients cannot use", async (t) => {
     cluster.authority.issue(`server-${member.name.slice(1)}`, { hosts: [member.host, proxy.host], ...options });
   const waitFor = (member, field, value) =>
     proxy.child.waitFor(`${field} ${value}`, async () => (await entryFor(proxy, member.clientUrl))[field] === value);
+
+  await t.step("a client with an old certificate is named, and stops no roll", async () => {
+    const { ca, cert, key } = await cluster.authority.issue("old", { usage: "client", days: -1 });
+    const args = ["--endpoints", proxy.url, "--cacert", ca, "--cert", cert, "--key", key, "--command-timeout=4s"];
+    assert.notEqual((await run(cluster.release.etcdctl, [...args, "get", "key"])).code, 0);
+    await proxy.child.waitForLog(/handshake failed.* client="[\d.]+ \(etcdctl, process \d+\)"/);
+    using _good = await quietWatch(proxy.url, cluster.tls);
+    // The proxy's entry is up to date once it has acknowledged a drain.
+    const [first, second] = cluster.members;
+    for (const [verb, { name }] of [["begin", first], ["end", first], ["begin", second], ["end", second]]) {
+      const { code, stderr } = await quorate(["maintenance", verb, name, ...cluster.quorateFlags]);
+      assert.equal(code, 0, stderr);
+    }
+    await proxy.restart();
+    await waitAllHealthy(proxy, cluster.members);
+  });
 
   await t.step("with an expired certificate, it keeps its clients and gets no more until that is renewed", async () => {
     using old = await quietWatch(proxy.url, cluster.tls);
@@ -43,7 +60,9 @@ Deno.test("a member that new clients cannot use", async (t) => {
     assert.ok(await proxy.metric("quorate_proxy_failed_handshakes_total", { url: victim.clientUrl }) > 0);
 
     const refusal = await until("a refusal", () => begin(next).then((result) => result.code === 5 && result));
-    assert.match(refusal.stderr, new RegExp(`fail their TLS handshakes with ${victim.name}`));
+    assert.match(refusal.stderr, new RegExp(`fail their TLS handshakes with ${victim.name} \\S+, as 127\\.`));
+    const { findings } = (await quorate(["doctor", "--json", ...cluster.quorateFlags])).json();
+    assert.ok(findings.some(({ check, message }) => check === "certificates" && /fail their TLS/.test(message)));
     assert.equal((await begin(next, "--allow-failing-clients")).code, 0);
     assert.equal((await begin(victim)).code, 0, "its own maintenance is the cure");
 

@@ -28,6 +28,10 @@ Deno.test("maintenance drains every proxy", async (t) => {
   for (const each of [proxy, other, unlisted]) await waitAllHealthy(each, cluster.members);
   await registered(2);
 
+  await t.step("entries that somebody has deleted are written again", async () => {
+    for (let time = 0; time < 2; time++) await etcd.deletePrefix("/").then(() => registered(2));
+  });
+
   await t.step("an idle fleet renews its leases without a write", async () => {
     const before = await etcd.range(PROXIES);
     const renewals = async () =>

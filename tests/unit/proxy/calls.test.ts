@@ -98,6 +98,38 @@ Deno.test("exactly the unanswered calls wait", () => {
   assert.equal(calls.finished, true);
 });
 
+const opening = (id) => [frame(HEADERS, END_HEADERS, id, 20), frame(DATA, 0, id, 9)];
+const resetsIn = (bytes) =>
+  parse(Buffer.from(bytes)).filter((each) => each[3] === RESET).map((each) => [each.readUInt32BE(5), each[12]]);
+
+Deno.test("a renewal waits from its oldest message since the member's last", () => {
+  const { calls, client, member } = opened();
+  client(10, ...opening(1), ...request(3));
+  member(...answer(1));
+  assert.equal(calls.streamWaits(0, 99), false);
+  client(20, frame(DATA, 0, 1, 9));
+  client(30, frame(DATA, 0, 1, 9));
+  assert.deepEqual([10, 20, 30].map((at) => calls.streamWaits(at, at)), [false, true, false]);
+});
+
+Deno.test("only an answered stream that the client has left open is refused, and may so be sent again", () => {
+  const [INTERNAL, REFUSED] = [2, 7];
+  const { calls, client, member, ack } = opened();
+  client(10, ...opening(1), ...request(3), ...request(5), ...opening(7));
+  client(20, ...opening(9));
+  member(...answer(1), ...answer(5));
+  calls.endStreams();
+  const first = calls.goodbye();
+  assert.deepEqual([typesIn(first), resetsIn(first)], [[GOAWAY, PING, RESET], [[1, REFUSED]]]);
+  calls.endStreams(15);
+  assert.deepEqual(resetsIn(calls.goodbye()), [[7, INTERNAL]]);
+  ack();
+  member(trailers(3), trailers(5));
+  assert.equal(calls.finished, false);
+  member(trailers(9));
+  assert.equal(calls.finished, true);
+});
+
 Deno.test("what is not HTTP/2, or has too many streams, is left alone", () => {
   const other = new Calls();
   other.fromClient(Buffer.from("POST /v3/kv/put HTTP/1.1\r\n\r\n"), 0);
@@ -148,16 +180,43 @@ Deno.test("however frames are divided, one goodbye goes between two of them, and
   });
 });
 
-Deno.test("any bytes pass unchanged but for one goodbye, and nothing throws", () => {
+Deno.test("however frames are divided, resets go between two of them, once, and never end a call that was sent", () => {
+  const stream = fc.record({ ended: fc.boolean(), size: fc.constantFrom(0, 30, 20_000), continued: fc.boolean() });
+  return holds(
+    fc.tuple(fc.array(stream, { maxLength: 12 }), fc.array(fc.nat()), fc.nat()),
+    ([streams, places, before]) => {
+      const { calls, client } = opened();
+      const idOf = (index) => 2 ** 24 * index + 1;
+      streams.forEach(({ ended }, index) => client(1, ...(ended ? request : opening)(idOf(index))));
+      const sent = Buffer.concat(streams.flatMap(({ size, continued }, index) => [
+        frame(HEADERS, continued ? 0 : END_HEADERS, idOf(index), 5),
+        ...continued ? [frame(CONTINUATION, END_HEADERS, idOf(index), 5)] : [],
+        frame(DATA, 0, idOf(index), size),
+      ]));
+      calls.endStreams();
+      const frames = parse(relayed(calls, divide(sent, places), before));
+      const at = frames.findIndex((each) => each[3] === GOAWAY);
+      const answered = frames.slice(0, at).filter((each) => each[3] === HEADERS).length;
+      const due = streams.slice(0, answered).flatMap(({ ended }, index) => ended ? [] : [[idOf(index), 7]]);
+      assert.deepEqual(resetsIn(Buffer.concat(frames.splice(at, 2 + due.length))), due);
+      assert.notEqual(frames[at]?.[3], CONTINUATION);
+      assert.ok(Buffer.concat(frames).equals(sent));
+    },
+  );
+});
+
+Deno.test("any bytes pass unchanged but for one goodbye with its resets, and nothing throws", () => {
   const header = fc.tuple(fc.nat(10), fc.nat(255), fc.nat(2 ** 32 - 1), fc.nat(30)).map((fields) => frame(...fields));
   const bytes = fc.array(fc.oneof(header, fc.uint8Array({ maxLength: 30 }))).map((pieces) => Buffer.concat(pieces));
   return holds(fc.tuple(bytes, bytes, fc.array(fc.nat()), fc.nat()), ([fromClient, fromMember, places, before]) => {
     const { calls } = opened();
     for (const piece of divide(fromClient, places)) calls.fromClient(piece, 0);
+    if (before % 3 > 0) calls.endStreams(before % 3 - 2);
     const received = relayed(calls, divide(fromMember, places), before);
     const added = received.length - fromMember.length;
-    const end = added ? received.indexOf("quorate!") + 8 : 0;
-    assert.ok([0, 17, 34].includes(added));
+    let end = added ? received.indexOf("quorate!") + 8 : 0;
+    const resets = added && [17, 34].map((bytes) => (added - bytes) / 13).find(Number.isInteger);
+    assert.deepEqual(typesIn(received.subarray(end, end += 13 * resets)), Array(resets).fill(RESET));
     assert.ok(Buffer.concat([received.subarray(0, end - added), received.subarray(end)]).equals(fromMember));
   }, 3000);
 });

@@ -126,3 +126,22 @@ Deno.test("each relapse doubles the probation, and a drained member gets none", 
     assert.deepEqual(seconds, expected);
   }
 });
+
+Deno.test("calls in flight get 750 ms of silence, and an answer before that saves them", () => {
+  for (const [pauseMs, convictions] of [[700, 0], [900, 1]]) {
+    const detector = new Detector(DEFAULT_SETTINGS);
+    const members = [true, false].map((busy) => ({ standing: new Standing(), busy, heardAt: -Infinity }));
+    const [cutAt, convictedAt] = [[], []];
+    for (let now = 0; now < 5000; now++) {
+      const paused = now >= 2000 && now < 2000 + pauseMs;
+      if (now === 2000) members[0].standing.wanted = true;
+      for (const member of members.filter((each) => each.standing.probing && !(paused && each === members[0]))) {
+        detector.report(member, { kind: "answered", term: 1 }, members, now);
+      }
+      const { cut, convicted } = detector.tick(members, now);
+      if (cut.length > 0) cutAt.push(now - 2000);
+      if (convicted.length > 0) convictedAt.push(now - 2000);
+    }
+    assert.deepEqual([cutAt[0], ...convictedAt.slice(0, 1)], [150, 750].slice(0, 1 + convictions));
+  }
+});

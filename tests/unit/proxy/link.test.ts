@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
+import { Caller } from "../../../lib/proxy/relay/caller.ts";
 import { Link } from "../../../lib/proxy/relay/link.ts";
 import { Relay } from "../../../lib/proxy/relay/relay.ts";
 import { writeAll } from "../../../lib/sys/files.ts";
@@ -14,7 +15,7 @@ async function socketPair() {
 
 async function join(relay, answered = () => {}) {
   const [[client, near], [far, member]] = [await socketPair(), await socketPair()];
-  const link = new Link(near, far, { asked() {}, answered, handshakeEnded() {}, closed() {} }, relay);
+  const link = new Link(near, far, { asked() {}, answered, handshakeEnded() {}, closed() {} }, relay, new Caller(near));
   return { client, member, link };
 }
 

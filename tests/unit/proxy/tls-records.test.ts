@@ -35,16 +35,17 @@ Deno.test("a handshake's end is told from the sizes of its turns", () => {
 
 Deno.test("failed handshakes count for a minute, and for as long as a member is out", () => {
   const handshakes = new Handshakes();
-  for (const end of ["abandoned", "abandoned", "passed", "abandoned", "abandoned"] as const) {
-    handshakes.clientEnded(end, 0);
+  const ended = (end, now) => handshakes.clientEnded(end, { host: "host", name: "name" }, [], now);
+  for (const end of ["refused", "passed", "abandoned", "abandoned", "passed", "abandoned", "abandoned"] as const) {
+    ended(end, 0);
     assert.equal(handshakes.clientsFail(0), false);
   }
-  handshakes.clientEnded("abandoned", 0);
+  ended("abandoned", 0);
   assert.deepEqual([59_000, 61_000].map((at) => handshakes.clientsFail(at)), [true, false]);
 
   handshakes.keep(true, 100_000);
   assert.equal(handshakes.clientsFail(100_000), false, "an old failure does not come back");
-  handshakes.clientEnded("refused", 101_000);
+  ended("refused", 101_000);
   handshakes.keep(false, 900_000);
   assert.deepEqual([959_000, 961_000].map((at) => handshakes.clientsFail(at)), [true, false]);
 });

@@ -41,8 +41,11 @@ export const servingFlags = {
   ),
   plainGroup: text("GROUP", "let this group use the sockets of --plain-listen (default: only the proxy's user)"),
   balance: withDefault(
-    choice(BALANCES, "one member for all new connections until it fails, or the one with the fewest"),
-    "sticky",
+    choice(
+      BALANCES,
+      "where new connections go: to the nearest member, to one until it fails, or to the one with the fewest",
+    ),
+    "nearest",
   ),
   probeInterval: withDefault(
     duration("how often a member that carries connections is probed", 10),

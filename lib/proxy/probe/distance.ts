@@ -1,0 +1,22 @@
+// Measures the network's round trip to a member. A read would measure its distance from the leader too.
+import { isThisMachine } from "../../net/own-address.ts";
+import type { Backend } from "../pool/backend.ts";
+
+export const PING_EVERY_MS = 5000;
+/** A process that has just started is slow at first. */
+export const FIRST_PINGS = 8;
+const BURST_MS = 60;
+
+export function locate({ distance, endpoint: { address }, host }: Backend): void {
+  distance.local = !host.tunnels(address) && isThisMachine(host.resolved(address));
+}
+
+/** It never rejects, and never dials: a new connection may lead to another process. */
+export async function measureDistance(backend: Backend, signal: AbortSignal, pings: number = 1): Promise<void> {
+  const { client, distance } = backend;
+  locate(backend);
+  const endsAt = performance.now() + BURST_MS;
+  for (let ping = 0; ping < pings && client.connected && performance.now() < endsAt; ping++) {
+    await client.roundTripMs(signal).then((ms) => distance.measured(ms), () => {});
+  }
+}
