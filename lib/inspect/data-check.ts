@@ -93,7 +93,8 @@ export function compareHashes(hashes: (Named & DataHash)[], advice: MemberAdvice
   if (2 * groups[0].length <= hashes.length) {
     return [found(
       `at revision ${revision} the data differs, and no majority agrees: ${groups.map(names).join(" against ")}`,
-      "take a snapshot of each member before anything else, and restore the cluster from the one that you trust",
+      'bring back every voter, and run doctor again. Only if no majority agrees then, keep a copy of each with "etcdctl ' +
+        'snapshot save", and restore the cluster from the one that you trust',
     )];
   }
   return groups.slice(1).flat().map((member) =>

@@ -60,6 +60,8 @@ export class Gates implements Disposable {
   next?: "hold" | "flip";
   /** The member whose stream is being held. */
   held?: Member;
+  /** Lets that stream go on. */
+  release?: () => void;
   readonly #open = new DisposableStack();
 
   /** The members must not have started: they are made to advertise the relays. */
@@ -82,6 +84,7 @@ export class Gates implements Disposable {
     for (const socket of [client, upstream]) socket.on("error", close).on("close", close);
     let passed = 0;
     let holding = false;
+    const kept: Uint8Array[] = [];
     client.pipe(upstream);
     upstream.on("data", (chunk: Uint8Array) => {
       // Random bytes are in a value, so the flip cannot hit the framing, which would be another fault.
@@ -90,8 +93,13 @@ export class Gates implements Disposable {
         if (this.next === "flip") chunk[at] ^= 1;
         else [holding, this.held] = [true, member];
         this.next = undefined;
+        this.release = () => {
+          holding = false;
+          for (const each of kept.splice(0)) client.write(each);
+        };
       }
-      if (!holding) client.write(chunk);
+      if (holding) kept.push(chunk);
+      else client.write(chunk);
     });
   }
 

@@ -15,7 +15,7 @@ import { SnapshotCheck } from "../format/checksum.ts";
 import { checkDatabase, readContents } from "../format/contents.ts";
 import { Damage, pagedSource, type Source } from "../format/source.ts";
 import type { Scratch } from "../store/scratch.ts";
-import { Disowned, Fingerprints, requireWitness } from "./witness.ts";
+import { Disowned, KeysDigest, requireWitness, Uncompared } from "./witness.ts";
 
 // A busy cluster needs its backup most, and nobody waits for a save.
 export const PATIENCE_MS = 5000;
@@ -93,37 +93,48 @@ export async function download(
   options: DownloadOptions,
 ): Promise<Download> {
   const failedIds: string[] = [];
+  let disputed = false;
   for (let choice = first;; choice = await findDonor(cluster, options, failedIds)) {
     const scratch = await newScratch();
     const startedMs = Date.now();
     try {
       const { source, sha256 } = await receive(choice.donor, scratch, options);
       const { revision, authVersion } = await readContents(source);
-      if (!options.forLook) await checkBackup(choice, scratch, revision, options);
+      const lastTry = failedIds.length === MAX_ATTEMPTS - 1 && !disputed;
+      if (!options.forLook) await checkBackup({ ...choice, scratch, revision, lastTry }, options);
       return { ...choice, scratch, source, startedMs, sha256, revision, authVersion };
     } catch (error) {
       await scratch[Symbol.asyncDispose]();
       options.signal.throwIfAborted();
-      const damaged = error instanceof Damage || error instanceof Disowned;
-      if (!(damaged || (error instanceof EtcdError && error.kind !== "denied"))) throw error;
+      disputed ||= error instanceof Disowned;
+      const unfit = error instanceof Damage || error instanceof Disowned || error instanceof Uncompared;
+      if (!(unfit || (error instanceof EtcdError && error.kind !== "denied"))) throw error;
       const failure = `the snapshot from ${memberLabel(choice.donor)} failed: ${error.message}`;
       if (failedIds.push(choice.donor.id) === MAX_ATTEMPTS) {
-        throw new QuorateError(error.kind === "unavailable" ? "unavailable" : "failed", failure, { cause: error });
+        const advice = disputed
+          ? '; keep a copy of each member with "etcdctl snapshot save", and run "quorate doctor"'
+          : "";
+        throw new QuorateError(error.kind === "unavailable" ? "unavailable" : "failed", failure + advice, {
+          cause: error,
+        });
       }
       options.log.warn(`${failure}; starting again`);
     }
   }
 }
 
+/** A cluster that always compacts before the comparison ends must still have backups, so the last try does without. */
 async function checkBackup(
-  choice: Choice,
-  scratch: Scratch,
-  revision: number,
+  { view, donor, scratch, revision, lastTry }: Choice & { scratch: Scratch; revision: number; lastTry: boolean },
   options: DownloadOptions,
 ): Promise<void> {
-  const prints = new Fingerprints();
-  await checkDatabase(await BoltReader.open(await pagedSource(scratch.file, options.signal)), (kv) => prints.add(kv));
-  await requireWitness({ ...choice, revision, prints }, options);
+  const digest = new KeysDigest();
+  const reader = await BoltReader.open(await pagedSource(scratch.file, options.signal));
+  await checkDatabase(reader, (change) => digest.apply(change));
+  await requireWitness({ view, donorId: donor.id, revision, sum: digest.sum }, options).catch((error) => {
+    if (!(error instanceof Uncompared && lastTry)) throw error;
+    options.log.warn(`the snapshot from ${memberLabel(donor)} is kept, but ${error.message}`);
+  });
 }
 
 async function receive(

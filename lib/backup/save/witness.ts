@@ -4,45 +4,33 @@ import { Buffer } from "node:buffer";
 import { crc32 } from "node:zlib";
 import { type ClusterView, membersUp } from "../../cluster/view.ts";
 import { messageOf, QuorateError } from "../../core/errors.ts";
+import { KeyTable } from "../../core/key-table.ts";
 import { memberLabel } from "../../core/member.ts";
+import { plural } from "../../core/text.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
 import { type KeyValue, prefixRange, type RangeRequest } from "../../etcd/kv.ts";
 import { pagesOf } from "../../etcd/paging/pages.ts";
 import { type RangePage, rangePage } from "../../etcd/paging/range-page.ts";
 import type { Reporting } from "../../sys/log.ts";
+import type { KeyChange } from "../format/keys.ts";
 
 const PAGE_MS = 15_000;
-const EVERY_KEY = prefixRange(Buffer.alloc(0));
 const SPREAD = 0x9e3779b1;
 
 /** The snapshot's keys are not those of any other member. */
 export class Disowned extends QuorateError {}
+/** No member could be read to the end, as when a compaction has passed the snapshot's revision. */
+export class Uncompared extends QuorateError {}
 
-/** 32 bits for each change in a snapshot. */
-export class Fingerprints {
-  #prints = new Uint32Array(1024);
-  #count = 0;
-  #sorted = false;
+/** The sum of the fingerprints of the keys that exist after a snapshot's changes. */
+export class KeysDigest {
+  sum = 0;
+  readonly #latest = new KeyTable();
 
-  add(kv: KeyValue): void {
-    if (this.#count === this.#prints.length) {
-      this.#prints = new Uint32Array(this.#prints.buffer.transfer(2 * this.#prints.byteLength));
-    }
-    this.#prints[this.#count++] = fingerprintOf(kv);
-    this.#sorted = false;
-  }
-
-  has(kv: KeyValue): boolean {
-    if (!this.#sorted) this.#prints.subarray(0, this.#count).sort();
-    this.#sorted = true;
-    const wanted = fingerprintOf(kv);
-    for (let [low, high] = [0, this.#count]; low < high;) {
-      const middle = (low + high) >>> 1;
-      if (this.#prints[middle] === wanted) return true;
-      if (this.#prints[middle] < wanted) low = middle + 1;
-      else high = middle;
-    }
-    return false;
+  /** Oldest first. */
+  apply(change: KeyChange): void {
+    const print = change.deleted ? 0 : fingerprintOf(change);
+    this.sum = (this.sum + print - this.#latest.replace(change.key, print, change.deleted).liveBytes) >>> 0;
   }
 }
 
@@ -54,22 +42,21 @@ function fingerprintOf({ key, value, createRevision, modRevision, version, lease
 
 export interface Testimony {
   view: ClusterView;
-  donor: { id: string; client: EtcdClient };
+  donorId: string;
   revision: number;
-  prints: Fingerprints;
+  sum: number;
 }
 
-/** One voter that agrees is enough, since two are not damaged alike. Where none can be asked, it only warns. */
-export async function requireWitness(testimony: Testimony, reporting: Reporting): Promise<void> {
-  const { view, donor, revision } = testimony;
+/** One voter that agrees is enough, since two are not damaged alike. With no other voter up, it passes. */
+export async function requireWitness({ view, donorId, revision, sum }: Testimony, reporting: Reporting): Promise<void> {
   const { log, signal } = reporting;
-  const witnesses = membersUp(view).filter(({ id, learner, direct }) => id !== donor.id && !learner && direct)
+  const witnesses = membersUp(view).filter(({ id, learner, direct }) => id !== donorId && !learner && direct)
     .sort((a, b) => +(a.id === view.leaderId) - +(b.id === view.leaderId));
   const differing: string[] = [];
   let failure: string | undefined;
   for (const witness of witnesses) {
     try {
-      if (await agrees(witness.client, testimony, reporting)) {
+      if (await sumAt(witness.client, revision, reporting) === sum) {
         if (differing.length > 0) log.warn(`the data of ${differing.join(", ")} differs; run "quorate doctor"`);
         return;
       }
@@ -81,25 +68,18 @@ export async function requireWitness(testimony: Testimony, reporting: Reporting)
     }
   }
   if (differing.length > 0) {
-    const difference = `at revision ${revision} its keys differ from those of ${differing.join(", ")}`;
-    throw new Disowned("failed", `${difference}, so one of them is damaged; run "quorate doctor"`);
+    throw new Disowned("failed", `at revision ${revision} its keys differ from those of ${differing.join(", ")}`);
   }
-  if (failure) log.warn(`the snapshot could not be compared with another member: ${failure}`);
+  if (failure) throw new Uncompared("failed", `it could not be compared with another member (${failure})`);
 }
 
-/** The snapshot has each of the witness's keys, and its donor has no more than those. */
-async function agrees(
-  witness: EtcdClient,
-  { donor, revision, prints }: Testimony,
-  { signal, progress }: Reporting,
-): Promise<boolean> {
-  const call = { signal, timeoutMs: PAGE_MS, requireLeader: true };
-  const { count } = await rangePage(donor.client, { ...EVERY_KEY, revision, countOnly: true }, call);
-  const fetch = (request: RangeRequest): Promise<RangePage> => rangePage(witness, request, call);
-  let seen = 0;
-  for await (const { kvs } of pagesOf(fetch, { ...EVERY_KEY, revision })) {
-    if (!kvs.every((kv) => prints.has(kv))) return false;
-    progress.show(`comparing ${seen += kvs.length} of ${count} keys with another member`, seen / count);
+async function sumAt(client: EtcdClient, revision: number, { signal, progress }: Reporting): Promise<number> {
+  const fetch = (request: RangeRequest): Promise<RangePage> =>
+    rangePage(client, request, { signal, timeoutMs: PAGE_MS, requireLeader: true });
+  let [sum, seen] = [0, 0];
+  for await (const { kvs } of pagesOf(fetch, { ...prefixRange(Buffer.alloc(0)), revision })) {
+    for (const kv of kvs) sum = (sum + fingerprintOf(kv)) >>> 0;
+    progress.show(`compared ${plural(seen += kvs.length, "key")} with another member`);
   }
-  return seen === count;
+  return sum;
 }

@@ -2,7 +2,7 @@
 import { Buffer } from "node:buffer";
 import { type Grouping, type PrefixSize, PrefixSizes, storedBytes } from "../../core/prefix.ts";
 import type { KeyValue } from "../../etcd/kv.ts";
-import { type KeySize, KeyTable } from "./key-table.ts";
+import { type KeySize, KeyTable } from "../../core/key-table.ts";
 
 export interface SpaceTotals extends Omit<PrefixSize, "prefix"> {
   /** Largest first, by live data and history together. Names have a character for each byte. */

@@ -136,6 +136,9 @@ function endChanges(state: SavedState, outcome: ChangeOutcome, when: (change: Ch
   };
 }
 
+const DATA_ASIDE =
+  "the member's data was unfit, and has been moved aside. The node joins again by itself with a fresh " +
+  'copy, and the cluster has lost nothing; "quorate node status" says why, and when it serves';
 const OVERTAKEN: ChangeOutcome = { kind: "refused", message: "another command has changed the node meanwhile" };
 const change = (fields: Partial<SavedState>): Transition => (state) => ({ ...state, ...fields });
 
@@ -165,7 +168,7 @@ export const transitions = {
 
   /** Its data has been moved aside, so any etcd may run next. */
   forgetData: (state: SavedState): SavedState => ({
-    ...endChanges(state, { kind: "failed", message: "the node's data was moved aside" }, ({ program }) => !!program),
+    ...endChanges(state, { kind: "failed", message: DATA_ASIDE }, ({ program }) => !!program),
     etcdVersion: undefined,
     unfit: undefined,
     mayRejoin: false,

@@ -1,10 +1,13 @@
 // @plan etcd=3.7,3.4 seconds=15 cores=0.5
 import assert from "node:assert/strict";
-import { readdirSync } from "node:fs";
+import { Buffer } from "node:buffer";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { EtcdClient, fill } from "../../rig/client.ts";
 import { startCluster } from "../../rig/cluster.ts";
 import { changeDigit, DAMAGE_TARGET } from "../../rig/damage.ts";
-import { quorate } from "../../rig/quorate.ts";
+import { quorate, spawnQuorate } from "../../rig/quorate.ts";
+import { Gates } from "../../rig/snapshots.ts";
 import { tempFolder } from "../../rig/temp.ts";
 
 Deno.test("a member whose data differs from the others' is in no backup", async (t) => {
@@ -38,6 +41,33 @@ Deno.test("a member whose data differs from the others' is in no backup", async 
     }
   });
 
+  await t.step("a deletion that is damaged in one member brings no key back", async () => {
+    await cluster.etcdctl(["put", "revoked-key", "secret"]);
+    await cluster.etcdctl(["del", "revoked-key"]);
+    await followers[1].stop();
+    await followers[1].start();
+    // A running member answers from its index, which has the deletion.
+    const path = join(followers[1].dataDir, "member/snap/db");
+    const rename = (from, to) => {
+      const bytes = readFileSync(path);
+      using file = Deno.openSync(path, { write: true });
+      const record = `t\n\v${from}`;
+      assert.ok(bytes.includes(record));
+      for (let at = -1; (at = bytes.indexOf(record, at + 1)) >= 0;) {
+        file.seekSync(at + 3, Deno.SeekMode.Start);
+        file.writeSync(Buffer.from(to));
+      }
+    };
+    rename("revoked-key", "revoked-kez");
+    const { code, stderr } = await save(folder.file("deleted"));
+    rename("revoked-kez", "revoked-key");
+    assert.equal(code, 0, stderr);
+    assert.match(
+      stderr,
+      new RegExp(`snapshot from ${followers[1].name} \\S+ failed: at revision \\d+ its keys differ`),
+    );
+  });
+
   await t.step("when no two agree, nothing is saved", async () => {
     await damage(followers[1], "8");
     const { code, stderr } = await save(folder.file("none"));
@@ -45,4 +75,29 @@ Deno.test("a member whose data differs from the others' is in no backup", async 
     assert.match(stderr, new RegExp(`snapshot from ${leader.name} \\S+ failed: at revision \\d+ its keys differ`));
     assert.deepEqual(readdirSync(folder.file("none")), []);
   });
+});
+
+Deno.test("a save that a compaction overtakes starts again", async () => {
+  await using cluster = await startCluster({ start: false, noFsync: true });
+  using gates = new Gates(cluster.members);
+  using folder = tempFolder();
+  await cluster.start();
+  await fill(cluster, 8_000_000);
+  gates.next = "hold";
+  await using child = spawnQuorate([
+    "snapshot",
+    "save",
+    folder.path,
+    "--endpoints",
+    cluster.members.map(Gates.urlOf).join(),
+  ]);
+  await child.waitFor("a held stream", () => gates.held);
+  using client = new EtcdClient(cluster.endpoints);
+  await client.put("key", "one");
+  const revision = await client.put("key", "two");
+  await cluster.etcdctl(["compact", "--physical", `${revision}`]);
+  gates.release();
+  const { code, stderr } = await child.exit;
+  assert.equal(code, 0, stderr);
+  assert.match(stderr, new RegExp(`could not be compared.*starting again[^]*saved revision ${revision} `));
 });

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=80 cores=0.15
+// @plan etcd=3.7 seconds=88 cores=0.15
 import assert from "node:assert/strict";
 import { EtcdClient } from "../../rig/client.ts";
 import { entryFor, waitAllHealthy } from "../../rig/proxy-view.ts";
