@@ -42,10 +42,13 @@ export async function runRobustness(plan: RobustnessPlan): Promise<RobustnessOut
   cancelEnd();
   stage.proxies.forEach(requireRunning);
   checker.signal("SIGTERM");
-  const { code, stdout, stderr } = await checker.exit;
-  const { checks = { run: lastLines(stderr, 5) }, successes = 0, failures = 0, events = 0 } = code === 0
-    ? JSON.parse(stdout)
-    : {};
+  const { code, signal, stdout, stderr } = await checker.exit;
+  const {
+    checks = { run: `${signal ?? `exit ${code}`}: ${lastLines(stderr, 5)}` },
+    successes = 0,
+    failures = 0,
+    events = 0,
+  } = code === 0 ? JSON.parse(stdout) : {};
   const failed = Object.entries(checks).filter(([, result]) => result !== "Success");
   const problems = [...failed.map(([name, result]) => `${name}: ${result || "not checked"}`), ...stage.history.mishaps];
   if (successes < failures) problems.push("most calls have failed, so the run proves little");

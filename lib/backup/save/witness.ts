@@ -40,7 +40,7 @@ function fingerprintOf({ key, value, createRevision, modRevision, version, lease
   return crc32(value, lease === undefined || lease === "0" ? head : crc32(lease, head));
 }
 
-export interface Testimony {
+interface Evidence {
   view: ClusterView;
   donorId: string;
   revision: number;
@@ -48,7 +48,7 @@ export interface Testimony {
 }
 
 /** One voter that agrees is enough, since two are not damaged alike. With no other voter up, it passes. */
-export async function requireWitness({ view, donorId, revision, sum }: Testimony, reporting: Reporting): Promise<void> {
+export async function requireWitness({ view, donorId, revision, sum }: Evidence, reporting: Reporting): Promise<void> {
   const { log, signal } = reporting;
   const witnesses = membersUp(view).filter(({ id, learner, direct }) => id !== donorId && !learner && direct)
     .sort((a, b) => +(a.id === view.leaderId) - +(b.id === view.leaderId));

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -24,8 +25,9 @@ import (
 )
 
 const (
-	patience     = time.Minute
-	checkingTime = 5 * time.Minute
+	patience      = time.Minute
+	checkingTime  = 30 * time.Second
+	checkingBytes = 3e9
 )
 
 var (
@@ -126,6 +128,17 @@ func (r run) record(finish <-chan struct{}) ([]report.ClientReport, error) {
 	}
 }
 
+// A search that does not end takes all of the machine's memory, and does not always keep to its time.
+func limitMemory() {
+	for range time.Tick(time.Second) {
+		var stats runtime.MemStats
+		if runtime.ReadMemStats(&stats); stats.HeapAlloc > checkingBytes {
+			fmt.Fprintln(os.Stderr, "the checker's search has run out of memory")
+			os.Exit(1)
+		}
+	}
+}
+
 func judge(kind traffic.Traffic, endpoints, dataDirs []string) (*verdict, error) {
 	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
@@ -159,6 +172,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "usage: robustness -traffic etcd|kubernetes -endpoints URLS DATA-FOLDER...")
 		os.Exit(2)
 	}
+	go limitMemory()
 	result, err := judge(kind, strings.Split(*endpoints, ","), flag.Args())
 	if err == nil {
 		err = json.NewEncoder(os.Stdout).Encode(result)
