@@ -130,7 +130,11 @@ export class Detector<S extends Subject> {
         const reason = `no answer for ${formatDuration(now - standing.silentSince)} while another member answered`;
         standing.demote("silent", reason, now, subject.drained);
         work.cut.push(subject);
-        if (due(since + CONVICTION_MS)) work.convicted.push(subject);
+        // A leader that has been replaced has lost its calls.
+        if (
+          this.#newLeader?.suspect === subject && this.#newLeader.at > standing.silentSince ||
+          due(since + CONVICTION_MS)
+        ) work.convicted.push(subject);
       } else witnessesWanted = true;
     }
 
