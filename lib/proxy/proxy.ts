@@ -117,7 +117,14 @@ export class RunningProxy {
       waiting: (now) => this.#monitor.clientWaits(now),
       handshakeEnded: (...what) => this.#monitor.handshakeEnded(...what),
     };
-    const pool = this.#pool = new Pool({ ...settings, transport, log, observer: metrics, events });
+    const pool = this.#pool = new Pool({
+      ...settings,
+      speaksEtcd: speaksEtcd(settings),
+      transport,
+      log,
+      observer: metrics,
+      events,
+    });
     const onChange = (): void => this.#monitor.tickSoon();
     const roster = this.#roster = new Roster({
       pool,
@@ -166,7 +173,7 @@ export class RunningProxy {
       await this.#keeper?.save();
     });
     this.#repeat(REDISCOVER_EVERY_MS, () => this.#rediscover());
-    if (settings.balance === "nearest") keepNearest(this.#pool, log, signal);
+    if (settings.balance === "nearest") keepNearest(this.#pool, this.drainer, log, signal);
     if (!speaksEtcd(settings)) return this.drainer.admitClients();
     const handshakes = new FreshHandshakes(this.#pool, signal);
     this.#repeat(HANDSHAKES_EVERY_MS, () => handshakes.check());

@@ -6,6 +6,7 @@ import { formatDuration, formatSize } from "../../core/units.ts";
 import type { AuthVersion } from "../../etcd/auth.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
 import { EtcdError } from "../../etcd/errors.ts";
+import { wasCompacted } from "../../etcd/kv.ts";
 import { streamSnapshot } from "../../etcd/maintenance.ts";
 import { alarmedIds, type Status } from "../../etcd/status.ts";
 import type { Reporting } from "../../sys/log.ts";
@@ -100,8 +101,8 @@ export async function download(
     try {
       const { source, sha256 } = await receive(choice.donor, scratch, options);
       const { revision, authVersion } = await readContents(source);
-      const lastTry = failedIds.length === MAX_ATTEMPTS - 1 && !disputed;
-      if (!options.forLook) await checkBackup({ ...choice, scratch, revision, lastTry }, options);
+      const tries = disputed ? 0 : failedIds.length + 1;
+      if (!options.forLook) await checkBackup({ ...choice, scratch, revision, tries }, options);
       return { ...choice, scratch, source, startedMs, sha256, revision, authVersion };
     } catch (error) {
       await scratch[Symbol.asyncDispose]();
@@ -123,16 +124,16 @@ export async function download(
   }
 }
 
-/** A cluster that always compacts before the comparison ends must still have backups, so the last try does without. */
+/** A cluster whose comparison never ends must still have backups, so after some `tries` it does without. */
 async function checkBackup(
-  { view, donor, scratch, revision, lastTry }: Choice & { scratch: Scratch; revision: number; lastTry: boolean },
+  { view, donor, scratch, revision, tries }: Choice & { scratch: Scratch; revision: number; tries: number },
   options: DownloadOptions,
 ): Promise<void> {
   const digest = new KeysDigest();
   const reader = await BoltReader.open(await pagedSource(scratch.file, options.signal));
   await checkDatabase(reader, (change) => digest.apply(change));
   await requireWitness({ view, donorId: donor.id, revision, sum: digest.sum }, options).catch((error) => {
-    if (!(error instanceof Uncompared && lastTry)) throw error;
+    if (!(error instanceof Uncompared) || tries < (wasCompacted(error.cause) ? MAX_ATTEMPTS : 2)) throw error;
     options.log.warn(`the snapshot from ${memberLabel(donor)} is kept, but ${error.message}`);
   });
 }

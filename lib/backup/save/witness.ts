@@ -3,7 +3,7 @@
 import { Buffer } from "node:buffer";
 import { crc32 } from "node:zlib";
 import { type ClusterView, membersUp } from "../../cluster/view.ts";
-import { messageOf, QuorateError } from "../../core/errors.ts";
+import { QuorateError } from "../../core/errors.ts";
 import { KeyTable } from "../../core/key-table.ts";
 import { memberLabel } from "../../core/member.ts";
 import { plural } from "../../core/text.ts";
@@ -53,7 +53,7 @@ export async function requireWitness({ view, donorId, revision, sum }: Evidence,
   const witnesses = membersUp(view).filter(({ id, learner, direct }) => id !== donorId && !learner && direct)
     .sort((a, b) => +(a.id === view.leaderId) - +(b.id === view.leaderId));
   const differing: string[] = [];
-  let failure: string | undefined;
+  let failure: QuorateError | undefined;
   for (const witness of witnesses) {
     try {
       if (await sumAt(witness.client, revision, reporting) === sum) {
@@ -64,13 +64,17 @@ export async function requireWitness({ view, donorId, revision, sum }: Evidence,
     } catch (error) {
       signal.throwIfAborted();
       if (!(error instanceof QuorateError)) throw error;
-      failure = messageOf(error);
+      failure = error;
     }
   }
   if (differing.length > 0) {
     throw new Disowned("failed", `at revision ${revision} its keys differ from those of ${differing.join(", ")}`);
   }
-  if (failure) throw new Uncompared("failed", `it could not be compared with another member (${failure})`);
+  if (failure) {
+    throw new Uncompared("failed", `it could not be compared with another member (${failure.message})`, {
+      cause: failure.cause,
+    });
+  }
 }
 
 async function sumAt(client: EtcdClient, revision: number, { signal, progress }: Reporting): Promise<number> {

@@ -6,8 +6,8 @@ import {
   type Reservation,
   RESERVATION_KEY,
 } from "../../coordination/records.ts";
-import { isKind, messageOf } from "../../core/errors.ts";
-import { followKeys, type KeyValue } from "../../etcd/kv.ts";
+import { isKind, messageOf, orUndefined } from "../../core/errors.ts";
+import { followKeys } from "../../etcd/kv.ts";
 import { type Logger, sayingOnce } from "../../sys/log.ts";
 import { backoffMs } from "../../sys/retry.ts";
 import { onAbort, scope, sleepUnlessAborted } from "../../sys/time.ts";
@@ -93,15 +93,6 @@ async function keepRunning(
   }
 }
 
-function drainMarkOf(kv: KeyValue | undefined, clusterId: string): Reservation | undefined {
-  try {
-    const reservation = kv && parseReservation(kv);
-    return reservation?.drain && reservation.memberId && reservation.clusterId === clusterId ? reservation : undefined;
-  } catch {
-    return undefined;
-  }
-}
-
 function drainFollower(
   proxy: Drainer,
   registration: ProxyRegistration | undefined,
@@ -130,14 +121,15 @@ function drainFollower(
   return async ({ client, clusterId }, signal) => {
     try {
       for await (const [kv] of followKeys(client, { key: RESERVATION_KEY }, signal)) {
-        proxy.setReserved(kv !== undefined);
-        follow(drainMarkOf(kv, clusterId));
+        const reservation = proxy.reservation = kv && orUndefined(() => parseReservation(kv));
+        const drains = reservation?.drain && reservation.memberId && reservation.clusterId === clusterId;
+        follow(drains ? reservation : undefined);
         proxy.admitClients();
       }
     } catch (error) {
       // The mark's end would never be seen, and the member would stay drained for good.
       if (isKind(error, "denied")) {
-        proxy.setReserved(false);
+        proxy.reservation = undefined;
         follow(undefined);
         proxy.admitClients();
       }

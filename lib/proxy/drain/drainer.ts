@@ -1,5 +1,6 @@
 import { DRAIN_DEADLINE_MS } from "../../coordination/drain.ts";
-import type { ProxyRecord } from "../../coordination/records.ts";
+import type { ProxyRecord, Reservation } from "../../coordination/records.ts";
+import { isVoid } from "../../coordination/reservation.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
 import type { Logger } from "../../sys/log.ts";
 import { sleepUnlessAborted } from "../../sys/time.ts";
@@ -35,6 +36,8 @@ export interface DrainerOptions {
 /** Moves and holds the proxy's clients for the agent, and lends it a member to talk to. */
 export class Drainer {
   readonly listens: string[];
+  /** As the agent has last read it. */
+  reservation?: Reservation;
   readonly #hold: Hold;
   readonly #loans = new Map<Backend, AbortController>();
   readonly #moves = new Map<Backend, Promise<void>>();
@@ -70,8 +73,12 @@ export class Drainer {
     return { failing: found[0] && failing, failingClient: found[0] && pool.turnedAway(found[0]) };
   }
 
-  setReserved(reserved: boolean): void {
-    this.options.pool.reserved = reserved;
+  /** Somebody is at work on the cluster. */
+  get reserved(): boolean {
+    const { pool, roster: { clusterId } } = this.options;
+    // Under --static the roster has no member list.
+    const members = pool.backends.flatMap(({ memberId }) => memberId ? [{ id: memberId }] : []);
+    return this.reservation !== undefined && !isVoid(this.reservation, { clusterId, members });
   }
 
   /** The marks have been read, or cannot be. */

@@ -7,7 +7,12 @@ import { logFields, type Pool } from "../pool/pool.ts";
 const LOOK_EVERY_MS = 5000;
 
 /** It never rejects, and ends with the signal. */
-export async function keepNearest(pool: Pool, log: Logger, signal: AbortSignal): Promise<void> {
+export async function keepNearest(
+  pool: Pool,
+  cluster: { reserved: boolean },
+  log: Logger,
+  signal: AbortSignal,
+): Promise<void> {
   for (let movedAt = -Infinity; !signal.aborted;) {
     using pause = scope(signal, LOOK_EVERY_MS);
     await pool.changed(pause.signal).catch(() => {});
@@ -17,7 +22,7 @@ export async function keepNearest(pool: Pool, log: Logger, signal: AbortSignal):
     if (!current || tier(current) > 0) continue;
     // Otherwise each new measurement could change the choice until the first client has come.
     pool.inUse ??= best;
-    if (pool.reserved) continue;
+    if (cluster.reserved) continue;
     const home = performance.now() - movedAt < WELL_FOR_MS ? undefined : betterHome(candidates, current);
     if (home) {
       [pool.inUse, movedAt] = [home.backend, performance.now()];
@@ -26,11 +31,9 @@ export async function keepNearest(pool: Pool, log: Logger, signal: AbortSignal):
         roundTripMs: home.roundTripMs.toFixed(1),
       });
     }
-    const { backend, member, wellForMs } = home ?? current;
-    if (wellForMs < WELL_FOR_MS || backend !== pool.inUse) continue;
-    // Their watches stay, and their next calls take a new connection.
-    for (const { backend: { links } } of candidates.filter((other) => other.member !== member)) {
-      for (const link of links) if (link.calls) link.sayGoodbye();
-    }
+    if (!pool.options.speaksEtcd) continue;
+    // One client's detour must not take the others along. Their watches stay, and their next calls take a new connection.
+    const leaving = candidates.filter((other) => betterHome(candidates, other)?.backend === pool.inUse);
+    for (const link of leaving.flatMap(({ backend }) => [...backend.links])) if (link.calls) link.sayGoodbye();
   }
 }

@@ -17,6 +17,8 @@ const ROLL_MS = 900_000;
 
 export interface PoolOptions extends DetectorSettings {
   balance: Balance;
+  /** Of another service's calls we know nothing, even if it speaks HTTP/2. */
+  speaksEtcd: boolean;
   transport: Transport;
   log: Logger;
   observer?: ProxyObserver;
@@ -29,8 +31,6 @@ export class Pool {
   backends: Backend[] = [];
   /** Where the last client went, or where clients are to go back to. */
   inUse?: Backend;
-  /** Somebody is at work on the cluster. */
-  reserved = false;
   /** Until the first answers are in, clients wait: else a whole fleet would settle on the same first endpoint. */
   open = false;
   /** Clients also wait until the drain marks have been read, or a restarted proxy would undo a drain. */
@@ -76,8 +76,9 @@ export class Pool {
   dismiss(backend: Backend): number {
     for (const dial of backend.dials.keys()) dial.abort();
     const links = [...backend.links].sort((a, b) => b.activeAt - a.activeAt);
-    const told = links.filter(({ calls, dismissed }) => calls && !dismissed);
-    const closed = this.close(links.filter(({ calls }) => !calls), "silent");
+    const hears = ({ calls }: Link): boolean => this.options.speaksEtcd && calls?.settled === true;
+    const told = links.filter((link) => hears(link) && !link.dismissed);
+    const closed = this.close(links.filter((link) => !hears(link)), "silent");
     for (const link of told) link.dismiss();
     if (told.length > 0) this.observer?.cut("silent", told.length);
     return closed + told.length;

@@ -1,4 +1,5 @@
 // Measures the network's round trip to a member. A read would measure its distance from the leader too.
+import { orUndefined } from "../../core/errors.ts";
 import { isThisMachine } from "../../net/own-address.ts";
 import type { Backend } from "../pool/backend.ts";
 
@@ -8,7 +9,9 @@ export const FIRST_PINGS = 8;
 const BURST_MS = 60;
 
 export function locate({ distance, endpoint: { address }, host }: Backend): void {
-  distance.local = !host.tunnels(address) && isThisMachine(host.resolved(address));
+  // Listing this machine's addresses takes a descriptor, and a unit may forbid it.
+  distance.local = !host.tunnels(address) &&
+    (orUndefined(() => isThisMachine(host.resolved(address))) ?? distance.local);
 }
 
 /** It never rejects, and never dials: a new connection may lead to another process. */

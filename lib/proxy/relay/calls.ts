@@ -17,12 +17,13 @@ export class Calls {
   unreadable = false;
   /** Whether the last bytes that it was given, from either side, held part of a request or an answer. */
   carriedMessage = false;
+  /** The member has sent its settings, before which nothing else may come. */
+  settled = false;
   readonly #client = new FrameReader();
   readonly #member = new FrameReader();
   readonly #streams = new Map<number, Stream>();
   #prefaceBytes = 0;
   #lastStream = 0;
-  #settled = false;
   #memberSaidGoodbye = false;
   #goodbyeDue = false;
   /** Open streams are to be reset: the answered ones, and those that have waited since this time. */
@@ -101,7 +102,7 @@ export class Calls {
   /** Gives the bytes to send to the client now. If they cannot go here, `fromMember` puts them at the next place. */
   goodbye(): Uint8Array | undefined {
     if (this.#ourPing !== Infinity && !this.#resetting) return undefined;
-    this.#goodbyeDue = !(this.readable && this.#settled && this.#member.betweenFrames && !this.#member.inHeaderBlock);
+    this.#goodbyeDue = !(this.readable && this.settled && this.#member.betweenFrames && !this.#member.inHeaderBlock);
     if (this.#goodbyeDue) return undefined;
     const frames: number[][] = [];
     if (this.#ourPing === Infinity) {
@@ -138,7 +139,7 @@ export class Calls {
   }
 
   #memberSent({ type, flags, stream: id }: FrameReader): void {
-    if (type === FRAME.settings) this.#settled = true;
+    if (type === FRAME.settings) this.settled = true;
     if (type === FRAME.goAway) this.#memberSaidGoodbye = true;
     if (type === FRAME.ping && !(flags & FLAG.ack)) this.#pings++;
     if (type === FRAME.reset || endsStream(type, flags)) this.#streams.delete(id);
