@@ -1,10 +1,12 @@
 // Runs quorate's commands as a script would, and records them.
 import { lastLines, type Result } from "../../tests/rig/process.ts";
 import { until } from "../../tests/rig/wait.ts";
+import { overlaps } from "./check/fair-time.ts";
 import { type Command, seconds } from "./history.ts";
 import type { Scene } from "./scene.ts";
 
 const EXIT_DEGRADED = 3;
+const EXIT_DENIED = 7;
 export const EXIT_UNKNOWN = 8;
 /** Done, unavailable, refused, not found (another lane removed the member) and unknown. */
 const FAIR_EXITS = [0, 4, 5, 6, EXIT_UNKNOWN];
@@ -22,7 +24,9 @@ export async function runCommand(
   const command = { name, args, start, end: scene.now(), code, output: stderr + stdout };
   scene.history.commands.push(command);
   const skippedAMember = name === "defrag" && code === EXIT_DEGRADED;
-  if (!FAIR_EXITS.includes(code) && !skippedAMember) {
+  const metWrongClock = code === EXIT_DENIED &&
+    scene.history.faults.some((fault) => fault.kind === "clock-step (proxy)" && overlaps(fault, command));
+  if (!FAIR_EXITS.includes(code) && !skippedAMember && !metWrongClock) {
     scene.history.mishaps.push(`"${name}" at ${seconds(start)} ended with exit ${code}: ${lastLines(stderr, 3)}`);
   }
   return command;

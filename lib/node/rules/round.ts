@@ -9,7 +9,7 @@ import {
   syncAuthority,
   trustedCas,
 } from "./authority.ts";
-import { namesMajority } from "./start.ts";
+import { describeSkew, namesMajority, type Neighbour } from "./start.ts";
 import { type SavedState, type Transition, transitions } from "./state.ts";
 
 export interface RoundFacts {
@@ -28,8 +28,8 @@ export interface RoundFacts {
   noQuorum?: string;
   /** The authority in etcd, if that could be read. It has none where the value is missing or damaged. */
   stored?: { authority?: Authority };
-  /** Those that the peers have just told of. */
-  heard: Authority[];
+  /** The peers, in the rounds in which they are asked. */
+  others: Neighbour[];
   /** What is due once after each start of etcd has been done. */
   settled: boolean;
 }
@@ -59,7 +59,8 @@ const stop = (why: string, actions: RoundAction[] = []): RoundPlan => ({
 export function decideRound(facts: RoundFacts): RoundPlan {
   const { members, memberId, state: { phase } } = facts;
   if (facts.state.unfit) return stop(`since ${facts.state.unfit.why}`);
-  if (facts.refusesOwnCa) return stop("since its CA is not valid by this machine's clock");
+  // If the fault is this machine's clock, a restart cures nothing, and its member may still be a part of the quorum.
+  if (facts.refusesOwnCa && !isClockOdd(facts.others)) return stop("since its CA is not valid by this machine's clock");
   if (!members) return withoutQuorum(facts);
   if (memberId === undefined) return wait("for etcd to start, and to find a quorum");
   const member = members.find(({ id }) => id === memberId);
@@ -78,8 +79,15 @@ export function decideRound(facts: RoundFacts): RoundPlan {
   return asVoter(facts, member, facts.settled ? promoted : [...promoted, ...settle]);
 }
 
+/** Most of the peers that answer have another time. */
+function isClockOdd(others: Neighbour[]): boolean {
+  const answering = others.filter(({ said }) => said);
+  return 2 * answering.filter((other) => describeSkew([other])).length > answering.length;
+}
+
 /** A member that is part of a quorum is never stopped for what its peers say. */
-function withoutQuorum({ authority: own, heard, etcd, state, noQuorum }: RoundFacts): RoundPlan {
+function withoutQuorum({ authority: own, others, etcd, state, noQuorum }: RoundFacts): RoundPlan {
+  const heard = others.flatMap(({ said }) => said?.authority ?? []);
   const waiting = noQuorum ?? "for etcd to start, and to find a quorum";
   const newer = state.phase.name === "founding" ? undefined : newerAuthority(own, heard);
   if (!newer) return wait(waiting);

@@ -17,11 +17,13 @@ const SERVING = {
   memberId: "a1",
   etcd: { version: "3.7.0", trusts: [caDigest("old")] },
   members: [1, 2, 3].map((n) => member(n)),
-  heard: [],
+  others: [],
   settled: true,
 };
 const ALONE = { members: undefined };
 const CLOSED = both({ ...OWN, opened: false });
+
+const clocks = (...aheads) => aheads.map((aheadMs) => ({ said: { aheadMs } }));
 
 Deno.test("each round's actions, what follows them, and what the node says", () => {
   const rows = [
@@ -39,19 +41,36 @@ Deno.test("each round's actions, what follows them, and what the node says", () 
     ["no log yet", { memberId: undefined }, ", rest, waiting"],
     ["outvoted", { state: { ...SERVING.state, unfit: { kind: "outvoted" } } }, ", stop, waiting"],
     ["a CA that the clock refuses", { refusesOwnCa: true }, ", stop, waiting"],
+    [
+      "the same, where one peer of two has another time",
+      { ...ALONE, refusesOwnCa: true, others: clocks(0, 1e9) },
+      ", stop, waiting",
+    ],
+    [
+      "the same, where its own clock is the odd one",
+      { ...ALONE, refusesOwnCa: true, others: clocks(1e9, 1e9) },
+      ", rest, waiting",
+    ],
     ["no quorum", ALONE, ", rest, waiting"],
     [
       "reset, and no quorum",
-      { ...ALONE, heard: [later({ clusterId: "c2", succeeds: ["c1"] })] },
+      { ...ALONE, others: [{ said: { authority: later({ clusterId: "c2", succeeds: ["c1"] }) } }] },
       "adopt, stop, waiting",
     ],
     [
       "reset, with a quorum",
-      { heard: [later({ clusterId: "c2", succeeds: ["c1"] })] },
+      { others: [{ said: { authority: later({ clusterId: "c2", succeeds: ["c1"] }) } }] },
       "publish clear-learners, rest, serving",
     ],
-    ["locked out by a new CA", { ...ALONE, heard: [later({ ca: { cert: "new" } })] }, "adopt, stop, waiting"],
-    ["a new CA can wait for a quorum", { ...ALONE, heard: [later({ next: { cert: "new" } })] }, "adopt, rest, waiting"],
+    [
+      "locked out by a new CA",
+      { ...ALONE, others: [{ said: { authority: later({ ca: { cert: "new" } }) } }] },
+      "adopt, stop, waiting",
+    ],
+    ["a new CA can wait for a quorum", {
+      ...ALONE,
+      others: [{ said: { authority: later({ next: { cert: "new" } }) } }],
+    }, "adopt, rest, waiting"],
     ["a later phase in etcd", { stored: { authority: later() } }, "adopt, again, serving"],
     ["a CA that etcd has not read", both(later({ next: { cert: "new" } })), "take-turn-for-ca, stop, serving"],
     ["a damaged CA in etcd", { stored: {} }, "store-authority, again, serving"],

@@ -370,7 +370,7 @@ export class World {
           ? cluster.members.map((each) => ({ ...each, up: !each.learner && this.#answers(each, node) }))
           : undefined,
         stored: { authority: stored },
-        heard: this.#peersOf(node).flatMap((other) => this.#greet(node, other).said?.authority ?? []),
+        others: this.#peersOf(node).map((other) => this.#greet(node, other)),
         settled,
       });
       for (const action of actions) {

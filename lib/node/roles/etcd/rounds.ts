@@ -7,11 +7,10 @@ import { updateMember } from "../../../members/update.ts";
 import { type Logger, rateLimited } from "../../../sys/log.ts";
 import { describeNoElection, describeNoQuorum, greetOthers, lookChecked } from "../../peers/survey.ts";
 import { misdatedCas } from "../../pki/authority.ts";
-import type { Authority } from "../../rules/authority.ts";
 import { conditionOfMember } from "../../rules/change.ts";
 import type { LaunchRecord } from "../../rules/child.ts";
 import { decideRound, type RoundAction, type RoundFacts, type RoundPlan } from "../../rules/round.ts";
-import { describeSkew, SPLIT_REMEDY } from "../../rules/start.ts";
+import { describeSkew, type Neighbour, SPLIT_REMEDY } from "../../rules/start.ts";
 import type { ChangeRequest } from "../../rules/state.ts";
 import { peerUrlAt } from "../../settings/settings.ts";
 import { BUSY_ROUND_MS, nodeOperation, ROUND_MS, type Session, withTimeout } from "../session.ts";
@@ -106,7 +105,15 @@ export class MemberRounds {
 
   async #gather(view: ListedView | undefined, signal: AbortSignal): Promise<RoundFacts> {
     const { node } = this.session;
-    const heard = await this.#greet(view !== undefined, signal);
+    const misdated = (): boolean => !this.etcd.redated && misdatedCas(node.authority!).length > 0;
+    const wasMisdated = misdated();
+    const others = await this.#greet(
+      wasMisdated ? 0 : view ? GREET_EVERY_MS : GREET_WITHOUT_QUORUM_MS,
+      view !== undefined,
+      signal,
+    );
+    // The clock may have been set while the peers were asked.
+    const refusesOwnCa = wasMisdated && misdated();
     const stored = !this.member?.up ? undefined : await this.#keeper.read(signal).catch((error) => {
       signal.throwIfAborted();
       return void this.#log.warn(`cannot read the CA in etcd: ${messageOf(error)}`);
@@ -119,17 +126,17 @@ export class MemberRounds {
       memberId: this.#memberId,
       authority: authority!,
       etcd: { version: this.etcd.etcdVersion!, trusts: this.etcd.trusts },
-      refusesOwnCa: !this.etcd.redated && misdatedCas(authority!).length > 0,
+      refusesOwnCa,
       members: view?.members,
       stored,
-      heard,
+      others,
       settled: this.#settled && !state.trial,
     };
   }
 
-  /** Gives the peers' authorities, in the rounds in which it is time to ask them. */
-  async #greet(quorum: boolean, signal: AbortSignal): Promise<Authority[]> {
-    if (performance.now() - this.#greetedAt < (quorum ? GREET_EVERY_MS : GREET_WITHOUT_QUORUM_MS)) return [];
+  /** Gives the peers, in the rounds in which it is time to ask them. */
+  async #greet(everyMs: number, quorum: boolean, signal: AbortSignal): Promise<Neighbour[]> {
+    if (performance.now() - this.#greetedAt < everyMs) return [];
     const { node } = this.session;
     const others = await greetOthers(node, signal);
     this.#greetedAt = performance.now();
@@ -141,7 +148,7 @@ export class MemberRounds {
     if (rival && quorum) {
       this.#log.error(`there are two clusters: ${this.#rival}, and this node ${clusterId}; ${SPLIT_REMEDY}`);
     }
-    return others.flatMap(({ said }) => said?.authority ?? []);
+    return others;
   }
 
   async #perform(action: RoundAction, view: ListedView, signal: AbortSignal): Promise<void> {
