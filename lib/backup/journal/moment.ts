@@ -14,6 +14,8 @@ export interface Wish {
   revision?: number;
   chain?: string;
   clusterId?: string;
+  /** Default: this machine's time. */
+  nowMs?: number;
 }
 
 /** A span of the journal, or one ordinary snapshot. */
@@ -39,7 +41,12 @@ function stretchesIn(chains: Chain[], snapshots: Found[], wish: Wish): Stretch[]
       span.clusterId === clusterId && span.fromRevision <= toRevision && toRevision <= span.toRevision &&
       clockErrors(span.span!.chain).some((ms) => span.fromMs <= toMs - ms && toMs - ms <= span.toMs + CLOCK_SKEW_MS)
     );
-  return [...spans, ...points.filter((point) => !isJournalled(point))].filter(({ clusterId, span }) =>
+  // Another node's clock was ahead as it saved, and the journal has gone past that snapshot since.
+  const limitMs = (wish.nowMs ?? Date.now()) + CLOCK_SKEW_MS;
+  const isMisdated = ({ clusterId, toRevision, toMs }: Stretch): boolean =>
+    toMs > limitMs && toRevision !== wish.revision &&
+    spans.some((span) => span.clusterId === clusterId && span.toMs <= limitMs && span.toRevision >= toRevision);
+  return [...spans, ...points.filter((point) => !isJournalled(point) && !isMisdated(point))].filter(({ clusterId, span }) =>
     (wish.clusterId ?? clusterId) === clusterId && (wish.chain ?? span?.chain.id) === span?.chain.id
   ).sort((a, b) => b.toMs - a.toMs);
 }
