@@ -24,9 +24,11 @@ export async function runCommand(
   const command = { name, args, start, end: scene.now(), code, output: stderr + stdout };
   scene.history.commands.push(command);
   const skippedAMember = name === "defrag" && code === EXIT_DEGRADED;
-  const metWrongClock = code === EXIT_DENIED &&
-    scene.history.faults.some((fault) => fault.kind === "clock-step (proxy)" && overlaps(fault, command));
-  if (!FAIR_EXITS.includes(code) && !skippedAMember && !metWrongClock) {
+  const met = (kind: string): boolean =>
+    scene.history.faults.some((fault) => fault.kind === kind && overlaps(fault, command));
+  const metWrongClock = code === EXIT_DENIED && met("clock-step (proxy)");
+  const metFullDisk = name === "defrag" && stderr.includes("no space left on device") && met("full-disk");
+  if (!FAIR_EXITS.includes(code) && !skippedAMember && !metWrongClock && !metFullDisk) {
     scene.history.mishaps.push(`"${name}" at ${seconds(start)} ended with exit ${code}: ${lastLines(stderr, 3)}`);
   }
   return command;

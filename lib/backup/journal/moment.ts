@@ -46,9 +46,11 @@ function stretchesIn(chains: Chain[], snapshots: Found[], wish: Wish): Stretch[]
   const isMisdated = ({ clusterId, toRevision, toMs }: Stretch): boolean =>
     toMs > limitMs && toRevision !== wish.revision &&
     spans.some((span) => span.clusterId === clusterId && span.toMs <= limitMs && span.toRevision >= toRevision);
-  return [...spans, ...points.filter((point) => !isJournalled(point) && !isMisdated(point))].filter(({ clusterId, span }) =>
-    (wish.clusterId ?? clusterId) === clusterId && (wish.chain ?? span?.chain.id) === span?.chain.id
-  ).sort((a, b) => b.toMs - a.toMs);
+  return [...spans, ...points.filter((point) => !isJournalled(point) && !isMisdated(point))].filter((
+    { clusterId, span },
+  ) => (wish.clusterId ?? clusterId) === clusterId && (wish.chain ?? span?.chain.id) === span?.chain.id).sort((a, b) =>
+    b.toMs - a.toMs
+  );
 }
 
 export function chooseStretch(chains: Chain[], snapshots: Found[], wish: Wish, location: string): Stretch {

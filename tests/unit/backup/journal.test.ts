@@ -177,6 +177,9 @@ Deno.test("a moment is found, or refused with the nearest", () => {
   const [stepped] = chainsOf(whole.bases, whole.segments, marks, Date.now());
   assert.equal(chooseStretch([stepped], ahead, {}, "there").toRevision, 12, "it was saved while the clock was ahead");
   assert.throws(() => chooseStretch([whole], ahead, {}, "there"), /may have been wiped/);
+  const [during, before] = [{ nowMs: 20 * 60_000 }, { nowMs: 0 }];
+  assert.equal(chooseStretch([whole], ahead, during, "there").toRevision, 12, "another node's clock was ahead");
+  assert.throws(() => chooseStretch([whole], ahead, before, "there"), /may have been wiped/, "ours is behind");
 });
 
 Deno.test("retention leaves every moment after a kept snapshot", async () => {
