@@ -144,6 +144,7 @@ const NOT_RUN: Record<string, string> = {
   "patroni: etcdctl role add": "patroni.test.ts runs this very block",
   "testing: deno task test": "it starts these tests",
   "testing: deno task chaos": "it takes minutes; chaos.test.ts runs a short seed",
+  "testing: deno task robustness": "it takes minutes; robustness.test.ts runs a short round",
   "testing: deno task power-cuts": "it takes a quarter of an hour",
   "testing: deno task soak": "it takes half an hour",
 };
