@@ -9,6 +9,7 @@ import { changeDigit, DAMAGE_TARGET } from "../../rig/damage.ts";
 import { quorate, spawnQuorate } from "../../rig/quorate.ts";
 import { Gates } from "../../rig/snapshots.ts";
 import { tempFolder } from "../../rig/temp.ts";
+import { until } from "../../rig/wait.ts";
 
 Deno.test("a member whose data differs from the others' is in no backup", async (t) => {
   await using cluster = await startCluster({ size: 3 });
@@ -44,8 +45,6 @@ Deno.test("a member whose data differs from the others' is in no backup", async 
   await t.step("a deletion that is damaged in one member brings no key back", async () => {
     await cluster.etcdctl(["put", "revoked-key", "secret"]);
     await cluster.etcdctl(["del", "revoked-key"]);
-    await followers[1].stop();
-    await followers[1].start();
     // A running member answers from its index, which has the deletion.
     const path = join(followers[1].dataDir, "member/snap/db");
     const rename = (from, to) => {
@@ -58,6 +57,7 @@ Deno.test("a member whose data differs from the others' is in no backup", async 
         file.writeSync(Buffer.from(to));
       }
     };
+    await until("the deletion to reach the file", () => readFileSync(path).includes("t\n\vrevoked-key"));
     rename("revoked-key", "revoked-kez");
     const { code, stderr } = await save(folder.file("deleted"));
     rename("revoked-kez", "revoked-key");
