@@ -44,7 +44,7 @@ export async function runRobustness(plan: RobustnessPlan): Promise<RobustnessOut
   checker.signal("SIGTERM");
   const { code, signal, stdout, stderr } = await checker.exit;
   const {
-    checks = { run: `${signal ?? `exit ${code}`}: ${lastLines(stderr, 5)}` },
+    checks = { run: `${signal ?? `exit ${code}`}: ${/^panic: .*/m.exec(stderr)?.[0] ?? lastLines(stderr, 5)}` },
     successes = 0,
     failures = 0,
     events = 0,

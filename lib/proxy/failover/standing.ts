@@ -23,6 +23,8 @@ export class Standing {
   /** Its last probe ended with an error of its own, so the process runs. */
   complained = false;
   healthySince = 0;
+  /** The least that its recent probes have taken. It rises slowly, so it follows distance and not jitter. */
+  steadyMs = 0;
   /** How often it has stopped answering, other than under a drain mark. */
   failures = 0;
   #passes = 0;
@@ -48,6 +50,7 @@ export class Standing {
     this.probing = this.complained = false;
     this.silentSince = undefined;
     this.provenAt = this.probeSentAt;
+    this.steadyMs = Math.min(now - this.probeSentAt, 1.25 * this.steadyMs + 1);
     if (this.state === "healthy") return;
     this.#passes++;
     this.#readmitAt ??= now + Math.min(MAX_PROBATION_MS, FIRST_PROBATION_MS * 2 ** (this.#relapses - 1));

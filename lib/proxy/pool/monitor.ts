@@ -168,9 +168,7 @@ export class Monitor {
     const { pool, signal } = this;
     // A follower passes a lease's renewal on to the leader, and waits 7 s for one that has gone silent.
     const renewing = pool.links().filter(({ calls }) => calls?.streamWaits(from, to));
-    for (const link of renewing) link.dismiss(to);
-    if (renewing.length > 0) {
-      pool.observer?.cut("stranded", renewing.length);
+    if (pool.sayGoodbye(renewing, "stranded", to) > 0) {
       this.log.warn("ended streams whose requests were lost with the old leader", { cut: renewing.length });
     }
     const links = pool.links().filter((link) => link.waits(from, to));

@@ -78,10 +78,14 @@ export class Pool {
     const links = [...backend.links].sort((a, b) => b.activeAt - a.activeAt);
     const hears = ({ calls }: Link): boolean => this.options.speaksEtcd && calls?.settled === true;
     const told = links.filter((link) => hears(link) && !link.dismissed);
-    const closed = this.close(links.filter((link) => !hears(link)), "silent");
-    for (const link of told) link.dismiss();
-    if (told.length > 0) this.observer?.cut("silent", told.length);
-    return closed + told.length;
+    return this.close(links.filter((link) => !hears(link)), "silent") + this.sayGoodbye(told, "silent");
+  }
+
+  /** With `until`, only for the streams that have waited since before then. Returns how many it told. */
+  sayGoodbye(links: Link[], reason: CutReason, until?: number): number {
+    for (const link of links) link.dismiss(until);
+    if (links.length > 0) this.observer?.cut(reason, links.length);
+    return links.length;
   }
 
   /** A dismissed connection has been counted already. */

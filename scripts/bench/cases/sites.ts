@@ -13,31 +13,31 @@ import { startBalancer } from "../rivals.ts";
 import { inTurns, Samples } from "../samples.ts";
 
 const CALLS = ["write", "read"] as const;
-const ROUND_MS = 100;
-const ROUNDS = 5;
+/** Each must hold several calls, and a small difference needs more of them to show through the noise. */
+const ROUNDS = { far: { count: 5, ms: 300 }, near: { count: 11, ms: 100 } };
 const AFTER_ROLL_MS = 120_000;
 
 interface Route {
   client: "Go client" | "kube-apiserver";
   way: "quorate" | "direct" | "HAProxy";
   /** The mean time of such calls, one after the other. */
-  time(call: typeof CALLS[number]): Promise<number>;
+  time(call: typeof CALLS[number], roundMs: number): Promise<number>;
 }
 
 function goRoute(way: Route["way"], client: EtcdClient): Route {
-  const time: Route["time"] = async (call) => {
+  const time: Route["time"] = async (call, roundMs) => {
     const request = call === "write" ? { op: "put", key: "key", value: base64("value") } : { op: "get", key: "key" };
-    const { calls, seconds } = await client.repeat(request, 1, ROUND_MS);
+    const { calls, seconds } = await client.repeat(request, 1, roundMs);
     return 1000 * seconds / calls;
   };
   return { client: "Go client", way, time };
 }
 
 function apiRoute(way: Route["way"], api: Apiserver): Route {
-  const time: Route["time"] = async (call) => {
+  const time: Route["time"] = async (call, roundMs) => {
     const startedAt = performance.now();
     let calls = 0;
-    for (; performance.now() - startedAt < ROUND_MS; calls++) {
+    for (; performance.now() - startedAt < roundMs; calls++) {
       const { status } = await (call === "write"
         ? api.request("POST", CONFIG_MAPS, { metadata: { name: crypto.randomUUID() } })
         : api.request("GET", "/api/v1/namespaces/default"));
@@ -52,13 +52,14 @@ function apiRoute(way: Route["way"], api: Apiserver): Route {
 
 /** Each cell is the mean, over the three leaders and over HAProxy's three members, of a route's median. */
 async function measure(cluster: Cluster, routes: Route[], apartMs: number, when: string): Promise<Figure[]> {
+  const { count, ms: roundMs } = ROUNDS[apartMs >= 20 ? "far" : "near"];
   const [rounds, medians] = [new Samples(), new Samples()];
   for (const leader of cluster.members) {
     await cluster.moveLeader(leader);
     for (const call of CALLS) {
       const labelsOf = (route: Route): string[] => [leader.name, call, `${routes.indexOf(route)}`];
-      for (const { route, warmUp } of inTurns(routes, ROUNDS)) {
-        const ms = await route.time(call);
+      for (const { route, warmUp } of inTurns(routes, count)) {
+        const ms = await route.time(call, roundMs);
         if (!warmUp) rounds.add(labelsOf(route), ms);
       }
       for (const route of routes) medians.add([route.client, call, route.way], rounds.median(...labelsOf(route)));

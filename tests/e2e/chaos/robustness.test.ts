@@ -15,6 +15,8 @@ namespaceTest("etcd's own checker passes the proxies, and notices one that leads
 
   const blind = await runRobustness({ ...plan, planted: ["blind-proxy"] });
   // Where it shows first depends on the timing: in the checker, or in the traffic, which panics on a lost revision.
-  assert.ok(blind.successes > 0 || blind.problems.some((problem) => problem.startsWith("run: exit")), "it has run");
-  assert.notDeepEqual(blind.problems, []);
+  assert.match(
+    blind.problems.join("\n"),
+    /^(assumptions|linearizable|serializable|watches): Failure|^run: exit 2: panic: /im,
+  );
 });
