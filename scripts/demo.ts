@@ -39,7 +39,7 @@ function startNode(folder: TempFolder, shared: string[], host: string, index: nu
   const name = `cp${index + 1}`;
   const dir = folder.file(name);
   const apart = [
-    ...["--foreground", "--name", name, "--address", host, "--node-dir", dir, "--etcd", folder.file("etcd")],
+    ...["--foreground", "--force", "--name", name, "--address", host, "--node-dir", dir, "--etcd", folder.file("etcd")],
     ...["--listen", `${host}:23790`, "--plain-listen", `unix://${dir}.sock`, "--admin-listen", `${host}:23791`],
   ];
   const child = spawnQuorate([...shared, ...apart], { cwd: folder.path });

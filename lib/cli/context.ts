@@ -42,11 +42,6 @@ export class Context implements Disposable {
     return { signal: this.signal, log: this.log, progress: this.out };
   }
 
-  /** For a command that was given `--node-dir`: its cluster is that node's, unless endpoints are given. */
-  useNodeFolder(path: string): void {
-    Object.assign(this.globals, { preset: "node", presetDir: path });
-  }
-
   /** Reads the TLS files and finds the first endpoints. It asks etcd nothing. */
   access(proxy?: ResolveOptions["proxy"], signal: AbortSignal = this.signal): Promise<Access> {
     const options = { env: this.host.env, log: this.log, signal, proxy };

@@ -1,5 +1,5 @@
 import { parseId } from "../core/member.ts";
-import { PRESETS } from "../discovery/access.ts";
+import { NODE_DIR, PRESETS } from "../discovery/access.ts";
 import { LOG_LEVELS } from "../sys/log.ts";
 import { alsoFromEnv, choice, duration, joined, parsed, text, toggle, type Values, withDefault } from "./flags.ts";
 
@@ -14,6 +14,7 @@ export const accessFlags = alsoFromEnv({
   passwordFile: text("FILE", "the file with that user's password"),
   preset: choice(PRESETS, "take certificates and first endpoints from this distribution (default: the one installed)"),
   presetDir: text("DIR", "where that distribution keeps its files"),
+  nodeDir: text("DIR", `a managed node's folder (default: that of its service, or ${NODE_DIR})`),
   kubeconfig: text("FILE", "take first endpoints from the etcd pods' annotations"),
   discoverySrv: text("DOMAIN", "take first endpoints from DNS SRV records"),
   discoverySrvName: text("NAME", "the suffix of those records, where a domain has several clusters"),

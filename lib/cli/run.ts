@@ -45,7 +45,7 @@ export async function run(host: Host): Promise<number> {
     }
     const { Context } = await import("./context.ts");
     using context = new Context(host, globals, out, log, deadline, name);
-    presetNamed = (globals.presetDir ?? globals.preset ?? "none") !== "none";
+    presetNamed = given("nodeDir").length > 0 || (globals.presetDir ?? globals.preset ?? "none") !== "none";
     if (deadline.chosen) impatience = deadline.signal;
     const running = command.run(context, { args, flags, operatorCommand, given });
     const kind = await withGrace(running, deadline.signal, TIDY_UP_MS + (command.stopsWithinMs?.(flags) ?? 0));

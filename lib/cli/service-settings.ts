@@ -1,19 +1,17 @@
 // Lets a bare command find the cluster that this node's proxy serves.
-import { transportFor } from "../cluster/cluster.ts";
+import { Cluster } from "../cluster/cluster.ts";
+import { clusterIdOf } from "../cluster/view.ts";
 import { parseEnvironmentFile } from "../core/environment-file.ts";
-import { isKind, messageOf } from "../core/errors.ts";
+import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import type { Access, AccessSettings, ResolveOptions } from "../discovery/access.ts";
 import { type Environment, foreign, givenTlsPaths, rankSources } from "../discovery/choose.ts";
 import { DEFAULT_SOURCE, resolveAccess } from "../discovery/resolve.ts";
-import { EtcdClient } from "../etcd/client.ts";
-import { EtcdError } from "../etcd/errors.ts";
+import { PROXY_SETTINGS } from "../node/service/unit.ts";
 import { readInputText, statIfExists } from "../sys/files.ts";
-import { scope } from "../sys/time.ts";
 import { readFlags, variableName } from "./flags.ts";
 import { accessFlags } from "./global-flags.ts";
 
-const SETTINGS_FILE = "/etc/default/quorate";
-const REFUSAL_MS = 500;
+const RIVAL_MS = 500;
 
 /** A command that changes something must be told its cluster. For `wait`, a refusal is an etcd that is starting. */
 const ONLY_READ = [
@@ -24,6 +22,7 @@ const ONLY_READ = [
   "metrics",
   "du",
   "top",
+  "node list",
   "member list",
   "member id",
   "maintenance list",
@@ -43,30 +42,42 @@ const GROUPS: [(keyof AccessSettings)[], string[]][] = [
   [["egressCacert", "egressCert", "egressKey"], []],
 ];
 
-/** `access` itself, unless it is only the default address, and nothing listens there. */
+/** `access` itself, unless it is only the default address, and the service has been told of a cluster. */
 export async function orServiceAccess(
   command: string,
   access: Access,
   given: AccessSettings,
   options: ResolveOptions,
-  file: string = SETTINGS_FILE,
+  file: string = PROXY_SETTINGS,
 ): Promise<Access> {
-  if (access.source !== DEFAULT_SOURCE || !ONLY_READ.includes(command)) return access;
-  if (!await statIfExists(file).catch(() => undefined) || !await refuses(access, options.signal)) {
-    return access;
-  }
+  if (!ONLY_READ.includes(command)) return await refuseRivalAtDefault(access, given, options).then(() => access);
+  if (access.source !== DEFAULT_SOURCE || !await statIfExists(file).catch(() => undefined)) return access;
   try {
     const { settings, env } = withServiceSettings(given, options.env, await readInputText(file, "the file"));
-    if (!namesCluster(settings, env)) return access;
-    options.log.info(`nothing listens at ${access.endpoints[0].url}; using the service's settings in ${file}`);
-    const found = await resolveAccess(settings, { ...options, env });
-    return found.source === DEFAULT_SOURCE ? access : { ...found, source: file };
+    if (
+      !namesCluster(settings, env) &&
+      settings.cacert === (given.cacert ?? foreign(options.env, "ETCDCTL_CACERT")?.value)
+    ) {
+      return access;
+    }
+    options.log.info(`using the service's settings in ${file}`);
+    return { ...await resolveAccess(settings, { ...options, env }), source: file };
   } catch (error) {
     if (!isKind(error, "usage")) throw error;
     // The operator did not ask for the file, so the verdict on the default address stands.
     options.log.warn(`the service's settings in ${file} cannot be used: ${messageOf(error)}`);
     return access;
   }
+}
+
+/** A node in a folder of its own must not draw a change away from another etcd, which a bare command would reach. */
+async function refuseRivalAtDefault(access: Access, given: AccessSettings, options: ResolveOptions): Promise<void> {
+  if (!access.preset?.byService || access.clusterId === undefined) return;
+  using cluster = new Cluster(await resolveAccess({ ...given, preset: "none" }, options), options);
+  const other = clusterIdOf(await cluster.look({ listOnly: true, patienceMs: RIVAL_MS }));
+  if (other === undefined || other === access.clusterId) return;
+  const both = `this machine has a node of cluster ${access.clusterId}, and cluster ${other} at the default address`;
+  throw new QuorateError("usage", `${both}; choose with --preset node, or --preset none`);
 }
 
 /** The operator's settings, and the file's of each group that the operator has left alone. */
@@ -93,14 +104,6 @@ export function withServiceSettings(
 }
 
 function namesCluster(settings: AccessSettings, env: Environment): boolean {
-  const preset = settings.preset ?? settings.presetDir ?? foreign(env, "QUORATE_NODE_DIR");
+  const preset = settings.preset ?? settings.presetDir ?? settings.nodeDir;
   return rankSources(settings, env, false).length > 0 || (preset !== undefined && settings.preset !== "none");
-}
-
-async function refuses(access: Access, signal: AbortSignal): Promise<boolean> {
-  using wait = scope(signal, REFUSAL_MS);
-  const client = new EtcdClient(access.endpoints[0], transportFor(access));
-  return await client.connect(wait.signal)
-    .then(() => false, (error) => error instanceof EtcdError && error.failure === "refused")
-    .finally(() => client.close());
 }

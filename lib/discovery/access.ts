@@ -4,6 +4,8 @@ import type { Route } from "../net/route.ts";
 import type { TlsFiles } from "../net/tls-files.ts";
 import type { Logger } from "../sys/log.ts";
 
+export const NODE_DIR = "/var/lib/quorate-node";
+
 export const PRESETS = ["node", "kubeadm", "k3s", "rke2", "none"] as const;
 export type PresetName = typeof PRESETS[number];
 
@@ -17,6 +19,7 @@ export interface AccessSettings {
   passwordFile?: string;
   preset?: PresetName;
   presetDir?: string;
+  nodeDir?: string;
   kubeconfig?: string;
   discoverySrv?: string;
   discoverySrvName?: string;
@@ -51,7 +54,7 @@ export interface Access {
   /** Any other cluster is refused. */
   clusterId?: string;
   /** The distribution in use, named or detected. `nodeMemberName` is a managed node's, or in k3s's or RKE2's name file. */
-  preset?: { name: Exclude<PresetName, "none">; dir: string; nodeMemberName?: string };
+  preset?: { name: Exclude<PresetName, "none">; dir: string; nodeMemberName?: string; byService?: boolean };
   /** The supervisor's CA in PEM, once it has been checked against the token, and its port. */
   supervisor?: { ca: string; port: number };
 }

@@ -35,7 +35,7 @@ export async function resolveAccess(settings: AccessSettings, options: ResolveOp
   const usesPresetTls = layout && needsTls && (source !== undefined || layout.endpoints.some(mayUseTls));
   const paths = usesPresetTls ? completeTlsPaths(givenPaths, layout.tls) : givenPaths;
   const tls = await loadTls(paths, hasTlsFile(givenPaths) ? undefined : supplier);
-  const credentials = await findCredentials(settings, env);
+  const credentials = await findCredentials(settings, env) ?? (source ? undefined : await layout?.login?.());
   const route = await chooseRoute(settings, env);
 
   const preset = presets.length === 1 ? presets[0] : undefined;
@@ -89,9 +89,16 @@ function withoutProxy(endpoints: Endpoint[], listens: Address[], origin: string,
   return others;
 }
 
-async function describePreset({ name, dir }: Preset, log: Logger): Promise<Access["preset"]> {
+async function describePreset({ name, dir, byService }: Preset, log: Logger): Promise<Access["preset"]> {
   if (name === "kubeadm") return { name, dir };
-  if (name === "node") return { name, dir, nodeMemberName: (await readNodeStatus(dir).catch(() => {}))?.name };
+  if (name === "node") {
+    return {
+      name,
+      dir,
+      ...byService && { byService },
+      nodeMemberName: (await readNodeStatus(dir).catch(() => {}))?.name,
+    };
+  }
   const unnamed = (error: unknown): undefined => void log.warn(`--self will match no member: ${messageOf(error)}`);
   return { name, dir, nodeMemberName: await readNodeMemberName(dir).catch(unnamed) };
 }

@@ -142,7 +142,12 @@ export class EtcdClient {
         const needsLogin = etcdSaid(error, "user name is empty", "invalid auth token", "auth store is old") ||
           (!token && etcdSaid(error, "permission denied"));
         if (!login || isLogin || replied || logins++ > 1 || !needsLogin) throw error;
-        if (login.token === token) await this.#logIn(options);
+        if (login.token !== token) continue;
+        await this.#logIn(options).catch((error) => {
+          // A learner knows no token from before its copy of the data, and gives none. So a voter must give a new one.
+          if (etcdSaid(error, "learner") && login.token === token) login.token = undefined;
+          throw error;
+        });
       }
     }
   }

@@ -17,16 +17,17 @@ const WAL_DIR = /\0(?:--?wal-dir[=\0]|ETCD_WAL_DIR=)([^\0]+)/;
 const OUR_OWN = "/.quorate-";
 
 /** etcd locks its database, and maps it into memory. Few processes hold such a lock. */
-export async function findLocalEtcds(): Promise<LocalEtcd[]> {
+export async function findLocalEtcds(): Promise<(LocalEtcd & { pid: number })[]> {
   const read = (path: string): Promise<string> => Deno.readTextFile(path).catch(() => "");
   const locks = (await read("/proc/locks")).matchAll(/^\d+: FLOCK +ADVISORY +WRITE +(\d+) /gm);
-  const etcds: LocalEtcd[] = [];
+  const etcds: (LocalEtcd & { pid: number })[] = [];
   for (const pid of new Set(locks.map(([, pid]) => pid))) {
     const database = DATABASE.exec(await read(`/proc/${pid}/maps`))?.[1];
     if (!database || database.includes(OUR_OWN)) continue;
     const walDir = WAL_DIR.exec(`${await read(`/proc/${pid}/cmdline`)}\0${await read(`/proc/${pid}/environ`)}`)?.[1];
     const from = walDir?.startsWith("/") ? "root" : "cwd";
     etcds.push({
+      pid: Number(pid),
       dataDir: join(database, "../../.."),
       database: `/proc/${pid}/root${database}`,
       walDir: walDir && `/proc/${pid}/${from}/${walDir}`,

@@ -1,11 +1,12 @@
 import { createPrivateKey, type KeyObject, X509Certificate } from "node:crypto";
-import { isIp, tryParseEndpoint } from "../core/endpoint.ts";
+import { hostIn, isIp } from "../core/endpoint.ts";
 import { orUndefined, QuorateError } from "../core/errors.ts";
 import { formatTime } from "../core/units.ts";
 
 // Object identifiers in DER. The runtime does not give a certificate's extended key usage.
 const EXTENDED_KEY_USAGE = "0603551d25";
 const SERVER_AUTH = "06082b06010505070301";
+const CLIENT_AUTH = "06082b06010505070302";
 
 interface PemBlock {
   label: string;
@@ -74,6 +75,17 @@ export function faultOf(certificate: X509Certificate, now: number): string | und
     (forOthers ? "may not be used by a server (it lacks serverAuth)" : undefined);
 }
 
+export function mayBeClient({ raw }: X509Certificate): boolean {
+  return !raw.includes(EXTENDED_KEY_USAGE, "hex") || raw.includes(CLIENT_AUTH, "hex");
+}
+
+/** Its DNS names and IP addresses. */
+export function hostsOfCertificate({ subjectAltName }: { subjectAltName?: string }): string[] {
+  return (subjectAltName ?? "").toLowerCase().split(", ").flatMap((entry) =>
+    entry.startsWith("dns:") ? entry.slice(4) : entry.startsWith("ip address:") ? hostIn(entry.slice(11)) ?? [] : []
+  );
+}
+
 export function faultOfDates({ validFrom, validTo }: X509Certificate, now: number): string | undefined {
   if (now > Date.parse(validTo)) return `expired at ${formatTime(Date.parse(validTo))}`;
   if (now < Date.parse(validFrom)) return `is not valid until ${formatTime(Date.parse(validFrom))}`;
@@ -83,7 +95,6 @@ export function faultOfDates({ validFrom, validTo }: X509Certificate, now: numbe
 export function covers({ subjectAltName }: { subjectAltName?: string }, host: string): boolean {
   return (subjectAltName ?? "").toLowerCase().split(", ").some((entry) => {
     if (!isIp(host)) return entry === `dns:${host}` || entry === `dns:${host.replace(/^[^.]+(?=\.)/, "*")}`;
-    const address = entry.startsWith("ip address:") ? tryParseEndpoint(entry.slice(11))?.address : undefined;
-    return address?.transport === "tcp" && address.hostname === host;
+    return entry.startsWith("ip address:") && hostIn(entry.slice(11)) === host;
   });
 }

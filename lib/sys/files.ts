@@ -1,5 +1,5 @@
 import { Buffer } from "node:buffer";
-import { access, constants, lchown } from "node:fs/promises";
+import { access, constants, lchown, open } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { QuorateError, systemReason } from "../core/errors.ts";
 import { decodeText, quote } from "../core/text.ts";
@@ -37,6 +37,23 @@ export async function readWithin(source: Pick<Deno.FsFile, "read">, maxBytes: nu
 
 export async function readInputText(path: string, what: string, maxBytes?: number): Promise<string> {
   return decodeText(await readInput(path, what, maxBytes));
+}
+
+/** For root. A link that a folder's owner has made must not lead it to a file that only root may read. */
+export async function readWithoutLink(path: string): Promise<string> {
+  const unfit = new QuorateError(
+    "refused",
+    `${quote(path)} is a link, or no ordinary small file; put the file itself there`,
+  );
+  const file = await open(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK)
+    .catch((error) => Promise.reject(error.code === "ELOOP" || /symbolic links/.test(error.message) ? unfit : error));
+  try {
+    const info = await file.stat();
+    if (!info.isFile() || info.size > MAX_INPUT_BYTES) throw unfit;
+    return decodeText(await file.readFile());
+  } finally {
+    await file.close();
+  }
 }
 
 /** Errors never show the content. */

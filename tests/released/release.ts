@@ -37,8 +37,9 @@ export async function assertFlagsKept(released: Release["flags"]): Promise<void>
   const commands = await loadCommands();
   assert.ok(Object.values(released).flat().length > 150);
   for (const [name, promised] of Object.entries(released)) {
-    const flags = name === "" ? globalFlags : commands.find((each) => each.name === name)?.command.flags;
-    assert.ok(flags, name);
+    const own = name === "" ? {} : commands.find((each) => each.name === name)?.command.flags;
+    assert.ok(own, name);
+    const flags = { ...globalFlags, ...own };
     for (const line of promised) {
       const [spelling, value, variable, ...words] = line.split(" ");
       const [key, flag] = Object.entries(flags).find(([key]) => flagName(key) === spelling) ??

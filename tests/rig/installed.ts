@@ -35,7 +35,17 @@ export async function assertRunsNode(program: string, { etcd }: EtcdRelease): Pr
   const [host, socket] = [`${subnet.prefix}.1`, `unix://${folder.file("sock")}`];
   const wrapper = folder.write("etcd", tetheredScript(etcd), 0o755);
   const own = ["--node-dir", folder.file("node"), "--listen", `${host}:23790`, "--plain-listen", socket];
-  await using node = spawn(program, ["node", "up", "--foreground", "--address", host, "--etcd", wrapper, ...own], {
+  await using node = spawn(program, [
+    "node",
+    "up",
+    "--foreground",
+    "--force",
+    "--address",
+    host,
+    "--etcd",
+    wrapper,
+    ...own,
+  ], {
     cwd: "/",
   });
   await node.waitForLog("serving: ", { timeoutMs: 120_000 });

@@ -219,6 +219,7 @@ export class Fleet implements AsyncDisposable {
     const run = this.folder.file(`cp${number}/run`);
     Deno.mkdirSync(run, { recursive: true });
     const boot =
+      "for path in /var/lib/etcd /data/etcd /etc/etcd; do [ ! -d $path ] || mount -n -t tmpfs tmpfs $path; done; " +
       'mount -n --bind "$0" /run; echo "$1" > /proc/sys/kernel/hostname; "$2" link set lo up; echo booted; exec sleep 1d';
     const holder = spawn("unshare", [
       "--net",

@@ -1,13 +1,13 @@
 // A machine that a real systemd runs. Its root is an overlay of ours, and it has no unit but the journal's, so that it
-// starts nothing of this machine's and changes nothing outside itself.
+// starts nothing of this machine's and changes nothing outside itself. /srv/fast and /srv/faster are disks of their own.
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { etcdRelease } from "../../scripts/tools/etcd.ts";
 import { tool } from "../../scripts/tools/tool.ts";
 import { joinLan, startLan } from "./nodes.ts";
-import { type Result, run, spawn } from "./process.ts";
+import { mustRun, type Result, run as runProgram, spawn } from "./process.ts";
 import { quorateBinary } from "./quorate.ts";
-import { tempFolder } from "./temp.ts";
+import { type TempFolder, tempFolder } from "./temp.ts";
 import { until } from "./wait.ts";
 
 const PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -20,7 +20,10 @@ const BOOT = `
   cd root
   mount -n -t proc proc proc; mount -n --bind -o ro proc/sys proc/sys
   mount -n -t sysfs -o ro sysfs sys; mount -n -t cgroup2 cgroup2 sys/fs/cgroup
-  for path in dev run tmp root usr/local/bin etc/systemd; do mount -n -t tmpfs -o mode=755 tmpfs $path; done
+  for path in dev run tmp; do mount -n -t tmpfs -o mode=755 tmpfs $path; done
+  for path in root usr/local/bin etc/systemd srv/fast srv/faster; do
+    mkdir -p $path ../disks/$path; mount -n --bind ../disks/$path $path
+  done
   for name in null zero full random urandom tty; do cp -a /dev/$name dev; done
   mkdir -p dev/shm dev/pts etc/systemd/system usr/local/bin mnt .old; ln -s pts/ptmx dev/ptmx; ln -s /proc/self/fd dev/fd
   mount -n -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
@@ -59,31 +62,61 @@ export interface Server extends AsyncDisposable {
   pid: number;
   /** Runs a script under `sh -e`, as root in /root. */
   shell(script: string): Promise<Result>;
+  /** Cuts the power, unless it is first shut down. */
+  reboot(how: "shutdown" | "power cut"): Promise<void>;
 }
 
-/** It is cpN at 10.0.0.N, on the bridge of `startLan`, and sees `shared` as /mnt. */
+/** It is cpN at 10.0.0.N, on the bridge of `startLan`, and sees `shared` as /mnt. 10.0.1.N is a second network. */
 export async function bootServer(number: number, shared: string): Promise<Server> {
+  await using held = new AsyncDisposableStack();
+  const folder = held.use(tempFolder());
+  let run = await powerOn(number, folder.path, shared);
+  held.defer(() => run.disposeAsync());
+  const booted = held.move();
+  const server: Server = {
+    name: `cp${number}`,
+    get pid(): number {
+      return run.pid;
+    },
+    shell(script) {
+      const enter = [`--target=${run.pid}`, "--all", "env", "-i", "-C", "/root", "HOME=/root", `PATH=${PATH}`];
+      return runProgram("nsenter", [...enter, "sh", "-ec", script], { timeoutMs: 240_000 });
+    },
+    async reboot(how) {
+      if (how === "shutdown") {
+        await server.shell(
+          "systemctl start shutdown.target; while systemctl list-jobs | grep -q stop; do sleep 0.1; done",
+        );
+      }
+      await run.disposeAsync();
+      run = await powerOn(number, folder.path, shared);
+    },
+    [Symbol.asyncDispose]: () => booted.disposeAsync(),
+  };
+  return server;
+}
+
+async function powerOn(
+  number: number,
+  folder: string,
+  shared: string,
+): Promise<AsyncDisposableStack & { pid: number }> {
   await using booting = new AsyncDisposableStack();
-  const name = `cp${number}`;
-  const folder = booting.use(tempFolder());
   const cgroup = join(ownCgroup(), `quorate-test-${crypto.randomUUID().slice(0, 8)}`);
   Deno.mkdirSync(cgroup);
   booting.defer(async () => void await until("the server's cgroup to be empty", () => (removeCgroup(cgroup), true)));
   const own = ["--net", "--uts", "--mount", "--ipc", "--cgroup", "--pid", "--kill-child"];
-  const boot = ["unshare", ...own, "sh", "-ec", BOOT, folder.path, name, await tool("ip"), shared];
+  const ip = await tool("ip");
+  const boot = ["unshare", ...own, "sh", "-ec", BOOT, folder, `cp${number}`, ip, shared];
   const holder = booting.use(spawn("sh", ["-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', cgroup, ...boot]));
   await holder.waitForLog("booted");
   const pid = Number(Deno.readTextFileSync(`/proc/${holder.pid}/task/${holder.pid}/children`));
   await holder.waitFor("systemd", () => existsSync(`/proc/${pid}/root/run/systemd/journal/stdout`));
   await joinLan(number, pid);
-  const enter = [`--target=${pid}`, "--all", "env", "-i", "-C", "/root", "HOME=/root", `PATH=${PATH}`];
-  const booted = booting.move();
-  return {
-    name,
-    pid,
-    shell: (script) => run("nsenter", [...enter, "sh", "-ec", script], { timeoutMs: 240_000 }),
-    [Symbol.asyncDispose]: () => booted.disposeAsync(),
-  };
+  // The kernel would take its time over that.
+  booting.defer(async () => void await runProgram(ip, ["link", "delete", `to-cp${number}`]));
+  await mustRun("nsenter", [`--target=${pid}`, "--net", ip, "address", "add", `10.0.1.${number}/24`, "dev", "eth0"]);
+  return Object.assign(booting.move(), { pid });
 }
 
 export interface LoneServer extends Server {
@@ -100,8 +133,30 @@ async function bootWithPrograms(number: number, shared: string): Promise<LoneSer
     const { stdout: journal } = await server.shell("journalctl -o cat | grep -v '^{' | tail -40");
     throw new Error(`${script}\nended with ${result.code}, not ${code}:\n${result.stdout}${result.stderr}\n${journal}`);
   };
-  await run("ln -s /mnt/quorate /mnt/etcd /usr/local/bin");
-  return { ...server, run };
+  await run("ln -s /mnt/quorate /mnt/etcd /mnt/etcdutl /usr/local/bin");
+  return Object.assign(server, { run });
+}
+
+export interface Site extends AsyncDisposable {
+  /** The servers' /mnt. */
+  shared: TempFolder;
+  boot(number: number): Promise<LoneServer>;
+}
+
+/** A bridge for servers, which this test reaches on both of their networks. */
+export async function startSite(etcd?: string): Promise<Site> {
+  await using held = new AsyncDisposableStack();
+  const shared = held.use(tempFolder());
+  const newest = await etcdRelease("3.7");
+  Deno.chmodSync(shared.path, 0o755);
+  Deno.copyFileSync(quorateBinary(), shared.file("quorate"));
+  Deno.copyFileSync(etcd ?? newest.etcd, shared.file("etcd"));
+  Deno.copyFileSync(newest.etcdutl!, shared.file("etcdutl"));
+  held.use(await startLan());
+  await mustRun(await tool("ip"), ["address", "add", "10.0.1.254/24", "dev", "lan"]);
+  const site = held.move();
+  const boot = async (number: number): Promise<LoneServer> => site.use(await bootWithPrograms(number, shared.path));
+  return { shared, boot, [Symbol.asyncDispose]: () => site.disposeAsync() };
 }
 
 /** Runs each case on a server of its own, side by side, since they spend most of their time waiting. */
@@ -109,13 +164,9 @@ export async function onServers(
   t: Deno.TestContext,
   cases: Record<string, (server: LoneServer) => Promise<void>>,
 ): Promise<void> {
-  using shared = tempFolder();
-  Deno.chmodSync(shared.path, 0o755);
-  Deno.copyFileSync(quorateBinary(), shared.file("quorate"));
-  Deno.copyFileSync((await etcdRelease("3.7")).etcd, shared.file("etcd"));
-  await using _lan = await startLan();
+  await using site = await startSite();
   const runs = Object.values(cases).map(async (check, index) => {
-    await using server = await bootWithPrograms(index + 1, shared.path);
+    await using server = await site.boot(index + 1);
     await check(server);
   });
   await Promise.allSettled(runs);

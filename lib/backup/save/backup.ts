@@ -38,8 +38,8 @@ export async function backUp(cluster: Cluster, store: Store, options: BackupOpti
   if (dryRun) log.info(`would save revision ${saved.record.revision} from ${memberLabel(choice.donor)}`);
 
   let pruned: Pruned = { pruned: [] };
-  if (keep !== undefined && !quorum) {
-    pruned.heldBack = "the snapshot may be stale";
+  if (keep !== undefined && (!quorum || ("uncompared" in saved && saved.uncompared))) {
+    pruned.heldBack = quorum ? "the snapshot was not compared with another member" : "the snapshot may be stale";
     log.warn(`nothing is pruned, because ${pruned.heldBack}`);
   } else if (keep !== undefined) {
     try {

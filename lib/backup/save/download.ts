@@ -46,6 +46,8 @@ export interface Download extends Choice {
   sha256: string;
   revision: number;
   authVersion: AuthVersion;
+  /** Other voters were up, and none could be compared with it. */
+  uncompared: boolean;
 }
 
 /**
@@ -101,9 +103,10 @@ export async function download(
     try {
       const { source, sha256 } = await receive(choice.donor, scratch, options);
       const { revision, authVersion } = await readContents(source);
-      const tries = disputed ? 0 : failedIds.length + 1;
-      if (!options.forLook) await checkBackup({ ...choice, scratch, revision, tries }, options);
-      return { ...choice, scratch, source, startedMs, sha256, revision, authVersion };
+      const doubt = options.forLook ? undefined : await checkBackup({ ...choice, scratch, revision }, options);
+      if (doubt && (disputed || !mayDoWithout(doubt, failedIds.length + 1))) throw doubt;
+      if (doubt) options.log.warn(`the snapshot from ${memberLabel(choice.donor)} is kept, but ${doubt.message}`);
+      return { ...choice, scratch, source, startedMs, sha256, revision, authVersion, uncompared: doubt !== undefined };
     } catch (error) {
       await scratch[Symbol.asyncDispose]();
       options.signal.throwIfAborted();
@@ -124,18 +127,21 @@ export async function download(
   }
 }
 
-/** A cluster whose comparison never ends must still have backups, so after some `tries` it does without. */
+/** A cluster whose comparison never ends must still have backups. */
+function mayDoWithout(comparison: Uncompared, tries: number): boolean {
+  return tries >= (wasCompacted(comparison.cause) ? MAX_ATTEMPTS : 2);
+}
+
+/** Gives why it could not be compared, if so. */
 async function checkBackup(
-  { view, donor, scratch, revision, tries }: Choice & { scratch: Scratch; revision: number; tries: number },
+  { view, donor, scratch, revision }: Choice & { scratch: Scratch; revision: number },
   options: DownloadOptions,
-): Promise<void> {
+): Promise<Uncompared | undefined> {
   const digest = new KeysDigest();
   const reader = await BoltReader.open(await pagedSource(scratch.file, options.signal));
   await checkDatabase(reader, (change) => digest.apply(change));
-  await requireWitness({ view, donorId: donor.id, revision, sum: digest.sum }, options).catch((error) => {
-    if (!(error instanceof Uncompared) || tries < (wasCompacted(error.cause) ? MAX_ATTEMPTS : 2)) throw error;
-    options.log.warn(`the snapshot from ${memberLabel(donor)} is kept, but ${error.message}`);
-  });
+  return await requireWitness({ view, donorId: donor.id, revision, sum: digest.sum }, options)
+    .then(() => undefined, (error) => error instanceof Uncompared ? error : Promise.reject(error));
 }
 
 async function receive(

@@ -45,7 +45,7 @@ export async function saveSnapshot(
   choice: Choice,
   store: Store,
   options: SaveOptions,
-): Promise<Recorded> {
+): Promise<Recorded & { uncompared?: boolean }> {
   const { base, node, compress } = options;
   const encrypts = isEncrypting(options);
   const inFolder = store.s3 === undefined;
@@ -72,7 +72,7 @@ export async function saveSnapshot(
       options.signal.throwIfAborted();
       if (await store.publish(saved.name, sealed ?? zip ?? raw, formatRecord(saved.record), options.owner)) {
         logSaved(got, saved.size, options);
-        return saved;
+        return { ...saved, uncompared: got.uncompared };
       }
     }
     // Names count in seconds.
@@ -110,8 +110,9 @@ export function expectedFacts({ donor: { status } }: Choice): Facts {
   return { startedMs: Date.now(), revision: status.header.revision, size: status.dbSizeBytes, sha256: "" };
 }
 
-export function logSaved({ revision, donor }: Download, size: number, { log }: SaveOptions): void {
-  log.info(`saved revision ${revision} from ${memberLabel(donor)}: ${formatSize(size)}, verified`);
+export function logSaved({ revision, donor, uncompared }: Download, size: number, { log }: SaveOptions): void {
+  const checked = uncompared ? "whole, but not compared with another member" : "verified";
+  log.info(`saved revision ${revision} from ${memberLabel(donor)}: ${formatSize(size)}, ${checked}`);
 }
 
 /** Wrong keys or a full disk should show before gigabytes have been read, and in a dry run. */

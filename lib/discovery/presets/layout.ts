@@ -1,6 +1,7 @@
 // What the distributions' presets have in common.
 import { canBeDialled, type Endpoint, endpointAt, parseEndpoint, tryParseEndpoint } from "../../core/endpoint.ts";
 import { splitList } from "../../core/text.ts";
+import type { Credentials } from "../../etcd/wire/transport.ts";
 import type { TlsPaths } from "../../net/tls-files.ts";
 import { statIfExists } from "../../sys/files.ts";
 
@@ -10,6 +11,8 @@ export interface Layout {
   tls: TlsPaths;
   /** Only a managed node knows it. */
   clusterId?: string;
+  /** A managed node's, which is for its own endpoints only. */
+  login?(): Promise<Credentials | undefined>;
 }
 
 export const LOCAL_TLS_MEMBER: Endpoint = parseEndpoint("https://127.0.0.1");

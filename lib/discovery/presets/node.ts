@@ -4,12 +4,14 @@ import { QuorateError } from "../../core/errors.ts";
 import { tryParseJson, valueAt } from "../../core/json.ts";
 import { field, RecordFormat } from "../../core/record.ts";
 import { quote } from "../../core/text.ts";
+import type { Credentials } from "../../etcd/wire/transport.ts";
 import type { TlsPaths } from "../../net/tls-files.ts";
-import { readInput, readInputText } from "../../sys/files.ts";
-import type { Environment } from "../choose.ts";
+import { readInput, readInputText, readWithoutLink } from "../../sys/files.ts";
+import { NODE_DIR } from "../access.ts";
 import { dialable, isPresent, type Layout } from "./layout.ts";
 
-export const NODE_DIR = "/var/lib/quorate-node";
+/** It names the folder of the node that the service runs. */
+export const NODE_DROP_IN = "/etc/systemd/system/quorate-node.service.d/node-up.conf";
 
 /** The part of the folder that every command reads. The key and its certificate share a file, for one rename. */
 export const NODE_FILES = {
@@ -18,6 +20,7 @@ export const NODE_FILES = {
   ca: "pki/ca.crt",
   client: "pki/client.pem",
   memberPair: "pki/member.pem",
+  password: "password",
 } as const;
 
 export type NodeState = "starting" | "waiting" | "joining" | "serving" | "out" | "paused" | "failed" | "stopped";
@@ -35,6 +38,10 @@ export interface NodeStatus {
   clusterId?: string;
   /** Empty until the cluster is open to clients. */
   endpoints: string[];
+  /** Its certificates are somebody else's, and it may have none. */
+  givenFiles?: boolean;
+  /** Its login to etcd. */
+  user?: string;
   /** The etcd that it has last started. */
   program?: string;
   etcdVersion?: string;
@@ -63,19 +70,29 @@ export const NODE_STATUS_FORMAT = new RecordFormat<NodeStatus>({
     name: field.text,
     clusterId: field.optional(field.id),
     endpoints: field.listOf(field.text),
+    givenFiles: field.optional(field.flag),
+    user: field.optional(field.text),
     program: field.optional(field.text),
     etcdVersion: field.optional(field.text),
     quorate: field.optional(field.object({ path: field.text, identity: field.text, runId: field.text })),
   },
 });
 
-export function usualNodeDir(env: Environment): string {
-  return env.QUORATE_NODE_DIR?.trim() || NODE_DIR;
+/** For a command that is not told. */
+export async function findNodeDir(): Promise<string> {
+  const dropIn = await hasNode(NODE_DIR) ? "" : await Deno.readTextFile(NODE_DROP_IN).catch(() => "");
+  return /^RequiresMountsFor="?(\/.*?)"?$/m.exec(dropIn)?.[1].replaceAll("%%", "%") ?? NODE_DIR;
 }
 
 export function nodeTlsPaths(dir: string, holder: "client" | "memberPair" = "client"): Required<TlsPaths> {
   const pair = join(dir, NODE_FILES[holder]);
   return { cacert: join(dir, NODE_FILES.ca), cert: pair, key: pair };
+}
+
+/** The copies that a node keeps of given files. */
+export async function heldTlsPaths(dir: string): Promise<TlsPaths> {
+  const { cacert, cert, key } = nodeTlsPaths(dir);
+  return { ...await isPresent(cacert) && { cacert }, ...await isPresent(cert) && { cert, key } };
 }
 
 /** Not one that has left its cluster, which version 1 of the folder says with a file of its own. */
@@ -95,7 +112,14 @@ export async function readNodeStatus(dir: string): Promise<NodeStatus | undefine
 export async function nodeLayout(dir: string): Promise<Layout> {
   const status = await readNodeStatus(dir);
   const endpoints = dialable(status?.endpoints.join());
-  if (endpoints.length > 0) return { endpoints, tls: nodeTlsPaths(dir), clusterId: status!.clusterId };
+  if (status && endpoints.length > 0) {
+    const { clusterId, givenFiles, user } = status;
+    const login = async (): Promise<Credentials | undefined> =>
+      user === undefined
+        ? undefined
+        : { user, password: (await readWithoutLink(join(dir, NODE_FILES.password))).trim() };
+    return { endpoints, tls: givenFiles ? await heldTlsPaths(dir) : nodeTlsPaths(dir), clusterId, login };
+  }
   const state = status ? `it is ${status.state}: ${status.why}` : "it has never run";
   throw new QuorateError("unavailable", `the node in ${quote(dir)} has no cluster to serve yet; ${state}`);
 }

@@ -1,18 +1,20 @@
 import { basename, dirname, resolve } from "node:path";
 import { QuorateError } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
-import type { AccessSettings, PresetName } from "../access.ts";
-import { type Environment, isFlag, own } from "../choose.ts";
+import { type AccessSettings, NODE_DIR, type PresetName } from "../access.ts";
+import { type Environment, foreign, isFlag, own } from "../choose.ts";
 import { hasRancherServer, rancherLayout, whichRancher } from "./k3s.ts";
 import { hasKubeadm, KUBEADM_DIR, kubeadmLayout } from "./kubeadm.ts";
 import { isPresent, type Layout } from "./layout.ts";
-import { hasNode, nodeLayout, usualNodeDir } from "./node.ts";
+import { findNodeDir, hasNode, nodeLayout } from "./node.ts";
 
 export interface Preset {
   name: Exclude<PresetName, "none">;
   dir: string;
   /** The operator asked for it, by `--preset` or `--preset-dir`. */
   named: boolean;
+  /** A node that only its service's unit tells of. */
+  byService?: boolean;
 }
 
 const USUAL_DIRS: Record<Exclude<Preset["name"], "node">, string> = {
@@ -21,20 +23,27 @@ const USUAL_DIRS: Record<Exclude<Preset["name"], "node">, string> = {
   rke2: "/var/lib/rancher/rke2",
 };
 
-/** The preset that was named, or else each one that is installed. A managed node wins over the others. */
+/** The preset that was named, or else each one that is installed. A managed node wins over the others, unless
+ * only its service tells where it is. */
 export async function findPresets(
-  settings: Pick<AccessSettings, "preset" | "presetDir">,
+  settings: Pick<AccessSettings, "preset" | "presetDir" | "nodeDir">,
   env: Environment,
 ): Promise<Preset[]> {
+  const givenNodeDir = settings.nodeDir ?? foreign(env, "QUORATE_NODE_DIR")?.value;
+  if (isFlag(own(settings, "nodeDir", env))) return [{ name: "node", dir: resolve(givenNodeDir!), named: true }];
   const dir = settings.presetDir === undefined ? undefined : dataFolder(settings.presetDir);
   if (settings.preset === "none") {
     const overruled = isFlag(own(settings, "presetDir", env)) && !isFlag(own(settings, "preset", env));
     if (!overruled) return [];
   } else if (settings.preset !== undefined) {
     const name = settings.preset;
-    return [{ name, dir: dir ?? (name === "node" ? resolve(usualNodeDir(env)) : USUAL_DIRS[name]), named: true }];
+    return [{
+      name,
+      dir: dir ?? (name === "node" ? resolve(givenNodeDir ?? await findNodeDir()) : USUAL_DIRS[name]),
+      named: true,
+    }];
   }
-  const nodeDir = dir ?? resolve(usualNodeDir(env));
+  const nodeDir = dir ?? resolve(givenNodeDir ?? NODE_DIR);
   if (await hasNode(nodeDir)) return [{ name: "node", dir: nodeDir, named: dir !== undefined }];
   const candidates: Preset[] = dir === undefined
     ? Object.entries(USUAL_DIRS).map(([name, dir]) => ({ name: name as Preset["name"], dir, named: false }))
@@ -50,7 +59,9 @@ export async function findPresets(
       } holds no files of kubeadm, k3s or RKE2, nor a managed node; give a folder like ${KUBEADM_DIR}`,
     );
   }
-  return candidates.filter((_, index) => installed[index]);
+  if (installed.includes(true) || givenNodeDir !== undefined) return candidates.filter((_, index) => installed[index]);
+  const served = await findNodeDir();
+  return await hasNode(served) ? [{ name: "node", dir: served, named: false, byService: true }] : [];
 }
 
 /** `bootstrap --dir` takes k3s's `server` folder, so people give that here too. */

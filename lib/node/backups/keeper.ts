@@ -24,10 +24,11 @@ const DISK_EVERY_MS = 2000;
 /** A save that hangs never fails. */
 const OVERDUE_MS = 3600_000;
 const MAX_ENTRY_TEXT = 500;
+const FREE_STEP = 0.1;
 
 export class BackupKeeper {
-  /** For the node's entry in etcd. Each keeps its first words, since every change of the entry is a write. */
-  readonly problems: Pick<NodeEntry, "backupProblem" | "diskProblem"> = {};
+  /** For the node's entry in etcd. Each changes seldom, since every change of the entry is a write. */
+  readonly forEntry: Pick<NodeEntry, "backupProblem" | "diskProblem" | "freeBytes"> = {};
   #status: BackupStatus;
   #startedMs = Date.now();
   #tried = false;
@@ -141,7 +142,7 @@ export class BackupKeeper {
       const problems = this.#problems();
       if (String([...problems.keys()]) !== subjects) {
         subjects = String([...problems.keys()]);
-        this.problems.backupProblem = problems.values().next().value?.slice(0, MAX_ENTRY_TEXT);
+        this.forEntry.backupProblem = problems.values().next().value?.slice(0, MAX_ENTRY_TEXT);
       }
       const { report } = this;
       this.node.journalLagMs = report.journalLagMs;
@@ -155,9 +156,14 @@ export class BackupKeeper {
 
   async #watchDisk(signal: AbortSignal): Promise<void> {
     do {
-      const shortage = describeShortage(await measureRoom(this.node.store.pathOf("data")));
-      if (shortage && !this.problems.diskProblem) this.node.log.warn(shortage);
-      this.problems.diskProblem = shortage && (this.problems.diskProblem ?? shortage);
+      const [room, entry] = [await measureRoom(this.node.store.pathOf("data")), this.forEntry];
+      const shortage = describeShortage(room);
+      if (shortage && !entry.diskProblem) this.node.log.warn(shortage);
+      entry.diskProblem = shortage && (entry.diskProblem ?? shortage);
+      const movedBytes = Math.abs(room.freeBytes - (entry.freeBytes ?? -Infinity));
+      if (room.freeBytes < Infinity && movedBytes > FREE_STEP * (room.freeBytes + room.reserveBytes)) {
+        entry.freeBytes = room.freeBytes;
+      }
     } while (await sleepUnlessAborted(DISK_EVERY_MS, signal));
   }
 }

@@ -1,4 +1,4 @@
-// doctor's check of settings that will hurt at the next start.
+// doctor's check of settings that differ between nodes, or that will hurt at the next start.
 import { type ClusterView, membersUp } from "../../cluster/view.ts";
 import { hostIn } from "../../core/endpoint.ts";
 import { memberLabel } from "../../core/member.ts";
@@ -7,6 +7,7 @@ import type { Access } from "../../discovery/access.ts";
 import { type CheckOutcome, found } from "../../inspect/finding.ts";
 import { isSwitchedOn, readMemberFlags } from "../../inspect/member-flags.ts";
 import { namesMajority, SPLIT_REMEDY } from "../rules/start.ts";
+import { describeDisagreement, findDisagreements } from "../settings/agreement.ts";
 import { readNodeEntries } from "../state/entries.ts";
 
 export async function checkSettings(access: Access, view: ClusterView, signal: AbortSignal): Promise<CheckOutcome> {
@@ -47,5 +48,7 @@ export async function checkSettings(access: Access, view: ClusterView, signal: A
       findings.push(found(`${omission}, so a wipe could split the cluster`, remedy, memberId));
     } else if (voters.some((host) => !peers.includes(host))) warnings.push(`${omission}; ${remedy}`);
   }
+  const agree = 'compare "quorate node settings" on those nodes, and give each the same with "quorate node up"';
+  findings.push(...findDisagreements(entries).map((each) => found(printable(describeDisagreement(each)), agree)));
   return { findings, warnings, skipped: seen.size === 0 && entries.length === 0 };
 }

@@ -10,7 +10,8 @@ import type { WantedNode } from "../settings/wanted.ts";
 import type { NodeStore } from "../state/store.ts";
 import { StoreWriter } from "../state/writer.ts";
 import { refuseIfDialled } from "./mistakes.ts";
-import { permitsOf, saveSettings } from "./up.ts";
+import { refuseBesideOtherEtcd } from "./other-etcd.ts";
+import { permitsOf, saveSettings, warnOfDroppedEtcdArgs } from "./up.ts";
 
 export interface ForegroundWish {
   /** Absent if the command line changes nothing. Such a start checks nothing that could keep the proxy down. */
@@ -18,13 +19,16 @@ export interface ForegroundWish {
   /** It is the operator's own `node up`. */
   up: boolean;
   rejoin: boolean;
+  /** Found a cluster beside another etcd. */
+  force?: boolean;
 }
 
 export async function runInForeground(
   store: NodeStore,
-  { wanted, up, rejoin }: ForegroundWish,
+  { wanted, up, rejoin, force = false }: ForegroundWish,
   options: NodeOptions & Reporting,
 ): ReturnType<typeof runNode> {
+  if (wanted && up && !await store.exists()) await refuseBesideOtherEtcd(store, wanted, { ...options, force, rejoin });
   if (wanted) await prepareFolder(store, wanted, options);
   using _lock = await store.lockNode();
   if (wanted) {
@@ -37,6 +41,7 @@ export async function runInForeground(
 }
 
 async function prepareFolder(store: NodeStore, wanted: WantedNode, options: NodeOptions & Reporting): Promise<void> {
+  warnOfDroppedEtcdArgs(wanted, options.log);
   await refuseIfDialled(store, wanted.settings);
   await store.create();
   if (!wanted.newLocation) return;

@@ -33,5 +33,5 @@ export async function issueFromNode(
   const sealed = listing && (await readStoredAuthority(listing, signal)).sealed;
   const [authority] = livingAuthorities([own, ...sealed ? [openAuthority(sealed, token, "etcd")] : []]);
   const node = (await store.readStatus())?.name ?? Deno.hostname();
-  return await issueClient(authority, listing, { ...request, node }, log);
+  return await issueClient(authority, listing, { ...request, node, givenCa: cluster?.access.tls.current.ca }, log);
 }

@@ -3,18 +3,21 @@ import { orUndefined, QuorateError } from "../../core/errors.ts";
 import { nodeAddresses } from "../../net/own-address.ts";
 import { sleep } from "../../sys/time.ts";
 import type { NodeStore } from "../state/store.ts";
-import { ETCD_PEER_PORT, type NodeSettings } from "../settings/settings.ts";
+import type { NodeSettings } from "../settings/settings.ts";
 
 // Members dial one that is down ten times a second.
 const LISTEN_MS = 700;
 
 /** A wiped member whose `--peers` were forgotten looks like a lone node, but its cluster keeps dialling it. */
-export async function refuseIfDialled(store: NodeStore, { saved, bindIp, role }: NodeSettings): Promise<void> {
+export async function refuseIfDialled(
+  store: NodeStore,
+  { saved, bindIp, role, peerPort }: NodeSettings,
+): Promise<void> {
   const given = (flag: string): boolean => saved.some((word) => word.startsWith(`${flag}=`));
   if (role !== "etcd" || given("--peers") || await store.exists()) return;
   using listening = new DisposableStack();
   const callers = (given("--address") ? [bindIp] : nodeAddresses()).flatMap((hostname) => {
-    const listener = listening.use(orUndefined(() => Deno.listen({ hostname, port: ETCD_PEER_PORT })));
+    const listener = listening.use(orUndefined(() => Deno.listen({ hostname, port: peerPort.port })));
     return listener?.accept().then((call) => (call.close(), call), () => undefined) ?? [];
   });
   const call = await Promise.race([...callers, sleep(callers.length > 0 ? LISTEN_MS : 0)]);

@@ -1,11 +1,10 @@
 // `node up`, where there is a systemd.
 import { hostIn } from "../../core/endpoint.ts";
 import { memberLabel } from "../../core/member.ts";
-import { valuesOfFlag } from "../rules/flags.ts";
 import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
 import type { NodeStatus } from "../../discovery/presets/node.ts";
-import type { Reporting } from "../../sys/log.ts";
-import { sleep } from "../../sys/time.ts";
+import type { Logger, Reporting } from "../../sys/log.ts";
+import { sleep, tidyUp } from "../../sys/time.ts";
 import { requireUsableLocation, unusableLocation } from "../backups/location.ts";
 import { readBackupReport } from "../backups/report.ts";
 import { observeNode } from "../control/client.ts";
@@ -14,20 +13,27 @@ import { connectAsNode, readOwnAuthority } from "../pki/access.ts";
 import { basisOf } from "../rules/change.ts";
 import { hasChildProcess } from "../process/child.ts";
 import { childKeyOf } from "../rules/child.ts";
+import { changedFlags, describeChange, GIVEN_FILE_FLAGS, nameOfFlag, valuesOfFlag } from "../rules/flags.ts";
+import { givenPathsIn } from "../rules/given-files.ts";
 import { digestOf, type SavedState, type Transition, transitions } from "../rules/state.ts";
 import { planUp, UP_STEP_WORDS, type UpFacts, type UpPlan, type UpStep } from "../rules/up.ts";
 import { requireFreePorts } from "../run/ports.ts";
 import { serviceEnvironment } from "../service/environment.ts";
-import { checkServiceFolders } from "../service/folders.ts";
-import { startService, stopService } from "../service/systemctl.ts";
+import { checkServiceFolders, requireReadable } from "../service/folders.ts";
+import { startService, stopService, unitIs } from "../service/systemctl.ts";
 import { installService, isService, pendingStart, planService, staleUnitFiles } from "../service/systemd.ts";
-import type { UnitSettings } from "../service/unit.ts";
+import { PROXY_UNIT, type UnitSettings } from "../service/unit.ts";
+import { describeDisagreement, findDisagreements, settingsToAgree } from "../settings/agreement.ts";
+import { makeGivenFolders } from "../settings/folders.ts";
 import { withOwnKeys } from "../settings/s3-keys.ts";
 import { saveWantedSecrets, type WantedNode } from "../settings/wanted.ts";
+import { readNodeEntries } from "../state/entries.ts";
 import type { NodeStore } from "../state/store.ts";
 import { StoreWriter } from "../state/writer.ts";
+import { foreseeStart, requireKnownEtcdArgs } from "./foresee.ts";
 import { removeNodeMember } from "./leave.ts";
 import { refuseIfDialled } from "./mistakes.ts";
+import { refuseBesideOtherEtcd } from "./other-etcd.ts";
 import { checkRestart } from "./restart-checks.ts";
 import { awaitAnswer, awaitServing, deliver, pendingChange, requestChange, watchNode } from "./waiting.ts";
 
@@ -45,20 +51,26 @@ export interface UpOptions extends Reporting {
   rejoin: boolean;
   noWait: boolean;
   allowOutage: boolean;
+  /** Found a cluster beside another etcd. */
+  force: boolean;
   dryRun: boolean;
 }
 
 type UpSteps = Extract<UpPlan, { steps: UpStep[] }>;
 
 /** What only the operator's own `node up` allows, each for one use. */
-export function permitsOf({ settings: { role, peers } }: WantedNode, hasData: boolean, rejoin: boolean): Transition {
+export function permitsOf({ settings }: WantedNode, hasData: boolean, rejoin: boolean): Transition {
+  const { role, peers, dataDir, walDir } = settings;
   const loneAndEmpty = role === "etcd" && peers.length === 1 && !hasData;
-  return transitions.permit({ loneAndEmpty, proxy: role === "proxy", rejoin });
+  const permit = transitions.permit({ loneAndEmpty, proxy: role === "proxy", rejoin });
+  // That is how a disk of its own is given up for good.
+  return rejoin && (dataDir || walDir) ? (state) => transitions.recordMounts({})(permit(state)) : permit;
 }
 
 /** For a node that does not run. */
 export async function saveSettings(writer: StoreWriter, wanted: WantedNode, permit: Transition): Promise<void> {
   await saveWantedSecrets(writer, wanted);
+  await makeGivenFolders(writer.store, wanted);
   await writer.apply((state) => permit(transitions.saveFlags(wanted.flags)(state)));
 }
 
@@ -73,12 +85,16 @@ export async function bringUp(
   const { plan, facts } = await makePlan(store, wanted, unit, options);
   const { steps, changed } = plan;
   if (options.rejoin && !plan.rejoin) log.info("this node's member is up, so --rejoin is left out");
+  warnOfDroppedEtcdArgs(wanted, log);
   await checkBeforehand(store, wanted, unit, { plan, facts }, options);
   if (steps.includes("remove-member")) {
     using cluster = await connectAsNode(store, options);
     if (cluster) await removeNodeMember(store, cluster, options);
   }
   if (dryRun) {
+    for (const change of changedFlags(wanted.before.flags, wanted.flags)) log.info(describeChange(change));
+    await requireKnownEtcdArgs(store, wanted);
+    if (!facts.childRuns) await foreseeStart(store, wanted, permitsOf(wanted, facts.hasData, plan.rejoin), options);
     const idle = [
       !facts.service.stale && "install-service",
       facts.node && !steps.includes("stop-service") && "start-service",
@@ -99,8 +115,36 @@ export async function bringUp(
         `${messageOf(error)}. The new settings are saved: give other values, or --unset FLAG`,
       );
     });
-  if (wanted.settings.role === "etcd") await hearOfBackups(store, wanted, options);
+  if (wanted.settings.role === "etcd") {
+    await hearOfBackups(store, wanted, options);
+    await warnOfOtherSettings(store, wanted, options);
+  }
   return { changed, status };
+}
+
+/** Any `--etcd-arg` takes the place of all the saved ones, which is easily forgotten. */
+export function warnOfDroppedEtcdArgs({ before, settings }: WantedNode, log: Logger): void {
+  const kept = settings.etcdArgs.map(nameOfFlag);
+  const dropped = valuesOfFlag(before.flags, "--etcd-arg").filter((arg) => !kept.includes(nameOfFlag(arg)));
+  if (dropped.length > 0) {
+    log.warn(`this drops the saved --etcd-arg ${dropped.join(" ")}; give each that you still want`);
+  }
+}
+
+/** The node serves, so a cluster that does not answer is no failure. */
+export async function warnOfOtherSettings(
+  store: NodeStore,
+  { settings }: WantedNode,
+  reporting: Reporting,
+): Promise<void> {
+  await tidyUp(async (signal) => {
+    using cluster = await connectAsNode(store, { ...reporting, signal });
+    const entries = await cluster!.call((client) => readNodeEntries(client, cluster!.view, signal));
+    const own = { name: settings.name, settings: settingsToAgree(settings) };
+    for (const each of findDisagreements([...entries.filter(({ name }) => name !== own.name), own])) {
+      reporting.log.warn(`the nodes' settings differ: ${describeDisagreement(each)}`);
+    }
+  });
 }
 
 async function makePlan(
@@ -179,7 +223,10 @@ async function checkBeforehand(
   options: UpOptions,
 ): Promise<void> {
   const { settings, before } = wanted;
-  if (!facts.node && !facts.childRuns && !facts.service.installed) await requireFreePorts(settings);
+  if (!facts.node && !facts.childRuns && !facts.service.installed) {
+    await refuseBesideOtherEtcd(store, wanted, options);
+    await requireFreePorts(settings, { proxy: await unitIs("active", PROXY_UNIT, options.env) });
+  }
   if (wanted.token === "keep") await readOwnAuthority(store, wanted.secrets.token);
   await refuseIfDialled(store, settings);
   if (String(valuesOfFlag(before.flags, "--peers")) !== String(valuesOfFlag(wanted.flags, "--peers"))) {
@@ -189,10 +236,10 @@ async function checkBeforehand(
       options.log.warn(`--peers leaves out ${memberLabel(voter)}, last seen at ${voter.peerUrls}`);
     }
   }
-  if (wanted.newLocation && "bucket" in settings.snapshots.location) {
-    await requireUsableLocation(settings, { ...options, env: withOwnKeys(wanted, await serviceEnvironment()) });
+  await checkServicePlaces(wanted, unit, options);
+  if (changedFlags(before.flags, wanted.flags, [...GIVEN_FILE_FLAGS, "--etcd-user"]).length > 0) {
+    await requireReadable(unit, givenPathsIn(wanted.flags), options.env);
   }
-  await checkServiceFolders(unit.writable, options.env, options.dryRun);
   const restartsEtcd = steps.includes("request-change") && settings.role === "etcd" && facts.hasData &&
     childKeyOf(wanted) !== childKeyOf(before);
   if (!restartsEtcd || facts.node?.state !== "serving") return;
@@ -203,6 +250,18 @@ async function checkBeforehand(
     force: false,
   };
   if (cluster) await checkRestart(cluster, wish, { ...options, tempDir: store.path });
+}
+
+/** That the service can write its backups and its data. */
+export async function checkServicePlaces(
+  wanted: WantedNode,
+  unit: UnitSettings,
+  options: Reporting & { env: Record<string, string>; dryRun: boolean },
+): Promise<void> {
+  if (wanted.newLocation && "bucket" in wanted.settings.snapshots.location) {
+    await requireUsableLocation(wanted.settings, { ...options, env: withOwnKeys(wanted, await serviceEnvironment()) });
+  }
+  await checkServiceFolders(unit, options.env, options.dryRun);
 }
 
 /** Gives when the service was stopped, if it was. */

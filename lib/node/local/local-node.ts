@@ -1,20 +1,22 @@
 // This node as its own process knows it, for one run on one set of settings.
 import { Cluster } from "../../cluster/cluster.ts";
 import type { ListedView } from "../../cluster/view.ts";
-import { messageOf } from "../../core/errors.ts";
+import { messageOf, QuorateError } from "../../core/errors.ts";
 import { type Member, plainMember } from "../../core/member.ts";
 import type { Access } from "../../discovery/access.ts";
-import { type NodeState, nodeTlsPaths } from "../../discovery/presets/node.ts";
+import { heldTlsPaths, type NodeState, nodeTlsPaths } from "../../discovery/presets/node.ts";
 import { TlsFiles } from "../../net/tls-files.ts";
 import type { Signer } from "../../net/x509.ts";
 import type { Logger } from "../../sys/log.ts";
 import { scope, sleepUnlessAborted } from "../../sys/time.ts";
-import { accessWith, requireNodeToken } from "../pki/access.ts";
+import { accessWith, loginOf } from "../pki/access.ts";
 import { sealAuthority } from "../pki/authority.ts";
+import { loadGivenTls } from "../pki/given.ts";
 import { writeOwnCertificates } from "../pki/own-certificates.ts";
 import type { Authority } from "../rules/authority.ts";
 import { restartsServices } from "../rules/change.ts";
 import { valuesOfFlag } from "../rules/flags.ts";
+import { NEEDS_GIVEN_FILES } from "../rules/given-files.ts";
 import { type Configuration, configurationToRun, digestOf, type SavedState } from "../rules/state.ts";
 import type { NodeSettings, ParseSettings } from "../settings/settings.ts";
 import type { NodeStore } from "../state/store.ts";
@@ -46,14 +48,13 @@ export class LocalNode implements KnownNode {
 
   private constructor(
     known: KnownNode,
-    configuration: Configuration,
     readonly writer: StoreWriter,
     readonly status: StatusReporter,
     readonly log: Logger,
   ) {
     ({ store: this.store, token: this.token, supervisorsCa: this.supervisorsCa } = known);
     ({ settings: this.#settings, authority: this.#authority, members: this.#members } = known);
-    this.#configuration = configuration;
+    this.#configuration = known.configuration;
   }
 
   static async load(
@@ -64,12 +65,8 @@ export class LocalNode implements KnownNode {
   ): Promise<LocalNode> {
     const { store } = writer;
     const configuration = configurationToRun(writer.state, writer.secrets);
-    const known = await readKnownNode(
-      store,
-      await parse(configuration.flags),
-      requireNodeToken(store, configuration.secrets.token),
-    );
-    const node = new LocalNode(known, configuration, writer, status, log);
+    const known = await readKnownNode(store, await parse(configuration.flags), configuration);
+    const node = new LocalNode(known, writer, status, log);
     node.#sealed = known.sealed ?? await node.#mendAuthority();
     await node.renewCertificates();
     return node;
@@ -83,7 +80,6 @@ export class LocalNode implements KnownNode {
     return this.#settings;
   }
 
-  /** What it runs on, which may be on trial. */
   get configuration(): Configuration {
     return this.#configuration;
   }
@@ -119,7 +115,8 @@ export class LocalNode implements KnownNode {
 
   /** Only once it has an authority. */
   access(endpoints: Access["endpoints"] = voterEndpoints(this)): Access {
-    return accessWith(this.#tls!, this.#authority!, endpoints);
+    const credentials = loginOf(this.#configuration);
+    return accessWith({ tls: this.#tls!, credentials, clusterId: this.#authority!.clusterId }, endpoints);
   }
 
   connect(signal: AbortSignal): Cluster {
@@ -153,7 +150,7 @@ export class LocalNode implements KnownNode {
       if (!this.#authority) return;
       await this.#writeCertificates(this.#authority).catch(async (error) => {
         this.log.error(`cannot renew the certificates: ${messageOf(error)}`);
-        this.#tls ??= await TlsFiles.load(nodeTlsPaths(this.store.path)).catch(() => undefined);
+        this.#tls ??= await this.#loadTls(this.#authority!).catch(() => undefined);
       });
     });
   }
@@ -165,6 +162,8 @@ export class LocalNode implements KnownNode {
       name: this.#settings.name,
       clusterId: this.#authority?.clusterId,
       endpoints: this.mayServe ? voterEndpoints(this).map(({ url }) => url) : [],
+      givenFiles: this.#authority?.given,
+      user: loginOf(this.#configuration)?.user,
       ...details,
     });
   }
@@ -195,10 +194,17 @@ export class LocalNode implements KnownNode {
   }
 
   async #writeCertificates(authority: Authority): Promise<void> {
-    const changed = await writeOwnCertificates(this.writer, authority, certificateWish(this.#settings), this.log);
+    const files = authority.given ? this.#settings.given : undefined;
+    const wish = { ...certificateWish(this.#settings), given: files && await loadGivenTls(files) };
+    if (authority.given && !files) throw new QuorateError("usage", NEEDS_GIVEN_FILES);
+    const changed = await writeOwnCertificates(this.writer, authority, wish, this.log);
     if (changed) await this.#tls?.reload();
-    this.#tls ??= await TlsFiles.load(nodeTlsPaths(this.store.path));
+    this.#tls ??= await this.#loadTls(authority);
     await this.writer.saveTokenCopy(this.token).catch((error) => this.log.debug(messageOf(error)));
+  }
+
+  async #loadTls({ given }: Authority): Promise<TlsFiles> {
+    return await TlsFiles.load(given ? await heldTlsPaths(this.store.path) : nodeTlsPaths(this.store.path));
   }
 
   #oneAtATime<T>(work: () => Promise<T>): Promise<T> {

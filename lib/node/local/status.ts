@@ -17,9 +17,19 @@ export class StatusReporter {
 
   /** Commands go on finding the cluster by `before`, until the node knows better. */
   constructor(readonly store: NodeStore, readonly log: Logger, before: StatusDetails) {
-    const { name = "", clusterId, endpoints = [], quorate } = before;
+    const { name = "", clusterId, endpoints = [], givenFiles, user, quorate } = before;
     const fixed = { state: "starting", why: "it loads its settings", settings: "" } as const;
-    this.#current = { ...fixed, pid: Deno.pid, atMs: Date.now(), name, clusterId, endpoints, quorate };
+    this.#current = {
+      ...fixed,
+      pid: Deno.pid,
+      atMs: Date.now(),
+      name,
+      clusterId,
+      endpoints,
+      givenFiles,
+      user,
+      quorate,
+    };
     this.#sparingly = rateLimited(log, 1, WARN_EVERY_MS);
   }
 

@@ -11,7 +11,6 @@ import { ephemeralAccess } from "../pki/access.ts";
 import { openAuthority } from "../pki/authority.ts";
 import type { Authority } from "../rules/authority.ts";
 import type { Neighbour } from "../rules/start.ts";
-import { ETCD_PEER_PORT } from "../settings/settings.ts";
 import { describeBlockedPort } from "./firewall.ts";
 import { greetNode } from "./supervisor.ts";
 
@@ -80,8 +79,8 @@ export function describeNoQuorum({ localView, trouble, silence }: CheckedLook, s
 
 /** For voters that all answer, and have no quorum all the same. */
 export async function describeNoElection({ localView }: CheckedLook, signal: AbortSignal): Promise<string | undefined> {
-  const hosts = localView?.members.filter(({ client }) => client).flatMap(({ peerUrls }) => hostIn(peerUrls[0]) ?? []);
-  const blocked = await describeBlockedPort(hosts ?? [], { port: ETCD_PEER_PORT, running: true }, signal);
+  const urls = localView?.members.filter(({ client }) => client).map(({ peerUrls }) => peerUrls[0]);
+  const blocked = await describeBlockedPort(urls ?? [], { running: true }, signal);
   return blocked && `for a quorum, but ${blocked}`;
 }
 
@@ -92,7 +91,7 @@ export function lookAtClusters(
   signal: AbortSignal,
 ): Promise<(CheckedLook & { authority: Authority })[]> {
   return Promise.all(authorities.map(async (authority) => {
-    const access = await ephemeralAccess(authority, possibleEndpoints(node));
+    const access = await ephemeralAccess(node, authority, possibleEndpoints(node));
     using cluster = new Cluster(access, { signal, log: silentLogger });
     return { ...await lookChecked(cluster), authority };
   }));

@@ -5,14 +5,21 @@ import { isKind, QuorateError } from "../../core/errors.ts";
 import { UnreadableRecord } from "../../core/record.ts";
 import { quote } from "../../core/text.ts";
 import type { Access } from "../../discovery/access.ts";
+import { hasTlsFile } from "../../discovery/choose.ts";
 import { dialable } from "../../discovery/presets/layout.ts";
+import { heldTlsPaths } from "../../discovery/presets/node.ts";
 import { isNodeToken } from "../../discovery/sources/node-token.ts";
+import type { Credentials } from "../../etcd/wire/transport.ts";
 import { directRoute } from "../../net/route.ts";
-import { TlsFiles } from "../../net/tls-files.ts";
+import { loadTlsFiles, TlsFiles, type TlsMaterial } from "../../net/tls-files.ts";
 import type { Reporting } from "../../sys/log.ts";
 import type { Authority } from "../rules/authority.ts";
+import { valuesOfFlag } from "../rules/flags.ts";
+import { givenFilesIn } from "../rules/given-files.ts";
+import type { Configuration } from "../rules/state.ts";
 import type { NodeStore } from "../state/store.ts";
 import { openAuthority } from "./authority.ts";
+import { loadGivenTls } from "./given.ts";
 import { ephemeralTls } from "./leaves.ts";
 
 const DIAL_MS = 5000;
@@ -57,14 +64,39 @@ export async function findOwnAuthority(
   throw new QuorateError("denied", `the token does not open the CA in ${path}; ${remedy}`, { cause: denial });
 }
 
-export function accessWith(tls: TlsFiles, { clusterId }: Authority, endpoints: Access["endpoints"]): Access {
-  const fixed = { source: "the node", route: directRoute, dialTimeoutMs: DIAL_MS };
-  return { ...fixed, endpoints: uniqueEndpoints(endpoints), tls, clusterId };
+/** For etcd's own authentication. */
+export function loginOf({ flags, secrets: { password = "" } }: Configuration): Credentials | undefined {
+  const [user] = valuesOfFlag(flags, "--user");
+  return user === undefined ? undefined : { user, password };
 }
 
-/** With a certificate that is made on the spot, and kept nowhere. */
-export async function ephemeralAccess(authority: Authority, endpoints: Access["endpoints"]): Promise<Access> {
-  return accessWith(new TlsFiles({}, await ephemeralTls(authority)), authority, endpoints);
+export function accessWith(
+  { tls, credentials, clusterId }: Pick<Access, "tls" | "credentials" | "clusterId">,
+  endpoints: Access["endpoints"],
+): Access {
+  const fixed = { source: "the node", route: directRoute, dialTimeoutMs: DIAL_MS };
+  return { ...fixed, endpoints: uniqueEndpoints(endpoints), tls, credentials, clusterId };
+}
+
+/** With a certificate that is made on the spot and kept nowhere, or else with the given files. */
+export async function ephemeralAccess(
+  { store, configuration }: { store: NodeStore; configuration: Configuration },
+  authority: Authority,
+  endpoints: Access["endpoints"],
+): Promise<Access> {
+  const present = authority.given ? await readGivenFiles(store, configuration.flags) : {};
+  const tls = new TlsFiles({}, await ephemeralTls(authority, present));
+  return accessWith({ tls, credentials: loginOf(configuration), clusterId: authority.clusterId }, endpoints);
+}
+
+/** The node's copies stand in for files that are being replaced, or are gone. */
+async function readGivenFiles(store: NodeStore, flags: string[]): Promise<TlsMaterial> {
+  const files = givenFilesIn(flags);
+  if (!files) return {};
+  return await loadGivenTls(files).then(({ asClient }) => asClient, async (error) => {
+    const copies = await heldTlsPaths(store.path);
+    return hasTlsFile(copies) ? await loadTlsFiles(copies) : Promise.reject(error);
+  });
 }
 
 /** The node's cluster, for a command. It works with the node stopped, and with its certificates expired. */
@@ -73,5 +105,6 @@ export async function connectAsNode(store: NodeStore, { signal, log }: Reporting
   const remembered = (await store.readMembers()).flatMap(({ clientUrls }) => clientUrls);
   const urls = [...(await store.readStatus())?.endpoints ?? [], ...remembered];
   if (!authority || urls.length === 0) return undefined;
-  return new Cluster(await ephemeralAccess(authority, dialable(urls.join())), { signal, log });
+  const node = { store, configuration: await store.readConfiguration() };
+  return new Cluster(await ephemeralAccess(node, authority, dialable(urls.join())), { signal, log });
 }

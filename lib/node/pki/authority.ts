@@ -7,7 +7,7 @@ import { ALWAYS_VALID } from "../../discovery/sources/node-token.ts";
 import { lastChangedAt, range, txn } from "../../etcd/kv.ts";
 import { RANDOM_BYTES, seal, unseal } from "../../k3s/format.ts";
 import { makeCertificate, newPrivateKey, type Signer } from "../../net/x509.ts";
-import { type Authority, trustedCas } from "../rules/authority.ts";
+import { type Authority, showsGivenFiles, trustedCas } from "../rules/authority.ts";
 import { AUTHORITY_KEY } from "../state/entries.ts";
 
 const DAY_MS = 86_400_000;
@@ -31,6 +31,7 @@ const AUTHORITY_FORMAT = new RecordFormat<Authority>({
     previous: field.optional(field.text),
     rotatedAtMs: field.optional(field.count),
     outageAccepted: field.optional(field.flag),
+    given: field.optional(field.flag),
   },
 });
 
@@ -51,9 +52,15 @@ export async function newCa(): Promise<Signer> {
   };
 }
 
+/** For a cluster whose certificates are somebody else's, or for a new one. */
+export async function newAuthority(clusterId: string, facts: Pick<Authority, "opened" | "given">): Promise<Authority> {
+  return { clusterId, succeeds: [], generation: 1, ...facts, ca: await newCa() };
+}
+
 /** Those that this machine's clock finds expired, or not valid yet. */
-export function misdatedCas({ ca, next }: Authority): Signer[] {
-  return [ca, ...next ? [next] : []].filter(({ cert }) => {
+export function misdatedCas(authority: Authority): Signer[] {
+  const { ca, next } = authority;
+  return [...showsGivenFiles(authority) ? [] : [ca], ...next ? [next] : []].filter(({ cert }) => {
     const { validFrom, validTo } = new X509Certificate(cert);
     return Date.now() < Date.parse(validFrom) || Date.now() > Date.parse(validTo);
   });
@@ -62,13 +69,14 @@ export function misdatedCas({ ca, next }: Authority): Signer[] {
 const redated = new Map<string, Promise<string>>();
 
 /** The text of a `ca.crt`. Before a misdated CA stands one with the same name and key, which is always valid. */
-export async function trustBundle(authority: Authority): Promise<string> {
+export async function trustBundle(authority: Authority, givenCa: string = ""): Promise<string> {
   const twins = misdatedCas(authority).map(({ cert, key }) => {
     const commonName = /^CN=(.*)$/m.exec(new X509Certificate(cert).subject)![1];
     if (!redated.has(cert)) redated.set(cert, makeCertificate({ key, commonName, ...ALWAYS_VALID }));
     return redated.get(cert)!;
   });
-  return [...await Promise.all(twins), ...trustedCas(authority)].join("");
+  const own = [...await Promise.all(twins), ...trustedCas(authority)];
+  return (authority.given ? [givenCa, ...own.filter((cert) => !givenCa.includes(cert))] : own).join("");
 }
 
 export function sealAuthority(authority: Authority, token: string): string {

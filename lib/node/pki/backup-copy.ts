@@ -38,8 +38,11 @@ export async function openBackupAuthority(past: Past, token: string, what: strin
 }
 
 /** The one in the node's own database. Just after a reset, that is still the old cluster's. */
-export async function authorityInOwnData(store: NodeStore, token: string): Promise<Authority | undefined> {
-  const database = store.pathOf("database");
+export async function authorityInOwnData(
+  store: NodeStore,
+  token: string,
+  database: string = store.pathOf("database"),
+): Promise<Authority | undefined> {
   using folder = await FolderStore.open(dirname(database), false);
   const quietly = { signal: AbortSignal.timeout(READ_MS), log: silentLogger, progress: noProgress };
   await using past = await Past.inSnapshot(folder, basename(database), {

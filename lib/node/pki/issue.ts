@@ -10,7 +10,7 @@ import { parseCertificates } from "../../net/pem.ts";
 import { makeParents, type Owner, readInputText, statIfExists, writeAtomic } from "../../sys/files.ts";
 import type { Logger } from "../../sys/log.ts";
 import { CLIENT_FORMAT, CLIENTS_PREFIX, type IssuedClient, readNodeEntries } from "../state/entries.ts";
-import { type Authority, trustedCas } from "../rules/authority.ts";
+import { type Authority, showsGivenFiles, trustedCas } from "../rules/authority.ts";
 import { nodesBehind } from "../rules/rotation.ts";
 import { fingerprintOf, trustBundle } from "./authority.ts";
 import { currentLeaf, MEMBER_NAME } from "./leaves.ts";
@@ -21,6 +21,8 @@ export interface IssueRequest {
   node: string;
   /** Absolute. */
   folder: string;
+  /** What the node trusts, for a cluster with given files. */
+  givenCa?: string;
   noCn: boolean;
   lifetimeMs: number;
   owner?: Owner;
@@ -54,12 +56,20 @@ export async function issueClient(
   // Once every node trusts the next CA, one reissue carries a client through the whole rotation.
   const entries = cluster && authority.next && await readNodeEntries(cluster.anyClient(), cluster.view, cluster.signal);
   const ahead = entries && nodesBehind(cluster!.view.members, entries, authority.generation).members.length === 0;
+  if (showsGivenFiles(authority) && !ahead) {
+    const remedy = 'get it from whoever signs those, or first run "quorate cert rotate-ca"';
+    throw new QuorateError("refused", `the nodes do not sign this cluster's certificates; ${remedy}`);
+  }
   const signer = ahead ? authority.next! : authority.ca;
   const leaf = await currentLeaf({ cert, key }, {
     commonName: request.noCn ? undefined : name,
     lifetimeMs: request.lifetimeMs,
   }, signer);
-  const files = { "ca.crt": await trustBundle(authority), "client.key": leaf.key, "client.crt": leaf.cert };
+  const files = {
+    "ca.crt": await trustBundle(authority, request.givenCa),
+    "client.key": leaf.key,
+    "client.crt": leaf.cert,
+  };
   const changed = await writeFiles(files, folder, owner, request.dryRun);
   const untilMs = Date.parse(new X509Certificate(leaf.cert).validTo);
   const value = CLIENT_FORMAT.encode({

@@ -4,7 +4,7 @@ import { orUndefined } from "../../core/errors.ts";
 import { covers, parsePrivateKey } from "../../net/pem.ts";
 import type { TlsMaterial } from "../../net/tls-files.ts";
 import { makeCertificate, newPrivateKey, type Signer } from "../../net/x509.ts";
-import type { Authority } from "../rules/authority.ts";
+import { type Authority, showsGivenFiles } from "../rules/authority.ts";
 import { BACKDATE_MS, isSignedBy, trustBundle } from "./authority.ts";
 
 /** The peer port takes no other name, so a client's certificate cannot speak raft. */
@@ -43,12 +43,9 @@ export async function currentLeaf(present: Partial<Signer>, wish: LeafWish, ca: 
   return { key, cert: await makeCertificate({ key, ...wish, ...validity }, ca) };
 }
 
-/** For a command, which keeps its certificate nowhere. */
-export async function ephemeralTls(authority: Authority, present: Partial<Signer> = {}): Promise<TlsMaterial> {
-  const leaf = await currentLeaf(
-    present,
-    { commonName: NODE_CLIENT_NAME, lifetimeMs: EPHEMERAL_LEAF_MS },
-    authority.ca,
-  );
-  return { ...leaf, ca: await trustBundle(authority) };
+/** For a command, which keeps its certificate nowhere. For a cluster with given files, `present` must have those. */
+export async function ephemeralTls(authority: Authority, present: TlsMaterial = {}): Promise<TlsMaterial> {
+  const wish = { commonName: NODE_CLIENT_NAME, lifetimeMs: EPHEMERAL_LEAF_MS };
+  const leaf = showsGivenFiles(authority) ? present : await currentLeaf(present, wish, authority.ca);
+  return { ...leaf, ca: await trustBundle(authority, present.ca) || undefined };
 }

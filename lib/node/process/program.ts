@@ -3,6 +3,7 @@ import { delimiter, join, resolve } from "node:path";
 import { QuorateError, systemReason } from "../../core/errors.ts";
 import { isAtLeast } from "../../core/etcd-version.ts";
 import { quote } from "../../core/text.ts";
+import { findOwner } from "../../sys/accounts.ts";
 import { keepDescriptorsFromChildren } from "../../sys/descriptors.ts";
 import { statIfExists } from "../../sys/files.ts";
 import { sendSignal } from "../../sys/processes.ts";
@@ -12,6 +13,13 @@ import type { NodeStore } from "../state/store.ts";
 const USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const OLDEST_ETCD = "3.4";
 const ANSWER_MS = 20_000;
+
+/** Says as whom a program runs. */
+export type Runner = Pick<NodeStore, "owner">;
+
+export function runnerNamed(user: string, env: Record<string, string>): Runner {
+  return { owner: () => findOwner(user, env) };
+}
 
 /** Gives the absolute path. */
 export async function findProgram(written: string, flag: string, env: Record<string, string>): Promise<string> {
@@ -25,7 +33,7 @@ export async function findProgram(written: string, flag: string, env: Record<str
 }
 
 /** It gets none of our variables: an `ETCD_*` one would steer it, and `NOTIFY_SOCKET` would let it speak for us. */
-export async function commandOptions(store: NodeStore, env: Record<string, string> = {}): Promise<Deno.CommandOptions> {
+export async function commandOptions(store: Runner, env: Record<string, string> = {}): Promise<Deno.CommandOptions> {
   const owner = await store.owner().catch(() => undefined);
   keepDescriptorsFromChildren();
   return {
@@ -41,7 +49,7 @@ export async function commandOptions(store: NodeStore, env: Record<string, strin
 
 /** What a program prints when it is asked a short question. */
 export async function askProgram(
-  store: NodeStore,
+  store: Runner,
   [program, ...args]: string[],
   env?: Record<string, string>,
 ): Promise<{ stdout: string; stderr: string }> {
@@ -53,7 +61,7 @@ export async function askProgram(
   return { stdout, stderr };
 }
 
-export async function etcdVersionOf(program: string, store: NodeStore): Promise<string> {
+export async function etcdVersionOf(program: string, store: Runner): Promise<string> {
   const unfit = (why: string): QuorateError => new QuorateError("usage", `${quote(program)} ${why}; check --etcd`);
   const { stdout } = await askProgram(store, [program, "--version"])
     .catch((error) => Promise.reject(unfit(`cannot be run: ${systemReason(error)}`)));
@@ -67,4 +75,19 @@ export async function etcdVersionOf(program: string, store: NodeStore): Promise<
 export async function identityOf(path: string): Promise<string> {
   const info = await Deno.stat(path).catch(() => undefined);
   return info ? `${info.ino} ${info.size} ${info.mtime?.getTime()}` : "";
+}
+
+/** The first of these flags that this etcd does not take. With `--version`, it only reads them. */
+export async function findRefusedFlag(
+  program: string,
+  args: string[],
+  runner: Runner,
+): Promise<{ name: string; unknown: boolean; why: string } | undefined> {
+  const { stdout, stderr } = await askProgram(runner, [program, ...args, "--version"]);
+  if (/^etcd Version: /m.test(stdout)) return undefined;
+  const said = /^(flag provided but not defined: |invalid (?:boolean )?value ".*" for (?:flag )?)-([\w-]+).*/m.exec(
+    stderr,
+  );
+  if (said) return { name: said[2], unknown: said[1].startsWith("flag"), why: said[0] };
+  return { name: "", unknown: false, why: stderr.trim().split("\n")[0] };
 }

@@ -6,11 +6,10 @@ import { nodeTlsPaths } from "../../discovery/presets/node.ts";
 import { directRoute } from "../../net/route.ts";
 import { TlsFiles } from "../../net/tls-files.ts";
 import { lookChecked } from "../peers/survey.ts";
-import { newCa, openAuthority, readStoredAuthority, sealAuthority, storeAuthority } from "../pki/authority.ts";
+import { newAuthority, openAuthority, readStoredAuthority, sealAuthority, storeAuthority } from "../pki/authority.ts";
 import { type Launch, type LogTarget, NodeChild } from "../process/child.ts";
 import { transitions } from "../rules/state.ts";
 import { passwordsIn } from "../settings/datastore.ts";
-import { clientEndpointAt } from "../settings/settings.ts";
 import { BUSY_ROUND_MS, ROUND_MS, type Session, withTimeout } from "./session.ts";
 import { type Prepared, supervise } from "./supervise.ts";
 import { carryOutRequest, concludeTrial } from "./trial.ts";
@@ -44,7 +43,7 @@ async function prepare(session: Session, log: LogTarget, signal: AbortSignal): P
   const { store, settings } = session.node;
   await takeStoredCa(session, log, signal);
   const { cacert, cert, key } = nodeTlsPaths(store.path, "memberPair");
-  const listen = `--listen-address=${formatAddress(clientEndpointAt(settings.bindIp).address)}`;
+  const listen = `--listen-address=${formatAddress(settings.clientListens[0].address)}`;
   const tls = [`--server-cert-file=${cert}`, `--server-key-file=${key}`, `--trusted-ca-file=${cacert}`];
   return { ...await launchOf(session, [listen, ...tls]), trusts: [] };
 }
@@ -63,8 +62,7 @@ async function takeStoredCa(session: Session, log: LogTarget, parent: AbortSigna
   using cluster = new Cluster({ ...access, route: directRoute, dialTimeoutMs: CA_MS }, { signal, log: node.log });
   await cluster.until((view) => view);
   if ((await readStoredAuthority(cluster, signal)).sealed === undefined) {
-    const own = node.authority ??
-      { clusterId: KINE_CLUSTER_ID, succeeds: [], generation: 1, opened: true, ca: await newCa() };
+    const own = node.authority ?? await newAuthority(KINE_CLUSTER_ID, { opened: true });
     await storeAuthority(cluster, { sealed: sealAuthority(own, node.token), revision: 0 }, signal);
   }
   const { sealed = "" } = await readStoredAuthority(cluster, signal);

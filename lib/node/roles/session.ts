@@ -20,6 +20,7 @@ export interface Session {
   backups: BackupKeeper;
   parse: ParseSettings;
   passOn: PassOn;
+  env: Record<string, string>;
   /** Aborts when the session begins to end. Nothing new is begun after that. */
   ending: AbortSignal;
   /** Aborts once the proxy has stopped, when the role is to return. */

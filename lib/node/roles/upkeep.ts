@@ -6,7 +6,9 @@ import { range, txn } from "../../etcd/kv.ts";
 import type { LocalNode } from "../local/local-node.ts";
 import { openAuthority, readStoredAuthority, sealAuthority, storeAuthority } from "../pki/authority.ts";
 import type { Authority, AuthorityAction } from "../rules/authority.ts";
+import { whyKeepsFiles } from "../rules/given-files.ts";
 import { transitions } from "../rules/state.ts";
+import { settingsToAgree } from "../settings/agreement.ts";
 import { AUTHORITY_KEY, NODE_ENTRY_FORMAT, type NodeEntry, nodeEntryKey } from "../state/entries.ts";
 
 /** Reads the authority in etcd, and does what `syncAuthority` makes of it. */
@@ -44,13 +46,19 @@ export class AuthorityKeeper {
 export async function publishEntry(
   node: LocalNode,
   cluster: Cluster,
-  facts: Pick<NodeEntry, "memberId" | "rival" | "backupProblem" | "diskProblem" | "heldBack">,
+  facts: Pick<NodeEntry, "memberId" | "rival" | "backupProblem" | "diskProblem" | "freeBytes" | "heldBack">,
   signal: AbortSignal,
 ): Promise<void> {
-  const { settings: { name, peers }, state: { reset, publishedName } } = node;
+  const { settings, settings: { name, peers, given }, state: { reset, publishedName } } = node;
   const { clusterId, generation } = node.authority!;
   const stalePeers = String(reset?.peers) === String(peers);
-  const value = NODE_ENTRY_FORMAT.encode({ name, clusterId, peers, stalePeers, generation, ...facts });
+  const value = NODE_ENTRY_FORMAT.encode({
+    ...{ name, clusterId, peers, stalePeers, generation, ...facts },
+    keepsFiles: given && facts.memberId && whyKeepsFiles(given, settings.etcdArgs),
+    host: Deno.hostname(),
+    quorateVersion: settings.proxy.version,
+    settings: facts.memberId ? settingsToAgree(settings) : undefined,
+  });
   const client = cluster.anyClient();
   const read = async (key: string): Promise<string> =>
     (await range(client, { key }, { signal })).kvs[0]?.value.toString() ?? "";

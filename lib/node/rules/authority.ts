@@ -19,11 +19,24 @@ export interface Authority {
   rotatedAtMs?: number;
   /** The nodes may restart for this phase even if only two voters are left. */
   outageAccepted?: boolean;
+  /** The nodes have files that somebody else renews. Those take the place of `ca`, and in a rotation of `previous`. */
+  given?: boolean;
+}
+
+/** The members show those files, and not certificates of their own. */
+export function showsGivenFiles({ given, previous }: Authority): boolean {
+  return given === true && previous === undefined;
 }
 
 /** In an order that a change of signer leaves as it is, so that it needs no restart. */
-export function trustedCas({ ca, next, previous }: Authority): string[] {
-  return [previous, ca.cert, next?.cert].filter((cert) => cert !== undefined);
+export function trustedCas({ ca, next, previous, given }: Authority): string[] {
+  return [previous, ca.cert, next?.cert].filter((cert) => cert !== undefined).slice(given ? 1 : 0);
+}
+
+/** What etcd reads only as it starts, so that a change of it needs a restart. */
+export function trustOf(authority: Authority): string[] {
+  const marks = [...authority.given ? ["given CA"] : [], ...showsGivenFiles(authority) ? ["given certificates"] : []];
+  return [...marks, ...trustedCas(authority).map(caDigest)];
 }
 
 /** A short name for a CA's certificate. */

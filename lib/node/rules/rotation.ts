@@ -8,16 +8,20 @@ import type { Authority } from "./authority.ts";
 /** A run this soon after a rotation is taken for its rerun. */
 const RERUN_MS = 86_400_000;
 
+const CLIENTS_NEED = { reissue: "does not trust the new CA", drop: "still has a certificate from the old CA" };
+
 export type RotationPhase = "trust" | "reissue" | "drop";
 
 /** From a node's entry in etcd. */
-type NodeProgress = { name: string; memberId?: string; generation: number };
+type NodeProgress = { name: string; memberId?: string; generation: number; keepsFiles?: string };
 
 export interface RotationOptions {
   again: boolean;
   allowOutage: boolean;
   /** Lock out the clients that were not reissued, and do not wait for nodes that have no etcd. */
   force: boolean;
+  /** The clients with given files are ready for this phase. */
+  clientsReady?: RotationPhase;
 }
 
 export function nodesBehind(
@@ -54,6 +58,8 @@ export type RotationStep =
 export function decideRotation(facts: RotationFacts, options: RotationOptions): RotationStep {
   const { authority, members, down } = facts;
   const phase = nextPhase(facts, options);
+  const unable = phase === "trust" && authority.given ? whyNotLeaveFiles(facts) : undefined;
+  if (unable) return { step: "refuse", why: unable };
   const behind = nodesBehind(members, facts.entries, authority.generation);
   if (voterCount(members) === 2) {
     // A voter may have gone since the phase began.
@@ -70,7 +76,21 @@ export function decideRotation(facts: RotationFacts, options: RotationOptions): 
     return { step: "wait", why: `for ${awaited.join(", ")} to finish this phase${hint}` };
   }
   if (down) return { step: "wait", why: down };
+  if (authority.given && phase && phase !== "trust" && options.clientsReady !== phase) {
+    const why = `the phase "${phase}" would lock out every client that ${CLIENTS_NEED[phase]}`;
+    const remedy = `"quorate cert issue" writes the files; once all have them, give --clients-ready ${phase}`;
+    return { step: "refuse", why: `${why}, and quorate does not know those that it has not issued; ${remedy}` };
+  }
   return phase ? { step: "begin", phase } : { step: "done" };
+}
+
+function whyNotLeaveFiles({ members, entries }: RotationFacts): string | undefined {
+  const unmanaged = members.filter(({ id }) => !entries.some(({ memberId }) => memberId === id));
+  if (unmanaged.length > 0) {
+    return `no node runs ${unmanaged.map(memberLabel).join(", ")}; take every member over first`;
+  }
+  const bound = entries.find(({ keepsFiles }) => keepsFiles);
+  return bound && printable(`${bound.name} cannot move to the nodes' own CA, since ${bound.keepsFiles}`);
 }
 
 function nextPhase(
@@ -87,5 +107,7 @@ function nextPhase(
 export function enterPhase(phase: RotationPhase, authority: Authority, fresh: Signer, nowMs: number): Authority {
   const { next, previous: _, ...rest } = authority;
   if (phase === "trust") return { ...rest, next: fresh };
-  return phase === "reissue" ? { ...rest, ca: next!, previous: rest.ca.cert } : { ...rest, rotatedAtMs: nowMs };
+  return phase === "reissue"
+    ? { ...rest, ca: next!, previous: rest.ca.cert }
+    : { ...rest, given: undefined, rotatedAtMs: nowMs };
 }

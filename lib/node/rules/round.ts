@@ -6,8 +6,9 @@ import {
   type AuthorityAction,
   caDigest,
   newerAuthority,
+  showsGivenFiles,
   syncAuthority,
-  trustedCas,
+  trustOf,
 } from "./authority.ts";
 import { describeSkew, namesMajority, type Neighbour } from "./start.ts";
 import { type SavedState, type Transition, transitions } from "./state.ts";
@@ -93,7 +94,9 @@ function withoutQuorum({ authority: own, others, etcd, state, noQuorum }: RoundF
   if (!newer) return wait(waiting);
   const adopt: RoundAction[] = [{ do: "adopt", authority: newer }];
   if (newer.clusterId !== own.clusterId) return stop("since its cluster was reset into another", adopt);
-  if (!etcd.trusts.includes(caDigest(newer.ca.cert))) return stop("since its peers use a newer CA", adopt);
+  if (!showsGivenFiles(newer) && !etcd.trusts.includes(caDigest(newer.ca.cert))) {
+    return stop("since its peers use a newer CA", adopt);
+  }
   // Any other change of the CAs waits for its turn, since this member may be what brings the quorum back.
   return wait(waiting, adopt);
 }
@@ -117,7 +120,7 @@ function asVoter(facts: RoundFacts, member: Member, first: RoundAction[]): Round
     return { actions: [...first, ...sync], then: "again", status: authority.opened ? status : undefined };
   }
   // etcd reads its CAs only as it starts.
-  if (String(trustedCas(authority).map(caDigest)) !== String(etcd.trusts)) {
+  if (String(trustOf(authority)) !== String(etcd.trusts)) {
     return { actions: [...first, { do: "take-turn-for-ca" }], then: "stop", status };
   }
   return { actions: [...first, { do: "publish" }, { do: "clear-learners" }], then: "rest", status };

@@ -5,6 +5,7 @@ import { majority } from "../../core/quorum.ts";
 import { formatDuration } from "../../core/units.ts";
 import { type Authority, livingAuthorities } from "./authority.ts";
 import { describeLackOfRoom, describeRecentHealing } from "./damage.ts";
+import { NEEDS_GIVEN_FILES, NEEDS_NO_FILES } from "./given-files.ts";
 import { hasEverJoined, type SavedState } from "./state.ts";
 
 export const MAX_CLOCK_SKEW_MS = 300_000;
@@ -40,6 +41,8 @@ export interface StartFacts {
   address: string;
   peerUrl: string;
   peers: string[];
+  /** Absent for a node that signs its own certificates. */
+  given?: { insecure: boolean };
   /** Absent for an empty disk. The IDs are absent if its log does not tell them. */
   data?: { clusterId?: string; memberId?: string };
   /** Says which disk, if the one for the data is not there. */
@@ -68,6 +71,7 @@ export type StartStep =
   );
 
 export const SPLIT_REMEDY = 'stop the side whose data you give up, and then run "quorate node up --rejoin" there';
+const NEVER_INSECURE = "a node with --insecure-http founds no cluster; leave that out, and the nodes make certificates";
 const REJOIN = 'to move its data aside and join afresh, run "quorate node up --rejoin"';
 
 /** The CA of an unfinished founding is told to nobody, and counts for nothing. */
@@ -87,6 +91,8 @@ export function decideStart(facts: StartFacts): StartStep {
     return { step: "stay-out", why: 'this node has left its cluster; "quorate node up" joins again' };
   }
   if (facts.absentDisk) return { step: "wait", why: `for etcd's disk: ${facts.absentDisk}` };
+  const mismatch = describeOtherCertificates(facts);
+  if (mismatch) return { step: "refuse", why: mismatch };
   const superseded = supersededClusters(facts);
   const clusters = facts.clusters.filter(({ clusterId }) => !superseded.includes(clusterId));
   const founding = phase.name === "founding";
@@ -99,7 +105,15 @@ export function decideStart(facts: StartFacts): StartStep {
   }
   const skewed = describeSkew(facts.others);
   if (skewed) return { step: "wait", why: skewed };
-  return clusters.length === 1 ? intoCluster(facts, clusters[0]) : withoutCluster(facts);
+  const step = clusters.length === 1 ? intoCluster(facts, clusters[0]) : withoutCluster(facts);
+  return step.step === "found" && facts.given?.insecure ? { step: "refuse", why: NEVER_INSECURE } : step;
+}
+
+/** For a node that is to join. It could not even ask a cluster whose certificates come from elsewhere than its own. */
+function describeOtherCertificates(facts: StartFacts): string | undefined {
+  const known = facts.data ? [] : livingAuthorities(knownAuthorities(facts));
+  if (known.length === 0 || known.some(({ given }) => !given === !facts.given)) return undefined;
+  return facts.given ? NEEDS_NO_FILES : NEEDS_GIVEN_FILES;
 }
 
 export function describeSkew(others: Neighbour[]): string | undefined {

@@ -1,7 +1,7 @@
 // What a node must not forget, and every way in which that changes. Each transition is one atomic write.
 import { createHash } from "node:crypto";
 import type { ErrorKind } from "../../core/errors.ts";
-import { mergeFlags, valuesOfFlag } from "./flags.ts";
+import { changedFlags, FOLDER_FLAGS, mergeFlags, valuesOfFlag } from "./flags.ts";
 
 /**
  * - empty: it has never had a member.
@@ -16,6 +16,7 @@ export interface Secrets {
   token?: string;
   datastore?: string;
   s3Credentials?: string;
+  password?: string;
 }
 
 export interface Configuration {
@@ -80,6 +81,8 @@ export interface SavedState {
   etcdVersion?: string;
   /** Where the disk was mounted, if the data has one of its own. */
   dataMount?: string;
+  /** The same for the log. */
+  walMount?: string;
   /** Why etcd must not run on the data again: a majority has other data, or its member has run on another copy. */
   unfit?: { kind: "outvoted" | "copy"; why: string };
   /** The last of each kind. */
@@ -94,6 +97,8 @@ export interface SavedState {
   answer?: ChangeOutcome & { id: string };
 }
 
+export type Mounts = Pick<SavedState, "dataMount" | "walMount">;
+
 export type Transition = (state: SavedState) => SavedState;
 
 export const NEW_NODE: SavedState = { flags: [], phase: { name: "empty" }, mayFound: false, mayRejoin: false };
@@ -107,8 +112,10 @@ export function lastRepairMs({ repairs = [] }: SavedState, kind: RepairKind): nu
 }
 
 /** Tells whether a node runs on these flags and secrets. */
-export function digestOf({ flags, secrets: { token, datastore, s3Credentials } }: Configuration): string {
-  const files = [token, datastore, ...s3Credentials === undefined ? [] : [s3Credentials]];
+export function digestOf({ flags, secrets: { token, datastore, s3Credentials, password } }: Configuration): string {
+  // A secret that a node does not have leaves its digest as earlier releases made it.
+  const later = [s3Credentials, password];
+  const files = [token, datastore, ...later.slice(0, later.findLastIndex((secret) => secret !== undefined) + 1)];
   const all = [flags, ...files.map((secret) => secret && `${secret}\n`)];
   return createHash("sha256").update(JSON.stringify(all)).digest("hex");
 }
@@ -137,8 +144,9 @@ function endChanges(state: SavedState, outcome: ChangeOutcome, when: (change: Ch
 }
 
 const DATA_ASIDE =
-  "the member's data was unfit, and has been moved aside. The node joins again by itself with a fresh " +
-  'copy, and the cluster has lost nothing; "quorate node status" says why, and when it serves';
+  'the member\'s data has been moved aside meanwhile; "quorate node status" says why, and what follows';
+
+const NO_MOUNTS: Mounts = { dataMount: undefined, walMount: undefined };
 const OVERTAKEN: ChangeOutcome = { kind: "refused", message: "another command has changed the node meanwhile" };
 const change = (fields: Partial<SavedState>): Transition => (state) => ({ ...state, ...fields });
 
@@ -146,7 +154,9 @@ export const transitions = {
   /** By a command, while the node does not run. An upgrade of etcd goes on, unless it is given another program. */
   saveFlags: (flags: string[]): Transition => (state) => {
     const sameProgram = String(valuesOfFlag(flags, "--etcd")) === String(valuesOfFlag(state.flags, "--etcd"));
-    return { ...endChanges(state, OVERTAKEN, ({ settings }) => settings !== undefined || !sameProgram), flags };
+    const ended = endChanges(state, OVERTAKEN, ({ settings }) => settings !== undefined || !sameProgram);
+    const moved = changedFlags(state.flags, flags, FOLDER_FLAGS).length > 0;
+    return { ...moved ? transitions.recordMounts({})(ended) : ended, flags };
   },
 
   /** The operator has run `node up`. `loneAndEmpty`: it has no peer to ask, and no data. */
@@ -174,7 +184,7 @@ export const transitions = {
     mayRejoin: false,
   }),
   markUnfit: (unfit: SavedState["unfit"]): Transition => change({ unfit }),
-  recordDataMount: (dataMount: string | undefined): Transition => change({ dataMount }),
+  recordMounts: ({ dataMount, walMount }: Mounts): Transition => change({ dataMount, walMount }),
   recordRepair: (repair: Repair): Transition => (state) => ({
     ...state,
     repairs: [...(state.repairs ?? []).filter(({ kind }) => kind !== repair.kind), repair],
@@ -187,9 +197,9 @@ export const transitions = {
       etcdVersion: undefined,
       reset: undefined,
       unfit: undefined,
-      dataMount: undefined,
+      ...NO_MOUNTS,
     }),
-  beginJoining: change({ phase: { name: "joining" }, etcdVersion: undefined, dataMount: undefined }),
+  beginJoining: change({ phase: { name: "joining" }, etcdVersion: undefined, ...NO_MOUNTS }),
   becomeMember: change({ phase: { name: "member" } }),
   recordVersion: (etcdVersion: string | undefined): Transition => change({ etcdVersion }),
   recordPublishedName: (publishedName: string): Transition => change({ publishedName }),
@@ -206,6 +216,7 @@ export const transitions = {
     phase: { name: "member" },
     reset,
     dataMount: state.dataMount,
+    walMount: state.walMount,
     answer: endChanges(state, OVERTAKEN, () => true).answer,
   }),
 

@@ -37,3 +37,12 @@ export async function startJob(env: Environment): Promise<string | undefined> {
   const { printed } = await runTool(["systemctl", "list-jobs", "--no-legend", "--full", NODE_UNIT], env);
   return /^(\d+) +\S+ +(re)?start /.exec(printed)?.[1];
 }
+
+export async function unitIs(state: "active" | "enabled", unit: string, env: Environment): Promise<boolean> {
+  return (await runTool(["systemctl", `is-${state}`, "--quiet", "--", unit], env)).success;
+}
+
+/** Empty, for a unit that is not there. */
+export async function unitProperty(unit: string, name: string, env: Environment): Promise<string> {
+  return (await runTool(["systemctl", "show", "--value", `--property=${name}`, "--", unit], env)).printed;
+}

@@ -1,15 +1,19 @@
 // Installs and removes a node's service.
 import { dirname, join, resolve } from "node:path";
+import { parseEnvironmentFile } from "../../core/environment-file.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
+import { NODE_DROP_IN as DROP_IN } from "../../discovery/presets/node.ts";
+import { STATE_FORMAT } from "../../proxy/identity/state.ts";
 import { makeParents, statIfExists, writeAtomic } from "../../sys/files.ts";
 import { extraStopMs } from "../settings/etcd-args.ts";
 import type { NodeSettings } from "../settings/settings.ts";
 import type { WantedNode } from "../settings/wanted.ts";
 import type { NodeStore } from "../state/store.ts";
-import { valuesOfFlag } from "../rules/flags.ts";
+import { FOLDER_FLAGS, valuesOfFlag } from "../rules/flags.ts";
+import { givenPathsIn } from "../rules/given-files.ts";
 import { makeServiceFolders, serviceUser } from "./folders.ts";
-import { mustRunTool, runTool, startJob } from "./systemctl.ts";
+import { mustRunTool, runTool, startJob, unitIs } from "./systemctl.ts";
 import {
   CLEANUP_UNIT,
   cleanupUnit,
@@ -18,15 +22,19 @@ import {
   nodeDirLine,
   nodeDropIn,
   nodeUnit,
+  PROXY_SETTINGS,
+  PROXY_UNIT,
   requireVisibleToService,
+  SERVICE_HOME,
+  UNIT_FOLDER,
   type UnitSettings,
+  userLines,
   withGrantsOf,
   writableLine,
 } from "./unit.ts";
 
-const OWN_UNIT = `/etc/systemd/system/${NODE_UNIT}`;
-const CLEANUP_FILE = `/etc/systemd/system/${CLEANUP_UNIT}`;
-const DROP_IN = `${OWN_UNIT}.d/node-up.conf`;
+const OWN_UNIT = `${UNIT_FOLDER}/${NODE_UNIT}`;
+const CLEANUP_FILE = `${UNIT_FOLDER}/${CLEANUP_UNIT}`;
 const PACKAGED_IN = ["/usr/lib", "/usr/local/lib"];
 const RUNTIME_DIR = "/run/quorate";
 
@@ -46,14 +54,29 @@ export async function pendingStart(store: NodeStore, env: Environment): Promise<
   return await isService(store) ? await startJob(env) : undefined;
 }
 
-/** Refuses what the service could not do, before anything is changed. */
-export async function planService(store: NodeStore, wanted: WantedNode, program: string): Promise<UnitSettings> {
-  if (!await statIfExists("/run/systemd/system")) {
-    throw new QuorateError("usage", "systemd does not run on this machine; give --foreground to run the node itself");
+export async function systemdRuns(): Promise<boolean> {
+  return await statIfExists("/run/systemd/system") !== undefined;
+}
+
+/** The one that the proxy's own service has last served. */
+export async function clusterOfProxyService(): Promise<string | undefined> {
+  const folder = parseEnvironmentFile(await textOf(PROXY_SETTINGS) ?? "").QUORATE_STATE_DIR?.trim() || SERVICE_HOME;
+  return STATE_FORMAT.tryDecode(await textOf(join(folder, "state.json")) ?? "")?.clusterId;
+}
+
+/** `otherwise` is the way to do without. */
+export async function requireSystemd(otherwise: string): Promise<void> {
+  if (!await systemdRuns()) {
+    throw new QuorateError("usage", `systemd does not run on this machine; ${otherwise}`);
   }
   if (Deno.uid() !== 0) {
-    throw new QuorateError("usage", "only root can install the service; run as root, or give --foreground");
+    throw new QuorateError("usage", `only root can install the service; run as root, or ${otherwise}`);
   }
+}
+
+/** Refuses what the service could not do, before anything is changed. */
+export async function planService(store: NodeStore, wanted: WantedNode, program: string): Promise<UnitSettings> {
+  await requireSystemd("give --foreground to run the node itself");
   if (await textOf(DROP_IN) !== undefined && !await isService(store)) {
     throw new QuorateError(
       "refused",
@@ -68,13 +91,20 @@ export async function planService(store: NodeStore, wanted: WantedNode, program:
     nodeDir: store.path,
     writable,
     gid: plainGid,
-    dataLink: await linkedDataFolder(store),
+    dataFolders: FOLDER_FLAGS.flatMap((flag) => valuesOfFlag(settings.saved, flag)),
+    user: settings.etcdUser,
+    dataLink: settings.dataDir || valuesOfFlag(wanted.before.flags, "--data-dir")[0]
+      ? undefined
+      : await linkedDataFolder(store),
     stopTimeoutMs: stopTimeoutMs + extraStopMs(settings),
   };
   if (unit.dataLink) requireVisibleToService(unit.dataLink, "etcd's folder");
   requireVisibleToService(unit.program, "quorate itself, at");
   if (settings.role !== "proxy") requireVisibleToService(await Deno.realPath(settings.program), "the program");
-  for (const path of [store.path, ...writable]) requireVisibleToService(path, "the folder");
+  for (const path of [store.path, ...writable, ...unit.dataFolders]) requireVisibleToService(path, "the folder");
+  for (const path of givenPathsIn(settings.saved)) {
+    requireVisibleToService(await Deno.realPath(path).catch(() => path), "the file");
+  }
   if (s3Flags.s3Cacert !== undefined && "bucket" in location) requireVisibleToService(s3Flags.s3Cacert, "--s3-cacert");
   nodeDropIn(unit);
   await requireOperatorsWord(store, wanted, folders);
@@ -83,7 +113,7 @@ export async function planService(store: NodeStore, wanted: WantedNode, program:
 
 /** The service's user can make that link, so it counts only for a folder of that user's, or one that root has granted. */
 async function linkedDataFolder(store: NodeStore): Promise<string | undefined> {
-  if (!await store.disk.isLink() || !await store.disk.staysInPlace()) return undefined;
+  if (!store.disk.isLink() || !await store.disk.staysInPlace()) return undefined;
   const target = resolve(store.path, await Deno.readLink(store.pathOf("data")));
   return await statIfExists(target) || (await textOf(DROP_IN))?.includes(writableLine(target)) ? target : undefined;
 }
@@ -112,7 +142,7 @@ function foldersOf(
  */
 async function requireOperatorsWord(
   store: NodeStore,
-  { givenFlags, settings: { proxy: { plainGid } } }: WantedNode,
+  { givenFlags, settings: { saved, etcdUser, proxy: { plainGid } } }: WantedNode,
   folders: { flag: string; path: string }[],
 ): Promise<void> {
   if (!await store.exists() || !await store.owner()) return;
@@ -125,6 +155,10 @@ async function requireOperatorsWord(
   for (const { flag, path } of folders) {
     if (!await statIfExists(path)) require(flag, writableLine(path), `the new folder ${quote(path)}`);
   }
+  for (const flag of FOLDER_FLAGS) {
+    for (const path of valuesOfFlag(saved, flag)) require(flag, writableLine(path), `the folder ${quote(path)}`);
+  }
+  if (etcdUser !== undefined) require("--etcd-user", userLines(etcdUser), `the user ${etcdUser}`);
   if (plainGid !== undefined) require("--plain-group", groupLine(plainGid), `the group ${plainGid}`);
 }
 
@@ -146,10 +180,10 @@ export async function installService(
   env: Environment,
   onTrial: boolean,
 ): Promise<() => Promise<void>> {
-  const owner = await serviceUser(env);
+  const owner = await serviceUser(unit, env);
   // A running node's files come and go, and are the service's already.
   if (!await store.isRunning()) await store.handOver(owner);
-  const made = await makeServiceFolders(unit.writable, owner);
+  const made = await makeServiceFolders(unit, owner, env);
   const earlier = new Map<string, string | undefined>();
   for (const [path, text] of await staleUnitFiles(unit)) {
     earlier.set(path, await textOf(path));
@@ -161,9 +195,7 @@ export async function installService(
   await mustRunTool(["systemctl", "daemon-reload"], env);
   await mustRunTool(["systemctl", "enable", "--quiet", NODE_UNIT], env);
   // Otherwise it would be chance which of the two starts at the next boot.
-  if ((await runTool(["systemctl", "is-enabled", "--quiet", "quorate.service"], env)).success) {
-    await mustRunTool(["systemctl", "disable", "--quiet", "quorate.service"], env);
-  }
+  if (await unitIs("enabled", PROXY_UNIT, env)) await mustRunTool(["systemctl", "disable", "--quiet", PROXY_UNIT], env);
   return async () => {
     for (const [path, text] of earlier) if (text !== undefined) await writeAtomic(path, text, { mode: 0o644 });
     for (const path of made) await Deno.remove(path).catch(() => {});

@@ -3,6 +3,9 @@ import { QuorateError } from "../../core/errors.ts";
 import { printable, quote } from "../../core/text.ts";
 
 export const NODE_UNIT = "quorate-node.service";
+export const PROXY_UNIT = "quorate.service";
+export const PROXY_SETTINGS = "/etc/default/quorate";
+export const UNIT_FOLDER = "/etc/systemd/system";
 export const CLEANUP_UNIT = "quorate-node-cleanup.service";
 export const SERVICE_USER = "quorate";
 export const SERVICE_HOME = "/var/lib/quorate";
@@ -105,7 +108,11 @@ export interface UnitSettings {
   nodeDir: string;
   /** The folders beside the node's that it writes to. */
   writable: string[];
-  /** Where etcd's folder leads, if that is a link. */
+  /** Those of `--data-dir` and `--wal-dir`. */
+  dataFolders?: string[];
+  /** Default: the service's own. */
+  user?: string;
+  /** Where etcd's folder leads, if the operator has made that a link. */
   dataLink?: string;
   gid?: number;
   /** What the proxy, and an etcd with long timeouts, may take of the stop. */
@@ -124,8 +131,15 @@ export function groupLine(gid: number): string {
   return `SupplementaryGroups=${gid}\n`;
 }
 
+/** Each user has a cache of its own, since that holds programs. Root's etcd often has another user's files. */
+export function userLines(user: string): string {
+  const rights = user === "root" ? "CapabilityBoundingSet=CAP_DAC_OVERRIDE\n" : "";
+  return `User=${unitWord(user)}\nCacheDirectory=\nCacheDirectory=${unitWord(`quorate-${user}`)}\n${rights}`;
+}
+
 /** The lines by which etcd outlives the node are here, beside the unit that they need, and not in the packaged unit. */
-export function nodeDropIn({ program, nodeDir, writable, dataLink, gid, stopTimeoutMs = 0 }: UnitSettings): string {
+export function nodeDropIn(unit: UnitSettings): string {
+  const { program, nodeDir, writable, dataFolders = [], user, dataLink, gid, stopTimeoutMs = 0 } = unit;
   return [
     '# Written by "quorate node up". Put settings of your own in another file.\n',
     `[Unit]\nRequiresMountsFor=${unitWord(nodeDir)}\nWants=${CLEANUP_UNIT}\nAfter=${CLEANUP_UNIT}\n\n[Service]\n`,
@@ -134,8 +148,9 @@ export function nodeDropIn({ program, nodeDir, writable, dataLink, gid, stopTime
     `KillMode=process\nOOMPolicy=continue\nWatchdogSec=${WATCHDOG_SECONDS}\nWatchdogSignal=SIGKILL\n`,
     `TimeoutStopSec=${STOP_SECONDS + Math.ceil(stopTimeoutMs / 1000)}\n`,
     nodeDirLine(nodeDir),
-    ...[...writable, ...dataLink ? [dataLink] : []].map(writableLine),
+    ...[...writable, ...dataFolders, ...dataLink ? [dataLink] : []].map(writableLine),
     gid === undefined ? "" : groupLine(gid),
+    user === undefined ? "" : userLines(user),
   ].join("");
 }
 
@@ -151,7 +166,7 @@ export function requireVisibleToService(path: string, what: string): void {
   throw new QuorateError("usage", `${what} ${quote(path)} is in a folder that the service cannot see; ${remedy}`);
 }
 
-function unitWord(text: string): string {
+export function unitWord(text: string): string {
   if (printable(text) !== text || /["'\\$]/.test(text)) {
     throw new QuorateError("usage", `${quote(text)} cannot be written in a unit; use a path without quotes, \\ or $`);
   }

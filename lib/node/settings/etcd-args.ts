@@ -3,10 +3,15 @@ import { QuorateError } from "../../core/errors.ts";
 import { isAtLeast } from "../../core/etcd-version.ts";
 import { quote } from "../../core/text.ts";
 import { nodeTlsPaths } from "../../discovery/presets/node.ts";
+import type { TlsPaths } from "../../net/tls-files.ts";
 import { MEMBER_NAME } from "../pki/leaves.ts";
-import { valuesOfFlag } from "../rules/flags.ts";
+import { type Authority, showsGivenFiles, trustedCas } from "../rules/authority.ts";
+import { etcdArgNames, valuesOfFlag } from "../rules/flags.ts";
+import { type GivenFiles, TLS_OPTIONS } from "../rules/given-files.ts";
+import { logFolderIn } from "../state/data-disk.ts";
 import type { NodeStore } from "../state/store.ts";
-import { clientEndpointAt, type NodeSettings, peerUrlAt } from "./settings.ts";
+import { endpointOn, peerUrlOf } from "./addresses.ts";
+import type { NodeSettings } from "./settings.ts";
 
 const USUAL_ELECTION_MS = 1000;
 const MAX_ELECTION_MS = 50_000;
@@ -14,7 +19,7 @@ export const MAX_EXTRA_STOP_MS = 2 * MAX_ELECTION_MS;
 
 // Those that we set, and those that would take etcd out of our hands.
 const OWN_FLAGS =
-  /^(name|(data|wal)-dir|config-file|force-new-cluster|(initial-cluster|discovery).*|(initial-)?advertise-.*|listen-(client|client-http|peer)-urls|(peer-)?((client-)?(cert|key)-file|trusted-ca-file|client-cert-auth|auto-tls)|peer-cert-allowed-.*)$/;
+  /^(name|(data|wal)-dir|config-file|force-new-cluster|(initial-cluster|discovery).*|(initial-)?advertise-.*|listen-(client|peer)-urls)$/;
 
 export function parseEtcdArg(text: string): string {
   const name = /^--([a-z][a-z\d-]*)(=.*)?$/s.exec(text)?.[1];
@@ -25,11 +30,41 @@ export function parseEtcdArg(text: string): string {
   return text;
 }
 
-/** Mutual TLS for the side whose flags start with `prefix`. */
-export function etcdTlsArgs(prefix: "" | "peer-", dir: string): string[] {
-  const { cacert, cert, key } = nodeTlsPaths(dir, "memberPair");
-  return [`cert-file=${cert}`, `key-file=${key}`, `trusted-ca-file=${cacert}`, "client-cert-auth=true"]
+/** For a node that signs its own certificates. */
+export function refuseTlsOptions(etcdArgs: string[]): void {
+  const name = etcdArgNames(etcdArgs).find((name) => TLS_OPTIONS.test(name));
+  if (name) throw new QuorateError("usage", `--etcd-arg: etcd's --${name} is the node's own to decide`);
+}
+
+/** TLS for the side whose flags start with `prefix`. With a CA, it is mutual. */
+export function etcdTlsArgs(prefix: "" | "peer-", { cacert, cert, key }: TlsPaths): string[] {
+  return [
+    `cert-file=${cert}`,
+    `key-file=${key}`,
+    ...cacert ? [`trusted-ca-file=${cacert}`, "client-cert-auth=true"] : [],
+  ]
     .map((flag) => `--${prefix}${flag}`);
+}
+
+function ownTlsArgs(store: NodeStore, version: string): string[] {
+  const own = nodeTlsPaths(store.path, "memberPair");
+  return [
+    ...etcdTlsArgs("", own),
+    ...etcdTlsArgs("peer-", own),
+    // A peer is known by this name, since a machine with several addresses may dial from any of them.
+    `--peer-cert-allowed-cn=${MEMBER_NAME}`,
+    `--${isAtLeast(version, "3.6") ? "" : "experimental-"}peer-skip-client-san-verification=true`,
+  ];
+}
+
+/** In a change of the CA, etcd first trusts the nodes' own too, and then shows certificates from that. */
+function givenTlsArgs({ member, peer }: GivenFiles, store: NodeStore, authority: Authority): string[] {
+  const side = (prefix: "" | "peer-", files: TlsPaths | undefined, bundle: string): string[] => {
+    if (!files) return [];
+    const pair = showsGivenFiles(authority) ? files : nodeTlsPaths(store.path, "memberPair");
+    return etcdTlsArgs(prefix, { ...pair, cacert: trustedCas(authority).length > 0 ? bundle : files.cacert });
+  };
+  return [...side("", member, store.pathOf("ca")), ...side("peer-", peer, store.pathOf("peerCa"))];
 }
 
 /** Those that kubeadm, k3s or Talos set for a reason, unless the operator has given that one. */
@@ -59,22 +94,29 @@ export function extraStopMs({ etcdArgs }: Pick<NodeSettings, "etcdArgs">): numbe
   return 2 * Math.max(0, Math.min(electionMs || 0, MAX_ELECTION_MS) - USUAL_ELECTION_MS);
 }
 
-export function etcdArgs(settings: NodeSettings, store: NodeStore, version: string, initialCheck: boolean): string[] {
-  const { name, address, bindIp } = settings;
+export function etcdArgs(
+  { settings, store, authority }: { settings: NodeSettings; store: NodeStore; authority?: Authority },
+  version: string,
+  initialCheck: boolean,
+): string[] {
+  const { name, dataDir = store.pathOf("data"), walDir, given } = settings;
   return [
     `--name=${name}`,
-    `--data-dir=${store.pathOf("data")}`,
-    `--listen-client-urls=${clientEndpointAt(bindIp).url}`,
-    `--advertise-client-urls=${clientEndpointAt(address).url}`,
-    `--listen-peer-urls=${peerUrlAt(bindIp)}`,
-    `--initial-advertise-peer-urls=${peerUrlAt(address)}`,
-    ...etcdTlsArgs("", store.path),
-    ...etcdTlsArgs("peer-", store.path),
-    // A peer is known by this name, since a machine with several addresses may dial from any of them.
-    `--peer-cert-allowed-cn=${MEMBER_NAME}`,
-    `--${isAtLeast(version, "3.6") ? "" : "experimental-"}peer-skip-client-san-verification=true`,
+    `--data-dir=${dataDir}`,
+    ...walDir ? [`--wal-dir=${logFolderIn(walDir)}`] : [],
+    `--listen-client-urls=${settings.clientListens.map(({ url }) => url)}`,
+    `--advertise-client-urls=${settings.client.url}`,
+    `--listen-peer-urls=${endpointOn(settings.bindIp, settings.peerPort).url}`,
+    `--initial-advertise-peer-urls=${peerUrlOf(settings)}`,
+    ...given && authority?.given ? givenTlsArgs(given, store, authority) : ownTlsArgs(store, version),
     "--logger=zap",
     ...productionArgs(settings, version, initialCheck),
     ...settings.etcdArgs,
   ];
+}
+
+/** The only ones of the node's variables that etcd gets. They tune Go, and cannot be given as flags. */
+export function runtimeVariables(env: Record<string, string>): Record<string, string> {
+  const names = ["GOMAXPROCS", "GOGC", "GOMEMLIMIT", "GODEBUG", "ETCD_UNSUPPORTED_ARCH"];
+  return Object.fromEntries(Object.entries(env).filter(([name]) => names.includes(name)));
 }

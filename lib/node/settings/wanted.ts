@@ -7,12 +7,13 @@ import { quote } from "../../core/text.ts";
 import { isNodeToken, newNodeToken } from "../../discovery/sources/node-token.ts";
 import { readSecret } from "../../sys/files.ts";
 import { readOwnAuthority } from "../pki/access.ts";
-import { etcdVersionOf, findProgram } from "../process/program.ts";
+import { etcdVersionOf, findProgram, runnerNamed } from "../process/program.ts";
 import { mergeFlags, valuesOfFlag } from "../rules/flags.ts";
 import { type Configuration, type SavedState, type Secrets, transitions } from "../rules/state.ts";
 import { chooseToken } from "../rules/token.ts";
 import type { NodeStore } from "../state/store.ts";
 import type { StoreWriter } from "../state/writer.ts";
+import { refuseUnsafeChange } from "./changes.ts";
 import { checkDatastoreUrl } from "./datastore.ts";
 import { readS3Credentials } from "./s3-keys.ts";
 import type { NodeSettings, ParseSettings } from "./settings.ts";
@@ -24,6 +25,9 @@ export interface GivenSettings {
   tokenFile?: string;
   datastoreFile?: string;
   s3CredentialsFile?: string;
+  passwordFile?: string;
+  /** As with `--rejoin`, or in a reset. */
+  givesUpData: boolean;
 }
 
 export interface WantedNode extends Configuration {
@@ -53,7 +57,8 @@ export async function readWantedNode(
   const pins = role === "proxy" || unpinned.program ? [] : [`--${role}=${await findProgram(role, `--${role}`, env)}`];
   const settings = await parse(mergeFlags(unpinned.saved, [...pins, `--name=${name}`]));
   if (role === "etcd") {
-    await etcdVersionOf(settings.program, store);
+    const [user] = valuesOfFlag(given.flags, "--etcd-user");
+    await etcdVersionOf(settings.program, user && Deno.uid() === 0 ? runnerNamed(user, env) : store);
     await refuseTakenName(store, name);
   }
   const sockets = [...proxy.listen, ...proxy.plainListen].filter((at) => at.transport === "unix");
@@ -69,6 +74,7 @@ export async function readWantedNode(
   const [choice, token] = await readToken(store, given.tokenFile, { saved: before.secrets.token, inCluster, shared });
   const secrets = { ...await readOtherSecrets(given, before.secrets, settings), token };
   if (role === "kine") checkDatastoreUrl(secrets.datastore ?? "", peers);
+  await refuseUnsafeChange(store, { before: before.flags, settings, token, inCluster, givesUpData: given.givesUpData });
   const location = locationWords(settings.saved);
   const newLocation = role === "etcd" && location !== "" &&
     (location !== locationWords(before.flags) || secrets.s3Credentials !== before.secrets.s3Credentials);
@@ -113,12 +119,18 @@ function opensCa(store: NodeStore, token: string): Promise<boolean | undefined> 
 }
 
 async function readOtherSecrets(given: GivenSettings, saved: Secrets, settings: NodeSettings): Promise<Secrets> {
-  const { datastoreFile, s3CredentialsFile } = given;
+  const { datastoreFile, s3CredentialsFile, passwordFile } = given;
+  const hasUser = valuesOfFlag(settings.saved, "--user").length > 0;
+  const password = passwordFile === undefined ? saved.password : await readSecret(passwordFile, "the password file");
+  if (hasUser ? password === undefined : passwordFile !== undefined) {
+    throw new QuorateError("usage", "give both --user and --password-file");
+  }
   const keepsKeys = valuesOfFlag(settings.saved, "--s3-credentials-file").length > 0;
   const savedKeys = keepsKeys ? saved.s3Credentials : undefined;
   return {
     datastore: datastoreFile === undefined ? saved.datastore : await readSecret(datastoreFile, "the datastore file"),
     s3Credentials: s3CredentialsFile === undefined ? savedKeys : await readS3Credentials(s3CredentialsFile),
+    password: hasUser ? password : undefined,
   };
 }
 

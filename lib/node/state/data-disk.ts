@@ -1,12 +1,13 @@
-// etcd's folder as a link or a mount point.
+// The folder of etcd's data or of its log, as a link or a mount point.
 import { dirname, join } from "node:path";
-import { QuorateError } from "../../core/errors.ts";
+import { orUndefined, QuorateError } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
-import { statIfExists } from "../../sys/files.ts";
-import type { NodeFolder } from "./folder.ts";
+import { type Owner, statIfExists, syncFolder } from "../../sys/files.ts";
+import { NodeFolder } from "./folder.ts";
 
 /** Holds the mount point, in data that has a disk of its own. */
 export const DISK_MARK = "member/quorate-disk";
+const ETCDS_OWN = ["lost+found", "member", "wal", "aside"];
 const PARTS = ["", "member", "member/wal", "member/snap"];
 
 export class DataDisk {
@@ -17,13 +18,32 @@ export class DataDisk {
     this.#path = folder.at(name);
   }
 
-  isLink(): Promise<boolean> {
+  isLink(): boolean {
     return isLink(this.#path);
+  }
+
+  /** Makes the link to the folder that the settings name. Without one, a link that the operator has made stays. */
+  async follow(target: string | undefined, former: string | undefined): Promise<void> {
+    const present = await Deno.readLink(this.#path).catch(() => undefined);
+    if (present === target || (target === undefined && present !== former)) return;
+    if (target === undefined) return await this.unlink();
+    const part = `${this.#path}.part`;
+    await Deno.remove(part).catch(() => {});
+    await Deno.symlink(target, part);
+    // This removes only an empty folder.
+    if (present === undefined && await statIfExists(this.#path)) await Deno.remove(this.#path);
+    await Deno.rename(part, this.#path);
+    await syncFolder(this.folder.path);
+  }
+
+  async unlink(): Promise<void> {
+    if (this.isLink()) await Deno.remove(this.#path);
+    await syncFolder(this.folder.path);
   }
 
   /** Such a folder stays in its place, and only what is in it is moved. */
   async staysInPlace(): Promise<boolean> {
-    if (!await this.isLink()) return await this.mountPoint() !== undefined;
+    if (!this.isLink()) return await this.mountPoint() !== undefined;
     const [owner, target] = [await this.folder.owner(), await statIfExists(this.#path)];
     // The service's user can make the link, and root must not work for it in somebody else's folder.
     if (!owner || !target || target.uid === owner.uid) return true;
@@ -34,18 +54,19 @@ export class DataDisk {
   async mountPoint(): Promise<string | undefined> {
     let top = await Deno.realPath(this.#path).catch(() => undefined);
     if (top === undefined) return undefined;
-    if (!await this.isLink() && (await mountPoints()).includes(top)) return top;
+    if (!this.isLink() && (await mountPoints()).includes(top)) return top;
     const { dev } = await Deno.stat(top);
     if (dev === (await Deno.stat(this.folder.path)).dev) return undefined;
     while (top !== "/" && (await Deno.stat(dirname(top))).dev === dev) top = dirname(top);
     return top;
   }
 
-  /** `lastMount` is the mount point under which the node last had its data. */
-  async describeAbsence(lastMount: string | undefined): Promise<string | undefined> {
-    const gone = (path: string): string => `if it is gone for good, move ${quote(path)} away`;
+  /** `lastMount` is the mount point under which the node last had its data. `named`: the settings name the folder. */
+  async describeAbsence(lastMount: string | undefined, named: boolean): Promise<string | undefined> {
+    const gone = (path: string): string =>
+      `if it is gone for good, ${named ? 'run "quorate node up --rejoin"' : `move ${quote(path)} away`}`;
     for (const path of PARTS.map((part) => join(this.#path, part))) {
-      if (!await isLink(path) || await statIfExists(path)) continue;
+      if (!isLink(path) || await statIfExists(path)) continue;
       return `${quote(await Deno.readLink(path))} is not there; mount it, or ${gone(path)}`;
     }
     if (lastMount === undefined || !await statIfExists(this.#path)) return undefined;
@@ -56,8 +77,28 @@ export class DataDisk {
   }
 }
 
-function isLink(path: string): Promise<boolean> {
-  return Deno.lstat(path).then(({ isSymlink }) => isSymlink, () => false);
+function isLink(path: string): boolean {
+  return orUndefined(() => Deno.lstatSync(path).isSymlink) ?? false;
+}
+
+export function holdsLog(folder: string): boolean {
+  return orUndefined(() => [...Deno.readDirSync(folder)].some(({ name }) => name.endsWith(".wal"))) ?? false;
+}
+
+/** etcd makes a new log by replacing its folder, which it cannot do with a mount point. So only an old one is right there. */
+export function logFolderIn(walDir: string): string {
+  return holdsLog(walDir) ? walDir : join(walDir, "wal");
+}
+
+/** It is root's and holds nothing but etcd's own, as a new disk does, or one that root has reset a node on. */
+export async function isRootsForEtcd(path: string): Promise<boolean> {
+  const names = await new NodeFolder(path).list(".");
+  return (await Deno.stat(path)).uid === 0 && names.every((name) => ETCDS_OWN.includes(name));
+}
+
+export async function handOverDataFolder(path: string, owner: Owner): Promise<void> {
+  await Deno.chmod(path, 0o700);
+  await new NodeFolder(await Deno.realPath(path)).handOver(".", owner);
 }
 
 /** A bind mount has the device of its source, so only this list shows it. */

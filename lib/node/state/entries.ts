@@ -30,6 +30,15 @@ export interface NodeEntry {
   diskProblem?: string;
   /** Why it runs its own copy of etcd, and not the installed one. */
   heldBack?: string;
+  /** Why it could not move from given files to the nodes' own CA. */
+  keepsFiles?: string;
+  /** The rest is for `node list`, and absent from an earlier release's entry. */
+  host?: string;
+  quorateVersion?: string;
+  /** On etcd's disk, within a tenth. */
+  freeBytes?: number;
+  /** Those that should be the same on each node. */
+  settings?: string[];
 }
 
 export const NODE_ENTRY_FORMAT = new RecordFormat<NodeEntry>({
@@ -46,6 +55,11 @@ export const NODE_ENTRY_FORMAT = new RecordFormat<NodeEntry>({
     backupProblem: optional(text),
     diskProblem: optional(text),
     heldBack: optional(text),
+    keepsFiles: optional(text),
+    host: optional(text),
+    quorateVersion: optional(text),
+    freeBytes: optional(count),
+    settings: optional(texts),
   },
 });
 

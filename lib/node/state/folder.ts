@@ -1,14 +1,14 @@
 // Files and locks in the node's folder. What root writes here goes to the folder's owner, as whom the node runs.
-import { constants, lchown, open } from "node:fs/promises";
+import { lchown } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { QuorateError, systemReason } from "../../core/errors.ts";
 import type { RecordFormat } from "../../core/record.ts";
-import { decodeText, quote } from "../../core/text.ts";
+import { quote } from "../../core/text.ts";
 import {
   makeParents,
-  MAX_INPUT_BYTES,
   type Owner,
   readInputText,
+  readWithoutLink,
   statIfExists,
   syncFolder,
   writeAtomic,
@@ -162,22 +162,5 @@ export class NodeFolder {
       const remedy = cause instanceof Deno.errors.PermissionDenied ? "run as root" : "check --node-dir and its disk";
       throw new QuorateError("failed", `cannot use ${quote(this.path)}: ${systemReason(cause)}; ${remedy}`, { cause });
     }
-  }
-}
-
-/** For root. A link that the folder's owner has made must not lead it to a file that only root may read. */
-async function readWithoutLink(path: string): Promise<string> {
-  const unfit = new QuorateError(
-    "refused",
-    `${quote(path)} is a link, or no ordinary small file; put the file itself there`,
-  );
-  const file = await open(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK)
-    .catch((error) => Promise.reject(error.code === "ELOOP" || /symbolic links/.test(error.message) ? unfit : error));
-  try {
-    const info = await file.stat();
-    if (!info.isFile() || info.size > MAX_INPUT_BYTES) throw unfit;
-    return decodeText(await file.readFile());
-  } finally {
-    await file.close();
   }
 }

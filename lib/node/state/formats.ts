@@ -29,7 +29,12 @@ const phase =
       ? object({ name: text, before: activePhase })(value)
       : activePhase(value)) as Field<Phase>;
 
-const secrets = object<Secrets>({ token: optional(text), datastore: optional(text), s3Credentials: optional(text) });
+const secrets = object<Secrets>({
+  token: optional(text),
+  datastore: optional(text),
+  s3Credentials: optional(text),
+  password: optional(text),
+});
 
 export const changeField = object<ChangeRequest>({
   id: text,
@@ -55,6 +60,7 @@ export const SAVED_STATE_FORMAT = new RecordFormat<SavedState>({
     mayRejoin: flag,
     etcdVersion: optional(text),
     dataMount: optional(text),
+    walMount: optional(text),
     unfit: optional(object({ kind: text, why: text })) as Field<SavedState["unfit"]>,
     repairs: optional(listOf(object({ kind: text, atMs: count, what: text }))) as Field<SavedState["repairs"]>,
     publishedName: optional(text),

@@ -1,6 +1,7 @@
 // The files of a reset. One rename commits them, and whoever opens the store next puts them in place.
 import { join } from "node:path";
 import type { Member } from "../../core/member.ts";
+import { writeAtomic } from "../../sys/files.ts";
 import type { SavedState } from "../rules/state.ts";
 import { MEMORY_FORMAT, SAVED_STATE_FORMAT } from "./formats.ts";
 import { type NodeStore, STORE_FILES } from "./store.ts";
@@ -55,6 +56,7 @@ export class ResetStaging {
     const member = join(await this.#placeOfData(COMMITTED), "etcd/member");
     const aside = await folder.has(member) ? await this.setDataAside() : undefined;
     if (await folder.has(member)) await folder.move(member, STORE_FILES.member);
+    if (store.walDisk.isLink()) await this.#moveLogToItsDisk();
     await folder.remove(STORE_FILES.stateCopy);
     for (const [name, target] of Object.entries(PARTS)) {
       if (await folder.has(join(COMMITTED, name))) await folder.move(join(COMMITTED, name), target);
@@ -62,6 +64,22 @@ export class ResetStaging {
     for (const name of [...VERSION_1_FILES, COMMITTED]) await folder.remove(name);
     await this.abandon();
     return aside;
+  }
+
+  /** One rename puts the copy in place, so a rerun after a crash copies all of it or nothing. */
+  async #moveLogToItsDisk(): Promise<void> {
+    const { store, store: { folder, walName } } = this;
+    if (!await store.hasData()) {
+      const part = `${walName}.part`;
+      for (const name of [part, walName]) await folder.remove(name);
+      await folder.makeFolder(part);
+      for (const name of await folder.list(STORE_FILES.wal)) {
+        const bytes = await Deno.readFile(folder.at(join(STORE_FILES.wal, name)));
+        await writeAtomic(folder.at(join(part, name)), bytes, { owner: await folder.owner() });
+      }
+      await folder.move(part, walName);
+    }
+    await folder.remove(STORE_FILES.wal);
   }
 
   /** With the other files, unless etcd has a disk of its own. */

@@ -1,4 +1,5 @@
 // What is in a node's folder, and under which names. Anybody may read it. state/writer.ts changes it.
+import { relative } from "node:path";
 import { QuorateError } from "../../core/errors.ts";
 import type { Member } from "../../core/member.ts";
 import { UnreadableRecord } from "../../core/record.ts";
@@ -7,8 +8,16 @@ import { NODE_FILES, type NodeStatus, readNodeStatus } from "../../discovery/pre
 import { readWalOwner } from "../../etcd/wal.ts";
 import type { Owner } from "../../sys/files.ts";
 import { hasOpen } from "../../sys/processes.ts";
-import { type Configuration, NEW_NODE, type SavedState, type Secrets, transitions } from "../rules/state.ts";
-import { DataDisk } from "./data-disk.ts";
+import { valuesOfFlag } from "../rules/flags.ts";
+import {
+  type Configuration,
+  type Mounts,
+  NEW_NODE,
+  type SavedState,
+  type Secrets,
+  transitions,
+} from "../rules/state.ts";
+import { DataDisk, logFolderIn } from "./data-disk.ts";
 import { NodeFolder } from "./folder.ts";
 import { MEMORY_FORMAT, SAVED_STATE_FORMAT, TOKEN_COPY_FORMAT, tokenCopyOf } from "./formats.ts";
 import { readVersion1, VERSION_1_MEMORY, VERSION_1_SETTINGS } from "./version1.ts";
@@ -22,9 +31,13 @@ export const STORE_FILES = {
   backups: "backups.json",
   pki: "pki",
   authority: "pki/authority.json",
+  peerCa: "pki/peer-ca.crt",
+  peerCert: "pki/peer.crt",
   data: "etcd",
   member: "etcd/member",
   wal: "etcd/member/wal",
+  /** A link to `--wal-dir`, as `data` is one to `--data-dir`. */
+  walLink: "wal",
   database: "etcd/member/snap/db",
   aside: "aside",
   kine: "kine",
@@ -44,6 +57,7 @@ export const SECRET_FILES: Record<keyof Secrets, string> = {
   token: "token",
   datastore: "datastore",
   s3Credentials: "s3-credentials",
+  password: NODE_FILES.password,
 };
 
 export class NodeStore {
@@ -51,15 +65,22 @@ export class NodeStore {
   readonly folder: NodeFolder;
   readonly path: string;
   readonly disk: DataDisk;
+  readonly walDisk: DataDisk;
 
   constructor(path: string) {
     this.folder = new NodeFolder(path);
     this.disk = new DataDisk(this.folder, STORE_FILES.data);
+    this.walDisk = new DataDisk(this.folder, STORE_FILES.walLink);
     this.path = this.folder.path;
   }
 
   pathOf(part: keyof typeof STORE_FILES | keyof Secrets): string {
-    return this.folder.at({ ...STORE_FILES, ...SECRET_FILES }[part]);
+    return this.folder.at(part === "wal" ? this.walName : { ...STORE_FILES, ...SECRET_FILES }[part]);
+  }
+
+  /** Where etcd's log is, from the node's folder. */
+  get walName(): string {
+    return this.walDisk.isLink() ? relative(this.path, logFolderIn(this.pathOf("walLink"))) : STORE_FILES.wal;
   }
 
   /** Nothing, where that is we. */
@@ -89,12 +110,18 @@ export class NodeStore {
 
   /** As etcd sees it, which takes a database without a log for a new member's. */
   async hasData(): Promise<boolean> {
-    return (await this.folder.list(STORE_FILES.wal)).some((name) => name.endsWith(".wal"));
+    return (await this.folder.list(this.walName)).some((name) => name.endsWith(".wal"));
   }
 
   /** Says which disk, if the one for the data is not there. Such a node is not an empty one. */
-  describeAbsentDisk({ dataMount }: SavedState): Promise<string | undefined> {
-    return this.disk.describeAbsence(dataMount);
+  async describeAbsentDisk({ dataMount, walMount, flags }: SavedState): Promise<string | undefined> {
+    const named = (flag: string): boolean => valuesOfFlag(flags, flag).length > 0;
+    return await this.disk.describeAbsence(dataMount, named("--data-dir")) ??
+      await this.walDisk.describeAbsence(walMount, named("--wal-dir"));
+  }
+
+  async readMounts(): Promise<Mounts> {
+    return { dataMount: await this.disk.mountPoint(), walMount: await this.walDisk.mountPoint() };
   }
 
   async requireDisk(): Promise<void> {

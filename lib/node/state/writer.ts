@@ -7,6 +7,7 @@ import { quote } from "../../core/text.ts";
 import { formatTime } from "../../core/units.ts";
 import { writeAtomic } from "../../sys/files.ts";
 import type { Logger } from "../../sys/log.ts";
+import { valuesOfFlag } from "../rules/flags.ts";
 import {
   NEW_NODE,
   type RepairKind,
@@ -20,6 +21,8 @@ import { MEMORY_FORMAT, SAVED_STATE_FORMAT, TOKEN_COPY_FORMAT, tokenCopyOf } fro
 import { ResetStaging } from "./reset-staging.ts";
 import { type NodeStore, SECRET_FILES, STORE_FILES } from "./store.ts";
 import { VERSION_1_FILES, VERSION_1_SETTINGS } from "./version1.ts";
+
+type PkiFile = "authority" | "ca" | "client" | "memberPair" | "peerCa" | "peerCert";
 
 const STATE_FILES = [STORE_FILES.state, STORE_FILES.stateCopy];
 
@@ -146,21 +149,43 @@ export class StoreWriter implements Disposable {
     });
   }
 
-  /** Says whether that changed the file. */
-  savePki(part: "authority" | "ca" | "client" | "memberPair", text: string): Promise<boolean> {
-    return this.#queued(() => this.store.folder.writeText(STORE_FILES[part], text));
+  /** With no text, the file goes. Says whether that changed it. */
+  savePki(part: PkiFile, text: string | undefined): Promise<boolean> {
+    const [{ folder }, name] = [this.store, STORE_FILES[part]];
+    return this.#queued(async () => {
+      if (text !== undefined) return await folder.writeText(name, text);
+      return await folder.has(name) && await folder.remove(name).then(() => true);
+    });
+  }
+
+  /** For a reset, whose settings are saved only with its data. */
+  async linkFolders(flags: string[]): Promise<void> {
+    const { disk, walDisk } = this.store;
+    for (const [place, flag] of [[disk, "--data-dir"], [walDisk, "--wal-dir"]] as const) {
+      await place.follow(valuesOfFlag(flags, flag)[0], valuesOfFlag(this.#state.flags, flag)[0]);
+    }
+  }
+
+  /** Another unit runs etcd from now on, so nothing here may lead to its data. The token and the snapshots stay. */
+  async forgetNode(): Promise<void> {
+    const { store } = this;
+    const parts = ["stateCopy", "state", "status", "backups", "memory", "pki", "proxy", "program"] as const;
+    for (const part of parts) await store.folder.remove(STORE_FILES[part]);
+    for (const secret of ["password", "s3Credentials"] as const) await store.folder.remove(SECRET_FILES[secret]);
+    for (const disk of [store.disk, store.walDisk]) await disk.unlink();
   }
 
   /** For data that serves. */
   async recordDataDisk(): Promise<void> {
-    const [mount, mark] = [await this.store.disk.mountPoint(), join(STORE_FILES.data, DISK_MARK)];
-    if (mount !== undefined) await this.store.folder.writeText(mark, mount);
-    await this.apply(transitions.recordDataMount(mount));
-    if (mount === undefined) await this.store.folder.remove(mark);
+    const [mounts, mark] = [await this.store.readMounts(), join(STORE_FILES.data, DISK_MARK)];
+    if (mounts.dataMount !== undefined) await this.store.folder.writeText(mark, mounts.dataMount);
+    await this.apply(transitions.recordMounts(mounts));
+    if (mounts.dataMount === undefined) await this.store.folder.remove(mark);
   }
 
   /** Gives where the data went, if there was any. */
   async setDataAside(): Promise<string | undefined> {
+    if (this.store.walDisk.isLink()) await this.#setLogAside();
     if (!await this.store.folder.has(STORE_FILES.member)) return undefined;
     const place = await this.store.disk.staysInPlace()
       ? await this.#moveAside(STORE_FILES.data, "member")
@@ -169,10 +194,20 @@ export class StoreWriter implements Disposable {
     return place;
   }
 
+  /** The oldest file goes first, so that a crash never leaves a log that lacks its last writes. */
+  async #setLogAside(): Promise<void> {
+    const { folder, walDisk, walName } = this.store;
+    const files = (await folder.list(walName)).filter((name) => /\.(wal|tmp|broken)$/.test(name)).sort();
+    if (files.length === 0 || !await walDisk.staysInPlace()) return;
+    const place = asideName(STORE_FILES.walLink, STORE_FILES.walLink);
+    for (const name of files) await folder.move(join(walName, name), join(place, name));
+    this.log.warn(`moved the old log aside, to ${quote(folder.at(place))}`);
+  }
+
   /** Only an unfinished founding's, which holds nothing. */
   async deleteFoundingData(): Promise<void> {
     if (this.#state.phase.name !== "founding") throw new Error("only the data of an unfinished founding is deleted");
-    await this.store.folder.remove(STORE_FILES.member);
+    for (const name of [this.store.walName, STORE_FILES.member]) await this.store.folder.remove(name);
   }
 
   /** The CA and what else is known of a cluster that the node has left. */
@@ -186,7 +221,7 @@ export class StoreWriter implements Disposable {
   /** Gives an empty folder on the data's disk, in which to prepare a reset. */
   async beginReset(): Promise<string> {
     // The old disk may have been given up.
-    await this.apply(transitions.recordDataMount(await this.store.disk.mountPoint()));
+    await this.apply(transitions.recordMounts(await this.store.readMounts()));
     return await this.staging.begin();
   }
 
@@ -213,6 +248,7 @@ export class StoreWriter implements Disposable {
     this.#written = stored.every((each) => each && isDeepStrictEqual(plainOf(each), plainOf(this.#state)));
     if (!stored[0] && !VERSION_1_SETTINGS.tryDecode(text)) await this.giveUpFile("state", "its second copy");
     if (!this.#written) await this.#write(this.#state);
+    await this.linkFolders(this.#state.flags);
     if ((await store.readSecretFiles()).token === this.#secrets.token) return;
     await this.giveUpFile("token", "its second copy");
     await this.saveSecrets(this.#secrets);
@@ -220,6 +256,7 @@ export class StoreWriter implements Disposable {
 
   async #write(state: SavedState): Promise<void> {
     const { folder } = this.store;
+    if (state.flags !== this.#state.flags) await this.linkFolders(state.flags);
     // The copy goes first, so that it is never the older one.
     for (const name of STATE_FILES.toReversed()) await folder.write(name, SAVED_STATE_FORMAT, state);
     const migrated = !this.#written;
@@ -230,12 +267,7 @@ export class StoreWriter implements Disposable {
 
   /** With `part`, the folder stays, and that part of it goes to an `aside` inside it, on the same disk. */
   async #moveAside(name: string, part: string = ""): Promise<string> {
-    const stamp = formatTime(Date.now()).replaceAll(":", "");
-    const target = join(
-      part && name,
-      STORE_FILES.aside,
-      `${basename(name)}-${stamp}-${crypto.randomUUID().slice(0, 4)}`,
-    );
+    const target = asideName(part && name, name);
     await this.store.folder.move(join(name, part), join(target, part));
     return this.store.folder.at(target);
   }
@@ -250,6 +282,12 @@ export class StoreWriter implements Disposable {
   [Symbol.dispose](): void {
     this.lock[Symbol.dispose]();
   }
+}
+
+/** A new name in the `aside` of the folder `within`. */
+function asideName(within: string, name: string): string {
+  const stamp = formatTime(Date.now()).replaceAll(":", "");
+  return join(within, STORE_FILES.aside, `${basename(name)}-${stamp}-${crypto.randomUUID().slice(0, 4)}`);
 }
 
 /** Without the fields that are undefined. */

@@ -141,6 +141,10 @@ const NOT_RUN: Record<string, string> = {
       .concat("restore --namespace")
       .map((words) => [`get-data-back: quorate kv ${words}`, "kv-past-apiserver.test.ts runs this very block"]),
   ),
+  "production: quorate node up": "node/production.test.ts runs it on the guide's own file",
+  "production: quorate node list": "node/production.test.ts",
+  "take-over: quorate node hand-back": "it needs systemd: the tests in take-over/",
+  "take-over: quorate node take-over": "the same",
   "patroni: etcdctl role add": "patroni.test.ts runs this very block",
   "testing: deno task test": "it starts these tests",
   "testing: deno task chaos": "it takes minutes; chaos.test.ts runs a short seed",
@@ -153,8 +157,8 @@ Deno.test("every shell block is run, or listed with the reason why not", () => {
   const keys = [...Object.keys(RUN), ...Object.keys(NOT_RUN), ...Object.values(ON_SERVERS)];
   const listed = new Set(keys.flatMap(blocksFor));
   assert.deepEqual(blocks.filter((block) => !listed.has(block)).map(({ page, title }) => `${page}: ${title}`), []);
-  // The .deb's block and the tarball's begin alike.
-  const expected = (key: string) => key.startsWith("install: sha256sum") ? 2 : 1;
+  // The .deb's block and the tarball's begin alike, and so do a take-over and its dry run.
+  const expected = (key: string) => /^(install: sha256sum|take-over: quorate node take)/.test(key) ? 2 : 1;
   assert.deepEqual(keys.filter((key) => blocksFor(key).length !== expected(key)), [], "each key names one block");
 });
 

@@ -17,24 +17,23 @@ namespaceTest("a bare command that only reads falls back on the service's settin
   };
 
   await t.step("it takes only how to reach the cluster, and says so", async () => {
+    using _other = Deno.listen({ hostname: "127.0.0.1", port: 2379 });
     const { code, stdout, stderr } = await bare(settings, "health");
     assert.equal(code, 0, stderr);
     assert.match(stdout, new RegExp(`^healthy: cluster ${cluster.id}`));
     assert.match(
       stderr,
-      /nothing listens at http:\/\/127.0.0.1:2379; using the service's settings in \/etc\/default\/quorate/,
+      /using the service's settings in \/etc\/default\/quorate/,
     );
     assert.equal((await bare(settings, "health", "--cluster-id", "1")).code, 5, "a flag still counts");
   });
 
-  await t.step("not for a change, a named address, a default that listens, or a file that names nothing", async () => {
+  await t.step("not for a change, a named address, or a file that names nothing", async () => {
     const results = [
       await bare(settings, "kv", "delete", "/key"),
       await bare(settings, "health", "--endpoints", "127.0.0.1:2379"),
       await bare("#QUORATE_ENDPOINTS=10.0.0.1\n", "health"),
     ];
-    using _silent = Deno.listen({ hostname: "127.0.0.1", port: 2379 });
-    results.push(await bare(settings, "health", "--timeout", "2s"));
     for (const { code, stderr } of results) {
       assert.deepEqual([code, /service's settings/.test(stderr)], [4, false], stderr);
     }

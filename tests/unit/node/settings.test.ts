@@ -4,10 +4,15 @@ import { etcdArgs, extraStopMs, parseEtcdArg } from "../../../lib/node/settings/
 import { mergeFlags } from "../../../lib/node/rules/flags.ts";
 import { NodeStore } from "../../../lib/node/state/store.ts";
 import { nodeDropIn, nodeUnit, requireVisibleToService } from "../../../lib/node/service/unit.ts";
-import { parsePeers } from "../../../lib/node/settings/settings.ts";
+import { parsePeers } from "../../../lib/node/settings/addresses.ts";
+import { findDisagreements, settingsToAgree } from "../../../lib/node/settings/agreement.ts";
+import { settingsFrom } from "../../../lib/cli/commands/node/saved-flags.ts";
 import { holds, mutationsOf, unlessRefused } from "../../rig/fuzz.ts";
 
 const USAGE = { kind: "usage" };
+const store = new NodeStore("/node");
+const settingsOf = (...flags) => settingsFrom(["--name=n", ...flags], store, {});
+const base = await settingsOf();
 
 Deno.test("a given flag replaces all saved ones of its name, and a rerun changes nothing", () => {
   const saved = ["--etcd=/a", "--etcd-arg=--z=1", "--etcd-arg=--b=2", "--name=n"];
@@ -41,29 +46,25 @@ Deno.test("every spelling of the same peers gives the same list", async () => {
   });
 });
 
-Deno.test("--etcd-arg takes a flag of etcd, but none that the node sets or that would undo it", () => {
+Deno.test("--etcd-arg takes a flag of etcd, but none that the node sets or that would undo it", async () => {
   const allowed = ["--log-level=warn", "--enable-pprof", "--listen-metrics-urls=http://127.0.0.1:2381", "--a=b=c d"];
   for (const text of allowed) assert.equal(parseEtcdArg(text), text);
   for (const text of ["", "warn", "-name=a", "--", "--log-level warn", "--Name=a", " --name=a"]) {
     assert.throws(() => parseEtcdArg(text), { ...USAGE, message: /is not a flag of etcd/ }, text);
   }
-  const settings = { name: "n", address: "10.0.0.1", bindIp: "10.0.0.1", etcdArgs: [] };
-  const own = etcdArgs(settings, new NodeStore("/node"), "3.7.0", false)
-    .filter((arg) => !/^--(logger|peer-skip|watch-progress)/.test(arg));
+  // With a CA, etcd asks for a certificate whatever --client-cert-auth says.
+  const own = etcdArgs({ settings: base, store }, "3.7.0", false)
+    .filter((arg) => !/^--(logger|peer-skip|watch-progress|(peer-)?client-cert-auth)/.test(arg));
   const undoing = "force-new-cluster config-file wal-dir initial-cluster-state discovery-srv auto-tls peer-auto-tls";
   for (const text of [...own, ...undoing.split(" ").map((name) => `--${name}`)]) {
-    assert.throws(() => parseEtcdArg(text), { ...USAGE, message: /the node's own to decide/ }, text);
+    await assert.rejects(settingsOf(`--etcd-arg=${text}`), { ...USAGE, message: /the node's own to decide/ }, text);
   }
+  assert.equal((await settingsOf("--insecure-http=true", "--etcd-arg=--peer-auto-tls")).peerPort.tls, true);
 });
 
 Deno.test("etcd gets a production's defaults, in its version's words, unless the operator gives them", () => {
   const defaults = (version, check, ...given) => {
-    const args = etcdArgs(
-      { name: "n", address: "a", bindIp: "a", etcdArgs: given },
-      new NodeStore("/n"),
-      version,
-      check,
-    );
+    const args = etcdArgs({ settings: { ...base, etcdArgs: given }, store }, version, check);
     return args.slice(args.indexOf("--logger=zap") + 1).join(" ");
   };
   const progress = "watch-progress-notify-interval=5s";
@@ -127,4 +128,47 @@ Deno.test("a folder that the unit's sandbox hides is refused", () => {
   for (const path of ["/homes/a", "/opt/tmp/a", "/var/lib/a", "/run/quorate"]) {
     assert.doesNotThrow(() => requireVisibleToService(path, "the folder"), path);
   }
+});
+
+Deno.test("etcd listens for clients on each address that is this machine's, and advertises the first", async () => {
+  const clients = (...addresses) => addresses.map((each) => `--client-address=${each}`);
+  const nat = ["--address=192.0.2.1", "--bind-address=127.0.0.9"];
+  const cases = [
+    [["--client-port=1"], "https://127.0.0.1:1", "https://127.0.0.1:1"],
+    [nat, "https://192.0.2.1:2379", "https://127.0.0.9:2379"],
+    [
+      [...nat, ...clients("192.0.2.2", "127.0.0.1")],
+      "https://192.0.2.2:2379",
+      "https://127.0.0.9:2379,https://127.0.0.1:2379",
+    ],
+    [clients("192.0.2.2", "0.0.0.0", "127.0.0.1"), "https://192.0.2.2:2379", "https://0.0.0.0:2379"],
+    [
+      clients("localhost", "http://127.0.0.1:4001"),
+      "https://localhost:2379",
+      "https://127.0.0.1:2379,http://127.0.0.1:4001",
+    ],
+  ];
+  for (const [flags, advertised, listens] of cases) {
+    const { client, clientListens } = await settingsOf(...flags);
+    assert.deepEqual([client.url, String(clientListens.map(({ url }) => url))], [advertised, listens]);
+  }
+  for (const addresses of [["0.0.0.0"], ["192.0.2.2"], ["192.0.2.2", "127.0.0.1"], ["127.0.0.1", "http://0.0.0.0:1"]]) {
+    await assert.rejects(settingsOf(...clients(...addresses)), USAGE, String(addresses));
+  }
+});
+
+Deno.test("nodes differ only in what matters, and a default that is spelt out is the default", async () => {
+  const differing = async (...nodes) => {
+    const all = await Promise.all(
+      nodes.map(async (flags) => ({ name: "n", settings: settingsToAgree(await settingsOf(...flags)) })),
+    );
+    return findDisagreements([...all, { name: "of an earlier release" }]).map(({ flag }) => flag);
+  };
+  const spelt = ["--etcd-arg=--election-timeout=1000", "--etcd-arg=--quota-backend-bytes=0", "--compact-interval=300s"];
+  assert.deepEqual(await differing([], spelt, ["--snapshot-cron=1 1 * * *"]), []);
+  assert.deepEqual(await differing(["--snapshot-to=/a"], ["--snapshot-to=/b"]), []);
+  assert.deepEqual(await differing(["--snapshot-to=s3://bucket/a", "--etcd-arg=--quota-backend-bytes=1"], []), [
+    "--quota-backend-bytes",
+    "--snapshot-to",
+  ]);
 });

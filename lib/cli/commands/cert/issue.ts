@@ -5,14 +5,13 @@ import { issueFromNode, parseClientName } from "../../../node/commands/issue.ts"
 import { findOwner } from "../../../sys/accounts.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, duration, required, text, toggle, withDefault } from "../../flags.ts";
-import { existingStore, nodeDirFlag } from "../node/shared.ts";
+import { existingStore } from "../node/shared.ts";
 
 export default defineCommand({
   summary: "write ca.crt, client.crt and client.key for a client of this node's cluster",
   description: "A rerun renews the certificate once two thirds of its life have passed, or the CA has changed.",
   args: [{ name: "NAME", help: "the client's name, which is its user under etcd's own authentication" }],
   flags: {
-    ...nodeDirFlag,
     out: required(text("DIR", "where the three files go")),
     noCn: toggle("leave the name out of the certificate, as clients of etcd's JSON gateway need"),
     owner: text("USER", "who gets the files: USER or USER:GROUP (default: whoever has them, or we)"),
@@ -24,7 +23,7 @@ export default defineCommand({
   timeoutMs: TIMEOUTS.change,
   async run(context, { args, flags }) {
     const [name, out] = [parseClientName(args[0]), resolve(flags.out)];
-    const { changed, untilMs } = await issueFromNode(await existingStore(context, flags), {
+    const { changed, untilMs } = await issueFromNode(await existingStore(context), {
       ...flags,
       name,
       folder: out,

@@ -15,16 +15,15 @@ import {
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import type { GlobalValues } from "../../global-flags.ts";
-import { nodeDirFlag } from "../node/shared.ts";
 
 export default defineCommand({
   summary: "list etcd's certificates on this node and on each member's peer port, the soonest to expire first",
   description: "It works under every preset, and lists the files even while no member answers.",
-  flags: nodeDirFlag,
+  flags: {},
   examples: ["quorate cert list"],
   timeoutMs: 3 * TIMEOUTS.look,
-  async run(context, { flags: { nodeDir } }) {
-    const { env } = context.host;
+  async run(context) {
+    const { host: { env }, globals: { nodeDir } } = context;
     const globals: GlobalValues = nodeDir
       ? { ...context.globals, preset: "node", presetDir: nodeDir }
       : context.globals;

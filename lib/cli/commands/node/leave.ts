@@ -2,13 +2,12 @@ import { printable } from "../../../core/text.ts";
 import { leaveCluster } from "../../../node/commands/leave.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, toggle } from "../../flags.ts";
-import { existingStore, nodeDirFlag } from "./shared.ts";
+import { existingStore } from "./shared.ts";
 
 export default defineCommand({
   summary: "remove this node's member safely, stop the node, and move its data aside",
   description: "The service is removed too. The token, the settings and the snapshots stay in the node's folder.",
   flags: {
-    ...nodeDirFlag,
     force: toggle("leave although the member is the last voter, or cannot be removed; this may cost quorum"),
     dryRun: dryRunFlag,
   },
@@ -16,7 +15,7 @@ export default defineCommand({
   timeoutMs: TIMEOUTS.change,
   async run(context, { flags }) {
     const { dryRun } = flags;
-    const store = await existingStore(context, flags);
+    const store = await existingStore(context);
     const { changed, aside = null } = await leaveCluster(store, {
       ...flags,
       ...context.reporting,

@@ -6,9 +6,8 @@ import { dryRunFlag, joined, text } from "../../flags.ts";
 import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
 import { allowOldUsersFlag, momentFlags } from "../snapshot/source-flags.ts";
 import { chooseBackup } from "../snapshot/source.ts";
-import { settingsFlags, wantedNodeOf } from "./settings.ts";
+import { readSettingsInput, settingsFlags, wantedNodeOf } from "./settings.ts";
 import { withNodesS3 } from "../snapshot/own.ts";
-import { storeOf } from "./shared.ts";
 
 export default defineCommand({
   summary: "after lost quorum: make this node a new cluster of one, from its own data or a backup",
@@ -33,15 +32,16 @@ export default defineCommand({
   async run(context, invocation) {
     const { flags, flags: { dryRun } } = invocation;
     const { log, host: { env } } = context;
-    const store = storeOf(context, flags);
-    if (context.globals.tokenFile === undefined && (await store.readSecrets()).token === undefined) {
+    const input = await readSettingsInput(context, invocation);
+    const { store } = input;
+    if (input.files.tokenFile === undefined && (await store.readSecrets()).token === undefined) {
       throw new QuorateError(
         "usage",
         "this machine has no node; to rebuild on it, give --snapshot and the cluster's --token-file",
       );
     }
     if (!dryRun) await finishAbandonedReset(store, log);
-    const wanted = await wantedNodeOf(context, store, invocation);
+    const wanted = await wantedNodeOf(context, input, true);
     const { settings } = wanted;
     if (settings.role !== "etcd") {
       throw new QuorateError("refused", "only a node that runs etcd can be reset; give --role etcd");

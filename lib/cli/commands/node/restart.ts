@@ -3,9 +3,7 @@ import { restartEtcd } from "../../../node/commands/restart.ts";
 import { defineCommand } from "../../command.ts";
 import { dryRunFlag, duration, text, toggle, withDefault } from "../../flags.ts";
 import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
-import { allowOutageFlag, existingStore, nodeDirFlag } from "./shared.ts";
-
-const ROLLING_MS = 1_800_000;
+import { allowOutageFlag, existingStore, ROLLING_MS } from "./shared.ts";
 
 export default defineCommand({
   summary: "restart this node's etcd in its turn, or upgrade it",
@@ -14,7 +12,6 @@ export default defineCommand({
     '"doctor --upgrade-to" and saves a snapshot. A member that does not come back is put back on the old program, and ' +
     "the other nodes then stop.",
   flags: {
-    ...nodeDirFlag,
     etcd: text("PATH", "the program to run from now on (default: the same path)"),
     giveUpAfter: withDefault(duration("how long the program gets to serve", 1000), "1m"),
     allowOutage: allowOutageFlag,
@@ -29,7 +26,7 @@ export default defineCommand({
   timeoutMs: ROLLING_MS,
   async run(context, { flags }) {
     const { dryRun } = flags;
-    const restarted = await restartEtcd(await existingStore(context, flags), {
+    const restarted = await restartEtcd(await existingStore(context), {
       ...flags,
       ...context.reporting,
       env: context.host.env,

@@ -8,8 +8,8 @@ import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { toggle } from "../../flags.ts";
 import { LAST_LINES_MS } from "../../output.ts";
-import { givesSettings, settingsFlags, settingsFrom, wantedNodeOf } from "./settings.ts";
-import { storeOf } from "./shared.ts";
+import { settingsFrom } from "./saved-flags.ts";
+import { readSettingsInput, settingsFlags, wantedNodeOf } from "./settings.ts";
 
 export const rejoinFlag = toggle("this once, move data that is out of date aside, and join afresh");
 
@@ -59,10 +59,10 @@ export default defineCommand({
   longRunning: true,
   stopsWithinMs: (flags) => NODE_STOP_MS + flags.stopTimeout,
   async run(context, invocation) {
-    const { flags, flags: { rejoin } } = invocation;
-    const store = storeOf(context, flags);
-    const asSaved = !rejoin && !givesSettings(context, invocation) && await store.exists();
-    const wanted = asSaved ? undefined : await wantedNodeOf(context, store, invocation);
+    const input = await readSettingsInput(context, invocation);
+    const [{ store, empty }, { rejoin }] = [input, invocation.flags];
+    const asSaved = !rejoin && empty && await store.exists();
+    const wanted = asSaved ? undefined : await wantedNodeOf(context, input, rejoin);
     await beTheNode(context, store, { wanted, up: false, rejoin });
   },
 });

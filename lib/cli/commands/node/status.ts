@@ -3,16 +3,16 @@ import { formatDuration, formatSize, formatTime } from "../../../core/units.ts";
 import type { BackupReport } from "../../../node/backups/report.ts";
 import { type NodeReport, reportOnNode } from "../../../node/commands/status.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
-import { existingStore, nodeDirFlag } from "./shared.ts";
+import { existingStore } from "./shared.ts";
 
 export default defineCommand({
   summary: "say what this node is doing, and show its saved settings, its backups and its free disk space",
   description: "It asks only the node, and no other machine. It exits 0 while the node serves, and 4 otherwise.",
-  flags: nodeDirFlag,
+  flags: {},
   examples: ["quorate node status"],
   timeoutMs: TIMEOUTS.look,
-  async run(context, { flags }) {
-    const report = await reportOnNode(await existingStore(context, flags));
+  async run(context) {
+    const report = await reportOnNode(await existingStore(context));
     const { state, why, running, status, flags: settings, reloadWith, backups, disk, repairs, installedEtcd } = report;
     const { name = null, clusterId = null, etcdVersion = null, atMs } = status ?? {};
     context.out.result(

@@ -9,7 +9,6 @@ import { findProgram } from "../../../node/process/program.ts";
 import { readSecret } from "../../../sys/files.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { text } from "../../flags.ts";
-import { nodeDirFlag } from "../node/shared.ts";
 import { checkBackupCa } from "./authority.ts";
 import { latestFlag, s3Flags, snapshotArgument, tempDir, tempDirFlag } from "./flags.ts";
 import { findOwnBackups } from "./shared.ts";
@@ -27,7 +26,6 @@ export default defineCommand({
     allowOldUsers: allowOldUsersFlag,
     etcd: text("PATH", "the etcd to run (default: a managed node's own, or etcd on PATH)"),
     etcdutl: text("PATH", "the restore tool (default: etcdutl on PATH or beside etcd, else etcdctl)"),
-    ...nodeDirFlag,
     ...tempDirFlag,
     ...s3Flags,
   },

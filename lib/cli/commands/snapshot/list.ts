@@ -12,7 +12,7 @@ import { rankSources } from "../../../discovery/choose.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { parsed } from "../../flags.ts";
-import { nodeDirFlag } from "../node/shared.ts";
+import { namesNodeFolder } from "../node/shared.ts";
 import { locationArgument, s3Flags } from "./flags.ts";
 import {
   findOwnBackups,
@@ -29,7 +29,7 @@ export default defineCommand({
     "With LOCATION it reads the files' records, and needs no cluster. Without, it reads the catalog in etcd, " +
     "and on a managed node its own location too.",
   args: [{ ...locationArgument, optional: true }],
-  flags: { name: parsed("BASE", "only those with this base name", parseNamePart), ...nodeDirFlag, ...s3Flags },
+  flags: { name: parsed("BASE", "only those with this base name", parseNamePart), ...s3Flags },
   examples: ["quorate snapshot list", "quorate snapshot list /var/backups/etcd --json"],
   timeoutMs: TIMEOUTS.none,
   async run(context, { args: [location], flags }) {
@@ -68,8 +68,8 @@ async function fromLocation(context: Context, location: string, flags: LocationF
 }
 
 /** On a node, either the cluster or its own location will do. */
-async function everywhere(context: Context, flags: S3Flags & { nodeDir?: string }): Promise<[Found[], Span[]]> {
-  const namesCluster = flags.nodeDir === undefined &&
+async function everywhere(context: Context, flags: S3Flags): Promise<[Found[], Span[]]> {
+  const namesCluster = !namesNodeFolder(context) &&
     rankSources(context.globals, context.host.env, context.globals.preset === "node").length > 0;
   const own = namesCluster ? undefined : await findOwnBackups(context, flags);
   if (!own) return [await fromCatalog(context), []];

@@ -9,7 +9,7 @@ import { isService } from "../../../node/service/systemd.ts";
 import type { NodeStore } from "../../../node/state/store.ts";
 import type { NodeSettings } from "../../../node/settings/settings.ts";
 import type { Context } from "../../context.ts";
-import { settingsFrom } from "../node/settings.ts";
+import { settingsFrom } from "../node/saved-flags.ts";
 import { s3Flags } from "./flags.ts";
 import type { LocationFlags } from "./shared.ts";
 

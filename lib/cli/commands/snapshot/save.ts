@@ -24,7 +24,6 @@ import {
   tempDir,
   tempDirFlag,
 } from "./flags.ts";
-import { nodeDirFlag } from "../node/shared.ts";
 import type { OwnBackups } from "./own.ts";
 import { findOwnBackups, openLocation, snapshotJson } from "./shared.ts";
 
@@ -42,7 +41,6 @@ const saveFlags = {
   allowStale: toggle("without quorum, save what the most advanced member has; it may lack the last writes"),
   dryRun: dryRunFlag,
   ...nodeFlag,
-  ...nodeDirFlag,
   ...tempDirFlag,
   ...s3Flags,
 };

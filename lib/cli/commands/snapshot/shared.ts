@@ -29,11 +29,11 @@ export function openLocation(
 }
 
 /** Nothing, unless this is a managed node with an etcd. Only then is the code for nodes loaded. */
-export async function findOwnBackups<F extends S3Flags & { nodeDir?: string }>(
+export async function findOwnBackups<F extends S3Flags>(
   context: Context,
   flags: F,
 ): Promise<OwnBackups<F> | undefined> {
-  const node = await presetNodeStore(context, flags);
+  const node = await presetNodeStore(context);
   return node && await (await import("./own.ts")).ownBackups(context, node, flags);
 }
 

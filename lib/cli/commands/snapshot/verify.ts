@@ -8,7 +8,6 @@ import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import { duration, text } from "../../flags.ts";
 import { identityFlag, latestFlag, s3Flags, snapshotArgument, tempDir, tempDirFlag } from "./flags.ts";
-import { nodeDirFlag } from "../node/shared.ts";
 import { checkBackupCa } from "./authority.ts";
 import { chooseSnapshot, findOwnBackups, type LocationFlags, openLocation, snapshotJson, spanJson } from "./shared.ts";
 
@@ -23,7 +22,6 @@ export default defineCommand({
     from: text("LOCATION", "in place of SNAPSHOT: the newest chain of the journal there, and no other snapshot"),
     maxAge: duration("fail if the newest moment that it has is older than this", 1),
     ...identityFlag,
-    ...nodeDirFlag,
     ...tempDirFlag,
     ...s3Flags,
   },

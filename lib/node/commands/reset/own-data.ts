@@ -1,33 +1,37 @@
 // Makes a snapshot of a member that has lost its quorum, with the writes that only its log holds.
 import { cp, readdir } from "node:fs/promises";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { exportSnapshot } from "../../../backup/save/export.ts";
 import { requireRoom } from "../../../backup/store/writable.ts";
 import { Cluster } from "../../../cluster/cluster.ts";
 import { endpointAt } from "../../../core/endpoint.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { commitWholeLog } from "../../../etcd/wal-checksums.ts";
+import { walFiles } from "../../../etcd/wal.ts";
+import { TlsFiles } from "../../../net/tls-files.ts";
+import { writeAtomic } from "../../../sys/files.ts";
 import type { Reporting } from "../../../sys/log.ts";
 import { scope } from "../../../sys/time.ts";
-import { certificateWish, type KnownNode } from "../../local/known-node.ts";
-import { ephemeralAccess } from "../../pki/access.ts";
-import { writeOwnCertificates } from "../../pki/own-certificates.ts";
+import type { KnownNode } from "../../local/known-node.ts";
+import { accessWith } from "../../pki/access.ts";
+import { newAuthority } from "../../pki/authority.ts";
+import { currentLeaf, ephemeralTls } from "../../pki/leaves.ts";
 import { NodeChild } from "../../process/child.ts";
-import type { Authority } from "../../rules/authority.ts";
 import { etcdTlsArgs } from "../../settings/etcd-args.ts";
 import type { StoreWriter } from "../../state/writer.ts";
 
 // The copy, its snapshot and the restored data, and two files of 64 MB in each log.
 const COPIES = 3;
 const LOG_BYTES = 300e6;
+const LEAF_MS = 86_400_000;
 const RECOVERY = { usesReserve: true };
 
 /** The copy cannot disturb other members: it has no certificate for their peer ports. Gives the snapshot's path. */
 export async function snapshotOwnData(
   { store, settings }: KnownNode,
-  { writer, authority, staging, program }: {
+  { writer, clusterId, staging, program }: {
     writer: StoreWriter;
-    authority: Authority;
+    clusterId: string;
     staging: string;
     program: string;
   },
@@ -36,10 +40,18 @@ export async function snapshotOwnData(
   const [copy, snapshot] = ["copy", "own.db"].map((name) => join(staging, name));
   await requireRoom(staging, COPIES * (await Deno.stat(store.pathOf("database"))).size + LOG_BYTES, RECOVERY);
   await cp(store.pathOf("member"), join(copy, "member"), { recursive: true });
+  if (store.walDisk.isLink()) {
+    await Deno.mkdir(join(copy, "member/wal"), { recursive: true });
+    for (const file of await walFiles(store.pathOf("wal"))) await cp(file, join(copy, "member/wal", basename(file)));
+  }
   await refuseLinks(join(copy, "member"));
+  // With a CA of its own, it lets in nobody but us, and needs neither given files nor a password.
+  const authority = await newAuthority(clusterId, { opened: false });
+  const pair = await currentLeaf({}, { hosts: ["127.0.0.1"], lifetimeMs: LEAF_MS }, authority.ca);
+  const [cacert, both] = ["ca.crt", "member.pem"].map((name) => join(copy, name));
+  for (const [path, text] of [[cacert, authority.ca.cert], [both, pair.cert + pair.key]]) await writeAtomic(path, text);
   await writer.staging.handOver();
   await commitWholeLog(join(copy, "member/wal"), (await store.owner())?.uid ?? undefined);
-  await writeOwnCertificates(writer, authority, certificateWish(settings), reporting.log);
   const endpoint = endpointAt({ transport: "tcp", hostname: "127.0.0.1", port: unusedPort() }, true);
   const args = [
     `--name=${settings.name}`,
@@ -48,7 +60,7 @@ export async function snapshotOwnData(
     `--listen-client-urls=${endpoint.url}`,
     `--advertise-client-urls=${endpoint.url}`,
     "--listen-peer-urls=unix://peers:0",
-    ...etcdTlsArgs("", store.path),
+    ...etcdTlsArgs("", { cacert, cert: both, key: both }),
     "--logger=zap",
     ...settings.etcdArgs.filter((arg) => /^--(quota-backend-bytes|max-request-bytes)=/.test(arg)),
   ];
@@ -59,7 +71,8 @@ export async function snapshotOwnData(
   etcd.ended.then((how) =>
     life.abort(new QuorateError("failed", `etcd ${how}, on a copy of the data; try --snapshot`))
   );
-  using cluster = new Cluster(await ephemeralAccess(authority, [endpoint]), { signal, log: reporting.log });
+  const tls = new TlsFiles({}, await ephemeralTls(authority));
+  using cluster = new Cluster(accessWith({ tls, clusterId }, [endpoint]), { signal, log: reporting.log });
   await cluster.until((view) => view);
   const plain = { base: "reset", node: settings.name, compress: false, allowStale: false, dryRun: false };
   await exportSnapshot(cluster, snapshot, {

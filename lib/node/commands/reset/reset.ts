@@ -6,7 +6,7 @@ import { FolderStore } from "../../../backup/store/folder-store.ts";
 import { Cluster } from "../../../cluster/cluster.ts";
 import { hostIn } from "../../../core/endpoint.ts";
 import { QuorateError } from "../../../core/errors.ts";
-import type { Member } from "../../../core/member.ts";
+import { clientEndpoints, type Member } from "../../../core/member.ts";
 import { requireRestoreTools } from "../../../etcd/restore-tool.ts";
 import { readWalPosition } from "../../../etcd/wal.ts";
 import type { Logger } from "../../../sys/log.ts";
@@ -28,10 +28,12 @@ import {
   refuseQuorum,
   requireOwnDataGivenUp,
 } from "../../rules/reset.ts";
+import { NEEDS_GIVEN_FILES, NEEDS_NO_FILES } from "../../rules/given-files.ts";
 import { knownAuthorities } from "../../rules/start.ts";
 import { digestOf, transitions } from "../../rules/state.ts";
 import { isService } from "../../service/systemd.ts";
-import { clientEndpointAt, peerUrlAt } from "../../settings/settings.ts";
+import { endpointOn, peerUrlOf } from "../../settings/addresses.ts";
+import { holdsData, makeGivenFolders } from "../../settings/folders.ts";
 import { saveWantedSecrets, type WantedNode } from "../../settings/wanted.ts";
 import type { NodeStore } from "../../state/store.ts";
 import { StoreWriter } from "../../state/writer.ts";
@@ -62,7 +64,7 @@ export async function resetNode(
   wanted: WantedNode,
   options: ResetOptions,
 ): Promise<ResetResult & { serving: boolean }> {
-  const node = await readKnownNode(store, wanted.settings, wanted.secrets.token, options.log);
+  const node = await readKnownNode(store, wanted.settings, wanted, options.log);
   const sinceMs = Date.now();
   // systemd may be replacing a node that was frozen.
   const ranAsService = await store.isRunning() && await isService(store);
@@ -76,6 +78,10 @@ export async function resetNode(
 async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: ResetOptions): Promise<ResetResult> {
   const { store, state, authority: own } = node;
   await store.requireDisk();
+  if (!await store.exists() && await holdsData(store, wanted.flags)) {
+    const remedy = 'run "quorate node up" with these settings first, or move that data away';
+    throw new QuorateError("refused", `--data-dir holds data that may be newer than the backup; ${remedy}`);
+  }
   if (!options.backup) refuseOutvotedData(state, node.settings.name, options.lost);
   const told = knownAuthorities({ state, authority: own, others: await greetOthers(node, options.signal) });
   const found = options.backup
@@ -84,6 +90,9 @@ async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: Reset
   const known = [found.authority, ...told];
   // Clients hold the latest CA, which may be later than the backup's.
   const origin = { ...found, authority: newerAuthority(found.authority, known) ?? found.authority };
+  if (!origin.authority.given !== !node.settings.given) {
+    throw new QuorateError("usage", node.settings.given ? NEEDS_NO_FILES : NEEDS_GIVEN_FILES);
+  }
   const { clusterId: succeeds } = origin.authority;
   const looks = await lookAtClusters(node, livingAuthorities(known), options.signal);
   const answering = looks.filter(({ view, split }) => view || split).map(({ authority }) => authority.clusterId);
@@ -110,6 +119,8 @@ async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: Reset
   const writer = await takeStore(store, held, options);
   await stopLeftovers(store, options.log);
   await saveWantedSecrets(writer, wanted);
+  await makeGivenFolders(store, wanted);
+  await writer.linkFolders(wanted.flags);
   const done = await stageAndCommit(node, writer, { ...origin, etcd }, options).finally(() => writer.staging.abandon());
   return { changed: true, succeeds, ...done };
 }
@@ -121,8 +132,9 @@ async function formerVoters(
   { signal, log }: ResetOptions,
 ): Promise<FormerVoter[]> {
   const hostOf = ({ peerUrls }: Member): string => hostIn(peerUrls[0] ?? "") ?? "";
-  const endpoints = [...possibleEndpoints(node), ...origin.members.map(hostOf).filter(Boolean).map(clientEndpointAt)];
-  using cluster = new Cluster(await ephemeralAccess(origin.authority, endpoints), { signal, log });
+  const guessed = origin.members.map(hostOf).filter(Boolean).map((host) => endpointOn(host, node.settings.clientPort));
+  const endpoints = [...possibleEndpoints(node), ...origin.members.flatMap(clientEndpoints), ...guessed];
+  using cluster = new Cluster(await ephemeralAccess(node, origin.authority, endpoints), { signal, log });
   const { view, localView, split } = await lookChecked(cluster);
   refuseQuorum(view || split ? [origin.authority.clusterId] : []);
   const members: (Member & { client?: unknown })[] = localView?.members ?? origin.members;
@@ -164,11 +176,12 @@ async function stageAndCommit(
   { authority, request, etcd }: Origin & { etcd?: { path: string; version: string } },
   options: ResetOptions,
 ): Promise<{ clusterId: string; aside?: string }> {
-  const { name, address, peers, saved } = node.settings;
+  const { name, client, peers, saved } = node.settings;
   const staging = await writer.beginReset();
-  const own = etcd && await snapshotOwnData(node, { writer, authority, staging, program: etcd.path }, options);
+  const own = etcd &&
+    await snapshotOwnData(node, { writer, clusterId: authority.clusterId, staging, program: etcd.path }, options);
   const backup = options.backup ?? { store: await FolderStore.open(dirname(own!), false), name: basename(own!) };
-  const self = { name, peerUrls: [peerUrlAt(address)] };
+  const self = { name, peerUrls: [peerUrlOf(node.settings)] };
   const dataDir = await writer.staging.makeDataDir();
   const { plan: { clusterId } } = await restore(backup.store, backup.name, {
     ...options,
@@ -182,7 +195,7 @@ async function stageAndCommit(
     highestBackup: options.backup?.highestBackup,
   });
   const { memberId } = (await readWalPosition(join(dataDir, "member/wal")))!;
-  const member = { ...self, id: memberId, clientUrls: [clientEndpointAt(address).url], learner: false, started: true };
+  const member = { ...self, id: memberId, clientUrls: [client.url], learner: false, started: true };
   const sealed = sealAuthority(successorOf(authority, clusterId), node.token);
   const transition = transitions.reset(saved, { request, peers, etcdVersion: etcd?.version });
   return { clusterId, aside: await writer.commitReset(transition, sealed, [member]) };

@@ -2,11 +2,13 @@
 import { isKind, messageOf } from "../../../core/errors.ts";
 import type { LocalNode } from "../../local/local-node.ts";
 import { misdatedCas } from "../../pki/authority.ts";
-import { caDigest, trustedCas } from "../../rules/authority.ts";
+import { trustOf } from "../../rules/authority.ts";
 import { joinsAfresh, judgeStartError } from "../../rules/child.ts";
+import { GIVEN_FILE_FLAGS, mergeFlags } from "../../rules/flags.ts";
 import { isOnProbation, TRIES_OF_RELEASE } from "../../rules/program.ts";
 import { retireActions } from "../../rules/start-actions.ts";
-import { etcdArgs, extraStopMs } from "../../settings/etcd-args.ts";
+import { transitions } from "../../rules/state.ts";
+import { etcdArgs, extraStopMs, runtimeVariables } from "../../settings/etcd-args.ts";
 import type { Session } from "../session.ts";
 import { type Prepared, supervise } from "../supervise.ts";
 import { DamageTracker } from "./damage.ts";
@@ -23,7 +25,10 @@ export function runEtcdRole(session: Session): Promise<void> {
   return supervise(session, {
     name: "etcd",
     log: { passOn: (line, level) => (damage.read(line), session.passOn(line, level)) },
-    prepare: (signal) => prepare(node, damage, installedFails, signal),
+    async prepare(signal): Promise<Prepared | "again" | "later"> {
+      const prepared = await prepare(node, damage, installedFails, signal);
+      return typeof prepared === "string" ? prepared : { ...prepared, env: runtimeVariables(session.env) };
+    },
     judge: (error) => judgeStartError(causeOf(error), node.mayServe),
     async watch(child, signal): Promise<void> {
       child.stopMs += extraStopMs(node.settings);
@@ -56,6 +61,7 @@ async function prepare(
   installedFails: boolean,
   signal: AbortSignal,
 ): Promise<Prepared | "again" | "later"> {
+  if (await dropGivenFiles(node)) return "again";
   const { decision, facts } = await askStartRule(node, damage.damage, signal);
   const joined = decision.step === "join"
     ? facts.clusters.find(({ clusterId }) => clusterId === decision.clusterId)
@@ -66,7 +72,7 @@ async function prepare(
     : undefined;
   const bootstrap = await followStartRule(node, decision, facts, signal);
   if (typeof bootstrap === "string") return bootstrap;
-  const { store, settings, writer } = node;
+  const { writer } = node;
   if (etcd!.heldBack) await writer.noteRepair("program", etcd!.heldBack);
   // The clock may have been set since they were signed.
   await node.renewCertificates();
@@ -80,12 +86,20 @@ async function prepare(
   const initialCheck = damage.beginRun(decision.step === "start", facts.clusters.length > 0);
   return {
     program: etcd!.path,
-    args: [...etcdArgs(settings, store, etcd!.version, initialCheck), ...bootstrap],
+    args: [...etcdArgs(node, etcd!.version, initialCheck), ...bootstrap],
     etcdVersion: etcd!.version,
-    trusts: trustedCas(node.authority!).map(caDigest),
+    trusts: trustOf(node.authority!),
     redated,
     heldBack: etcd!.heldBack,
   };
+}
+
+/** At the end of the move to the nodes' own CA. etcd is stopped, so the change of its settings costs no restart. */
+async function dropGivenFiles({ authority, settings, state, store, writer, log }: LocalNode): Promise<boolean> {
+  if (!settings.given || !authority || authority.given || !await store.hasData()) return false;
+  log.info("the nodes sign their own certificates now, so --member-cert and the other given files are dropped");
+  await writer.apply(transitions.saveFlags(mergeFlags(state.flags, [], GIVEN_FILE_FLAGS)));
+  return true;
 }
 
 async function giveUpLearner({ node, ending }: Session): Promise<boolean> {

@@ -12,7 +12,7 @@ import type { LaunchRecord } from "../../rules/child.ts";
 import { decideRound, type RoundAction, type RoundFacts, type RoundPlan } from "../../rules/round.ts";
 import { describeSkew, type Neighbour, SPLIT_REMEDY } from "../../rules/start.ts";
 import type { ChangeRequest } from "../../rules/state.ts";
-import { peerUrlAt } from "../../settings/settings.ts";
+import { peerUrlOf } from "../../settings/addresses.ts";
 import { BUSY_ROUND_MS, nodeOperation, ROUND_MS, type Session, withTimeout } from "../session.ts";
 import { carryOutRequest, concludeTrial } from "../trial.ts";
 import { AuthorityKeeper, publishEntry } from "../upkeep.ts";
@@ -118,11 +118,11 @@ export class MemberRounds {
       signal.throwIfAborted();
       return void this.#log.warn(`cannot read the CA in etcd: ${messageOf(error)}`);
     });
-    const { state, authority, settings: { peers, address } } = node;
+    const { state, authority, settings } = node;
     return {
       state,
-      peers,
-      peerUrl: peerUrlAt(address),
+      peers: settings.peers,
+      peerUrl: peerUrlOf(settings),
       memberId: this.#memberId,
       authority: authority!,
       etcd: { version: this.etcd.etcdVersion!, trusts: this.etcd.trusts },
@@ -168,7 +168,7 @@ export class MemberRounds {
       case "update-peer-url": {
         const operation = await nodeOperation(node, cluster, "waiting", signal);
         return void await updateMember(operation, member, {
-          peerUrls: [peerUrlAt(node.settings.address)],
+          peerUrls: [peerUrlOf(node.settings)],
           force: true,
         });
       }
@@ -198,7 +198,7 @@ export class MemberRounds {
           memberId: member.id,
           rival: this.#rival,
           heldBack: this.etcd.heldBack,
-          ...session.backups.problems,
+          ...session.backups.forEntry,
         }, signal);
       case "clear-learners":
         return await this.#sweep.run(view, view.leaderId === member.id, signal);

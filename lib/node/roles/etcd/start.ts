@@ -4,18 +4,17 @@ import { derivedClusterId } from "../../../backup/restore/plan.ts";
 import { measureRoom } from "../../../backup/store/reserve.ts";
 import { Cluster } from "../../../cluster/cluster.ts";
 import { type ListedView, membersUp, type MemberView } from "../../../cluster/view.ts";
-import { ETCD_CLIENT_PORT, hostIn } from "../../../core/endpoint.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { type Member, memberLabel } from "../../../core/member.ts";
 import { addMember } from "../../../members/add.ts";
 import { removeMember } from "../../../members/remove.ts";
 import { silentLogger } from "../../../sys/log.ts";
-import { possibleEndpoints } from "../../local/known-node.ts";
+import { type KnownNode, possibleEndpoints } from "../../local/known-node.ts";
 import type { LocalNode } from "../../local/local-node.ts";
 import { describeBlockedPort } from "../../peers/firewall.ts";
 import { greetOthers, lookAtClusters } from "../../peers/survey.ts";
 import { ephemeralAccess } from "../../pki/access.ts";
-import { newCa } from "../../pki/authority.ts";
+import { newAuthority } from "../../pki/authority.ts";
 import { type Authority, livingAuthorities } from "../../rules/authority.ts";
 import { type StartAction, startActions } from "../../rules/start-actions.ts";
 import {
@@ -27,7 +26,7 @@ import {
   type StartFacts,
   type StartStep,
 } from "../../rules/start.ts";
-import { ETCD_PEER_PORT, peerUrlAt } from "../../settings/settings.ts";
+import { peerUrlOf } from "../../settings/addresses.ts";
 import { readNodeEntries } from "../../state/entries.ts";
 import { nodeOperation, withTimeout } from "../session.ts";
 import { endOwnTurn } from "./turn.ts";
@@ -47,7 +46,7 @@ const ANNOUNCEMENTS = {
 export class StartRefused extends QuorateError {}
 
 export async function askStartRule(
-  node: LocalNode,
+  node: KnownNode,
   damage: string | undefined,
   signal: AbortSignal,
 ): Promise<{ decision: StartStep; facts: StartFacts }> {
@@ -86,8 +85,8 @@ export async function followStartRule(
   return flags ?? "again";
 }
 
-async function gatherFacts(node: LocalNode, signal: AbortSignal): Promise<StartFacts> {
-  const { store, state, authority, settings: { name, address, peers } } = node;
+async function gatherFacts(node: KnownNode, signal: AbortSignal): Promise<StartFacts> {
+  const { store, state, authority, settings, settings: { name, address, peers, given } } = node;
   // In this order, a disk that is mounted meanwhile is never taken for an empty one.
   const absentDisk = await store.describeAbsentDisk(state);
   const data: StartFacts["data"] = await store.hasData() ? await store.dataOwner() ?? {} : undefined;
@@ -96,15 +95,13 @@ async function gatherFacts(node: LocalNode, signal: AbortSignal): Promise<StartF
   const clusters = await Promise.all(
     looks.flatMap(({ authority, view }) => view ? describeCluster(node, authority, view, !data, signal) : []),
   );
-  const hosts = data || clusters.length > 0
-    ? []
-    : others.filter(({ said }) => said?.authority).map((each) => each.address);
-  const trouble = await describeBlockedPort(hosts, { port: ETCD_CLIENT_PORT, running: false }, signal) ??
+  const unreached = data || clusters.length > 0 ? [] : node.heardOf;
+  const trouble = await describeBlockedPort(unreached, { running: false }, signal) ??
     looks.map((look) => look.trouble ?? look.silence).find(Boolean);
   const told = looks.find((look) => look.localView?.clusterId === data?.clusterId)?.localView?.members;
   const { freeBytes } = await measureRoom(await Deno.realPath(store.pathOf("data")).catch(() => store.path));
   return {
-    ...{ name, address, peerUrl: peerUrlAt(address), peers, state, authority, clusters, others, trouble },
+    ...{ name, address, peerUrl: peerUrlOf(settings), peers, given, state, authority, clusters, others, trouble },
     ...{ data, absentDisk, freeBytes, nowMs: Date.now() },
     lastList: told?.map(listedMember) ?? node.members.map((member) => ({ ...member, answers: false })),
   };
@@ -115,7 +112,7 @@ function listedMember(member: MemberView): ListedMember {
 }
 
 async function describeCluster(
-  node: LocalNode,
+  node: KnownNode,
   authority: Authority,
   view: ListedView,
   withLists: boolean,
@@ -125,7 +122,10 @@ async function describeCluster(
   const members = view.members.map(listedMember);
   const databaseBytes = Math.max(0, ...view.members.map(({ status }) => status?.dbSizeBytes ?? 0));
   if (!withLists) return { clusterId, members, databaseBytes, lists: [] };
-  using cluster = new Cluster(await ephemeralAccess(authority, possibleEndpoints(node)), { signal, log: silentLogger });
+  using cluster = new Cluster(await ephemeralAccess(node, authority, possibleEndpoints(node)), {
+    signal,
+    log: silentLogger,
+  });
   const entries = await cluster.call((client) => readNodeEntries(client, view, signal));
   const lists = entries.filter(({ memberId, stalePeers }) => memberId && !stalePeers);
   return { clusterId, members, databaseBytes, lists };
@@ -170,13 +170,15 @@ export async function performStart(
 }
 
 async function found(node: LocalNode): Promise<string[]> {
-  const { settings: { name, address }, state: { phase } } = node;
+  const { settings, settings: { name, given }, state: { phase } } = node;
   if (phase.name !== "founding") throw new Error("a founding is written down before it is begun");
-  const peerUrls = [peerUrlAt(address)];
+  const peerUrls = [peerUrlOf(settings)];
   const clusterId = derivedClusterId([{ name, peerUrls }], phase.token);
-  const resumed = node.authority?.clusterId === clusterId ? node.authority : undefined;
+  const resumed = node.authority?.clusterId === clusterId && !node.authority.given === !given
+    ? node.authority
+    : undefined;
   await node.rememberMembers([]);
-  await node.adopt(resumed ?? { clusterId, succeeds: [], generation: 1, opened: false, ca: await newCa() });
+  await node.adopt(resumed ?? await newAuthority(clusterId, { opened: false, given: given && true }));
   return [
     `--initial-cluster=${name}=${peerUrls}`,
     `--initial-cluster-token=${phase.token}`,
@@ -185,14 +187,14 @@ async function found(node: LocalNode): Promise<string[]> {
 }
 
 async function addLearner(node: LocalNode, parent: AbortSignal): Promise<string[]> {
-  const { name, address } = node.settings;
+  const { settings, settings: { name } } = node;
   using limit = withTimeout(parent, CHANGE_MS);
   using cluster = node.connect(limit.signal);
   const operation = await nodeOperation(node, cluster, "joining", limit.signal);
-  const hosts = membersUp(cluster.view).flatMap(({ peerUrls }) => hostIn(peerUrls[0]) ?? []);
-  const blocked = await describeBlockedPort(hosts, { port: ETCD_PEER_PORT, running: true }, limit.signal);
+  const urls = membersUp(cluster.view).map(({ peerUrls }) => peerUrls[0]);
+  const blocked = await describeBlockedPort(urls, { running: true }, limit.signal);
   if (blocked) throw new QuorateError("unavailable", `to join, but ${blocked}`);
-  const request = { name, peerUrls: [peerUrlAt(address)], voter: false, allowOutage: false, force: false };
+  const request = { name, peerUrls: [peerUrlOf(settings)], voter: false, allowOutage: false, force: false };
   const { assignments } = await addMember(operation, { ...request, unattended: true });
   return [`--initial-cluster=${assignments.ETCD_INITIAL_CLUSTER}`, "--initial-cluster-state=existing"];
 }
