@@ -43,8 +43,6 @@ export interface Work<S> {
 }
 
 const IDLE_INTERVAL_MS = 1000;
-/** Of the time of a member that is serving clients. */
-const PROBES_SHARE = 0.05;
 const RETRY_INTERVAL_MS = 250;
 // etcd repeats a read's lost quorum request after 500 ms, so a follower may lag that long behind a new leader.
 const NEW_LEADER_LAG_MS = 600;
@@ -165,7 +163,7 @@ export class Detector<S extends Subject> {
     return this.#newLeader.suspect === subject && !excused ? -Infinity : this.#newLeader.settledAt;
   }
 
-  #nextProbeAt({ standing, busy, waitingSince, heardAt }: S, witnessEveryMs: number): number {
+  #nextProbeAt({ standing, busy, waitingSince }: S, witnessEveryMs: number): number {
     if (standing.wanted) return -Infinity;
     const { probeIntervalMs } = this.settings;
     const idleMs = Math.max(probeIntervalMs, IDLE_INTERVAL_MS);
@@ -177,12 +175,9 @@ export class Detector<S extends Subject> {
       ? this.clientPatienceMs
       : Infinity;
     const askedAt = waitingSince !== undefined && waitingSince > standing.probeSentAt ? waitingSince : Infinity;
-    // A probe delays a client's next read by its own time. So across sites, a member that answers clients gets fewer,
-    // and a wait that distance explains calls for none.
-    const heardAfterMs = heardAt > standing.probeSentAt ? heardAt - standing.probeSentAt : 0;
-    const sparedMs = Math.min(idleMs, standing.steadyMs / PROBES_SHARE, heardAfterMs + intervalMs);
+    // A probe delays a client's next read by its own time, so a wait that distance explains calls for none.
     return Math.min(
-      standing.probeSentAt + Math.min(Math.max(intervalMs, sparedMs), witnessEveryMs, failedMs),
+      standing.probeSentAt + Math.min(intervalMs, witnessEveryMs, failedMs),
       askedAt + Math.max(this.clientPatienceMs, 1.5 * standing.steadyMs),
     );
   }

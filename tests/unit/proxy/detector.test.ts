@@ -77,21 +77,6 @@ Deno.test("but not one that waits only as long as a probe does across sites", ()
   assert.ok(world.timeUntil(() => a.probes > probes) > 55);
 });
 
-Deno.test("a distant member is probed less often while it answers clients, and as usual once it does not", () => {
-  const world = scene();
-  const { a } = world;
-  const gapMs = (answersClients) => {
-    const probes = a.probes;
-    return world.timeUntil(() => {
-      a.standing.steadyMs = 40;
-      a.heardAt = answersClients ? world.now : -Infinity;
-      return a.probes > probes;
-    });
-  };
-  gapMs(false);
-  assert.deepEqual([gapMs(true), gapMs(false)], [800, 250]);
-});
-
 Deno.test("a member that still answers clients gets a second more, and no longer", () => {
   const world = scene();
   world.mute = "a";
