@@ -108,6 +108,13 @@ groups:
         annotations:
           summary: "On {{ $labels.instance }}, {{ $labels.certificate }} expires within 14 days. Run quorate doctor there."
 
+      - alert: QuorateClientNotRenewed
+        expr: max by (job, client, node) (quorate_client_renewal_failing) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate of {{ $labels.client }} on {{ $labels.node }} is not being renewed. Run quorate doctor."
+
       - alert: QuorateBackupOld
         expr: time() - max by (job) (quorate_backup_newest_timestamp_seconds) > 26 * 3600
         for: 10m

@@ -1,22 +1,18 @@
 import { AGAIN, NotYet } from "../cluster/cluster.ts";
 import type { ClusterView, ListedView, MemberView } from "../cluster/view.ts";
-import { isKind, messageOf, QuorateError } from "../core/errors.ts";
+import { messageOf, QuorateError } from "../core/errors.ts";
 import { memberLabel } from "../core/member.ts";
 import type { EtcdClient } from "../etcd/client.ts";
 import { etcdSaid } from "../etcd/errors.ts";
-import { txn } from "../etcd/kv.ts";
-import { Lease } from "../etcd/lease.ts";
 import { moveLeader } from "../etcd/membership.ts";
 import { getStatus } from "../etcd/status.ts";
 import { scope, sleepUnlessAborted } from "../sys/time.ts";
+import { whileProxiesHold } from "./hold.ts";
 import type { Operation } from "./operation.ts";
-import { HOLD_FORMAT, HOLD_KEY, type Reservation } from "./records.ts";
-import { awaitProxies, listProxies, proxyLabel, type RegisteredProxy } from "./registry.ts";
+import type { Reservation } from "./records.ts";
 import { describeReservation, readReservation } from "./reservation.ts";
 
 const HOLD_MS = 1000;
-const HOLD_ACK_PATIENCE_MS = 500;
-const HOLD_LEASE_SECONDS = 5;
 const MOVE_MS = 5000;
 const POLL_MS = 5;
 const MAX_MOVES = 5;
@@ -101,7 +97,11 @@ export async function handOver(view: ListedView, { from, to }: LeaderMove, optio
     });
   // Through a proxy, the hold would hold our own calls too.
   if (!from.direct || !to.direct || view.alarms.length > 0) await move();
-  else await whileProxiesHold(to.client!, view.clusterId, options, move);
+  else {
+    // At the successor, the write that ends the hold cannot be stranded itself.
+    const hold = { clusterId: view.clusterId, maxMs: HOLD_MS, risk: "the move may delay a write" };
+    await whileProxiesHold(to.client!, { ...options, ...hold }, move);
+  }
 }
 
 /** The leader's own word is enough, so a dead member is not waited for. */
@@ -120,35 +120,4 @@ async function transfer(leader: EtcdClient, to: MemberView, parent: AbortSignal)
     }
   };
   await Promise.race([moveLeader(leader, to.id, { signal, timeoutMs: MOVE_MS }), tookOver()]);
-}
-
-/** `client` reaches the successor, where the write that ends the hold cannot be stranded itself. */
-async function whileProxiesHold(
-  client: EtcdClient,
-  clusterId: string,
-  { signal, log, reservation }: HandOverOptions,
-  move: () => Promise<void>,
-): Promise<void> {
-  if ((await listProxies(client, { signal })).length === 0) return await move();
-  const holding = new Lease(HOLD_LEASE_SECONDS, (call) => call(client));
-  try {
-    try {
-      const lease = await holding.grant(client, signal);
-      const value = HOLD_FORMAT.encode({ clusterId, maxMs: HOLD_MS });
-      const { header } = await txn(client, { then: [{ put: { key: HOLD_KEY, value, lease } }] }, { signal });
-      // Everybody's clients wait meanwhile, so a proxy that has already missed the drain mark is not waited for.
-      const done = (proxy: RegisteredProxy): boolean =>
-        proxy.holdAck === header.revision || (reservation?.drain === true && proxy.drainAck !== reservation.revision);
-      const proxies = await awaitProxies(client, done, { signal, patienceMs: HOLD_ACK_PATIENCE_MS });
-      for (const proxy of proxies.filter((proxy) => !done(proxy))) {
-        log.warn(`the proxy on ${proxyLabel(proxy)} did not answer; the move may delay a write of its clients`);
-      }
-    } catch (error) {
-      if (!isKind(error, "read-only", "denied")) throw error;
-      log.warn(`the proxies cannot be told of the move, which may delay a write: ${messageOf(error)}`);
-    }
-    await move();
-  } finally {
-    await holding.revoke();
-  }
 }

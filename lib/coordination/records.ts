@@ -10,7 +10,7 @@ export const PROXIES_PREFIX = "/quorate/v1/proxies/";
 export const MAINTENANCE = "maintenance";
 
 /** No key can make a proxy hold its clients for longer. */
-const MAX_HOLD_MS = 2000;
+export const MAX_HOLD_MS = 2000;
 
 type Stored = Pick<KeyValue, "value" | "modRevision" | "lease">;
 

@@ -20,6 +20,8 @@ export interface Fault {
   during?: "defrag" | "force-new-cluster" | "update";
 }
 
+const PERMISSIONS_HOLD_FROM = ["3.5.33", "3.6.14", "3.7.1"];
+
 const FAULTS: Fault[] = [
   { effect: "can lose writes when it is killed under load", fixedIn: ["3.5.3"] },
   { effect: "can lose acknowledged writes in a cluster of one", fixedIn: ["3.4.21", "3.5.5"] },
@@ -40,7 +42,7 @@ const FAULTS: Fault[] = [
   { effect: "can pass an unsaved promotion on to other members", fixedIn: ["3.5.24"] },
   { effect: "can bring removed members back", fixedIn: ["3.5.26"] },
   { effect: "promotes a learner whose peer URLs are changed", fixedIn: ["3.5.31", "3.6.12"], during: "update" },
-  { effect: "lets a user get round its permissions", fixedIn: ["3.5.33", "3.6.14", "3.7.1"] },
+  { effect: "lets a user get round its permissions", fixedIn: PERMISSIONS_HOLD_FROM },
 ];
 
 /** The known faults of a release, in one sentence, and the first release of its series that has none of them. */
@@ -54,4 +56,10 @@ export function knownFaults(
   if (found.length === 0) return undefined;
   const fixedIn = found.map(({ fix }) => fix).reduce((latest, fix) => isAtLeast(fix, latest) ? fix : latest);
   return { message: `etcd ${version} ${found.map(({ effect }) => effect).join("; it ")}`, fixedIn };
+}
+
+/** The next release with no known way round its permissions, unless this is one. */
+export function permissionsFixFor(version: string): string | undefined {
+  const fix = PERMISSIONS_HOLD_FROM.find((each) => isAtLeast(seriesOf(each), seriesOf(version)));
+  return fix && !isAtLeast(version, fix) ? fix : undefined;
 }

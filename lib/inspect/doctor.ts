@@ -40,7 +40,10 @@ export interface DoctorOptions {
   /** Empty for the addresses of the registered proxies. */
   proxyHosts: string[];
   /** The checks that need other features. */
-  joined: Record<"settings" | "backups" | "disk-space" | "upgrade", (signal: AbortSignal) => Promise<CheckOutcome>>;
+  joined: Record<
+    "settings" | "backups" | "disk-space" | "clients" | "upgrade",
+    (signal: AbortSignal) => Promise<CheckOutcome>
+  >;
 }
 
 export interface Diagnosis {
@@ -113,6 +116,7 @@ export async function diagnose(
     "settings": () => options.joined.settings(signal),
     "backups": () => options.joined.backups(signal),
     "disk-space": () => options.joined["disk-space"](signal),
+    "clients": () => options.joined.clients(signal),
     "upgrade": () => options.joined.upgrade(signal),
   };
   const results = await Promise.all(options.checks.map(async (check): Promise<Finding[] | CheckOutcome> => {

@@ -15,6 +15,7 @@ export const CHECKS = [
   "settings",
   "backups",
   "disk-space",
+  "clients",
   "upgrade",
 ] as const;
 export type Check = typeof CHECKS[number];

@@ -98,3 +98,7 @@ export function covers({ subjectAltName }: { subjectAltName?: string }, host: st
     return entry.startsWith("ip address:") && hostIn(entry.slice(11)) === host;
   });
 }
+
+export function subjectOfCertificate({ subject }: { subject?: string }): string {
+  return (subject ?? "").replaceAll("\n", ", ");
+}

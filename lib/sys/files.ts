@@ -1,4 +1,5 @@
 import { Buffer } from "node:buffer";
+import { closeSync, fchmodSync, openSync } from "node:fs";
 import { access, constants, lchown, open } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { QuorateError, systemReason } from "../core/errors.ts";
@@ -116,7 +117,7 @@ export async function writeAtomic(
     using file = await Deno.open(temporary, { write: true, createNew: true, mode: 0o600 });
     await writeAll(file, typeof content === "string" ? new TextEncoder().encode(content) : content);
     if (owner) await lchown(temporary, owner.uid!, owner.gid!);
-    if (mode !== undefined) await Deno.chmod(temporary, mode);
+    if (mode !== undefined) await chmodWithoutLink(temporary, mode);
     await file.sync();
     await Deno.rename(temporary, path);
   } catch (error) {
@@ -124,6 +125,18 @@ export async function writeAtomic(
     throw error;
   }
   await syncFolder(dirname(path));
+}
+
+/** The folder's owner may have put a link in the file's place. */
+async function chmodWithoutLink(path: string, mode: number): Promise<void> {
+  const file = await open(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
+  await Promise.try(() => fchmodSync(file.fd, mode)).finally(() => file.close());
+}
+
+/** A path that leads to this folder, whatever is renamed or linked meanwhile. */
+export function pinFolder(path: string): { path: string } & Disposable {
+  const fd = openSync(path, constants.O_RDONLY | constants.O_DIRECTORY);
+  return { path: `/proc/self/fd/${fd}`, [Symbol.dispose]: () => closeSync(fd) };
 }
 
 /** Makes a rename durable. */

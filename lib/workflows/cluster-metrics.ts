@@ -7,6 +7,7 @@ import { assembleView, type ClusterView, membersUp } from "../cluster/view.ts";
 import { isKind, messageOf, QuorateError } from "../core/errors.ts";
 import { examine, type TimeLeft } from "../inspect/examine.ts";
 import { certificateReadings, healthReadings, type Reading, reading, sizeReadings } from "../inspect/gauges.ts";
+import { clientReadings, readIssuedClients } from "../inspect/issued-clients.ts";
 import { findLostLinks } from "../inspect/lost-links.ts";
 import type { Logger } from "../sys/log.ts";
 import { scope } from "../sys/time.ts";
@@ -37,10 +38,17 @@ export async function readClusterMetrics(cluster: Cluster, time: TimeLeft, log: 
     sizeReadings(view, cluster.access, signal),
     certificateReadings(view, cluster.access, { signal, log }),
     backupReadings(view, signal, log),
+    issuedReadings(view, signal),
     diskReadings(view.clusterId),
   ]);
   time.signal.throwIfAborted();
   return [...healthReadings(view, lostLinks), ...parts.flat()];
+}
+
+/** A user who may not read our keys has no issued clients to hear of. */
+async function issuedReadings(view: ClusterView, signal: AbortSignal): Promise<Reading[]> {
+  const [member] = view.kine ? [] : membersUp(view);
+  return clientReadings(member ? await readIssuedClients(member.client, signal).catch(() => []) : [], Date.now());
 }
 
 async function diskReadings(clusterId: string | undefined): Promise<Reading[]> {

@@ -63,6 +63,8 @@ export interface ScheduledJobs {
   /** When the newest snapshot of this schedule was taken, if there is one. */
   newestMs(): Promise<number | undefined>;
   reconcile(): Promise<void>;
+  /** Whether one of that time needs a successor now, whatever the schedule says. */
+  isOutdated?(savedMs: number): boolean;
 }
 
 /** Runs until the signal aborts, and throws its reason. Jobs take turns, so saves never overlap. */
@@ -99,7 +101,8 @@ export async function runSchedule(
       log.warn("the clock has been set back");
       saveAtMs = failedSaves > 0 ? 0 : planSave();
     }
-    if (Date.now() >= saveAtMs) {
+    const outdated = !makingUp && failedSaves === 0 && jobs.isOutdated?.(status.newestMs!);
+    if (outdated || Date.now() >= saveAtMs) {
       try {
         if (makingUp) status.newestMs = await jobs.newestMs();
         if (!makingUp || isMissed(schedule, status.newestMs, Date.now())) {

@@ -23,6 +23,8 @@ export interface BackupJob {
   openStore(create: boolean, signal: AbortSignal): Promise<Store>;
   /** Says whether the snapshot got into the catalog. */
   save(cluster: Cluster, store: Store): Promise<boolean>;
+  /** A snapshot from before this time gets a successor at once, and so does the journal's. */
+  outdatedAtMs?(): number;
 }
 
 export interface BackupPlan {
@@ -65,7 +67,12 @@ export async function runScheduledBackups(
   };
   const makeRoom = (cluster: Cluster, store: Store, wanted: number | "snapshot"): Promise<unknown> =>
     giveWay(cluster, store, wanted, { ...options, journal: follow ? "old" : undefined });
+  const isOutdated = (savedMs: number): boolean => {
+    const atMs = job.outdatedAtMs?.() ?? 0;
+    return savedMs < atMs && atMs <= Date.now();
+  };
   const jobs: ScheduledJobs = {
+    isOutdated,
     save: () =>
       afresh(
         (cluster, store) => makeRoom(cluster, store, "snapshot").then(() => job.save(cluster, store)),
@@ -87,7 +94,8 @@ export async function runScheduledBackups(
         .catch((error) => log.debug(`no backup gives way: ${messageOf(error)}`));
     }
   };
-  const baseSchedule = schedule ?? ((afterMs: number) => afterMs + BASE_EVERY_MS);
+  const baseSchedule: Schedule = (afterMs) =>
+    isOutdated(afterMs) ? afterMs : schedule?.(afterMs) ?? afterMs + BASE_EVERY_MS;
   // The journal's last write comes after the signal, and is waited for.
   await Promise.allSettled([
     schedule && runSchedule(schedule, jobs, options),

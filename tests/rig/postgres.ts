@@ -61,12 +61,17 @@ export const RETRY_TIMEOUT_SECONDS = 5;
  * `etcd3` is that section of its configuration, and `enter` puts it on another machine. Its loop runs every second, so
  * that faults meet it at work.
  */
-export async function startPatroni(name: string, etcd3: object, enter: string[] = []): Promise<Patroni> {
+export async function startPatroni(
+  name: string,
+  etcd3: object,
+  enter: string[] = [],
+  place: object = { scope: "demo" },
+): Promise<Patroni> {
   await using starting = new AsyncDisposableStack();
   const folder = starting.use(tempFolder());
   const [port, api] = [freePort(), `127.0.0.1:${freePort()}`];
   const config = {
-    scope: "demo",
+    ...place,
     name,
     etcd3,
     restapi: { listen: api, connect_address: api },

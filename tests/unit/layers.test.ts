@@ -18,8 +18,9 @@ const LAYERS = [
   ["cli"],
 ];
 /** The folders of lib/node, lowest first. */
-const NODE_LAYERS = "rules state process pki settings local peers backups control service roles run checks commands"
-  .split(" ");
+const NODE_LAYERS =
+  "rules state process pki settings local peers backups control service clients roles run checks commands"
+    .split(" ");
 const SOLE_IMPORTERS: Record<string, string> = { commander: "cli", etcd3: "etcd" };
 const PURE = [
   "backup/journal/clock.ts",

@@ -9,6 +9,7 @@ import { formatTime } from "../../core/units.ts";
 import { runScheduledBackups } from "../../workflows/scheduled-backups.ts";
 import { noProgress } from "../../sys/log.ts";
 import { sleepUnlessAborted } from "../../sys/time.ts";
+import { backupsOutdatedAt } from "../rules/authority.ts";
 import { digestOf } from "../rules/state.ts";
 import { withOwnKeys } from "../settings/s3-keys.ts";
 import type { LocalNode } from "../local/local-node.ts";
@@ -129,6 +130,7 @@ export class BackupKeeper {
           access: () => Promise.resolve(node.access()),
           openStore: (create, signal) => this.#open(create, signal),
           save: async (cluster, store) => (await backUp(cluster, store, options)).catalogued,
+          outdatedAtMs: () => backupsOutdatedAt(node.authority!),
         }, options);
       } catch (error) {
         if (!signal.aborted) this.#status.setProblem("save", `no backups can be saved: ${messageOf(error)}`, error);

@@ -7,9 +7,11 @@ import type { Logger, Reporting } from "../../sys/log.ts";
 import { sleep, tidyUp } from "../../sys/time.ts";
 import { requireUsableLocation, unusableLocation } from "../backups/location.ts";
 import { readBackupReport } from "../backups/report.ts";
+import { followRenewalList } from "../clients/timer.ts";
 import { observeNode } from "../control/client.ts";
 import { lookChecked } from "../peers/survey.ts";
 import { connectAsNode, readOwnAuthority } from "../pki/access.ts";
+import { foundingCaText, refuseOtherCa } from "../pki/signing-ca.ts";
 import { basisOf } from "../rules/change.ts";
 import { hasChildProcess } from "../process/child.ts";
 import { childKeyOf } from "../rules/child.ts";
@@ -106,6 +108,7 @@ export async function bringUp(
     return { changed };
   }
   const stoppedMs = await takeSteps(store, wanted, unit, { plan, facts }, options);
+  await followRenewalList(store, options);
   if (options.noWait) return { changed };
   const status = await awaitServing(store, { digest: digestOf(wanted), sinceMs: stoppedMs ?? beganMs }, options)
     .catch((error) => {
@@ -115,6 +118,8 @@ export async function bringUp(
         `${messageOf(error)}. The new settings are saved: give other values, or --unset FLAG`,
       );
     });
+  // The founder may have been given no CA, or another.
+  if (wanted.signer) refuseOtherCa(wanted.signer, await readOwnAuthority(store, wanted.secrets.token));
   if (wanted.settings.role === "etcd") {
     await hearOfBackups(store, wanted, options);
     await warnOfOtherSettings(store, wanted, options);
@@ -189,11 +194,13 @@ async function gatherFacts(
   const permits = ({ phase, mayFound, mayRejoin }: SavedState): string => String([phase.name, mayFound, mayRejoin]);
   const { settings: { role, program }, token } = wanted;
   const { node, status } = seen;
+  const newFoundingCa = wanted.signer !== undefined && state.phase.name === "empty" &&
+    await store.readText("foundingCa") !== foundingCaText(wanted.signer);
   return {
     state,
     savedDigest: digestOf({ flags: state.flags, secrets: await store.readSecretFiles() }),
     wanted: { digest: digestOf(wanted), role, program, rejoin: options.rejoin, switchesToken: token === "switch" },
-    newPermits: permits(permitted) !== permits(state),
+    newPermits: permits(permitted) !== permits(state) || newFoundingCa,
     hasData,
     node: node === "absent" ? undefined : {
       state: status!.state,

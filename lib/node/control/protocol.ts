@@ -1,12 +1,11 @@
 // How a command asks the running node: one line of JSON each way, on a socket in the node's folder.
 import { Buffer } from "node:buffer";
-import { closeSync, openSync } from "node:fs";
-import { basename } from "node:path";
+import { basename, join } from "node:path";
 import type { UnixAddress } from "../../core/endpoint.ts";
 import { type ErrorKind, QuorateError } from "../../core/errors.ts";
 import { type Field, field, RecordFormat } from "../../core/record.ts";
 import { NODE_STATUS_FORMAT, type NodeStatus } from "../../discovery/presets/node.ts";
-import { writeAll } from "../../sys/files.ts";
+import { pinFolder, writeAll } from "../../sys/files.ts";
 import type { ChangeRequest } from "../rules/state.ts";
 import { changeField, errorKindField } from "../state/formats.ts";
 import type { NodeStore } from "../state/store.ts";
@@ -17,7 +16,8 @@ export type ControlRequest =
   /** `pause` stops etcd, and lets the command write to the folder for as long as its connection stays open. */
   | { verb: "status" | "pause" | "reload" | "stop" }
   | { verb: "change"; change: ChangeRequest }
-  | { verb: "withdraw"; id: string };
+  | { verb: "withdraw"; id: string }
+  | { verb: "next-token"; token: string };
 
 export interface ControlReply {
   error?: { kind?: ErrorKind; message: string };
@@ -25,11 +25,18 @@ export interface ControlReply {
 }
 
 /** A verb that this release does not know is the server's to refuse. */
-export const CONTROL_REQUEST_FORMAT = new RecordFormat<{ verb: string; change?: ChangeRequest; id?: string }>({
+export const CONTROL_REQUEST_FORMAT = new RecordFormat<
+  { verb: string; change?: ChangeRequest; id?: string; token?: string }
+>({
   subject: "the request",
   version: 1,
   maxBytes: MAX_LINE_BYTES,
-  fields: { verb: field.text, change: field.optional(changeField), id: field.optional(field.text) },
+  fields: {
+    verb: field.text,
+    change: field.optional(changeField),
+    id: field.optional(field.text),
+    token: field.optional(field.text),
+  },
 });
 
 export const CONTROL_REPLY_FORMAT = new RecordFormat<ControlReply>({
@@ -43,9 +50,8 @@ export const CONTROL_REPLY_FORMAT = new RecordFormat<ControlReply>({
 
 /** It goes through the open folder, since a socket's path may have only 107 bytes. */
 export function controlAddress(store: NodeStore): UnixAddress & Disposable {
-  const fd = openSync(store.path, "r");
-  const path = `/proc/self/fd/${fd}/${basename(store.pathOf("socket"))}`;
-  return { transport: "unix", path, [Symbol.dispose]: () => closeSync(fd) };
+  const folder = pinFolder(store.path);
+  return { ...folder, transport: "unix", path: join(folder.path, basename(store.pathOf("socket"))) };
 }
 
 export function writeLine(connection: Deno.Conn, line: string): Promise<void> {

@@ -17,6 +17,7 @@ export interface ControlHandlers {
   status(): NodeStatus;
   change(request: ChangeRequest): Promise<void>;
   withdraw(id: string): Promise<void>;
+  takeNextToken(token: string): Promise<void>;
   /** `closed` aborts when the command hangs up, or dies. */
   pause(closed: AbortSignal): Promise<void>;
   reload(): Promise<void>;
@@ -60,10 +61,11 @@ async function answer(connection: Deno.Conn, handlers: ControlHandlers): Promise
 }
 
 async function dispatch(line: Uint8Array, handlers: ControlHandlers, closed: AbortSignal): Promise<void> {
-  const { verb, change, id } = CONTROL_REQUEST_FORMAT.decode(line);
+  const { verb, change, id, token } = CONTROL_REQUEST_FORMAT.decode(line);
   if (verb === "status") return;
   if (verb === "change" && change) return await handlers.change(change);
   if (verb === "withdraw" && id) return await handlers.withdraw(id);
+  if (verb === "next-token" && token) return await handlers.takeNextToken(token);
   if (verb === "pause") return await handlers.pause(closed);
   if (verb === "reload") return await handlers.reload();
   if (verb === "stop") return handlers.stop();

@@ -4,8 +4,6 @@ import { isKind, messageOf } from "../../core/errors.ts";
 import { clientEndpoints, type Member } from "../../core/member.ts";
 import type { Access } from "../../discovery/access.ts";
 import { dialable } from "../../discovery/presets/layout.ts";
-import { supervisorsCa } from "../../discovery/sources/node-token.ts";
-import type { Signer } from "../../net/x509.ts";
 import type { Logger } from "../../sys/log.ts";
 import { findOwnAuthority, requireNodeToken } from "../pki/access.ts";
 import type { LeafWish } from "../pki/leaves.ts";
@@ -21,7 +19,8 @@ export interface KnownNode {
   /** What it runs on, which may be on trial. */
   readonly configuration: Configuration;
   readonly token: string;
-  readonly supervisorsCa: Signer;
+  /** From `token rotate`, until the node has changed to it. */
+  readonly nextToken?: string;
   readonly state: SavedState;
   readonly authority?: Authority;
   /** The last list that came through a quorum. */
@@ -44,7 +43,7 @@ export async function readKnownNode(
     return {};
   });
   const [state, members] = [await store.readState(), await store.readMembers()];
-  const fixed = { store, settings, configuration, token, supervisorsCa: await supervisorsCa(token) };
+  const fixed = { store, settings, configuration, token, nextToken: await store.readNextToken() };
   return { ...fixed, state, ...found, members, heardOf: [] };
 }
 

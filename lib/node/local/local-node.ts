@@ -5,8 +5,8 @@ import { messageOf, QuorateError } from "../../core/errors.ts";
 import { type Member, plainMember } from "../../core/member.ts";
 import type { Access } from "../../discovery/access.ts";
 import { heldTlsPaths, type NodeState, nodeTlsPaths } from "../../discovery/presets/node.ts";
+import { tokenIdOf } from "../../discovery/sources/node-token.ts";
 import { TlsFiles } from "../../net/tls-files.ts";
-import type { Signer } from "../../net/x509.ts";
 import type { Logger } from "../../sys/log.ts";
 import { scope, sleepUnlessAborted } from "../../sys/time.ts";
 import { accessWith, loginOf } from "../pki/access.ts";
@@ -26,8 +26,6 @@ import type { StatusDetails, StatusReporter } from "./status.ts";
 
 export class LocalNode implements KnownNode {
   readonly store: NodeStore;
-  readonly token: string;
-  readonly supervisorsCa: Signer;
   heardOf: string[] = [];
   /** It serves, and is not about to stop its child. Under NOSPACE, the peers go by this in place of a reservation. */
   available = false;
@@ -52,7 +50,7 @@ export class LocalNode implements KnownNode {
     readonly status: StatusReporter,
     readonly log: Logger,
   ) {
-    ({ store: this.store, token: this.token, supervisorsCa: this.supervisorsCa } = known);
+    this.store = known.store;
     ({ settings: this.#settings, authority: this.#authority, members: this.#members } = known);
     this.#configuration = known.configuration;
   }
@@ -74,6 +72,14 @@ export class LocalNode implements KnownNode {
 
   get state(): SavedState {
     return this.writer.state;
+  }
+
+  get token(): string {
+    return this.#configuration.secrets.token!;
+  }
+
+  get nextToken(): string | undefined {
+    return this.writer.nextToken;
   }
 
   get settings(): NodeSettings {
@@ -137,9 +143,16 @@ export class LocalNode implements KnownNode {
     if (same && this.#tls) return;
     if (this.#authority && this.#authority.clusterId !== authority.clusterId) await this.rememberMembers([]);
     await this.#oneAtATime(async () => {
-      const sealed = same ? this.#sealed! : sealAuthority(authority, this.token);
+      const newToken = authority.retiredTokens?.includes(tokenIdOf(this.token)) ? this.nextToken : undefined;
+      const sealed = same ? this.#sealed! : sealAuthority(authority, newToken ?? this.token);
       await this.writer.savePki("authority", sealed);
       await this.#writeCertificates(authority);
+      if (authority.opened) await this.writer.savePki("foundingCa", undefined);
+      if (newToken) {
+        await this.writer.finishTokenChange(newToken);
+        this.#configuration = { ...this.#configuration, secrets: { ...this.#configuration.secrets, token: newToken } };
+        this.log.info(`the node has changed to the token with the ID ${tokenIdOf(newToken)}`);
+      }
       [this.#authority, this.#sealed] = [authority, sealed];
     });
   }

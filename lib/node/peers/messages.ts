@@ -1,5 +1,6 @@
 // What a supervisor tells other nodes.
 import { field, RecordFormat } from "../../core/record.ts";
+import { MAX_SEALED_BYTES } from "../state/formats.ts";
 
 const { text, count, flag, id, optional } = field;
 const texts = field.listOf(text);
@@ -23,6 +24,7 @@ export interface Hello {
 export const HELLO_FORMAT = new RecordFormat<Hello>({
   subject: "the supervisor's answer",
   version: 1,
+  maxBytes: MAX_SEALED_BYTES,
   fields: {
     name: text,
     peers: texts,

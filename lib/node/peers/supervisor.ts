@@ -8,7 +8,7 @@ import { endpointAt } from "../../core/endpoint.ts";
 import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { decimalId } from "../../core/member.ts";
 import type { RecordFormat } from "../../core/record.ts";
-import { ALWAYS_VALID } from "../../discovery/sources/node-token.ts";
+import { ALWAYS_VALID, supervisorsCa } from "../../discovery/sources/node-token.ts";
 import { readWalPosition } from "../../etcd/wal.ts";
 import { httpGet } from "../../net/http-get.ts";
 import { directRoute } from "../../net/route.ts";
@@ -36,12 +36,19 @@ function authorizationFor(token: string): string {
   return `Basic ${Buffer.from(`server:${token}`).toString("base64")}`;
 }
 
-export async function serveSupervisor(node: LocalNode): Promise<Disposable> {
-  const { bindIp, supervisorPort } = node.settings;
-  const key = newPrivateKey();
+export interface Supervisor extends Disposable {
+  /** The one that it shows and asks for. */
+  token: string;
+  /** Its port is free again. */
+  closed: Promise<unknown>;
+}
+
+export async function serveSupervisor(node: LocalNode): Promise<Supervisor> {
+  const { token, settings: { bindIp, supervisorPort } } = node;
+  const [key, ca] = [newPrivateKey(), await supervisorsCa(token)];
   const request = { key, commonName: "quorate supervisor", hosts: certificateHosts(node.settings), ...ALWAYS_VALID };
-  const tls = { key, cert: await makeCertificate(request, node.supervisorsCa) };
-  const answer = answerer(node);
+  const tls = { key, cert: await makeCertificate(request, ca) };
+  const answer = answerer(node, token, ca.cert);
   const server = createServer({ ...tls, maxHeaderSize: MAX_HEADER_BYTES }, async (request, response) => {
     const [status, body] = await answer(request).catch((error): [number, string] => [500, `${messageOf(error)}\n`]);
     const type = body.startsWith("{") ? "application/json" : "text/plain";
@@ -64,6 +71,8 @@ export async function serveSupervisor(node: LocalNode): Promise<Disposable> {
       throw new QuorateError("usage", why, { cause });
     });
   return {
+    token,
+    closed: new Promise((resolve) => server.once("close", resolve)),
     [Symbol.dispose](): void {
       server.close();
       for (const socket of sockets.keys()) socket.destroy();
@@ -71,12 +80,16 @@ export async function serveSupervisor(node: LocalNode): Promise<Disposable> {
   };
 }
 
-function answerer(node: LocalNode): (request: IncomingMessage) => Promise<[number, string]> {
+function answerer(
+  node: LocalNode,
+  token: string,
+  caCert: string,
+): (request: IncomingMessage) => Promise<[number, string]> {
   const digest = (text: string): Buffer => createHash("sha256").update(text).digest();
-  const expected = digest(authorizationFor(node.token));
+  const expected = digest(authorizationFor(token));
   const log = rateLimited(node.log, 3, FAILED_TRIES_MS);
   const failures = new Map<string | undefined, { count: number; since: number }>();
-  const open = new Map<string, Route>([["/ping", () => "pong"], ["/cacerts", () => node.supervisorsCa.cert]]);
+  const open = new Map<string, Route>([["/ping", () => "pong"], ["/cacerts", () => caCert]]);
   const guarded = new Map<string, Route>([
     ["/db/info", () => memberInfo(node)],
     ["/v1/node", () => HELLO_FORMAT.encode(helloOf(node))],
@@ -96,7 +109,7 @@ function answerer(node: LocalNode): (request: IncomingMessage) => Promise<[numbe
     const earlier = failures.get(remoteAddress);
     const failed = earlier && now - earlier.since < FAILED_TRIES_MS ? earlier : { count: 0, since: now };
     if (failed.count >= MAX_FAILED_TRIES) return [429, "too many wrong tokens; try again in a minute\n"];
-    if (!timingSafeEqual(digest(headers.authorization ?? ""), expected)) {
+    if (token !== node.token || !timingSafeEqual(digest(headers.authorization ?? ""), expected)) {
       if (failures.size >= MAX_FAILING_ADDRESSES) failures.delete(failures.keys().next().value);
       failures.set(remoteAddress, { ...failed, count: failed.count + 1 });
       log.warn("the supervisor was asked without the right token", { from: remoteAddress });
@@ -142,16 +155,23 @@ export async function askNode<T>(
   const endpoint = endpointAt({ transport: "tcp", hostname, port: node.settings.supervisorPort }, true);
   const silence = `it does not answer on port ${node.settings.supervisorPort}, which a firewall may block`;
   using wait = scope(signal, question.patienceMs, () => new QuorateError("unavailable", silence));
-  const { status, body } = await httpGet(endpoint, question.path, {
-    who: "its supervisor",
-    route: directRoute,
-    tls: { ca: node.supervisorsCa.cert },
-    headers: { authorization: authorizationFor(node.token) },
-    signal: wait.signal,
-  }).catch((error) => {
-    const foreign = isKind(error, "denied") && !messageOf(error).includes("does not cover");
-    throw foreign ? new QuorateError("denied", "it has another token than this node, or is no quorate node") : error;
-  });
+  const ask = async (token: string): ReturnType<typeof httpGet> =>
+    await httpGet(endpoint, question.path, {
+      who: "its supervisor",
+      route: directRoute,
+      tls: { ca: (await supervisorsCa(token)).cert },
+      headers: { authorization: authorizationFor(token) },
+      signal: wait.signal,
+    });
+  const isForeign = (error: unknown): boolean =>
+    isKind(error, "denied") && !messageOf(error).includes("does not cover");
+  const { status, body } = await ask(node.token)
+    .catch((error) => node.nextToken && isForeign(error) ? ask(node.nextToken) : Promise.reject(error))
+    .catch((error) => {
+      throw isForeign(error)
+        ? new QuorateError("denied", "it has another token than this node, or is no quorate node")
+        : error;
+    });
   if (status === 200) return question.format.decode(body);
   throw new QuorateError("unavailable", `its supervisor answers with status ${status}`);
 }

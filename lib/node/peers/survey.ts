@@ -23,7 +23,9 @@ export async function greetOthers(node: KnownNode, signal: AbortSignal): Promise
   const others = await Promise.all(addresses.map(async (other): Promise<Neighbour> => {
     try {
       const { authority: sealed, name, peers, been, state, timeMs, endpoints } = await greetNode(node, other, signal);
-      const authority = sealed === undefined ? undefined : openAuthority(sealed, node.token, `the answer of ${other}`);
+      const authority = sealed === undefined
+        ? undefined
+        : openAuthority(sealed, node.token, `the answer of ${other}`, node.nextToken);
       if (authority) heardOf.push(...endpoints);
       return {
         address: other,

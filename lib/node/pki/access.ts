@@ -28,6 +28,11 @@ export async function readNodeToken(store: NodeStore): Promise<string> {
   return requireNodeToken(store, (await store.readSecrets()).token);
 }
 
+export async function readNodeTokens(store: NodeStore): Promise<{ token: string; nextToken?: string }> {
+  const nextToken = await store.readNextToken();
+  return { token: await readNodeToken(store), nextToken };
+}
+
 export function requireNodeToken(store: NodeStore, token: string | undefined): string {
   if (token !== undefined && isNodeToken(token)) return token;
   const remedy = 'run "quorate node up" with --token-file, or check --node-dir';

@@ -3,43 +3,51 @@ import { randomBytes, X509Certificate } from "node:crypto";
 import type { Cluster } from "../../cluster/cluster.ts";
 import { orUndefined, QuorateError } from "../../core/errors.ts";
 import { field, RecordFormat } from "../../core/record.ts";
-import { ALWAYS_VALID } from "../../discovery/sources/node-token.ts";
+import { ALWAYS_VALID, tokenIdOf } from "../../discovery/sources/node-token.ts";
 import { lastChangedAt, range, txn } from "../../etcd/kv.ts";
+import { strayField } from "../../inspect/issued-clients.ts";
 import { RANDOM_BYTES, seal, unseal } from "../../k3s/format.ts";
 import { makeCertificate, newPrivateKey, type Signer } from "../../net/x509.ts";
-import { type Authority, showsGivenFiles, trustedCas } from "../rules/authority.ts";
+import { type Authority, needsVersion2, showsGivenFiles, trustedCas } from "../rules/authority.ts";
 import { AUTHORITY_KEY } from "../state/entries.ts";
+import { MAX_SEALED_BYTES, SEALED_FORMAT } from "../state/formats.ts";
 
 const DAY_MS = 86_400_000;
 /** Every leaf starts this early, so that a clock that is behind accepts it. */
 export const BACKDATE_MS = DAY_MS;
 const CA_LIFETIME_MS = 3650 * DAY_MS;
 
-const signer = field.object<Signer>({ cert: field.text, key: field.text });
+export const AUTHORITY_VERSION = 2;
 
-const AUTHORITY_FORMAT = new RecordFormat<Authority>({
-  subject: "the cluster's CA",
-  version: 1,
-  keepsUnknown: true,
-  fields: {
-    clusterId: field.id,
-    succeeds: field.listOf(field.id),
-    generation: field.count,
-    opened: field.flag,
-    ca: signer,
-    next: field.optional(signer),
-    previous: field.optional(field.text),
-    rotatedAtMs: field.optional(field.count),
-    outageAccepted: field.optional(field.flag),
-    given: field.optional(field.flag),
-  },
-});
+const { text, count, flag, optional, listOf, object } = field;
+const signer = object<Signer>({ cert: text, key: text, chain: optional(text) });
 
-const SEALED_FORMAT = new RecordFormat<{ sealed: string }>({
-  subject: "the cluster's CA",
-  version: 1,
-  fields: { sealed: field.text },
-});
+const [VERSION_1, VERSION_2] = [1, AUTHORITY_VERSION].map((version) =>
+  new RecordFormat<Authority>({
+    subject: "the cluster's CA",
+    version,
+    keepsUnknown: true,
+    maxBytes: MAX_SEALED_BYTES,
+    fields: {
+      clusterId: field.id,
+      succeeds: listOf(field.id),
+      generation: count,
+      opened: flag,
+      ca: signer,
+      next: optional(signer),
+      previous: optional(text),
+      previousChain: optional(text),
+      rotatedAtMs: optional(count),
+      outageAccepted: optional(flag),
+      given: optional(flag),
+      tenants: optional(listOf(object({ name: text, password: text }))),
+      removed: optional(listOf(object({ name: text, strays: listOf(strayField) }))),
+      jwtKey: optional(text),
+      retiredTokens: optional(listOf(text)),
+      tokenChangedAtMs: optional(count),
+    },
+  })
+);
 
 export async function newCa(): Promise<Signer> {
   const [key, nowMs] = [newPrivateKey(), Date.now()];
@@ -53,8 +61,12 @@ export async function newCa(): Promise<Signer> {
 }
 
 /** For a cluster whose certificates are somebody else's, or for a new one. */
-export async function newAuthority(clusterId: string, facts: Pick<Authority, "opened" | "given">): Promise<Authority> {
-  return { clusterId, succeeds: [], generation: 1, ...facts, ca: await newCa() };
+export async function newAuthority(
+  clusterId: string,
+  facts: Pick<Authority, "opened" | "given">,
+  ca?: Signer,
+): Promise<Authority> {
+  return { clusterId, succeeds: [], generation: 1, ...facts, ca: ca ?? await newCa() };
 }
 
 /** Those that this machine's clock finds expired, or not valid yet. */
@@ -68,30 +80,52 @@ export function misdatedCas(authority: Authority): Signer[] {
 
 const redated = new Map<string, Promise<string>>();
 
-/** The text of a `ca.crt`. Before a misdated CA stands one with the same name and key, which is always valid. */
+/** What the members trust, which is never a CA above ours. Before a misdated CA stands one with the same name and key, which is always valid. */
 export async function trustBundle(authority: Authority, givenCa: string = ""): Promise<string> {
   const twins = misdatedCas(authority).map(({ cert, key }) => {
-    const commonName = /^CN=(.*)$/m.exec(new X509Certificate(cert).subject)![1];
-    if (!redated.has(cert)) redated.set(cert, makeCertificate({ key, commonName, ...ALWAYS_VALID }));
+    if (!redated.has(cert)) redated.set(cert, makeCertificate({ key, twinOf: cert, ...ALWAYS_VALID }));
     return redated.get(cert)!;
   });
   const own = [...await Promise.all(twins), ...trustedCas(authority)];
   return (authority.given ? [givenCa, ...own.filter((cert) => !givenCa.includes(cert))] : own).join("");
 }
 
+/** The text of a client's `ca.crt`. Python accepts a chain only if it ends in a root. */
+export async function clientsBundle(authority: Authority, givenCa?: string): Promise<string> {
+  const chains = [authority.previousChain, authority.ca.chain, authority.next?.chain];
+  return await trustBundle(authority, givenCa) + [...new Set(chains)].join("");
+}
+
 export function sealAuthority(authority: Authority, token: string): string {
-  return SEALED_FORMAT.encode({ sealed: seal(token, AUTHORITY_FORMAT.encode(authority), randomBytes(RANDOM_BYTES)) });
+  const versioned = { ...authority, version: needsVersion2(authority) ? AUTHORITY_VERSION : 1 };
+  const sealed = seal(token, VERSION_2.encode(versioned), randomBytes(RANDOM_BYTES));
+  return SEALED_FORMAT.encode({ sealed, token: tokenIdOf(token), replaces: authority.retiredTokens });
 }
 
-export function isSealedAuthority(stored: Uint8Array): boolean {
-  return SEALED_FORMAT.tryDecode(stored) !== undefined;
+/** It is sealed with a token that has taken the place of this one. */
+export function replacesToken(stored: string | Uint8Array, token: string): boolean {
+  return SEALED_FORMAT.tryDecode(stored)?.replaces?.includes(tokenIdOf(token)) ?? false;
 }
 
-/** `where` ends "the CA in …". */
-export function openAuthority(stored: string | Uint8Array, token: string, where: string): Authority {
-  const text = unseal(token, SEALED_FORMAT.decode(stored).sealed);
-  if (text !== undefined) return AUTHORITY_FORMAT.decode(text);
-  throw new QuorateError("denied", `the token does not open the CA in ${where}; give that cluster's own token`);
+/** `where` ends "the CA in …". `nextToken` is tried too, if it is the one that the seal names. */
+export function openAuthority(
+  stored: string | Uint8Array,
+  token: string,
+  where: string,
+  nextToken?: string,
+): Authority {
+  const { sealed, token: needed } = SEALED_FORMAT.decode(stored);
+  const used = nextToken && tokenIdOf(nextToken) === needed ? nextToken : token;
+  const [id, plain] = [tokenIdOf(used), unseal(used, sealed)];
+  const authority = plain === undefined ? undefined : VERSION_1.tryDecode(plain) ?? VERSION_2.decode(plain);
+  // Only the holder of the new token may say that the old one is retired.
+  if (authority && !authority.retiredTokens?.includes(id)) return authority;
+  const remedy = needed === undefined || needed === id
+    ? "give that cluster's own token"
+    : `that needs ${
+      replacesToken(stored, used) ? "the cluster's later token" : "the token"
+    } with the ID ${needed}, and this one's is ${id}`;
+  throw new QuorateError("denied", `the token does not open the CA in ${where}; ${remedy}`);
 }
 
 export function fingerprintOf(cert: string): string {

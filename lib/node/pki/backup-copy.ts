@@ -8,9 +8,10 @@ import { isKind } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
 import { noProgress, silentLogger } from "../../sys/log.ts";
 import { AUTHORITY_KEY } from "../state/entries.ts";
+import { SEALED_FORMAT } from "../state/formats.ts";
 import type { NodeStore } from "../state/store.ts";
 import { type Authority, successorOf } from "../rules/authority.ts";
-import { isSealedAuthority, openAuthority } from "./authority.ts";
+import { openAuthority, replacesToken } from "./authority.ts";
 
 const READ_MS = 600_000;
 
@@ -31,6 +32,8 @@ export async function openBackupAuthority(past: Past, token: string, what: strin
       return openAuthority(sealed, token, what);
     } catch (error) {
       if (!isKind(error, "usage", "denied")) throw error;
+      // An earlier value would open, and give a CA that is gone.
+      if (replacesToken(sealed, token)) throw error;
       failure = isKind(error, "denied") ? error : failure ?? damagedAuthority(what);
     }
   }
@@ -54,9 +57,12 @@ export async function authorityInOwnData(
   return stored && owner && owner.clusterId !== stored.clusterId ? successorOf(stored, owner.clusterId) : stored;
 }
 
-/** Without the token, only its form can be checked. */
-export async function requireSealedAuthority(past: Past, what: string): Promise<void> {
-  for await (const sealed of sealedCopies(past)) if (isSealedAuthority(sealed)) return;
+/** Without the token, only its form can be checked. Gives the ID of the token that it needs, where it says so. */
+export async function requireSealedAuthority(past: Past, what: string): Promise<string | undefined> {
+  for await (const sealed of sealedCopies(past)) {
+    const sound = SEALED_FORMAT.tryDecode(sealed);
+    if (sound) return sound.token;
+  }
   throw damagedAuthority(what);
 }
 

@@ -1,6 +1,7 @@
 // The certificates that a node signs, for itself and for clients.
 import { X509Certificate } from "node:crypto";
 import { orUndefined } from "../../core/errors.ts";
+import { ROOT } from "../../etcd/users.ts";
 import { covers, parsePrivateKey } from "../../net/pem.ts";
 import type { TlsMaterial } from "../../net/tls-files.ts";
 import { makeCertificate, newPrivateKey, type Signer } from "../../net/x509.ts";
@@ -9,8 +10,6 @@ import { BACKDATE_MS, isSignedBy, trustBundle } from "./authority.ts";
 
 /** The peer port takes no other name, so a client's certificate cannot speak raft. */
 export const MEMBER_NAME = "quorate-member";
-/** etcd's own authentication, where it is turned on, takes this name for its root user. */
-export const NODE_CLIENT_NAME = "root";
 const EPHEMERAL_LEAF_MS = 86_400_000;
 const RENEW_AFTER = 2 / 3;
 
@@ -18,6 +17,8 @@ export interface LeafWish {
   commonName?: string;
   hosts?: string[];
   lifetimeMs: number;
+  /** Default: random. */
+  serial?: string;
 }
 
 export function isLeafDue(leaf: X509Certificate, wish: LeafWish, nowMs: number): boolean {
@@ -45,7 +46,7 @@ export async function currentLeaf(present: Partial<Signer>, wish: LeafWish, ca: 
 
 /** For a command, which keeps its certificate nowhere. For a cluster with given files, `present` must have those. */
 export async function ephemeralTls(authority: Authority, present: TlsMaterial = {}): Promise<TlsMaterial> {
-  const wish = { commonName: NODE_CLIENT_NAME, lifetimeMs: EPHEMERAL_LEAF_MS };
+  const wish = { commonName: ROOT, lifetimeMs: EPHEMERAL_LEAF_MS };
   const leaf = showsGivenFiles(authority) ? present : await currentLeaf(present, wish, authority.ca);
   return { ...leaf, ca: await trustBundle(authority, present.ca) || undefined };
 }

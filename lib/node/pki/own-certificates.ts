@@ -1,10 +1,14 @@
 // The certificates that a node signs for itself.
+import { messageOf, orUndefined } from "../../core/errors.ts";
+import { ROOT } from "../../etcd/users.ts";
+import { makeRevocationList, serialsInList } from "../../net/x509.ts";
 import type { Logger } from "../../sys/log.ts";
 import { type Authority, showsGivenFiles, trustedCas } from "../rules/authority.ts";
+import { revokedSerials } from "../rules/clients.ts";
 import type { StoreWriter } from "../state/writer.ts";
 import { trustBundle } from "./authority.ts";
 import type { GivenTls } from "./given.ts";
-import { currentLeaf, type LeafWish, MEMBER_NAME, NODE_CLIENT_NAME } from "./leaves.ts";
+import { currentLeaf, type LeafWish, MEMBER_NAME } from "./leaves.ts";
 
 /**
  * Without `hosts` it has no member. Of `given` files it keeps copies, for the commands beside it. Says whether a file
@@ -35,8 +39,20 @@ export async function writeOwnCertificates(
     const { cert, key } = given?.asClient ?? {};
     changes.push(await writer.savePki("client", cert && cert + key));
   } else {
-    changes.push(await sign("client", { commonName: NODE_CLIENT_NAME, lifetimeMs }));
+    changes.push(await sign("client", { commonName: ROOT, lifetimeMs }));
     if (hosts) changes.push(await sign("memberPair", { commonName: MEMBER_NAME, hosts, lifetimeMs }));
   }
+  if (hosts && !authority.given) await writeAccessFiles(writer, authority, log);
   return changes.includes(true);
+}
+
+/** An empty list is worth no failure: etcd is started without one. */
+async function writeAccessFiles(writer: StoreWriter, authority: Authority, log: Logger): Promise<void> {
+  await writer.savePki("jwtKey", authority.jwtKey);
+  const [serials, present] = [revokedSerials(authority), await writer.store.readRevocationList()];
+  if (present && orUndefined(() => serialsInList(present).join()) === serials.join()) return;
+  await writer.saveRevocationList(await makeRevocationList(serials, authority.ca)).catch((error) => {
+    if (serials.length > 0) throw error;
+    log.warn(messageOf(error));
+  });
 }

@@ -1,22 +1,21 @@
 // A change of the CA. The command only moves the phase on in etcd; each node follows it by itself.
-import { AGAIN, NotYet } from "../../cluster/cluster.ts";
 import type { Operation } from "../../coordination/operation.ts";
 import { describeDown, votersDown } from "../../coordination/situation.ts";
 import { QuorateError } from "../../core/errors.ts";
-import { commandLine } from "../../core/steps.ts";
 import { plural, printable } from "../../core/text.ts";
-import type { Authority } from "../rules/authority.ts";
-import { decideRotation, enterPhase, type RotationOptions, type RotationPhase } from "../rules/rotation.ts";
-import { CLIENT_FORMAT, CLIENTS_PREFIX, type IssuedClient, readEntries, readNodeEntries } from "../state/entries.ts";
+import { issueCommand, type IssuedClient, readIssuedClients } from "../../inspect/issued-clients.ts";
+import { type Authority, isRotating } from "../rules/authority.ts";
+import { isRemoved } from "../rules/clients.ts";
 import {
-  fingerprintOf,
-  newCa,
-  openAuthority,
-  readStoredAuthority,
-  sealAuthority,
-  storeAuthority,
-} from "./authority.ts";
-import { ephemeralTls } from "./leaves.ts";
+  clientsInTheWay,
+  decideRotation,
+  enterPhase,
+  followsByItself,
+  type RotationOptions,
+  type RotationPhase,
+} from "../rules/rotation.ts";
+import { fingerprintOf, newCa } from "./authority.ts";
+import { holdAuthority, requireUpgradedNodes, type Tokens } from "./held-authority.ts";
 
 const PHASE_WORDS: Record<RotationPhase, string> = {
   trust: "trust a new CA beside the old one",
@@ -24,45 +23,22 @@ const PHASE_WORDS: Record<RotationPhase, string> = {
   drop: "drop the old CA",
 };
 
-/** Those that the next phase would lock out. */
-export function clientsInTheWay(
-  { ca, next, previous }: Authority,
-  clients: IssuedClient[],
-  nowMs: number,
-): IssuedClient[] {
-  return clients.filter(({ untilMs, trusts, issuer }) =>
-    untilMs > nowMs &&
-    (next ? !trusts.includes(fingerprintOf(next.cert)) : previous !== undefined && issuer !== fingerprintOf(ca.cert))
-  );
-}
-
-/** Gives the phases that this run began, once every node has finished the last. */
+/** Gives the phases that this run began, once every node has finished the last. With `onlyResume` it begins no change. */
 export async function rotateCa(
   operation: Operation,
-  token: string,
-  options: RotationOptions,
+  tokens: Tokens,
+  options: RotationOptions & { onlyResume?: boolean },
 ): Promise<RotationPhase[]> {
-  const { cluster, signal, log, dryRun } = operation;
+  const { log, dryRun } = operation;
   const begun: RotationPhase[] = [];
-  let underWay = false;
+  let underWay = options.onlyResume ?? false;
   await operation.repeat<void>(async (view) => {
-    const { sealed, revision } = await readStoredAuthority(cluster, signal);
-    if (sealed === undefined) throw new NotYet("unavailable", "the nodes have not stored their CA in etcd");
-    const authority = openAuthority(sealed, token, "etcd");
-    // Or we would lock ourselves out.
-    const { tls } = cluster.access;
-    tls.current = await ephemeralTls(authority, tls.current);
-    underWay ||= authority.next !== undefined || authority.previous !== undefined;
-    const client = cluster.anyClient();
+    const { authority, entries, store } = await holdAuthority(operation, view, tokens);
+    underWay ||= isRotating(authority);
     const { members } = view;
-    const entries = await readNodeEntries(client, view, signal);
     const down = describeDown(votersDown(members)) || undefined;
     const plan = decideRotation({ authority, members, entries, down, underWay, nowMs: Date.now() }, options);
-    const store = async (changed: Authority): Promise<typeof AGAIN> => {
-      const next = { ...changed, generation: authority.generation + 1, outageAccepted: options.allowOutage };
-      await storeAuthority(cluster, { sealed: sealAuthority(next, token), revision }, signal);
-      return AGAIN;
-    };
+    const outageAccepted = options.allowOutage;
     switch (plan.step) {
       case "done":
         return;
@@ -74,26 +50,51 @@ export async function rotateCa(
         if (dryRun) {
           throw new QuorateError("refused", "the nodes have not finished this phase, and would restart for it");
         }
-        return await store(authority);
+        return await store({ ...authority, outageAccepted });
     }
-    const clients = await readEntries(client, CLIENTS_PREFIX, CLIENT_FORMAT, signal);
-    refuseLockOut(clientsInTheWay(authority, clients, Date.now()), options, operation);
+    if (options.signer) requireUpgradedNodes(view, entries);
+    if (plan.phase === "trust") warnOfLeavingCa(authority, options, operation);
+    await awaitClients(authority, options, operation);
     if (!begun.includes(plan.phase)) begun.push(plan.phase);
     log.info(`the nodes ${dryRun ? "would" : "will now"} ${PHASE_WORDS[plan.phase]}`);
     if (dryRun) return;
-    return await store(enterPhase(plan.phase, authority, await newCa(), Date.now()));
+    return await store({
+      ...enterPhase(plan.phase, authority, options.signer ?? await newCa(), Date.now()),
+      outageAccepted,
+    });
   });
   return begun;
 }
 
-function refuseLockOut(clients: IssuedClient[], { force }: RotationOptions, { log }: Operation): void {
-  if (clients.length === 0) return;
-  const commands = clients.map(({ name, node, folder, flags }) =>
-    `on ${printable(node)}: ${commandLine("quorate", "cert", "issue", name, "--out", folder, ...flags)}`
+export function warnOfLeavingCa(
+  { ca }: Authority,
+  { signer }: Pick<RotationOptions, "signer">,
+  { once }: Operation,
+): void {
+  if (ca.chain === undefined || signer) return;
+  once.warn(
+    'without --signing-cert, a CA of the nodes\' own takes the place of yours; "quorate cert rotate-ca" can move to another of yours',
   );
-  const risk = `the next phase would lock out ${plural(clients.length, "client")}`;
-  if (force) return log.warn(`forced: ${risk}: ${clients.map(({ name }) => name).join(", ")}`);
+}
+
+/** It waits for those that a timer brings along, and refuses for the others. */
+async function awaitClients(authority: Authority, { force }: RotationOptions, operation: Operation): Promise<void> {
+  const { cluster, signal, log, dryRun } = operation;
+  const listed = (await readIssuedClients(cluster.anyClient(), signal)).filter((each) => !isRemoved(authority, each));
+  const clients = clientsInTheWay(authority, fingerprintOf((authority.next ?? authority.ca).cert), listed, Date.now());
+  if (clients.length === 0) return;
+  const risk = (some: IssuedClient[]): string => `the next phase would lock out ${plural(some.length, "client")}`;
+  const names = printable(clients.map(({ name, node }) => `${name} on ${node}`).join(", "));
+  if (force) return log.warn(`forced: ${risk(clients)}: ${names}`);
+  const stuck = clients.filter((each) => !followsByItself(each));
+  if (stuck.length === 0) {
+    const why = `for the timer to renew ${names}, as "quorate cert renew" does there`;
+    return operation.stopAt({ step: "wait", kind: dryRun ? "refused" : "unavailable", why });
+  }
+  const commands = stuck.map((each) =>
+    printable(`on ${each.node}${each.problem ? `, where ${each.problem}` : ""}: ${issueCommand(each)}`)
+  );
   const remedy = "issue each again, restart it, and run this again; --force locks them out";
-  const details = { clients: clients.map(({ name, node, folder }) => ({ name, node, folder })) };
-  throw new QuorateError("refused", `${risk} (${commands.join("; ")}); ${remedy}`, { details });
+  const details = { clients: stuck.map(({ name, node, folder }) => ({ name, node, folder })) };
+  throw new QuorateError("refused", `${risk(stuck)} (${commands.join("; ")}); ${remedy}`, { details });
 }

@@ -7,6 +7,7 @@ import { directRoute } from "../../net/route.ts";
 import { TlsFiles } from "../../net/tls-files.ts";
 import { lookChecked } from "../peers/survey.ts";
 import { newAuthority, openAuthority, readStoredAuthority, sealAuthority, storeAuthority } from "../pki/authority.ts";
+import { readFoundingCa } from "../pki/signing-ca.ts";
 import { type Launch, type LogTarget, NodeChild } from "../process/child.ts";
 import { transitions } from "../rules/state.ts";
 import { passwordsIn } from "../settings/datastore.ts";
@@ -62,7 +63,8 @@ async function takeStoredCa(session: Session, log: LogTarget, parent: AbortSigna
   using cluster = new Cluster({ ...access, route: directRoute, dialTimeoutMs: CA_MS }, { signal, log: node.log });
   await cluster.until((view) => view);
   if ((await readStoredAuthority(cluster, signal)).sealed === undefined) {
-    const own = node.authority ?? await newAuthority(KINE_CLUSTER_ID, { opened: true });
+    const own = node.authority ??
+      await newAuthority(KINE_CLUSTER_ID, { opened: true }, await readFoundingCa(node.store));
     await storeAuthority(cluster, { sealed: sealAuthority(own, node.token), revision: 0 }, signal);
   }
   const { sealed = "" } = await readStoredAuthority(cluster, signal);

@@ -1,10 +1,18 @@
 // What a node keeps in etcd: the cluster's CA, and its own entry.
 import type { Cluster } from "../../cluster/cluster.ts";
-import { isKind } from "../../core/errors.ts";
+import { isKind, QuorateError } from "../../core/errors.ts";
 import { UnreadableRecord } from "../../core/record.ts";
+import { tokenIdOf } from "../../discovery/sources/node-token.ts";
 import { range, txn } from "../../etcd/kv.ts";
 import type { LocalNode } from "../local/local-node.ts";
-import { openAuthority, readStoredAuthority, sealAuthority, storeAuthority } from "../pki/authority.ts";
+import {
+  AUTHORITY_VERSION,
+  openAuthority,
+  readStoredAuthority,
+  replacesToken,
+  sealAuthority,
+  storeAuthority,
+} from "../pki/authority.ts";
 import type { Authority, AuthorityAction } from "../rules/authority.ts";
 import { whyKeepsFiles } from "../rules/given-files.ts";
 import { transitions } from "../rules/state.ts";
@@ -13,15 +21,18 @@ import { AUTHORITY_KEY, NODE_ENTRY_FORMAT, type NodeEntry, nodeEntryKey } from "
 
 /** Reads the authority in etcd, and does what `syncAuthority` makes of it. */
 export class AuthorityKeeper {
-  #read: { sealed?: string; revision: number; authority?: Authority } = { revision: 0 };
+  #read: { sealed?: string; revision: number; authority?: Authority; token?: string } = { revision: 0 };
 
   constructor(readonly node: LocalNode, readonly cluster: Cluster) {}
 
   async read(signal: AbortSignal): Promise<{ authority?: Authority }> {
     const { sealed, revision } = await readStoredAuthority(this.cluster, signal);
     // Opening it is slow on purpose.
-    const authority = sealed === this.#read.sealed ? this.#read.authority : this.#open(sealed);
-    this.#read = { sealed, revision, authority };
+    const { token } = this.node;
+    const authority = sealed === this.#read.sealed && token === this.#read.token
+      ? this.#read.authority
+      : this.#open(sealed);
+    this.#read = { sealed, revision, authority, token };
     return { authority };
   }
 
@@ -35,8 +46,11 @@ export class AuthorityKeeper {
   /** Nothing for a damaged one, which would spoil every backup, and so is written over. */
   #open(sealed: string | undefined): Authority | undefined {
     try {
-      return sealed === undefined ? undefined : openAuthority(sealed, this.node.token, "etcd");
+      return sealed === undefined ? undefined : openAuthority(sealed, this.node.token, "etcd", this.node.nextToken);
     } catch (error) {
+      if (replacesToken(sealed!, this.node.token)) {
+        throw new QuorateError("denied", 'the cluster has a new token; give it to "quorate token rotate" on this node');
+      }
       if (!isKind(error, "usage", "denied") || (error instanceof UnreadableRecord && error.newer)) throw error;
       this.node.log.warn(`the sealed CA in ${AUTHORITY_KEY} is damaged, so this node puts its own copy back`);
     }
@@ -55,6 +69,8 @@ export async function publishEntry(
   const value = NODE_ENTRY_FORMAT.encode({
     ...{ name, clusterId, peers, stalePeers, generation, ...facts },
     keepsFiles: given && facts.memberId && whyKeepsFiles(given, settings.etcdArgs),
+    readsAuthority: AUTHORITY_VERSION,
+    nextToken: node.nextToken && tokenIdOf(node.nextToken),
     host: Deno.hostname(),
     quorateVersion: settings.proxy.version,
     settings: facts.memberId ? settingsToAgree(settings) : undefined,

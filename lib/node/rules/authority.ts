@@ -1,5 +1,6 @@
 // Which of several copies of the cluster's CA counts.
 import { createHash } from "node:crypto";
+import type { Stray } from "../../inspect/issued-clients.ts";
 import type { Signer } from "../../net/x509.ts";
 
 export interface Authority {
@@ -16,11 +17,36 @@ export interface Authority {
   next?: Signer;
   /** In its second: no longer used, and still trusted. */
   previous?: string;
+  previousChain?: string;
   rotatedAtMs?: number;
   /** The nodes may restart for this phase even if only two voters are left. */
   outageAccepted?: boolean;
   /** The nodes have files that somebody else renews. Those take the place of `ca`, and in a rotation of `previous`. */
   given?: boolean;
+  /** The clients that have a user. The password is here so that every node writes the same one. */
+  tenants?: { name: string; password: string }[];
+  /** One for each time that a client was removed. They stay for good, since a reset can bring any old state back. */
+  removed?: { name: string; strays: Stray[] }[];
+  /** Signs the logins of every member. */
+  jwtKey?: string;
+  /** The IDs of the cluster's earlier tokens. */
+  retiredTokens?: string[];
+  tokenChangedAtMs?: number;
+}
+
+/** A release that reads only version 1 would overlook these, and so let in whom the others refuse. */
+export function needsVersion2({ tenants, removed, jwtKey, retiredTokens, ca, next }: Authority): boolean {
+  return (tenants ?? removed ?? jwtKey ?? retiredTokens ?? ca.chain ?? next?.chain) !== undefined;
+}
+
+export function isRotating({ next, previous }: Authority): boolean {
+  return (next ?? previous) !== undefined;
+}
+
+/** A backup from before this time holds a CA that is gone, or needs a token that is. */
+export function backupsOutdatedAt(authority: Authority): number {
+  // Each new one pushes an old one out, so a change gets only one.
+  return isRotating(authority) ? 0 : Math.max(authority.rotatedAtMs ?? 0, authority.tokenChangedAtMs ?? 0);
 }
 
 /** The members show those files, and not certificates of their own. */
@@ -33,10 +59,12 @@ export function trustedCas({ ca, next, previous, given }: Authority): string[] {
   return [previous, ca.cert, next?.cert].filter((cert) => cert !== undefined).slice(given ? 1 : 0);
 }
 
-/** What etcd reads only as it starts, so that a change of it needs a restart. */
+/** What only a restart of etcd puts into effect. It reads its keys as it starts, and keeps a removed client connected. */
 export function trustOf(authority: Authority): string[] {
   const marks = [...authority.given ? ["given CA"] : [], ...showsGivenFiles(authority) ? ["given certificates"] : []];
-  return [...marks, ...trustedCas(authority).map(caDigest)];
+  const { removed, jwtKey } = authority;
+  const access = [...removed ? [`${removed.length} removed`] : [], ...jwtKey ? [`logins ${caDigest(jwtKey)}`] : []];
+  return [...marks, ...trustedCas(authority).map(caDigest), ...access];
 }
 
 /** A short name for a CA's certificate. */

@@ -16,9 +16,11 @@ export function whyNotAccept({ flags, trial }: SavedState, request: ChangeReques
   if (trial && trial.failure === undefined) return "the node is trying another change; run this again once it serves";
 }
 
-/** The proxy, the supervisor and the backups start afresh for any change that is not etcd's alone. */
+/** The proxy, the supervisor and the backups start afresh for any change that is not etcd's alone, or the token's. */
 export function restartsServices(from: Configuration, to: Configuration): boolean {
-  const [before, after] = [from, to].map(({ flags, secrets }) => digestOf({ flags: withoutEtcdFlags(flags), secrets }));
+  const [before, after] = [from, to].map(({ flags, secrets }) =>
+    digestOf({ flags: withoutEtcdFlags(flags), secrets: { ...secrets, token: undefined } })
+  );
   return before !== after;
 }
 

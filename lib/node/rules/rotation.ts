@@ -3,10 +3,14 @@ import { type Member, memberLabel } from "../../core/member.ts";
 import { voterCount } from "../../core/quorum.ts";
 import { printable } from "../../core/text.ts";
 import type { Signer } from "../../net/x509.ts";
-import type { Authority } from "./authority.ts";
+import type { IssuedClient } from "../../inspect/issued-clients.ts";
+import { type Authority, isRotating } from "./authority.ts";
 
 /** A run this soon after a rotation is taken for its rerun. */
 const RERUN_MS = 86_400_000;
+
+export const TWO_VOTERS =
+  "with 2 voters, the cluster serves nobody during each restart; give --allow-outage to accept that";
 
 const CLIENTS_NEED = { reissue: "does not trust the new CA", drop: "still has a certificate from the old CA" };
 
@@ -22,6 +26,8 @@ export interface RotationOptions {
   force: boolean;
   /** The clients with given files are ready for this phase. */
   clientsReady?: RotationPhase;
+  /** The CA to move to, if not a new one of the nodes' own. */
+  signer?: Signer;
 }
 
 export function nodesBehind(
@@ -60,13 +66,19 @@ export function decideRotation(facts: RotationFacts, options: RotationOptions): 
   const phase = nextPhase(facts, options);
   const unable = phase === "trust" && authority.given ? whyNotLeaveFiles(facts) : undefined;
   if (unable) return { step: "refuse", why: unable };
+  const target = isRotating(authority) ? authority.next ?? authority.ca : undefined;
+  if (options.signer && target && target.cert !== options.signer.cert) {
+    return { step: "refuse", why: "a change to another CA is under way; first finish that, without --signing-cert" };
+  }
+  if (phase === "trust" && options.signer && options.signer.key === authority.ca.key) {
+    return { step: "refuse", why: "--signing-key is the key of the present CA; a new CA needs a new key" };
+  }
   const behind = nodesBehind(members, facts.entries, authority.generation);
   if (voterCount(members) === 2) {
     // A voter may have gone since the phase began.
     const stuck = behind.members.length > 0 && !authority.outageAccepted;
     if ((phase || stuck) && !options.allowOutage) {
-      const why = "with 2 voters, the cluster serves nobody during each restart; give --allow-outage to accept that";
-      return { step: "refuse", why };
+      return { step: "refuse", why: TWO_VOTERS };
     }
     if (stuck) return { step: "accept-outage" };
   }
@@ -95,19 +107,38 @@ function whyNotLeaveFiles({ members, entries }: RotationFacts): string | undefin
 
 function nextPhase(
   { authority, underWay, nowMs }: RotationFacts,
-  { again }: RotationOptions,
+  { again, signer }: RotationOptions,
 ): RotationPhase | undefined {
   if (authority.next) return "reissue";
   if (authority.previous) return "drop";
-  const isRerun = !again && nowMs - (authority.rotatedAtMs ?? -Infinity) < RERUN_MS;
+  const isRerun = signer
+    ? signer.cert === authority.ca.cert
+    : !again && nowMs - (authority.rotatedAtMs ?? -Infinity) < RERUN_MS;
   return underWay || isRerun ? undefined : "trust";
 }
 
 /** `fresh` is the new CA, which only the first phase needs. */
 export function enterPhase(phase: RotationPhase, authority: Authority, fresh: Signer, nowMs: number): Authority {
-  const { next, previous: _, ...rest } = authority;
+  const { next, previous: _, previousChain: _chain, ...rest } = authority;
   if (phase === "trust") return { ...rest, next: fresh };
   return phase === "reissue"
-    ? { ...rest, ca: next!, previous: rest.ca.cert }
+    ? { ...rest, ca: next!, previous: rest.ca.cert, previousChain: rest.ca.chain }
     : { ...rest, given: undefined, rotatedAtMs: nowMs };
+}
+
+/** Those that the next phase would lock out. `newCa` is the SHA-256 of the CA that the change leads to. */
+export function clientsInTheWay(
+  authority: Authority,
+  newCa: string,
+  clients: IssuedClient[],
+  nowMs: number,
+): IssuedClient[] {
+  return clients.filter(({ untilMs, trusts, issuer }) =>
+    untilMs > nowMs && isRotating(authority) && (authority.next ? !trusts.includes(newCa) : issuer !== newCa)
+  );
+}
+
+/** Its machine's timer brings it through a change, with no operator. */
+export function followsByItself({ renewal, problem }: IssuedClient): boolean {
+  return renewal === "loaded" && problem === undefined;
 }

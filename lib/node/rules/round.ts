@@ -38,7 +38,9 @@ export interface RoundFacts {
 export type RoundAction =
   | AuthorityAction
   | { do: "save"; transition: Transition }
-  | { do: "promote" | "update-peer-url" | "publish" | "settle" | "clear-learners" | "take-turn-for-ca" };
+  | {
+    do: "promote" | "update-peer-url" | "publish" | "settle" | "clear-learners" | "clear-removed" | "take-turn-for-ca";
+  };
 
 export interface RoundPlan {
   actions: RoundAction[];
@@ -119,9 +121,9 @@ function asVoter(facts: RoundFacts, member: Member, first: RoundAction[]): Round
   if (sync.length > 0) {
     return { actions: [...first, ...sync], then: "again", status: authority.opened ? status : undefined };
   }
-  // etcd reads its CAs only as it starts.
   if (String(trustOf(authority)) !== String(etcd.trusts)) {
     return { actions: [...first, { do: "take-turn-for-ca" }], then: "stop", status };
   }
-  return { actions: [...first, { do: "publish" }, { do: "clear-learners" }], then: "rest", status };
+  const removed: RoundAction[] = authority.removed ? [{ do: "clear-removed" }] : [];
+  return { actions: [...first, { do: "publish" }, { do: "clear-learners" }, ...removed], then: "rest", status };
 }

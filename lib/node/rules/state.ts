@@ -120,8 +120,10 @@ export function digestOf({ flags, secrets: { token, datastore, s3Credentials, pa
   return createHash("sha256").update(JSON.stringify(all)).digest("hex");
 }
 
+/** The token stays the saved one, since the cluster may have changed it after the request was made. */
 export function withChange(saved: Configuration, { settings, program }: ChangeRequest): Configuration {
-  return settings ?? { ...saved, flags: mergeFlags(saved.flags, [`--etcd=${program}`]) };
+  if (!settings) return { ...saved, flags: mergeFlags(saved.flags, [`--etcd=${program}`]) };
+  return { ...settings, secrets: { ...settings.secrets, token: saved.secrets.token } };
 }
 
 /** The settings on trial, or else the saved ones. */

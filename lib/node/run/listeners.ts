@@ -11,7 +11,7 @@ import type { BackupKeeper } from "../backups/keeper.ts";
 import { backupReportReadings } from "../backups/report.ts";
 import { possibleEndpoints, voterEndpoints } from "../local/known-node.ts";
 import type { LocalNode } from "../local/local-node.ts";
-import { serveSupervisor } from "../peers/supervisor.ts";
+import { serveSupervisor, type Supervisor } from "../peers/supervisor.ts";
 import type { SavedState } from "../rules/state.ts";
 import { keepComparingData } from "../roles/etcd/vote.ts";
 import { keepRoom } from "./space.ts";
@@ -19,7 +19,7 @@ import { keepRoom } from "./space.ts";
 export class Listeners {
   /** Why the last try to listen has failed. */
   failure?: unknown;
-  #supervisor?: Disposable;
+  #supervisor?: Supervisor;
   #proxy?: { clusterId: string; stop(): Promise<void> };
   #changing: Promise<void> = Promise.resolve();
 
@@ -45,6 +45,11 @@ export class Listeners {
   }
 
   async #followSupervisor(): Promise<void> {
+    if (this.#supervisor && this.#supervisor.token !== this.node.token) {
+      this.#supervisor[Symbol.dispose]();
+      await this.#supervisor.closed;
+      this.#supervisor = undefined;
+    }
     if (this.node.settings.role !== "proxy") this.#supervisor ??= await serveSupervisor(this.node);
   }
 

@@ -151,6 +151,10 @@ class NodeProcess implements ControlHandlers {
     return this.#requireWriter().apply(transitions.withdrawRequest(id));
   }
 
+  takeNextToken(token: string): Promise<void> {
+    return this.#requireWriter().saveNextToken(token);
+  }
+
   pause(closed: AbortSignal): Promise<void> {
     if (this.#pause) throw new QuorateError("refused", "another reset of this node is running");
     const { promise, resolve } = Promise.withResolvers<void>();

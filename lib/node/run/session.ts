@@ -2,6 +2,7 @@
 import { messageOf } from "../../core/errors.ts";
 import { onAbort, scope, sleepUnlessAborted } from "../../sys/time.ts";
 import { BackupKeeper } from "../backups/keeper.ts";
+import { keepRenewing } from "../clients/timer.ts";
 import type { LocalNode } from "../local/local-node.ts";
 import type { PassOn } from "../process/child-log.ts";
 import { hasChildProcess } from "../process/child.ts";
@@ -89,6 +90,7 @@ export async function runSession(node: LocalNode, end: SessionEnd, options: Sess
   const beside = [
     keepListening(listeners, ending),
     keepCertificates(node, ending),
+    keepRenewing(node.store, options.env, node.log, ending),
     keepSmall(ending),
     stopped,
     followName(node, () => end.call("settings"), ending),

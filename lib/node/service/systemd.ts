@@ -13,6 +13,7 @@ import type { NodeStore } from "../state/store.ts";
 import { FOLDER_FLAGS, valuesOfFlag } from "../rules/flags.ts";
 import { givenPathsIn } from "../rules/given-files.ts";
 import { makeServiceFolders, serviceUser } from "./folders.ts";
+import { removeRenewalTimer } from "./renewal-timer.ts";
 import { mustRunTool, runTool, startJob, unitIs } from "./systemctl.ts";
 import {
   CLEANUP_UNIT,
@@ -206,6 +207,7 @@ export async function installService(
 export async function removeService(env: Environment): Promise<void> {
   await runTool(["systemctl", "disable", "--quiet", NODE_UNIT], env);
   await runTool(["systemctl", "stop", CLEANUP_UNIT], env);
+  await removeRenewalTimer(env);
   // The drop-in goes last, since it tells a rerun that there is something left to remove.
   for (const path of [CLEANUP_FILE, OWN_UNIT, DROP_IN, dirname(DROP_IN)]) await Deno.remove(path).catch(() => {});
   await mustRunTool(["systemctl", "daemon-reload"], env);

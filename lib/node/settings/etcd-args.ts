@@ -1,4 +1,5 @@
 // The arguments of a node's etcd.
+import { existsSync } from "node:fs";
 import { QuorateError } from "../../core/errors.ts";
 import { isAtLeast } from "../../core/etcd-version.ts";
 import { quote } from "../../core/text.ts";
@@ -9,7 +10,7 @@ import { type Authority, showsGivenFiles, trustedCas } from "../rules/authority.
 import { etcdArgNames, valuesOfFlag } from "../rules/flags.ts";
 import { type GivenFiles, TLS_OPTIONS } from "../rules/given-files.ts";
 import { logFolderIn } from "../state/data-disk.ts";
-import type { NodeStore } from "../state/store.ts";
+import { type NodeStore, STORE_FILES } from "../state/store.ts";
 import { endpointOn, peerUrlOf } from "./addresses.ts";
 import type { NodeSettings } from "./settings.ts";
 
@@ -46,10 +47,19 @@ export function etcdTlsArgs(prefix: "" | "peer-", { cacert, cert, key }: TlsPath
     .map((flag) => `--${prefix}${flag}`);
 }
 
-function ownTlsArgs(store: NodeStore, version: string): string[] {
-  const own = nodeTlsPaths(store.path, "memberPair");
+/** Only where the node's path has a comma or an equals sign, which `--auth-token` cannot take. */
+export function etcdWorkingFolder({ path }: NodeStore): string | undefined {
+  return /[,=]/.test(path) ? path : undefined;
+}
+
+function ownTlsArgs(store: NodeStore, authority: Authority | undefined, version: string): string[] {
+  const [own, revoked] = [nodeTlsPaths(store.path, "memberPair"), store.pathOf("revoked")];
+  const jwtKey = etcdWorkingFolder(store) ? STORE_FILES.jwtKey : store.pathOf("jwtKey");
   return [
     ...etcdTlsArgs("", own),
+    // etcd reads it at each handshake, so the first removal needs no restart to refuse new connections.
+    ...authority?.removed || existsSync(revoked) ? [`--client-crl-file=${revoked}`] : [],
+    ...authority?.jwtKey ? [`--auth-token=jwt,priv-key=${jwtKey},sign-method=ES256`] : [],
     ...etcdTlsArgs("peer-", own),
     // A peer is known by this name, since a machine with several addresses may dial from any of them.
     `--peer-cert-allowed-cn=${MEMBER_NAME}`,
@@ -108,7 +118,7 @@ export function etcdArgs(
     `--advertise-client-urls=${settings.client.url}`,
     `--listen-peer-urls=${endpointOn(settings.bindIp, settings.peerPort).url}`,
     `--initial-advertise-peer-urls=${peerUrlOf(settings)}`,
-    ...given && authority?.given ? givenTlsArgs(given, store, authority) : ownTlsArgs(store, version),
+    ...given && authority?.given ? givenTlsArgs(given, store, authority) : ownTlsArgs(store, authority, version),
     "--logger=zap",
     ...productionArgs(settings, version, initialCheck),
     ...settings.etcdArgs,

@@ -5,8 +5,10 @@ import { isKind, QuorateError } from "../../core/errors.ts";
 import { memberLabel } from "../../core/member.ts";
 import { quote } from "../../core/text.ts";
 import { isNodeToken, newNodeToken } from "../../discovery/sources/node-token.ts";
+import type { Signer } from "../../net/x509.ts";
 import { readSecret } from "../../sys/files.ts";
 import { readOwnAuthority } from "../pki/access.ts";
+import { foundingCaText, readSigningCa, refuseOtherCa, type SigningFiles } from "../pki/signing-ca.ts";
 import { etcdVersionOf, findProgram, runnerNamed } from "../process/program.ts";
 import { mergeFlags, valuesOfFlag } from "../rules/flags.ts";
 import { type Configuration, type SavedState, type Secrets, transitions } from "../rules/state.ts";
@@ -18,7 +20,7 @@ import { checkDatastoreUrl } from "./datastore.ts";
 import { readS3Credentials } from "./s3-keys.ts";
 import type { NodeSettings, ParseSettings } from "./settings.ts";
 
-export interface GivenSettings {
+export interface GivenSettings extends SigningFiles {
   /** As they are saved. */
   flags: string[];
   unset: string[];
@@ -39,6 +41,8 @@ export interface WantedNode extends Configuration {
   token: ReturnType<typeof chooseToken>;
   /** It is told another place for its backups, or other keys. One that it has had may be down without stopping it. */
   newLocation: boolean;
+  /** The CA that it would found a cluster with, if not one of its own making. */
+  signer?: Signer;
 }
 
 /** It writes nothing. */
@@ -75,10 +79,25 @@ export async function readWantedNode(
   const secrets = { ...await readOtherSecrets(given, before.secrets, settings), token };
   if (role === "kine") checkDatastoreUrl(secrets.datastore ?? "", peers);
   await refuseUnsafeChange(store, { before: before.flags, settings, token, inCluster, givesUpData: given.givesUpData });
+  const staysInCluster = inCluster && !given.givesUpData;
+  const signer = await readSigningCa(given, staysInCluster);
+  if (signer && settings.given) {
+    throw new QuorateError("usage", "--signing-cert is for nodes that sign their own certificates");
+  }
+  if (signer && staysInCluster) refuseOtherCa(signer, await readOwnAuthority(store, token));
   const location = locationWords(settings.saved);
   const newLocation = role === "etcd" && location !== "" &&
     (location !== locationWords(before.flags) || secrets.s3Credentials !== before.secrets.s3Credentials);
-  return { flags: settings.saved, secrets, settings, before, givenFlags: given.flags, token: choice, newLocation };
+  return {
+    flags: settings.saved,
+    secrets,
+    settings,
+    before,
+    givenFlags: given.flags,
+    token: choice,
+    newLocation,
+    signer,
+  };
 }
 
 /** Another cluster's token is written only once the old cluster has been put aside. */
@@ -89,10 +108,20 @@ export async function saveWantedSecrets(writer: StoreWriter, wanted: WantedNode)
     await writer.apply(transitions.forgetCluster);
   }
   await writer.saveSecrets(wanted.secrets);
+  if (wanted.signer && !await writer.store.hasData()) await writer.savePki("foundingCa", foundingCaText(wanted.signer));
 }
 
 async function isInCluster(store: NodeStore, { phase }: SavedState): Promise<boolean> {
   return await store.hasData() || (phase.name !== "left" && await store.readText("authority") !== undefined);
+}
+
+export async function readTokenFile(path: string): Promise<string> {
+  return requireWholeToken(await readSecret(path, "the token file"), path);
+}
+
+function requireWholeToken(text: string, path: string): string {
+  if (isNodeToken(text)) return text;
+  throw new QuorateError("usage", `${quote(path)} holds no token from "quorate token new"; copy it again, whole`);
 }
 
 async function readToken(
@@ -101,11 +130,8 @@ async function readToken(
   facts: { saved?: string; inCluster: boolean; shared: boolean },
 ): Promise<[WantedNode["token"], string]> {
   const savedPath = store.pathOf("token");
-  const given = file === undefined ? undefined : await readSecret(file, "the token file");
-  if (!isNodeToken(given ?? facts.saved ?? newNodeToken())) {
-    const path = quote(file ?? savedPath);
-    throw new QuorateError("usage", `${path} holds no token from "quorate token new"; copy it again, whole`);
-  }
+  const given = file === undefined ? undefined : await readTokenFile(file);
+  if (given === undefined && facts.saved !== undefined) requireWholeToken(facts.saved, savedPath);
   const givenOpensCa = given === undefined || given === facts.saved ? undefined : await opensCa(store, given);
   const choice = chooseToken({ ...facts, given, savedPath, givenOpensCa });
   return [choice, given ?? facts.saved ?? newNodeToken()];

@@ -2,11 +2,10 @@
 import type { Member } from "../../core/member.ts";
 import { field, RecordFormat } from "../../core/record.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
-import { prefixRange, range } from "../../etcd/kv.ts";
+import { readEntries } from "../../etcd/entries.ts";
 
 export const AUTHORITY_KEY = "/quorate/v1/authority";
 export const NODES_PREFIX = "/quorate/v1/nodes/";
-export const CLIENTS_PREFIX = "/quorate/v1/clients/";
 export const FAILED_PROGRAM_KEY = "/quorate/v1/failed-program";
 
 const { text, count, flag, id, optional, listOf } = field;
@@ -32,6 +31,10 @@ export interface NodeEntry {
   heldBack?: string;
   /** Why it could not move from given files to the nodes' own CA. */
   keepsFiles?: string;
+  /** The newest version of the authority that it can read. Absent for 1. */
+  readsAuthority?: number;
+  /** The ID of a token that `token rotate` has given it, and that is not the cluster's yet. */
+  nextToken?: string;
   /** The rest is for `node list`, and absent from an earlier release's entry. */
   host?: string;
   quorateVersion?: string;
@@ -56,36 +59,12 @@ export const NODE_ENTRY_FORMAT = new RecordFormat<NodeEntry>({
     diskProblem: optional(text),
     heldBack: optional(text),
     keepsFiles: optional(text),
+    readsAuthority: optional(count),
+    nextToken: optional(text),
     host: optional(text),
     quorateVersion: optional(text),
     freeBytes: optional(count),
     settings: optional(texts),
-  },
-});
-
-/** One folder that `cert issue` has written. CAs go by their SHA-256. */
-export interface IssuedClient {
-  name: string;
-  node: string;
-  folder: string;
-  untilMs: number;
-  issuer: string;
-  trusts: string[];
-  /** Those of `cert issue` that the next run needs too. */
-  flags: string[];
-}
-
-export const CLIENT_FORMAT = new RecordFormat<IssuedClient>({
-  subject: "a client's entry",
-  version: 1,
-  fields: {
-    name: text,
-    node: text,
-    folder: text,
-    untilMs: count,
-    issuer: text,
-    trusts: texts,
-    flags: field.orElse(texts, []),
   },
 });
 
@@ -95,18 +74,6 @@ export const FAILED_PROGRAM_FORMAT = new RecordFormat<{ sha256: string; node: st
   version: 1,
   fields: { sha256: text, node: text, why: text },
 });
-
-/** Those that this release can read. */
-export async function readEntries<T>(
-  client: EtcdClient,
-  prefix: string,
-  format: RecordFormat<T>,
-  signal: AbortSignal,
-): Promise<T[]> {
-  return (await range(client, prefixRange(prefix), { signal })).kvs.flatMap(({ value }) =>
-    format.tryDecode(value) ?? []
-  );
-}
 
 export function nodeEntryKey(name: string): string {
   return NODES_PREFIX + name;

@@ -103,11 +103,15 @@ export class NodeFolder {
   /** Says whether that changed the file. A full disk must not keep a node from starting as it was. */
   async writeText(name: string, text: string): Promise<boolean> {
     if (await this.readText(name).catch(() => {}) === text) return false;
+    await this.replace(name, text);
+    return true;
+  }
+
+  async replace(name: string, content: string | Uint8Array): Promise<void> {
     await this.#explaining(Promise.try(async () => {
       await this.makeFolder(dirname(name));
-      await writeAtomic(this.at(name), text, { owner: await this.owner() });
+      await writeAtomic(this.at(name), content, { owner: await this.owner() });
     }));
-    return true;
   }
 
   write<T>(name: string, format: RecordFormat<T>, record: T): Promise<boolean> {

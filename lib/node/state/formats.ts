@@ -91,6 +91,16 @@ export const TOKEN_COPY_FORMAT = new RecordFormat<{ token: string; sha256: strin
   fields: { token: text, sha256: text },
 });
 
+export const MAX_SEALED_BYTES = 1_000_000;
+
+/** The authority, encrypted. The IDs of its token, and of those that this has replaced, are in the clear. */
+export const SEALED_FORMAT = new RecordFormat<{ sealed: string; token?: string; replaces?: string[] }>({
+  subject: "the cluster's CA",
+  version: 1,
+  maxBytes: MAX_SEALED_BYTES,
+  fields: { sealed: text, token: optional(textThat((each) => /^[\da-f]{12}$/.test(each))), replaces: optional(texts) },
+});
+
 export function tokenCopyOf(token: string): { token: string; sha256: string } {
   return { token, sha256: createHash("sha256").update(token).digest("hex") };
 }

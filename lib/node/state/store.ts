@@ -5,6 +5,7 @@ import type { Member } from "../../core/member.ts";
 import { UnreadableRecord } from "../../core/record.ts";
 import { quote } from "../../core/text.ts";
 import { NODE_FILES, type NodeStatus, readNodeStatus } from "../../discovery/presets/node.ts";
+import { isNodeToken, tokenIdOf } from "../../discovery/sources/node-token.ts";
 import { readWalOwner } from "../../etcd/wal.ts";
 import type { Owner } from "../../sys/files.ts";
 import { hasOpen } from "../../sys/processes.ts";
@@ -19,13 +20,17 @@ import {
 } from "../rules/state.ts";
 import { DataDisk, logFolderIn } from "./data-disk.ts";
 import { NodeFolder } from "./folder.ts";
-import { MEMORY_FORMAT, SAVED_STATE_FORMAT, TOKEN_COPY_FORMAT, tokenCopyOf } from "./formats.ts";
+import { MEMORY_FORMAT, SAVED_STATE_FORMAT, SEALED_FORMAT, TOKEN_COPY_FORMAT, tokenCopyOf } from "./formats.ts";
 import { readVersion1, VERSION_1_MEMORY, VERSION_1_SETTINGS } from "./version1.ts";
 
 export const STORE_FILES = {
   ...NODE_FILES,
   stateCopy: "settings.copy.json",
   tokenCopy: "pki/token.json",
+  /** From `token rotate`, until the node has changed to it. */
+  nextToken: "token.next",
+  /** From `--signing-cert`, until the node has a cluster. */
+  foundingCa: "founding-ca.pem",
   program: "bin/etcd",
   memory: "memory.json",
   backups: "backups.json",
@@ -33,6 +38,8 @@ export const STORE_FILES = {
   authority: "pki/authority.json",
   peerCa: "pki/peer-ca.crt",
   peerCert: "pki/peer.crt",
+  revoked: "pki/revoked.crl",
+  jwtKey: "pki/jwt.key",
   data: "etcd",
   member: "etcd/member",
   wal: "etcd/member/wal",
@@ -174,10 +181,23 @@ export class NodeStore {
     }
   }
 
-  /** The token that has opened the CA outranks the `token` file. */
+  /** The token that has opened the CA outranks the `token` file, and a next one that seals it outranks both. */
   async readSecrets(): Promise<Secrets> {
-    const [files, token] = [await this.readSecretFiles(), await this.readTokenCopy()];
-    return { ...files, token: token ?? files.token };
+    // In this order, a change of the token that ends meanwhile is never missed.
+    const next = await this.readNextToken();
+    const [files, copy] = [await this.readSecretFiles(), await this.readTokenCopy()];
+    const sealsCa = next && SEALED_FORMAT.tryDecode(await this.readText("authority") ?? "")?.token === tokenIdOf(next);
+    return { ...files, token: sealsCa ? next : copy ?? files.token };
+  }
+
+  async readNextToken(): Promise<string | undefined> {
+    const next = (await this.folder.readText(STORE_FILES.nextToken))?.trim() ?? "";
+    return isNodeToken(next) ? next : undefined;
+  }
+
+  /** Nothing, if it cannot be read. */
+  readRevocationList(): Promise<Uint8Array | undefined> {
+    return Deno.readFile(this.pathOf("revoked")).catch(() => undefined);
   }
 
   async readTokenCopy(): Promise<string | undefined> {
@@ -202,7 +222,7 @@ export class NodeStore {
     return (MEMORY_FORMAT.tryDecode(text) ?? VERSION_1_MEMORY.tryDecode(text))?.members ?? [];
   }
 
-  readText(part: "authority" | "backups" | "client" | "memberPair"): Promise<string | undefined> {
+  readText(part: "authority" | "backups" | "client" | "memberPair" | "foundingCa"): Promise<string | undefined> {
     return this.folder.readText(STORE_FILES[part]);
   }
 

@@ -22,7 +22,7 @@ import { ResetStaging } from "./reset-staging.ts";
 import { type NodeStore, SECRET_FILES, STORE_FILES } from "./store.ts";
 import { VERSION_1_FILES, VERSION_1_SETTINGS } from "./version1.ts";
 
-type PkiFile = "authority" | "ca" | "client" | "memberPair" | "peerCa" | "peerCert";
+type PkiFile = "authority" | "ca" | "client" | "memberPair" | "peerCa" | "peerCert" | "jwtKey" | "foundingCa";
 
 const STATE_FILES = [STORE_FILES.state, STORE_FILES.stateCopy];
 
@@ -30,6 +30,7 @@ export class StoreWriter implements Disposable {
   readonly staging: ResetStaging;
   #state = NEW_NODE;
   #secrets: Secrets = {};
+  #nextToken?: string;
   /** The state is on the disk, in this release's format. */
   #written = false;
   #queue: Promise<unknown> = Promise.resolve();
@@ -66,6 +67,10 @@ export class StoreWriter implements Disposable {
 
   get secrets(): Secrets {
     return this.#secrets;
+  }
+
+  get nextToken(): string | undefined {
+    return this.#nextToken;
   }
 
   /** Returns the function that stops listening. */
@@ -110,6 +115,25 @@ export class StoreWriter implements Disposable {
       }
       this.#secrets = secrets;
     });
+  }
+
+  saveNextToken(token: string): Promise<void> {
+    return this.#queued(async () => {
+      if (token === this.#secrets.token) return;
+      await this.store.folder.writeText(STORE_FILES.nextToken, `${token}\n`);
+      this.#nextToken = token;
+    });
+  }
+
+  /** For the next token, once the node's CA is sealed with it. */
+  async finishTokenChange(token: string): Promise<void> {
+    await this.saveSecrets({ ...this.#secrets, token });
+    await this.#queued(() => this.store.folder.remove(STORE_FILES.nextToken));
+    this.#nextToken = undefined;
+  }
+
+  saveRevocationList(der: Uint8Array): Promise<void> {
+    return this.#queued(() => this.store.folder.replace(STORE_FILES.revoked, der));
   }
 
   /** For the token that the node's CA is sealed with. */
@@ -213,7 +237,7 @@ export class StoreWriter implements Disposable {
   /** The CA and what else is known of a cluster that the node has left. */
   async setClusterAside(): Promise<void> {
     await this.saveMembers([]);
-    await this.store.folder.remove(STORE_FILES.proxy);
+    for (const name of [STORE_FILES.proxy, STORE_FILES.nextToken]) await this.store.folder.remove(name);
     if (!await this.store.folder.has(STORE_FILES.pki)) return;
     this.log.warn(`moved the old cluster's CA aside, to ${quote(await this.#moveAside(STORE_FILES.pki))}`);
   }
@@ -237,6 +261,7 @@ export class StoreWriter implements Disposable {
   async #load(): Promise<void> {
     const { store } = this;
     [this.#state, this.#secrets] = [await store.readState(), await store.readSecrets()];
+    this.#nextToken = await store.readNextToken();
     if (!await store.exists()) return;
     await this.#mendFiles().catch((error) => this.log.warn(messageOf(error)));
   }
@@ -249,6 +274,7 @@ export class StoreWriter implements Disposable {
     if (!stored[0] && !VERSION_1_SETTINGS.tryDecode(text)) await this.giveUpFile("state", "its second copy");
     if (!this.#written) await this.#write(this.#state);
     await this.linkFolders(this.#state.flags);
+    if (this.#nextToken && this.#nextToken === this.#secrets.token) await this.finishTokenChange(this.#nextToken);
     if ((await store.readSecretFiles()).token === this.#secrets.token) return;
     await this.giveUpFile("token", "its second copy");
     await this.saveSecrets(this.#secrets);

@@ -175,10 +175,10 @@ export class Detector<S extends Subject> {
       ? this.clientPatienceMs
       : Infinity;
     const askedAt = waitingSince !== undefined && waitingSince > standing.probeSentAt ? waitingSince : Infinity;
-    // A probe delays a client's next read by its own time, so a wait that distance explains calls for none.
+    // A read waits for a probe that is under way, and so takes twice as long. That must not call for the next probe.
     return Math.min(
       standing.probeSentAt + Math.min(intervalMs, witnessEveryMs, failedMs),
-      askedAt + Math.max(this.clientPatienceMs, 1.5 * standing.steadyMs),
+      askedAt + Math.max(this.clientPatienceMs, 2.5 * standing.steadyMs),
     );
   }
 

@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { parse } from "yaml";
 import { formatReadings } from "../../../lib/workflows/metrics-text.ts";
+import { clientReadings } from "../../../lib/inspect/issued-clients.ts";
 import { backupReportReadings } from "../../../lib/node/backups/report.ts";
 import { repositoryRoot } from "../../../scripts/tools/store.ts";
 import { tool } from "../../../scripts/tools/tool.ts";
@@ -30,8 +31,11 @@ Deno.test("the example alerts fit the metrics of a real proxy and cluster", asyn
   await proxy.child.waitFor("the member to be back", () => proxy.metric("quorate_proxy_healthy_members"));
   await quorate(["snapshot", "save", folder.file("backups"), ...cluster.quorateFlags]);
   const { stdout: figures } = await quorate(["metrics", ...cluster.quorateFlags]);
-  // node-journal.test.ts sees a real node give these.
-  const ofNode = await formatReadings(backupReportReadings({ problems: [], journalLagMs: 1000 }));
+  // node/journal.test.ts and clients/timer.test.ts see a real node give these.
+  const ofNode = await formatReadings([
+    ...backupReportReadings({ problems: [], journalLagMs: 1000 }),
+    ...clientReadings([{ name: "app", node: "cp1", folder: "/etc/app", untilMs: 365 * 86_400_000, flags: [] }], 0),
+  ]);
   const scrape = [...`up 1\n${await proxy.metrics()}\n${figures}\n${ofNode}`.matchAll(/^(\w+)(?:\{(.*)\})? (\S+)$/gm)]
     .filter(([, name]) => !name.endsWith("_bucket"))
     .map(([, name, labels, value]) => ({ series: `${name}{job="quorate",${labels ?? ""}}`, value }));
@@ -77,6 +81,7 @@ Deno.test("the example alerts fit the metrics of a real proxy and cluster", asyn
   await assertFires(["QuorateNearQuota"], [/db_size_bytes/, "2000000000+0"]);
   await assertFires(["QuorateFillingUp"], [/db_in_use_bytes/, "0+10000000"]);
   await assertFires(["QuorateCertificateExpiring"], [/certificate_expiry.*our client/, "86400+0"]);
+  await assertFires(["QuorateClientNotRenewed"], [/client_renewal_failing/, "1+0"]);
   await assertFires(["QuorateBackupOld"], [/backup_newest/, "0+0"]);
   await assertFires(["QuorateNoBackup"], [/backup_snapshots/, "0+0"]);
   await assertFires(["QuorateBackupsUnseen"], [/catalog_readable/, "0+0"]);

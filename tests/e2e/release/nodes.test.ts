@@ -74,6 +74,7 @@ for (const release of old ? [old] : []) {
       const clusterId = await fleet.form(machines, "--journal", "--snapshot-to", location);
       const firstCa = Deno.readTextFileSync(a.tls.ca);
       await b.expect(0, "cert", "issue", "client", "--out", client);
+      await b.expect(0, "cert", "issue", "lost", "--out", folder.file("lost"));
       await a.expect(5, "cert", "rotate-ca");
       await fleet.waitHealthy(machines);
       // The API server's own machine is upgraded too, and its proxy stops meanwhile.
@@ -93,11 +94,22 @@ for (const release of old ? [old] : []) {
         await machine.expect(0, "maintenance", "end", "--self");
         assert.deepEqual((await machine.expect(0, "node", "status")).settings, settings);
         assert.equal(await fleet.waitHealthy(machines), clusterId);
+        if (machine === a) {
+          assert.match((await a.expect(5, "client", "remove", "lost")).error.message, /older quorate runs on cp2, cp3/);
+        }
       }
+      const { findings } = await a.expect(3, "doctor", "--skip", "disk,network,leader,data");
+      const remedies = findings.filter(({ check }) => check === "clients").map(({ remedy }) => remedy);
+      assert.ok(
+        remedies.includes(`on cp2, run: quorate cert issue client --out ${client} --lifetime 365d`),
+        `${remedies}`,
+      );
+      assert.match((await a.expect(5, "client", "remove", "lost")).error.message, /cannot be revoked.*cert rotate-ca/);
       await a.expect(0, "node", "reload");
       assert.deepEqual((await a.expect(5, "cert", "rotate-ca")).error.clients.map(({ name }) => name), ["client"]);
       await b.expect(0, "cert", "issue", "client", "--out", client);
       assert.deepEqual((await a.expect(0, "cert", "rotate-ca")).phases, ["reissue", "drop"]);
+      assert.equal((await a.expect(0, "client", "remove", "lost")).changed, false);
       for (const { tls } of machines) assert.ok(!Deno.readTextFileSync(tls.ca).includes(firstCa));
       await fleet.waitHealthy(machines);
       const [ca, cert, key] = ["ca.crt", "client.crt", "client.key"].map((name) => join(client, name));

@@ -5,8 +5,7 @@ import { isNodeToken, newNodeToken, supervisorsCa } from "../../../lib/discovery
 import { makeCertificate, newPrivateKey } from "../../../lib/net/x509.ts";
 import { BACKDATE_MS, fingerprintOf, isSignedBy, newCa } from "../../../lib/node/pki/authority.ts";
 import { currentLeaf, isLeafDue } from "../../../lib/node/pki/leaves.ts";
-import { clientsInTheWay } from "../../../lib/node/pki/rotation.ts";
-import { nodesBehind } from "../../../lib/node/rules/rotation.ts";
+import { clientsInTheWay, nodesBehind } from "../../../lib/node/rules/rotation.ts";
 
 const HOUR_MS = 3_600_000;
 const [OLD, NEW] = [await newCa(), await newCa()];
@@ -98,7 +97,7 @@ Deno.test("the clients in the way are those that the next phase would lock out",
     { name: "reissued", issuer: next, trusts: [old, next], untilMs: 2000 },
     { name: "expired", issuer: old, trusts: [old], untilMs: 1000 },
   ];
-  const inTheWay = (authority) => clientsInTheWay(authority, clients, 1000).map(({ name }) => name);
+  const inTheWay = (authority) => clientsInTheWay(authority, next, clients, 1000).map(({ name }) => name);
   assert.deepEqual(inTheWay({ ca: OLD }), []);
   assert.deepEqual(inTheWay({ ca: OLD, next: NEW }), ["untouched"]);
   assert.deepEqual(inTheWay({ ca: NEW, previous: OLD.cert }), ["untouched", "trusting"]);

@@ -65,7 +65,7 @@ Deno.test("a client that waits brings the verdict forward", () => {
   assert.deepEqual(times, [391, 181]);
 });
 
-Deno.test("but not one that waits only as long as a probe does across sites", () => {
+Deno.test("but not one that waits only for a probe and then for its own read, across sites", () => {
   const world = scene();
   const { a } = world;
   for (let probes = 0; probes < 20; probes++) {
@@ -74,7 +74,7 @@ Deno.test("but not one that waits only as long as a probe does across sites", ()
   }
   a.waitingSince = world.now + 1;
   const probes = a.probes;
-  assert.ok(world.timeUntil(() => a.probes > probes) > 55);
+  assert.ok(world.timeUntil(() => a.probes > probes) > 2 * 40);
 });
 
 Deno.test("a member that still answers clients gets a second more, and no longer", () => {

@@ -12,6 +12,7 @@ import {
   certificatesOnPeerPorts,
   presetCertificatePaths,
 } from "../../../inspect/certificate-search.ts";
+import { subjectOfCertificate } from "../../../net/pem.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import type { Context } from "../../context.ts";
 import type { GlobalValues } from "../../global-flags.ts";
@@ -41,7 +42,7 @@ export default defineCommand({
     const certificates = searches.flatMap(({ sightings }) => sightings).map(({ place, member, certificate }) => ({
       place,
       memberId: member?.id ?? null,
-      subject: (certificate.subject ?? "").replaceAll("\n", ", "),
+      subject: subjectOfCertificate(certificate),
       issuer: (certificate.issuer ?? "").replaceAll("\n", ", "),
       ca: certificate.ca,
       expiresAt: formatTime(Date.parse(certificate.validTo)),

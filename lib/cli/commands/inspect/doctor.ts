@@ -2,11 +2,14 @@ import { clusterIdOf } from "../../../cluster/view.ts";
 import { parseEndpoint } from "../../../core/endpoint.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { plural, printable, quote } from "../../../core/text.ts";
+import { formatTime } from "../../../core/units.ts";
 import { diagnose, tokenWarnings } from "../../../inspect/doctor.ts";
 import { examine } from "../../../inspect/examine.ts";
 import { type Check, type CheckOutcome, CHECKS } from "../../../inspect/finding.ts";
+import type { IssuedClient } from "../../../inspect/issued-clients.ts";
 import { parseTarget } from "../../../inspect/upgrade-checks.ts";
 import { checkBackups, checkDiskSpace } from "../../../node/checks/backups.ts";
+import { checkClients } from "../../../node/checks/clients.ts";
 import { checkSettings } from "../../../node/checks/settings.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { choice, duration, parsed, repeated, size, withDefault } from "../../flags.ts";
@@ -56,6 +59,12 @@ export default defineCommand({
         tempDir: tempDir(context, flags),
       });
     };
+    let issued: IssuedClient[] = [];
+    const clients = async (signal: AbortSignal): Promise<CheckOutcome> => {
+      const outcome = await checkClients(cluster.access, view, signal);
+      issued = outcome.clients;
+      return outcome;
+    };
     const options = {
       checks,
       access: cluster.access,
@@ -65,6 +74,7 @@ export default defineCommand({
       proxyHosts: flags.proxyHost,
       joined: {
         upgrade,
+        clients,
         "settings": (signal: AbortSignal) => checkSettings(cluster.access, view, signal),
         "backups": (signal: AbortSignal) => checkBackups(cluster.access, view, signal),
         "disk-space": (signal: AbortSignal) => checkDiskSpace(cluster.access, view, signal),
@@ -81,7 +91,16 @@ export default defineCommand({
     const passed = checks.filter((check) =>
       !skipped.includes(check) && !findings.some((finding) => finding.check === check)
     );
-    out.result({ clusterId: clusterIdOf(view) ?? null, findings, warnings, passed, skipped }, [
+    const expiries = issued.map(({ name, node, folder, untilMs }) => ({
+      name,
+      node,
+      folder,
+      expiresAt: formatTime(untilMs),
+    }));
+    out.result({ clusterId: clusterIdOf(view) ?? null, findings, warnings, passed, skipped, clients: expiries }, [
+      ...expiries.map(({ name, node, expiresAt }) =>
+        printable(`the client ${name} on ${node} expires at ${expiresAt}`)
+      ),
       ...findings.flatMap(({ check, message, remedy }) => [
         `${out.paint("yellow", check)}: ${printable(message)}`,
         `  what to do: ${printable(remedy)}`,

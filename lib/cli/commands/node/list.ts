@@ -32,7 +32,7 @@ export default defineCommand({
         quorateVersion,
         etcdVersion,
         newestBackup,
-        freeBytes && formatSize(freeBytes),
+        freeBytes === null ? null : formatSize(freeBytes),
         differs.join(" "),
       ]
         .map((cell) => cell || "-")

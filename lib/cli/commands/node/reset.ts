@@ -1,6 +1,7 @@
 import { QuorateError } from "../../../core/errors.ts";
 import { printable, splitList } from "../../../core/text.ts";
 import { finishAbandonedReset, resetNode } from "../../../node/commands/reset/reset.ts";
+import { readTokenFile } from "../../../node/settings/wanted.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { dryRunFlag, joined, text } from "../../flags.ts";
 import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
@@ -19,6 +20,7 @@ export default defineCommand({
     snapshot: text("SNAPSHOT", "start from this file or s3://bucket/key, and not from the node's data"),
     ...momentFlags,
     allowOldUsers: allowOldUsersFlag,
+    oldTokenFile: text("FILE", "the token that the backup needs, if the cluster has changed it; it gets a new CA then"),
     etcdutl: text("PATH", "the restore tool (default: etcdutl on PATH, else etcdctl)"),
     dryRun: dryRunFlag,
     ...tempDirFlag,
@@ -56,6 +58,8 @@ export default defineCommand({
       env,
       tempDir: tempDir(context, flags),
       usesReserve: true,
+      oldToken: flags.oldTokenFile === undefined ? undefined : await context.reading(readTokenFile(flags.oldTokenFile)),
+      signer: wanted.signer,
       lost: splitList(flags.lost ?? ""),
     };
     const reset = await resetNode(store, wanted, { ...options, backup, builtRecord: backup?.builtRecord });

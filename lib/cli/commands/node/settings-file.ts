@@ -7,6 +7,7 @@ import { readDocument } from "../../../discovery/document.ts";
 import { FOLDER_FLAGS, valuesOfFlag } from "../../../node/rules/flags.ts";
 import { type Flag, flagName, type Flags } from "../../flags.ts";
 import { accessFlags } from "../../global-flags.ts";
+import { signingFlags } from "../cert/signing-flags.ts";
 import { savedFlags } from "./saved-flags.ts";
 
 /** Each names a file, whose content the node copies. */
@@ -15,7 +16,7 @@ export const SECRET_KEYS = ["tokenFile", "passwordFile", "datastoreFile", "s3Cre
 export const KEPT_IF_LEFT_OUT = ["--name", "--etcd", "--kine", "--user", ...FOLDER_FLAGS, ...SECRET_KEYS.map(flagName)];
 
 const { nodeDir, tokenFile, passwordFile } = accessFlags;
-const FILE_FLAGS: Flags = { ...savedFlags, nodeDir, tokenFile, passwordFile };
+const FILE_FLAGS: Flags = { ...savedFlags, ...signingFlags, nodeDir, tokenFile, passwordFile };
 const NO_VALUE = ["", "~", "null", "None"];
 
 export function isPathFlag({ placeholder }: Flag<unknown>): boolean {

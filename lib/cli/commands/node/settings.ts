@@ -7,10 +7,11 @@ import { findProgram } from "../../../node/process/program.ts";
 import { valuesOfFlag } from "../../../node/rules/flags.ts";
 import { parsePeers } from "../../../node/settings/addresses.ts";
 import type { NodeSettings } from "../../../node/settings/settings.ts";
-import { readWantedNode, type WantedNode } from "../../../node/settings/wanted.ts";
+import { type GivenSettings, readWantedNode, type WantedNode } from "../../../node/settings/wanted.ts";
 import { NodeStore } from "../../../node/state/store.ts";
 import type { Context } from "../../context.ts";
 import { type Flag, flagName, type Flags, parsed, readFlags, repeated, text, type Values } from "../../flags.ts";
+import { signingFlags } from "../cert/signing-flags.ts";
 import { isPathFlag, KEPT_IF_LEFT_OUT, readSettingsFile, SECRET_KEYS } from "./settings-file.ts";
 import { nodeFlags, savedFlags, settingsFrom } from "./saved-flags.ts";
 import { storeOf } from "./shared.ts";
@@ -20,6 +21,7 @@ const SAVED_NAMES = Object.keys(savedFlags).map(flagName);
 export const settingsFlags = {
   config: text("FILE", 'all settings as YAML, as "quorate node settings" prints them; flags beside it win'),
   ...nodeFlags,
+  ...signingFlags,
   unset: repeated(parsed("FLAG", "forget a saved flag, named without its dashes", (name) => {
     if (SAVED_NAMES.includes(`--${name}`)) return `--${name}`;
     throw new QuorateError("usage", `${quote(name)} is not a flag that a node saves`);
@@ -31,7 +33,7 @@ export interface SettingsInput {
   /** As they are saved. */
   flags: string[];
   unset: string[];
-  files: { tokenFile?: string; passwordFile?: string; datastoreFile?: string; s3CredentialsFile?: string };
+  files: Omit<GivenSettings, "flags" | "unset" | "givesUpData">;
   /** It asks for nothing. */
   empty: boolean;
 }
@@ -54,12 +56,22 @@ export async function readSettingsInput(
       )
     ),
   );
-  const [nodeDir, tokenFile = context.globals.tokenFile, passwordFile, datastoreFile, s3CredentialsFile] = [
+  const [
+    nodeDir,
+    tokenFile = context.globals.tokenFile,
+    passwordFile,
+    datastoreFile,
+    s3CredentialsFile,
+    signingCert,
+    signingKey,
+  ] = [
     "nodeDir",
     "tokenFile",
     "passwordFile",
     "datastoreFile",
     "s3CredentialsFile",
+    "signingCert",
+    "signingKey",
   ].map((key) => given(key).at(-1));
   const store = nodeDir === undefined ? await storeOf(context) : new NodeStore(nodeDir);
   if (inFile) await refuseEndOfEncryption(store, [...words, ...unset.map((flag) => `${flag}=`)]);
@@ -67,8 +79,9 @@ export async function readSettingsInput(
     store,
     flags: words,
     unset: [...unset, ...inFile ? SAVED_NAMES.filter((flag) => !KEPT_IF_LEFT_OUT.includes(flag)) : []],
-    files: { tokenFile, passwordFile, datastoreFile, s3CredentialsFile },
-    empty: !inFile && words.length + unset.length === 0 && (tokenFile ?? passwordFile) === undefined,
+    files: { tokenFile, passwordFile, datastoreFile, s3CredentialsFile, signingCert, signingKey },
+    empty: !inFile && words.length + unset.length === 0 &&
+      (tokenFile ?? passwordFile ?? signingCert ?? signingKey) === undefined,
   };
 }
 

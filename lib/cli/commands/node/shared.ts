@@ -14,6 +14,8 @@ export const allowOutageFlag = toggle(
   "restart even with only two voters, under NOSPACE (one node at a time), or while clients fail their handshakes",
 );
 
+export const twoVotersFlag = toggle("accept that a cluster of two voters stops while one of them restarts");
+
 /** For `node take-over` and `node hand-back`. */
 export const switchFlags = {
   giveUpAfter: withDefault(duration("how long the member gets to serve, before the command goes back", 1000), "3m"),

@@ -68,7 +68,11 @@ export default defineCommand({
       live: () => context.cluster().then(async (cluster) => (await cluster.open(), cluster)),
     });
     await using past = await Past.inSnapshot(store, name, { ...reading, tempDir: folder.path });
-    const ca = await checkBackupCa(past, builtRecord ? "this backup" : snapshot.place, givenToken ?? own?.token);
+    const { ca, tokenId } = await checkBackupCa(
+      past,
+      builtRecord ? "this backup" : snapshot.place,
+      givenToken ?? own?.token,
+    );
     if (ca === "unchecked") {
       log.warn("it holds the sealed CA of managed nodes, and only --token-file can show that it opens");
     }
@@ -84,6 +88,7 @@ export default defineCommand({
       leasesCompared: compared?.leases ?? 0,
       usersCompared: compared?.users ?? false,
       ca,
+      tokenId,
     }, [
       `restored ${plural(keys, "key")} at revision ${revision}, of ${formatTime(snapshot.createdMs)}, in ${
         formatDuration(1000 * seconds)

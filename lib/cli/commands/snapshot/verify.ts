@@ -39,12 +39,13 @@ export default defineCommand({
     if (from !== undefined && (args[0] ?? latest) !== undefined) {
       throw new QuorateError("usage", "give only one of SNAPSHOT, --latest and --from");
     }
+    let tokenId: string | null = null;
     const options: RehearsalOptions = {
       ...context.reporting,
       clusterId: context.globals.clusterId ?? own?.flags.clusterId,
       identityFile: flags.identityFile,
       tempDir: tempDir(context, flags),
-      inspect: async (past, what) => void await checkBackupCa(past, what, own?.token),
+      inspect: async (past, what) => void ({ tokenId } = await checkBackupCa(past, what, own?.token)),
     };
     let absence = new QuorateError("not-found", `${printable(from ?? "")} holds no journal that can be restored`);
     using chosen = from !== undefined ? undefined : await chooseSnapshot(context, args[0], flags).catch((error) => {
@@ -79,11 +80,15 @@ export default defineCommand({
         } ago`,
       );
     }
+    if (tokenId) lines.push(`a reset from it needs the token with the ID ${tokenId}`);
     const opened = (!snapshot || snapshot.contents !== undefined) && span?.built !== false;
     if (!opened) {
       lines.push("only the hashes of the encrypted files were checked; with --identity-file, their content is too");
     }
-    context.out.result({ ok: true, opened, ...document, alarms, journal: span ? spanJson(span) : null }, lines);
+    context.out.result(
+      { ok: true, opened, ...document, alarms, tokenId, journal: span ? spanJson(span) : null },
+      lines,
+    );
   },
 });
 

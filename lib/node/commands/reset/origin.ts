@@ -4,10 +4,12 @@ import { X509Certificate } from "node:crypto";
 import { readContents } from "../../../backup/format/contents.ts";
 import { fileSource } from "../../../backup/format/source.ts";
 import { Past } from "../../../backup/past.ts";
-import { QuorateError } from "../../../core/errors.ts";
+import { isKind, messageOf, QuorateError } from "../../../core/errors.ts";
 import type { Member } from "../../../core/member.ts";
 import { quote } from "../../../core/text.ts";
 import { formatTime } from "../../../core/units.ts";
+import { tokenIdOf } from "../../../discovery/sources/node-token.ts";
+import { subjectOfCertificate } from "../../../net/pem.ts";
 import type { Authority } from "../../rules/authority.ts";
 import { openBackupAuthority } from "../../pki/backup-copy.ts";
 import type { KnownNode } from "../../local/known-node.ts";
@@ -23,6 +25,8 @@ export interface Origin {
   members: Member[];
   /** Tells a rerun from another reset. */
   request: string;
+  /** The ID of the old token, if that has opened the CA. */
+  retires?: string;
 }
 
 export async function originOnDisk(node: KnownNode, told: Authority[], options: ResetOptions): Promise<Origin> {
@@ -56,17 +60,25 @@ export async function originInBackup(
   await using past = await Past.inSnapshot(store, name, { ...options, ...AS_IT_IS });
   const { place, record, contents, sha256, createdMs } = past.base.snapshot;
   const inBackup = await openBackupAuthority(past, node.token, place).catch((error: Error) => error);
-  const authority = inBackup && !(inBackup instanceof Error)
+  const current = inBackup && !(inBackup instanceof Error)
     ? inBackup
     : await copyOfSameCluster(past, [...node.authority ? [node.authority] : [], ...told]);
+  const { oldToken } = options;
+  const authority = current ?? (oldToken === undefined ? undefined : await openBackupAuthority(past, oldToken, place));
+  if (!authority && isKind(inBackup, "denied") && !messageOf(inBackup).includes("later token")) {
+    const remedy = "if the cluster has changed its token since, give that one as --old-token-file";
+    throw new QuorateError("denied", `${messageOf(inBackup)}; ${remedy}`);
+  }
   if (!authority) {
     throw inBackup ?? new QuorateError(
       "refused",
       `${place} is not of managed nodes, for it holds no CA; use "quorate snapshot restore"`,
     );
   }
-  if (authority !== inBackup) options.log.warn(`${place} holds no sound copy of the CA, so a node's own is used`);
-  const ca = new X509Certificate(authority.ca.cert).subject.replaceAll("\n", ", ");
+  if (current && current !== inBackup) {
+    options.log.warn(`${place} holds no sound copy of the CA that this token opens, so a node's own is used`);
+  }
+  const ca = subjectOfCertificate(new X509Certificate(authority.ca.cert));
   options.log.info(
     `${place} has revision ${contents.revision}, from ${formatTime(createdMs)}, and the CA ${quote(ca)}`,
   );
@@ -82,6 +94,7 @@ export async function originInBackup(
     authority,
     members: later && node.members.length > 0 ? node.members : listed,
     request: sha256,
+    retires: current ? undefined : tokenIdOf(oldToken!),
   };
 }
 

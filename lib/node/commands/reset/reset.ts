@@ -9,6 +9,7 @@ import { QuorateError } from "../../../core/errors.ts";
 import { clientEndpoints, type Member } from "../../../core/member.ts";
 import { requireRestoreTools } from "../../../etcd/restore-tool.ts";
 import { readWalPosition } from "../../../etcd/wal.ts";
+import { newPrivateKey } from "../../../net/x509.ts";
 import type { Logger } from "../../../sys/log.ts";
 import { openRequest, refuseOlderNode } from "../../control/client.ts";
 import { type KnownNode, possibleEndpoints, readKnownNode } from "../../local/known-node.ts";
@@ -16,10 +17,10 @@ import { LOG_POSITION_FORMAT } from "../../peers/messages.ts";
 import { askNode } from "../../peers/supervisor.ts";
 import { greetOthers, lookAtClusters, lookChecked } from "../../peers/survey.ts";
 import { ephemeralAccess } from "../../pki/access.ts";
-import { sealAuthority } from "../../pki/authority.ts";
+import { newCa, sealAuthority } from "../../pki/authority.ts";
 import { stopLeftovers } from "../../process/child.ts";
 import { findEtcdToRun } from "../../roles/etcd/program.ts";
-import { livingAuthorities, newerAuthority, successorOf } from "../../rules/authority.ts";
+import { type Authority, livingAuthorities, newerAuthority, successorOf } from "../../rules/authority.ts";
 import {
   type FormerVoter,
   isResetDone,
@@ -31,6 +32,7 @@ import {
 import { NEEDS_GIVEN_FILES, NEEDS_NO_FILES } from "../../rules/given-files.ts";
 import { knownAuthorities } from "../../rules/start.ts";
 import { digestOf, transitions } from "../../rules/state.ts";
+import { retireToken } from "../../rules/token.ts";
 import { isService } from "../../service/systemd.ts";
 import { endpointOn, peerUrlOf } from "../../settings/addresses.ts";
 import { holdsData, makeGivenFolders } from "../../settings/folders.ts";
@@ -173,7 +175,7 @@ function takeStore(store: NodeStore, held: DisposableStack, options: ResetOption
 async function stageAndCommit(
   node: KnownNode,
   writer: StoreWriter,
-  { authority, request, etcd }: Origin & { etcd?: { path: string; version: string } },
+  { authority, request, retires, etcd }: Origin & { etcd?: { path: string; version: string } },
   options: ResetOptions,
 ): Promise<{ clusterId: string; aside?: string }> {
   const { name, client, peers, saved } = node.settings;
@@ -196,7 +198,18 @@ async function stageAndCommit(
   });
   const { memberId } = (await readWalPosition(join(dataDir, "member/wal")))!;
   const member = { ...self, id: memberId, clientUrls: [client.url], learner: false, started: true };
-  const sealed = sealAuthority(successorOf(authority, clusterId), node.token);
+  const kept = retires === undefined ? authority : await withNewCa(authority, retires, options);
+  const sealed = sealAuthority(successorOf(kept, clusterId), node.token);
   const transition = transitions.reset(saved, { request, peers, etcdVersion: etcd?.version });
   return { clusterId, aside: await writer.commitReset(transition, sealed, [member]) };
+}
+
+/** The old token may have leaked, and with it the CA that it opens. */
+async function withNewCa(authority: Authority, oldId: string, { signer, log }: ResetOptions): Promise<Authority> {
+  if (authority.retiredTokens?.includes(oldId)) return authority;
+  if (!authority.given) {
+    log.warn('the cluster has a new CA; run "quorate cert renew" on each machine that has issued clients');
+  }
+  const ca = signer && signer.key !== authority.ca.key ? signer : await newCa();
+  return retireToken(authority, oldId, { ca, jwtKey: newPrivateKey(), atOnce: true }, Date.now());
 }

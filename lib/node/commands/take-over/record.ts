@@ -2,14 +2,13 @@
 import { dirname } from "node:path";
 import { type Field, field, RecordFormat } from "../../../core/record.ts";
 import { makeParents, readInput, statIfExists, syncFolder, writeAtomic } from "../../../sys/files.ts";
-import { type Reporting, sayingOnce } from "../../../sys/log.ts";
-import { sleep } from "../../../sys/time.ts";
+import { awaitLock } from "../../../sys/lock.ts";
+import type { Reporting } from "../../../sys/log.ts";
 import type { UnitSettings } from "../../service/unit.ts";
 import type { OldFile } from "./old-files.ts";
 
 const RECORD_FILE = "/var/lib/quorate-take-over.json";
 const LOCK_FILE = "/run/quorate-take-over.lock";
-const POLL_MS = 100;
 const STAGES = ["old-unit", "to-node", "node", "to-old-unit"] as const;
 
 export interface TakeOverRecord {
@@ -78,13 +77,7 @@ export async function forgetTakeOver(): Promise<void> {
 }
 
 /** Waits for whoever has it. */
-export async function lockTakeOver({ signal, log }: Reporting): Promise<Disposable> {
-  using held = new DisposableStack();
-  const file = held.use(await Deno.open(LOCK_FILE, { write: true, create: true, mode: 0o600 }));
-  const once = sayingOnce(log);
-  while (!await file.tryLock(true)) {
-    once.info("waiting: for the take-over or hand-back that is under way on this machine");
-    await sleep(POLL_MS, signal);
-  }
-  return held.move();
+export async function lockTakeOver(reporting: Reporting): Promise<Disposable> {
+  const file = await Deno.open(LOCK_FILE, { write: true, create: true, mode: 0o600 });
+  return await awaitLock(file, "the take-over or hand-back that is under way on this machine", reporting);
 }

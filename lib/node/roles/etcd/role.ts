@@ -8,7 +8,7 @@ import { GIVEN_FILE_FLAGS, mergeFlags } from "../../rules/flags.ts";
 import { isOnProbation, TRIES_OF_RELEASE } from "../../rules/program.ts";
 import { retireActions } from "../../rules/start-actions.ts";
 import { transitions } from "../../rules/state.ts";
-import { etcdArgs, extraStopMs, runtimeVariables } from "../../settings/etcd-args.ts";
+import { etcdArgs, etcdWorkingFolder, extraStopMs, runtimeVariables } from "../../settings/etcd-args.ts";
 import type { Session } from "../session.ts";
 import { type Prepared, supervise } from "../supervise.ts";
 import { DamageTracker } from "./damage.ts";
@@ -87,6 +87,7 @@ async function prepare(
   return {
     program: etcd!.path,
     args: [...etcdArgs(node, etcd!.version, initialCheck), ...bootstrap],
+    cwd: etcdWorkingFolder(node.store),
     etcdVersion: etcd!.version,
     trusts: trustOf(node.authority!),
     redated,

@@ -5,6 +5,7 @@ import { messageOf } from "../../../core/errors.ts";
 import { promoteMember } from "../../../members/promote.ts";
 import { updateMember } from "../../../members/update.ts";
 import { type Logger, rateLimited } from "../../../sys/log.ts";
+import { clearRemovedClients } from "../../clients/users.ts";
 import { describeNoElection, describeNoQuorum, greetOthers, lookChecked } from "../../peers/survey.ts";
 import { misdatedCas } from "../../pki/authority.ts";
 import { conditionOfMember } from "../../rules/change.ts";
@@ -33,6 +34,8 @@ export class MemberRounds {
   member?: MemberView;
   #settled = false;
   #hasServed = false;
+  /** Once for each run of etcd is enough, since each removal restarts it. */
+  #clearedRemoved = false;
   /** The first of the looks that have not found its member up. */
   #downSince?: number;
   #memberId?: string;
@@ -185,13 +188,14 @@ export class MemberRounds {
         });
       case "take-turn-for-ca": {
         const allowOutage = node.authority!.outageAccepted === true;
+        const reason = "a change of the CA or of the clients";
         await takeOwnTurn(
           node,
           member,
-          { reason: "a change of the CA", allowOutage, allowFailingClients: true },
+          { reason, allowOutage, allowFailingClients: true },
           signal,
         );
-        return await node.report("waiting", "for etcd to stop, for a change of the CA");
+        return await node.report("waiting", `for etcd to stop, for ${reason}`);
       }
       case "publish":
         return await publishEntry(node, cluster, {
@@ -202,6 +206,11 @@ export class MemberRounds {
         }, signal);
       case "clear-learners":
         return await this.#sweep.run(view, view.leaderId === member.id, signal);
+      case "clear-removed":
+        // A reset from an older backup brings their users back.
+        if (this.#clearedRemoved || view.leaderId !== member.id) return;
+        await clearRemovedClients(cluster, node.authority!, { signal, log: node.log });
+        return void (this.#clearedRemoved = true);
     }
   }
 

@@ -15,6 +15,7 @@ import { describeBlockedPort } from "../../peers/firewall.ts";
 import { greetOthers, lookAtClusters } from "../../peers/survey.ts";
 import { ephemeralAccess } from "../../pki/access.ts";
 import { newAuthority } from "../../pki/authority.ts";
+import { readFoundingCa } from "../../pki/signing-ca.ts";
 import { type Authority, livingAuthorities } from "../../rules/authority.ts";
 import { type StartAction, startActions } from "../../rules/start-actions.ts";
 import {
@@ -178,7 +179,9 @@ async function found(node: LocalNode): Promise<string[]> {
     ? node.authority
     : undefined;
   await node.rememberMembers([]);
-  await node.adopt(resumed ?? await newAuthority(clusterId, { opened: false, given: given && true }));
+  await node.adopt(
+    resumed ?? await newAuthority(clusterId, { opened: false, given: given && true }, await readFoundingCa(node.store)),
+  );
   return [
     `--initial-cluster=${name}=${peerUrls}`,
     `--initial-cluster-token=${phase.token}`,

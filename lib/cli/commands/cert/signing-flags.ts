@@ -1,0 +1,6 @@
+import { text } from "../../flags.ts";
+
+export const signingFlags = {
+  signingCert: text("FILE", "a CA of your own to sign with, followed by those above it (default: the nodes make one)"),
+  signingKey: text("FILE", "its key, which is RSA or EC"),
+};

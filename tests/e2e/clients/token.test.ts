@@ -1,0 +1,129 @@
+// @plan etcd=3.7 seconds=130 cores=0.7
+import assert from "node:assert/strict";
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
+import { createCompany, KEYS } from "../../rig/company.ts";
+import { namespaceTest } from "../../rig/namespace.ts";
+import { startFleet } from "../../rig/nodes.ts";
+import { admittedBy, clientFiles, stealFiles } from "../../rig/tenants.ts";
+import { until } from "../../rig/wait.ts";
+
+namespaceTest("a cluster that was founded with a company's CA changes its token", async (t) => {
+  await using fleet = await startFleet(4);
+  const { machines: [a, b, c, d], folder } = fleet;
+  const voters = [a, b, c];
+  const company = await createCompany(folder.file("company"));
+  const [first, second] = [
+    await company.intermediate("first", { key: KEYS.p384 }),
+    await company.intermediate("second"),
+  ];
+  await fleet.form(voters, "--journal", "--snapshot-to", folder.file("backups"), ...first.flags);
+  d.up(voters, "--role", "proxy");
+  await d.waitFor("serving");
+  const newToken = async (name) => folder.write(name, (await a.quorate(["token", "new"])).stdout);
+  const [oldFile, newFile] = [fleet.tokenFile, await newToken("new-token")];
+  const [oldText, newText] = [oldFile, newFile].map((path) => Deno.readTextFileSync(path).trim());
+  const [before, after, app] = ["before.db", "after.db", "app"].map((name) => folder.file(name));
+  const rotate = ["token", "rotate", "--token-file", newFile, ...second.flags];
+  await b.expect(0, "client", "add", "app", "--out", app, "--on-renew", "true", "--lifetime", "60s");
+  await a.expect(0, "snapshot", "save", "--output", before);
+  const stolen = stealFiles(app);
+
+  await t.step("only the intermediate is trusted, and clients get the whole chain", async () => {
+    assert.deepEqual(await admittedBy(voters, await company.employee("root")), [false, false, false]);
+    assert.deepEqual(await admittedBy(voters, stolen), [true, true, true]);
+    assert.equal(Deno.readTextFileSync(stolen.ca), Deno.readTextFileSync(first.cert));
+    assert.match((await a.expect(5, "node", "up", "--dry-run", ...second.flags)).error.message, /cert rotate-ca/);
+    for (const { dir } of voters) assert.ok(!readdirSync(dir).includes("founding-ca.pem"));
+  });
+
+  await t.step("it waits for every node, one that is down too, and survives its own death", async () => {
+    assert.match((await a.expect(2, "token", "rotate", "--token-file", oldFile)).error.message, /present token/);
+    assert.equal((await a.expect(0, ...rotate, "--dry-run")).changed, true);
+    await c.powerOff();
+    await b.expect(0, "token", "rotate", "--token-file", await newToken("mistaken"), "--no-wait");
+    assert.equal((await d.expect(0, ...rotate, "--no-wait")).finished, false);
+    const waiting = a.spawn(rotate);
+    await waiting.waitForLog(/to be run on cp2 \(which was given another\), cp3\n/);
+    await waiting.kill();
+    for (const machine of [b, c]) await machine.expect(0, ...rotate, "--no-wait");
+    c.start();
+    const { code, kills, stderr } = await a.killAtEachStep(...rotate);
+    assert.equal(code, 0, stderr + fleet.logs());
+    assert.ok(kills > 3);
+    for (const machine of [b, c, d]) assert.equal((await machine.expect(0, ...rotate)).changed, false);
+    await fleet.waitHealthy(voters);
+  });
+
+  await t.step("no node keeps the old token, and the new one is in no log and no key", async () => {
+    await a.expect(0, "snapshot", "save", "--output", after);
+    for (const machine of fleet.machines) {
+      assert.equal(Deno.readTextFileSync(join(machine.dir, "token")).trim(), newText);
+      for (const name of ["settings.json", "pki/token.json"]) {
+        assert.ok(!Deno.readTextFileSync(join(machine.dir, name)).includes(oldText));
+      }
+      assert.ok(!machine.wholeLog().includes(newText) && !readdirSync(machine.dir).includes("token.next"));
+    }
+    assert.ok(!Deno.readTextFileSync(after).includes(newText));
+    assert.deepEqual(await admittedBy(voters, stolen), [false, false, false]);
+    assert.deepEqual(await admittedBy(voters, clientFiles(app)), [true, true, true]);
+    assert.match((await a.expect(2, "token", "rotate", "--token-file", oldFile)).error.message, /earlier token/);
+  });
+
+  const peers = ["--peers", voters.map(({ host }) => host).join()];
+  await t.step("the old token opens no later backup, and joins no node", async () => {
+    const { tokenId } = await a.expect(0, ...rotate);
+    assert.equal((await a.expect(0, "snapshot", "verify")).tokenId, tokenId);
+    assert.equal((await a.expect(0, "snapshot", "drill")).tokenId, tokenId);
+    assert.notEqual((await a.expect(0, "snapshot", "verify", before)).tokenId, tokenId);
+    await until(
+      "a new base of the journal",
+      () => readdirSync(folder.file("backups/journal")).filter((name) => /^\..*\.json$/.test(name)).length > 1,
+    );
+    await d.wipe();
+    const { error } = await d.expect(
+      7,
+      "node",
+      "reset",
+      "--snapshot",
+      after,
+      "--token-file",
+      oldFile,
+      "--lost",
+      "cp1,cp2,cp3",
+    );
+    assert.match(error.message, new RegExp(`later token with the ID ${tokenId}`));
+    d.start(...peers, "--token-file", oldFile, "--role", "proxy");
+    await d.waitFor("waiting", /another token/);
+    await d.wipe();
+    d.start(...peers, "--token-file", newFile, "--role", "proxy");
+    await d.waitFor("serving");
+  });
+
+  await t.step("a reset from an older backup takes the old token only to open it, and makes a new CA", async () => {
+    for (const machine of fleet.machines) await machine.wipe();
+    const reset = [
+      "node",
+      "reset",
+      "--snapshot",
+      before,
+      "--token-file",
+      newFile,
+      "--lost",
+      "cp1,cp2,cp3",
+      "--peers",
+      b.host,
+    ];
+    assert.match((await b.expect(7, ...reset)).error.message, /needs the token with the ID \w{12}.*--old-token-file/);
+    await b.expect(0, ...reset, "--old-token-file", oldFile);
+    b.start();
+    await b.waitFor("serving");
+    await b.expect(0, "cert", "renew");
+    assert.deepEqual([await admittedBy([b], stolen), await admittedBy([b], clientFiles(app))], [[false], [true]]);
+  });
+
+  await t.step("and that cluster changes its token again", async () => {
+    assert.equal((await b.expect(0, "token", "rotate", "--token-file", await newToken("third"))).finished, true);
+    assert.deepEqual(await admittedBy([b], clientFiles(app)), [true]);
+  });
+});
