@@ -1,6 +1,5 @@
 // etcd's users and roles.
 import { Buffer } from "node:buffer";
-import type { IPermission } from "etcd3/lib/rpc.js";
 import type { CallOptions, EtcdClient } from "./client.ts";
 import { etcdSaid } from "./errors.ts";
 import { prefixRange } from "./kv.ts";
@@ -47,7 +46,7 @@ export async function grantsOfRole(
   return reply?.perm.flatMap(({ permType, key, range_end: end }) => {
     const prefix = end.length > 0;
     if (prefix && !prefixRange(key).end.equals(end)) return [];
-    return { key: key.toString(), prefix, writes: String(permType) !== "READ" };
+    return { key: key.toString(), prefix, writes: permType !== "Read" };
   });
 }
 
@@ -78,8 +77,7 @@ function send(client: EtcdClient, change: AuthChange, options: CallOptions): Pro
     case "delete-role":
       return auth.roleDelete({ role: change.role });
     case "grant": {
-      // etcd3's types spell these otherwise than etcd does.
-      const permType = (change.grant.writes ? "READWRITE" : "READ") as IPermission["permType"];
+      const permType = change.grant.writes ? "Readwrite" as const : "Read" as const;
       const perm = { ...keysOf(change.grant), permType };
       return auth.roleGrantPermission({ name: change.role, perm });
     }

@@ -92,14 +92,18 @@ async function keyIdOf(ca: x509.X509Certificate): Promise<string> {
 export async function makeRevocationList(serials: string[], signer: Signer): Promise<Uint8Array> {
   const list = await x509.X509CrlGenerator.create({
     issuer: new x509.X509Certificate(signer.cert).subjectName,
-    entries: serials.map((serialNumber) => ({ serialNumber })),
+    nextUpdate: new Date(Date.UTC(9999, 0)),
+    // Without a reason, the library writes an empty list of extensions, which X.509 forbids.
+    entries: serials.map((serialNumber) => ({ serialNumber, reason: x509.X509CrlReason.privilegeWithdrawn })),
     ...await signingWith(createPrivateKey(signer.key)),
   });
   return new Uint8Array(list.rawData);
 }
 
 export function serialsInList(der: Uint8Array): string[] {
-  return new x509.X509Crl(new Uint8Array(der)).entries.map(({ serialNumber }) => serialNumber);
+  return new x509.X509Crl(new Uint8Array(der), { berOptions: { maxNodes: der.length } }).entries.map((
+    { serialNumber },
+  ) => serialNumber);
 }
 
 export interface CaLimits {

@@ -126,15 +126,19 @@ export function enterPhase(phase: RotationPhase, authority: Authority, fresh: Si
     : { ...rest, given: undefined, rotatedAtMs: nowMs };
 }
 
-/** Those that the next phase would lock out. `newCa` is the SHA-256 of the CA that the change leads to. */
+/**
+ * Those that the next phase would lock out. `newCa` is the SHA-256 of the CA that the change leads to. One whose hook
+ * fails may have newer files than its entry says.
+ */
 export function clientsInTheWay(
   authority: Authority,
   newCa: string,
   clients: IssuedClient[],
   nowMs: number,
 ): IssuedClient[] {
-  return clients.filter(({ untilMs, trusts, issuer }) =>
-    untilMs > nowMs && isRotating(authority) && (authority.next ? !trusts.includes(newCa) : issuer !== newCa)
+  return clients.filter(({ untilMs, trusts, issuer, problem }) =>
+    (untilMs > nowMs || problem !== undefined) && isRotating(authority) &&
+    (authority.next ? !trusts.includes(newCa) : issuer !== newCa)
   );
 }
 

@@ -57,7 +57,7 @@ Deno.test("the longest list of removals can be sealed, opened and written, and o
   const token = newNodeToken();
   const serials = revokedSerials(openAuthority(sealAuthority(authority, token), token, "here"));
   assert.equal(serials.length, MAX_REMOVALS);
-  assert.deepEqual(serialsInList(await makeRevocationList(serials, BASE.ca)), serials);
+  assert.ok(String(serialsInList(await makeRevocationList(serials, BASE.ca))) === String(serials));
   assert.throws(() => withoutClient(authority, "more", []), /can remove 1000/);
 });
 

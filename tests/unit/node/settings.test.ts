@@ -132,16 +132,16 @@ Deno.test("a folder that the unit's sandbox hides is refused", () => {
 
 Deno.test("etcd listens for clients on each address that is this machine's, and advertises the first", async () => {
   const clients = (...addresses) => addresses.map((each) => `--client-address=${each}`);
-  const nat = ["--address=192.0.2.1", "--bind-address=127.0.0.9"];
+  const nat = ["--address=198.51.100.221", "--bind-address=127.0.0.9"];
   const cases = [
     [["--client-port=1"], "https://127.0.0.1:1", "https://127.0.0.1:1"],
-    [nat, "https://192.0.2.1:2379", "https://127.0.0.9:2379"],
+    [nat, "https://198.51.100.221:2379", "https://127.0.0.9:2379"],
     [
-      [...nat, ...clients("192.0.2.2", "127.0.0.1")],
-      "https://192.0.2.2:2379",
+      [...nat, ...clients("198.51.100.222", "127.0.0.1")],
+      "https://198.51.100.222:2379",
       "https://127.0.0.9:2379,https://127.0.0.1:2379",
     ],
-    [clients("192.0.2.2", "0.0.0.0", "127.0.0.1"), "https://192.0.2.2:2379", "https://0.0.0.0:2379"],
+    [clients("198.51.100.222", "0.0.0.0", "127.0.0.1"), "https://198.51.100.222:2379", "https://0.0.0.0:2379"],
     [
       clients("localhost", "http://127.0.0.1:4001"),
       "https://localhost:2379",
@@ -152,7 +152,12 @@ Deno.test("etcd listens for clients on each address that is this machine's, and 
     const { client, clientListens } = await settingsOf(...flags);
     assert.deepEqual([client.url, String(clientListens.map(({ url }) => url))], [advertised, listens]);
   }
-  for (const addresses of [["0.0.0.0"], ["192.0.2.2"], ["192.0.2.2", "127.0.0.1"], ["127.0.0.1", "http://0.0.0.0:1"]]) {
+  for (
+    const addresses of [["0.0.0.0"], ["198.51.100.222"], ["198.51.100.222", "127.0.0.1"], [
+      "127.0.0.1",
+      "http://0.0.0.0:1",
+    ]]
+  ) {
     await assert.rejects(settingsOf(...clients(...addresses)), USAGE, String(addresses));
   }
 });

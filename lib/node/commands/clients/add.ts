@@ -22,6 +22,8 @@ import type { NodeStore } from "../../state/store.ts";
 import { refuseGivenFiles, startOnNode } from "./shared.ts";
 
 const PASSWORD_BYTES = 24;
+/** Each holds everybody's calls for a moment. */
+const MAX_TRIES = 10;
 
 export type AddRequest = TenantWish & Omit<IssueRequest, "tenant">;
 
@@ -58,7 +60,7 @@ function makeUser(
   grants: Grant[],
 ): Promise<{ changed: boolean; password: string }> {
   const { cluster, dryRun, once } = operation;
-  let changed = false;
+  let [changed, tries] = [false, 0];
   return operation.repeat(async (view) => {
     const { authority, entries, store } = await holdAuthority(operation, view, tokens);
     requireUpgradedNodes(view, entries);
@@ -87,6 +89,12 @@ function makeUser(
     if (!known) {
       once.info(`recording the client ${name}`);
       return await store({ ...authority, tenants: [...tenants, { name, password }] });
+    }
+    if (++tries > MAX_TRIES) {
+      throw new QuorateError(
+        "refused",
+        `the rights of ${name} keep changing; see that every node is given the same line`,
+      );
     }
     once.info(`giving the user ${name} its rights`);
     await changeUsers(cluster, changes, operation);
