@@ -157,8 +157,9 @@ Deno.test("every shell block is run, or listed with the reason why not", () => {
   const keys = [...Object.keys(RUN), ...Object.keys(NOT_RUN), ...Object.values(ON_SERVERS)];
   const listed = new Set(keys.flatMap(blocksFor));
   assert.deepEqual(blocks.filter((block) => !listed.has(block)).map(({ page, title }) => `${page}: ${title}`), []);
-  // The .deb's block and the tarball's begin alike, and so do a take-over and its dry run.
-  const expected = (key: string) => /^(install: sha256sum|take-over: quorate node take)/.test(key) ? 2 : 1;
+  // The .deb's block and the tarball's begin alike, and so do a take-over and its dry run, and two changes of the CA.
+  const expected = (key: string) =>
+    /^(install: sha256sum|take-over: quorate node take|change-ca: quorate cert rotate-ca$)/.test(key) ? 2 : 1;
   assert.deepEqual(keys.filter((key) => blocksFor(key).length !== expected(key)), [], "each key names one block");
 });
 

@@ -1,7 +1,9 @@
-// @plan etcd=3.7 seconds=230 cores=0.65
+// @plan etcd=3.7 seconds=300 cores=0.65
 // The guides for managed nodes, as written, on machines that a real systemd runs.
 import assert from "node:assert/strict";
+import { basename } from "node:path";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";
+import { createCompany } from "../../rig/company.ts";
 import { blocksFor, ON_SERVERS } from "../../rig/manual.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { setAddress, startLan } from "../../rig/nodes.ts";
@@ -98,6 +100,28 @@ namespaceTest("the guides for managed nodes run as written, under systemd", asyn
     await on(a, `quorate health --cacert old.crt ${patroni}`, 7);
     await on(d, "quorate health");
   });
+
+  await t.step(
+    "the cluster is shared, and gets a company's CA and a new token; all that follows has authentication on",
+    async () => {
+      const { cert, key } = await (await createCompany(shared.file("company"))).intermediate("etcd-ca");
+      const hook = "printf '[Service]\\nExecStart=/bin/true\\n' > /etc/systemd/system/kube-apiserver.service";
+      // A short certificate makes the timer run often, which the changes of the CA wait for.
+      await on(
+        a,
+        `${hook}; ${block("tenants")}quorate client add patroni --for patroni --out /etc/patroni/etcd --lifetime 30s`,
+      );
+      await on(a, block("enforce") + block("clients") + block("cutOff"));
+      await on(
+        a,
+        `cp /mnt/company/${basename(cert)} /mnt/company/${basename(key)} .; ${
+          block("ownCa")
+        }quorate token new > /mnt/new-token`,
+      );
+      await onAll(servers, `cp /mnt/new-token .; ${block("newToken")}cp new-token token`);
+      await assertVoters("cp1 cp2 cp3");
+    },
+  );
 
   await t.step("a node moves to another address", async () => {
     await setAddress(c.pid, 33);
