@@ -3,7 +3,8 @@ import type { Host, OutputStream } from "./lib/cli/host.ts";
 import { run } from "./lib/cli/run.ts";
 import { Interrupted } from "./lib/core/errors.ts";
 import { makeBlocking } from "./lib/sys/descriptors.ts";
-import { operatorEnvironment, ownProgram } from "./lib/sys/environment.ts";
+import { forOwnProgram, operatorEnvironment, ownProgram } from "./lib/sys/environment.ts";
+import { ignoreUsr1 } from "./lib/sys/signals.ts";
 
 function outputStream(stream: typeof Deno.stdout, fd: number): OutputStream {
   makeBlocking(fd);
@@ -27,6 +28,8 @@ for (const signal of ["SIGINT", "SIGTERM"] as const) {
   });
 }
 
+ignoreUsr1();
+
 const env = operatorEnvironment();
 const following: string[][] = [];
 const host: Host = {
@@ -49,6 +52,8 @@ if (!next) Deno.exit(code);
 const { replaceProcess } = await import("./lib/sys/processes.ts");
 // The next program would never hear of a signal that has come meanwhile.
 if (stop.signal.aborted) Deno.exit(await run({ ...host, args: next.slice(1) }));
-replaceProcess(next, env);
+// Nor does a compiled file start in a folder that has been deleted. A node's paths are all absolute.
+Deno.chdir("/");
+replaceProcess(next, forOwnProgram(env));
 console.error(`error: cannot run ${next[0]}`);
 Deno.exit(1);

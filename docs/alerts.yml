@@ -7,7 +7,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "The proxy on {{ $labels.instance }} does not answer. See journalctl -u quorate."
+          summary: "quorate on {{ $labels.instance }} does not answer. See journalctl -u quorate-node, or -u quorate for a proxy alone."
 
       - alert: QuorateNoMemberAnswers
         expr: quorate_proxy_ready == 0

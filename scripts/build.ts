@@ -1,19 +1,22 @@
 // Builds dist/quorate for this machine. With --offline it does not try `deno compile`.
 import { join } from "node:path";
+import { messageOf } from "../lib/core/errors.ts";
 import { ownArchitecture } from "./build/architecture.ts";
 import { bundle, DIST } from "./build/bundle.ts";
-import { compileFailure, compileNative } from "./build/native.ts";
-import { buildOffline } from "./build/offline.ts";
+import { buildBinary } from "./build/hand-out.ts";
 
-const output = join(DIST, "quorate");
-const bundlePath = await bundle(join(DIST, "bundle"));
-try {
-  if (Deno.args.includes("--offline")) throw new Error("--offline was given");
-  await compileNative(bundlePath, ownArchitecture, output);
-  console.log("built dist/quorate with deno compile");
-} catch (error) {
-  await buildOffline(bundlePath, Deno.execPath(), ownArchitecture, output);
-  console.log(
-    `built dist/quorate the offline way, as a launcher around deno (no deno compile: ${compileFailure(error)})`,
-  );
-}
+const why = await buildBinary({
+  bundlePath: await bundle(join(DIST, "bundle")),
+  architecture: ownArchitecture,
+  output: join(DIST, "quorate"),
+  runtime: () => Promise.resolve(Deno.execPath()),
+  whyOffline: Deno.args.includes("--offline") ? "--offline was given" : undefined,
+}).catch((error) => {
+  console.error(`error: the build has failed: ${messageOf(error)}`);
+  Deno.exit(1);
+});
+console.log(
+  why === undefined
+    ? "built dist/quorate with deno compile"
+    : `built dist/quorate the offline way, as a launcher around deno (no deno compile: ${why})`,
+);

@@ -4,26 +4,14 @@ import { createHash } from "node:crypto";
 import { join, resolve } from "node:path";
 import { parseArgs } from "node:util";
 import { messageOf } from "../lib/core/errors.ts";
-import { type Architecture, architectures } from "./build/architecture.ts";
+import { architectures } from "./build/architecture.ts";
 import { bundle, DIST } from "./build/bundle.ts";
-import { compileFailure, compileNative } from "./build/native.ts";
-import { buildOffline } from "./build/offline.ts";
+import { buildBinary } from "./build/hand-out.ts";
 import { makeDeb, makeTarball } from "./package/archives.ts";
 import { commonFiles } from "./package/contents.ts";
 import { denoRuntime } from "./tools/deno-runtime.ts";
 import { useScratchFolder } from "./tools/scratch.ts";
 import { onPath, outputOf, repositoryRoot } from "./tools/store.ts";
-
-async function build(bundlePath: string, architecture: Architecture, path: string): Promise<string> {
-  try {
-    await compileNative(bundlePath, architecture, path);
-    console.log(`built ${architecture} with deno compile`);
-  } catch (error) {
-    await buildOffline(bundlePath, await denoRuntime(architecture), architecture, path);
-    console.log(`built ${architecture} the offline way (no deno compile: ${compileFailure(error)})`);
-  }
-  return path;
-}
 
 /** The last commit's time, so that building it again gives the same files. */
 async function releaseDate(): Promise<Date> {
@@ -45,9 +33,19 @@ async function main(): Promise<void> {
   const date = await releaseDate();
   const common = await commonFiles(bundlePath, date);
   const sums: string[] = [];
+  let whyOffline: string | undefined;
   for (const architecture of architectures) {
     const name = `quorate-linux-${architecture}`;
-    const binary = options.compiled ? join(DIST, name) : await build(bundlePath, architecture, join(work, name));
+    const binary = join(options.compiled ? DIST : work, name);
+    if (!options.compiled) {
+      const runtime = (): Promise<string> => denoRuntime(architecture);
+      whyOffline = await buildBinary({ bundlePath, architecture, output: binary, runtime, whyOffline });
+      console.log(
+        `built ${architecture} ${
+          whyOffline ? `the offline way (no deno compile: ${whyOffline})` : "with deno compile"
+        }`,
+      );
+    }
     const release = { architecture, date, files: { ...common, "bin/quorate": await Deno.readFile(binary) } };
     for (const file of await Promise.all([makeTarball(release, work, output), makeDeb(release, work, output)])) {
       sums.push(`${createHash("sha256").update(await Deno.readFile(join(output, file))).digest("hex")}  ${file}\n`);

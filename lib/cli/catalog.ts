@@ -4,12 +4,14 @@ const SECTIONS: Section[] = [
   {
     title: "Managed nodes",
     groups: {
+      etcd: "get etcd's own programs",
       token: "make or change the secret that a cluster's nodes share",
       node: "make this machine a node of a cluster, and look after it",
       client: "give each client its own keys, and cut one off",
       cert: "issue, renew and list certificates, and change the CA",
     },
     commands: {
+      "etcd install": () => import("./commands/node/install-etcd.ts"),
       "token new": () => import("./commands/node/token.ts"),
       "token rotate": () => import("./commands/node/rotate-token.ts"),
       "node up": () => import("./commands/node/up.ts"),

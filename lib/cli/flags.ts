@@ -1,4 +1,4 @@
-import { blaming, QuorateError } from "../core/errors.ts";
+import { blaming, hidingPassword, QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { parseCount, parseDurationMs, parseSizeBytes } from "../core/units.ts";
 
@@ -118,7 +118,10 @@ export function readFlags<F extends Flags>(
     if (flag.required && texts.length === 0) {
       throw new QuorateError("usage", `${flagName(key)} ${flag.placeholder} is required`);
     }
-    return [key, blaming(variable ? variableName(key) : flagName(key), () => flag.read(texts))];
+    return [
+      key,
+      blaming(variable ? variableName(key) : flagName(key), () => hidingPassword(texts.join(), () => flag.read(texts))),
+    ];
   });
   return Object.fromEntries(entries);
 }

@@ -8,6 +8,7 @@ import { txn } from "../etcd/kv.ts";
 import { Lease } from "../etcd/lease.ts";
 import { isNospace } from "../etcd/maintenance.ts";
 import { listMembers } from "../etcd/membership.ts";
+import { bootId } from "../sys/boot.ts";
 import type { Logger } from "../sys/log.ts";
 import { type Scope, scope, tidyUp } from "../sys/time.ts";
 import { type Reservation, RESERVATION_FORMAT, RESERVATION_KEY } from "./records.ts";
@@ -117,6 +118,7 @@ export class Claimant implements AsyncDisposable {
       reason,
       since: formatTime(Date.now()),
       drain: false,
+      boot: standing && this.#holder === hostname() ? bootId() : undefined,
     };
     try {
       const lease = standing ? undefined : await this.#lease.grant(client, signal);

@@ -29,6 +29,8 @@ export interface ReservationRecord {
   since: string;
   /** The drain mark: proxies move their clients off the member. */
   drain: boolean;
+  /** The boot of the holder's machine, where the holder is that machine and the reservation outlives its command. */
+  boot?: string;
 }
 
 export interface Reservation extends ReservationRecord {
@@ -75,6 +77,7 @@ export const RESERVATION_FORMAT = new RecordFormat<ReservationRecord>({
     reason: text,
     since: text,
     drain: field.orElse(field.flag, false),
+    boot: field.orElse(field.optional(field.text), undefined),
   },
 });
 

@@ -1,4 +1,4 @@
-import { orUndefined, QuorateError } from "./errors.ts";
+import { hidingPassword, orUndefined, QuorateError } from "./errors.ts";
 import { quote, splitList } from "./text.ts";
 
 export interface TcpAddress {
@@ -21,6 +21,7 @@ export interface Endpoint {
 }
 
 export const ETCD_CLIENT_PORT = 2379;
+export const ETCD_PEER_PORT = 2380;
 export const MAX_ENDPOINTS = 64;
 const MAX_SOCKET_PATH_BYTES = 107;
 
@@ -82,7 +83,7 @@ export function parseEndpoints(text: string, defaults: EndpointDefaults = {}): E
   if (items.length > MAX_ENDPOINTS) {
     throw new QuorateError("usage", `${items.length} endpoints are over the limit of ${MAX_ENDPOINTS}`);
   }
-  return uniqueEndpoints(items.map((item) => parseEndpoint(item, defaults)));
+  return hidingPassword(text, () => uniqueEndpoints(items.map((item) => parseEndpoint(item, defaults))));
 }
 
 export function uniqueEndpoints(endpoints: Endpoint[]): Endpoint[] {
@@ -141,8 +142,8 @@ export function parsePeerUrls(text: string, limit: number = 64): string[] {
   const urls = splitList(text).map((url) => url.replace(/\/$/, ""));
   if (urls.length === 0) throw new QuorateError("usage", "the list of peer URLs is empty");
   if (urls.length > limit) throw new QuorateError("usage", `${urls.length} peer URLs are over the limit of ${limit}`);
+  hidingPassword(text, () => urls.map((url) => parseEndpoint(url)));
   for (const url of urls) {
-    parseEndpoint(url);
     // A guessed scheme or port would make a member that can never start.
     if (/^(https?|unixs?):\/\/(\[.+\]|[^/:]+):\d+$/i.test(url)) continue;
     throw new QuorateError(

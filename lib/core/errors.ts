@@ -63,6 +63,20 @@ export function blaming<T>(origin: string, parse: () => T): T {
   }
 }
 
+/** Runs a parser of text that may hold `user:password@`. A list's separator in the password would let a part of it out. */
+export function hidingPassword<T>(text: string, parse: () => T): T {
+  try {
+    return parse();
+  } catch (error) {
+    const secret = /:(?!\/\/)(.*)@/s.exec(text)?.[1].split(/[,\s]+/).filter(Boolean) ?? [];
+    if (!(error instanceof QuorateError) || !secret.some((part) => error.message.includes(part))) throw error;
+    throw new QuorateError(
+      error.kind,
+      "it is not shown, since it may hold a password; credentials go in --user and --password-file",
+    );
+  }
+}
+
 /** An operating system error without the call's name and number: "connection refused". */
 export function systemReason(error: unknown): string {
   const text = messageOf(error).replace(/ \(os error \d+\).*$/s, "");

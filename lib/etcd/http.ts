@@ -19,6 +19,27 @@ export async function readMetrics(
   return parseMetricsPage(await readPage({ endpoint, transport }, "/metrics", signal, timeoutMs));
 }
 
+/** What a dashboard needs of the page: the disk, the leader, the versions, the links and the load. */
+const FOR_DASHBOARDS = new RegExp(
+  `^(# (HELP|TYPE) )?etcd_(${
+    [
+      "disk_(wal_fsync|backend_commit)_duration_seconds",
+      "server_(has_leader|is_leader|leader_changes_seen_total|proposals_|slow_|version)",
+      "cluster_version",
+      "network_peer_round_trip_time_seconds",
+      "mvcc_(put|delete|range|txn)_total",
+      "debugging_mvcc_(keys|watcher)_total",
+    ].join("|")
+  }).*\n`,
+  "gm",
+);
+
+/** In etcd's own words. Empty if it cannot be had. */
+export async function readDashboardSeries(endpoint: Endpoint, transport: Way, signal: AbortSignal): Promise<string> {
+  return (await readPage({ endpoint, transport }, "/metrics", signal, SHORT_CALL_MS)).match(FOR_DASHBOARDS)?.join("") ??
+    "";
+}
+
 /** Before 3.6, etcd tells its quota only in /metrics. */
 export async function readQuotaMetric(client: EtcdClient, signal: AbortSignal): Promise<number | undefined> {
   return quotaOf(await readMetrics(client.endpoint, client.transport, signal, 2 * SHORT_CALL_MS));

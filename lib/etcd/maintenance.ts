@@ -79,3 +79,16 @@ export async function markLog(client: EtcdClient, options: CallOptions): Promise
   await listAlarms(client, options);
   return (await getStatus(client, options)).raftIndex;
 }
+
+/** Has every member make its data fit for that series. It does no harm when it arrives twice. */
+export async function enableDowngrade(client: EtcdClient, series: string, options: CallOptions): Promise<void> {
+  await client.rpc(options).maintenance.downgrade({ action: "Enable", version: `${series}.0` }).catch((error) => {
+    if (!etcdSaid(error, "downgrade job in progress")) throw error;
+  });
+}
+
+export async function cancelDowngrade(client: EtcdClient, options: CallOptions): Promise<void> {
+  await client.rpc(options).maintenance.downgrade({ action: "Cancel" }).catch((error) => {
+    if (!etcdSaid(error, "no inflight downgrade job")) throw error;
+  });
+}

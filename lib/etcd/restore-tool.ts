@@ -1,14 +1,15 @@
-import { delimiter, join } from "node:path";
+import { join } from "node:path";
 import { QuorateError, systemReason } from "../core/errors.ts";
 import { isAtLeast, seriesOf } from "../core/etcd-version.ts";
 import { quote } from "../core/text.ts";
 import type { Logger } from "../sys/log.ts";
 import { scope } from "../sys/time.ts";
+import { foldersOnPath, installedFolders, programBeside } from "./installed.ts";
 
 const HELP_PATIENCE_MS = 20_000;
 
 export const INSTALL_RESTORE_TOOL = "install etcdutl of the same version as etcd (etcdctl for etcd 3.4): " +
-  "it is in etcd's release archive, and in Debian's and Ubuntu's etcd-client package";
+  "\"quorate etcd install\" brings it, and so does Debian's and Ubuntu's etcd-client package";
 
 /** etcd's own program for turning a snapshot into a data folder. */
 export interface RestoreTool {
@@ -22,14 +23,29 @@ export interface RestoreTool {
 export interface RestoreToolOptions {
   /** The operator's environment, for `PATH`. */
   env: Record<string, string>;
+  /** The etcd in use. Default: the one on `PATH`. */
+  etcd?: string;
   signal: AbortSignal;
 }
 
-/** Each `etcdutl` on `PATH` that can restore, then each such `etcdctl`, which cannot from etcd 3.6. */
+/**
+ * Each `etcdutl` that can restore, then each such `etcdctl`, which cannot from etcd 3.6. They are looked for beside the
+ * etcd in use, on `PATH`, and among the installed releases.
+ */
 export async function findRestoreTools(options: RestoreToolOptions): Promise<RestoreTool[]> {
-  // A relative entry would let the current folder choose what root runs.
-  const folders = (options.env.PATH ?? "").split(delimiter).filter((folder) => folder.startsWith("/"));
-  const paths = ["etcdutl", "etcdctl"].flatMap((name) => folders.map((folder) => join(folder, name)));
+  const onPath = foldersOnPath(options.env.PATH);
+  const folders = [...onPath, ...await installedFolders()];
+  const inUse = options.etcd === undefined ? onPath.map((folder) => join(folder, "etcd")) : [options.etcd];
+  const placesOf = async (name: string): Promise<(string | undefined)[]> => {
+    const [beside, listed] = [
+      await Promise.all(inUse.map((etcd) => programBeside(etcd, name))),
+      folders.map((folder) => join(folder, name)),
+    ];
+    return options.etcd === undefined ? [...listed, ...beside] : [...beside, ...listed];
+  };
+  const paths = [...new Set([...await placesOf("etcdutl"), ...await placesOf("etcdctl")])].filter((path) =>
+    path !== undefined
+  );
   const tools = await Promise.all(
     paths.map((path) => describe(path, options).catch(() => options.signal.throwIfAborted())),
   );

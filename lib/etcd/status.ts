@@ -1,6 +1,6 @@
 import { Buffer } from "node:buffer";
 import type { IWatchResponse } from "etcd3/lib/rpc.js";
-import { isAtLeast } from "../core/etcd-version.ts";
+import { isAtLeast, seriesOf } from "../core/etcd-version.ts";
 import { hexId } from "../core/member.ts";
 import { type CallOptions, type EtcdClient, SHORT_CALL_MS } from "./client.ts";
 import { wantsCredentials } from "./errors.ts";
@@ -25,6 +25,9 @@ export interface Status {
   dbSizeInUseBytes: number;
   /** Reported from etcd 3.6, whose first releases send 0 for the default. */
   quotaBytes?: number;
+  /** From 3.6 too: the series that its data is fit for, and the one that a downgrade leads to. */
+  storageSeries?: string;
+  downgradeTo?: string;
   leaderId?: string;
   raftIndex: number;
   raftTerm: number;
@@ -34,15 +37,24 @@ export interface Status {
   alarms: Alarm[];
 }
 
+interface LaterFields {
+  dbSizeQuota?: string;
+  storageVersion?: string;
+  downgradeInfo?: { enabled: boolean; targetVersion: string } | null;
+}
+
 export async function getStatus(client: EtcdClient, options: CallOptions): Promise<Status> {
   const reply = await client.rpc({ lazyLogin: true, ...options }).maintenance.status();
+  const { dbSizeQuota, storageVersion, downgradeInfo } = reply as LaterFields;
   return {
     header: toHeader(reply.header),
     version: reply.version,
     dbSizeBytes: Number(reply.dbSize),
     dbSizeInUseBytes: Number(reply.dbSizeInUse),
-    quotaBytes: Number((reply as { dbSizeQuota?: string }).dbSizeQuota) ||
+    quotaBytes: Number(dbSizeQuota) ||
       (isAtLeast(reply.version, "3.6") ? DEFAULT_QUOTA_BYTES : undefined),
+    storageSeries: storageVersion ? seriesOf(storageVersion) : undefined,
+    downgradeTo: downgradeInfo?.enabled ? seriesOf(downgradeInfo.targetVersion) : undefined,
     leaderId: reply.leader === "0" ? undefined : hexId(reply.leader),
     raftIndex: Number(reply.raftIndex),
     raftTerm: Number(reply.raftTerm),

@@ -4,6 +4,7 @@ import { hostIn, isUnspecified } from "../core/endpoint.ts";
 import { messageOf } from "../core/errors.ts";
 import { clientEndpoints } from "../core/member.ts";
 import { type Access, isRancher } from "../discovery/access.ts";
+import { readNodeStatus } from "../discovery/presets/node.ts";
 import { findRestoreTools } from "../etcd/restore-tool.ts";
 import { scope } from "../sys/time.ts";
 import { adviceFor } from "./advice.ts";
@@ -112,7 +113,9 @@ export async function diagnose(
         },
       }),
     "restore-tool": async () =>
-      isRancher(access.preset) ? [] : checkRestoreTools(view, await findRestoreTools({ env: options.env, signal })),
+      isRancher(access.preset)
+        ? []
+        : checkRestoreTools(view, await findRestoreTools({ env: options.env, etcd: await etcdOfNode(access), signal })),
     "settings": () => options.joined.settings(signal),
     "backups": () => options.joined.backups(signal),
     "disk-space": () => options.joined["disk-space"](signal),
@@ -156,6 +159,10 @@ export async function tokenWarnings(view: ClusterView, options: DoctorOptions, t
     "etcd gives out simple tokens, which lapse on the members that a client is not using, and Patroni demotes its " +
     "primary when a proxy moves it to one of those; start etcd with --auth-token jwt,…",
   ];
+}
+
+async function etcdOfNode({ preset }: Access): Promise<string | undefined> {
+  return preset?.name === "node" ? (await readNodeStatus(preset.dir).catch(() => undefined))?.program : undefined;
 }
 
 function unseen(view: ClusterView, what: string): Finding[] {

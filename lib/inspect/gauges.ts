@@ -42,6 +42,13 @@ export function healthReadings(view: ClusterView, lostLinks: LostLink[] = []): R
         labelsOf(member, view),
       )
     ),
+    ...(view.kine ? [] : view.members).flatMap((member) => {
+      const [{ id, status }, labels] = [member, labelsOf(member, view)];
+      return !status ? [] : [
+        ...reading("quorate_member_leader", "1 for the leader.", +(view.quorum && id === view.leaderId), labels),
+        ...reading("quorate_member_version_info", "Always 1.", 1, { ...labels, version: status.version }),
+      ];
+    }),
   ];
 }
 

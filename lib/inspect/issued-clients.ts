@@ -28,13 +28,14 @@ export interface IssuedClient {
   /** Of the files that the client is known to have loaded. */
   issuer: string;
   trusts: string[];
+  loadedUntilMs?: number;
   /** Those of `cert issue` that the next run needs too. */
   flags: string[];
   /** How often the name had been removed. Absent for a release whose certificates are all strays. */
   incarnation?: number;
   stray?: Stray;
-  /** Absent if nothing renews it. With "loaded", the client takes new files up with no operator. */
-  renewal?: "written" | "loaded";
+  /** Absent if no list has it. With "loaded", the client takes new files up by itself; with "absent", its folder is gone. */
+  renewal?: "written" | "loaded" | "absent";
   /** Why its last renewal has failed. */
   problem?: string;
 }
@@ -53,6 +54,7 @@ export const CLIENT_FORMAT = new RecordFormat<IssuedClient>({
     issuer: text,
     trusts: listOf(text),
     flags: field.orElse(listOf(text), []),
+    loadedUntilMs: optional(count),
     incarnation: optional(count),
     stray: optional(strayField),
     renewal: optional(text) as Field<IssuedClient["renewal"]>,

@@ -97,3 +97,8 @@ export async function clusterVersionOf(view: ClusterView, time: TimeLeft): Promi
   if (told || versions.includes(undefined)) return told;
   return seriesOf(versions.reduce((oldest, version) => isAtLeast(version!, oldest!) ? oldest : version)!);
 }
+
+/** The series that etcd's downgrade leads to, while one is under way. */
+export function downgradeUnderWay({ members }: ClusterView): string | undefined {
+  return members.map(({ status }) => status?.downgradeTo).find(Boolean);
+}

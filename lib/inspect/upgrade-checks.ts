@@ -38,7 +38,7 @@ export function parseTarget(text: string): string {
   return version;
 }
 
-function nextSeries(version: string): string {
+export function nextSeries(version: string): string {
   const [major, minor] = version.split(".");
   return `${major}.${Number(minor) + 1}`;
 }
@@ -58,7 +58,8 @@ export function readsStoredMembers(clusterVersion: string, target: string): bool
 export function judgeUpgrade(members: UpgradingMember[], clusterVersion: string, target: string): CheckOutcome {
   const series = seriesOf(target);
   if (!isAtLeast(series, clusterVersion)) {
-    const remedy = "only a restore of a snapshot from before the upgrade, or etcd's own downgrade, leads back";
+    const remedy =
+      'only etcd\'s own downgrade, which "quorate node restart --downgrade" makes, or an older snapshot leads back';
     return { findings: [found(`${series} is a downgrade from the cluster's version, ${clusterVersion}`, remedy)] };
   }
   const skip = describeSkip(clusterVersion, target);

@@ -75,6 +75,10 @@ export function faultOf(certificate: X509Certificate, now: number): string | und
     (forOthers ? "may not be used by a server (it lacks serverAuth)" : undefined);
 }
 
+export function isIssuedBy(certificate: X509Certificate, ca: X509Certificate): boolean {
+  return orUndefined(() => certificate.verify(ca.publicKey)) ?? false;
+}
+
 export function mayBeClient({ raw }: X509Certificate): boolean {
   return !raw.includes(EXTENDED_KEY_USAGE, "hex") || raw.includes(CLIENT_AUTH, "hex");
 }

@@ -5,13 +5,16 @@ import tls from "node:tls";
 import { type Endpoint, isIp } from "../core/endpoint.ts";
 import { messageOf, QuorateError, systemReason } from "../core/errors.ts";
 import { abortable, scope } from "../sys/time.ts";
-import { faultOf, faultOfDates, parseCertificates } from "./pem.ts";
+import { faultOf, faultOfDates, isIssuedBy, parseCertificates } from "./pem.ts";
 import type { Route } from "./route.ts";
 import { type TlsMaterial, trustedRoots } from "./tls-files.ts";
 
 const SECOND_LOOK_MS = 1000;
 const CERTIFICATE_FAULT = "CERTIFICATE_FAULT";
 const GIVEN_AS_CA = "GIVEN_AS_CA";
+const REFUSED_FORM = "REFUSED_FORM";
+/** The runtime's codes for a certificate that it does not trust. None of them tells why. */
+const UNTRUSTED = /UNABLE_TO|SELF_SIGNED|CERT_(?!ALTNAME)|INVALID_CA|INVALID_PURPOSE/;
 
 export interface Trust extends TlsMaterial {
   /** The name to ask for and verify, in place of the endpoint's host. */
@@ -60,7 +63,7 @@ export async function openSocket(
 }
 
 /**
- * The runtime says "unable to verify" whatever is wrong with a certificate. A second connection, on which we show and
+ * The runtime names one of a few causes, whatever is wrong with a certificate. A second connection, on which we show and
  * send nothing, gets the certificate itself.
  */
 export async function withTrueCause(
@@ -72,7 +75,7 @@ export async function withTrueCause(
 ): Promise<unknown> {
   const unableToVerify = (failure: unknown): boolean =>
     (failure as { code?: unknown } | undefined)?.code === "UNABLE_TO_VERIFY_LEAF_SIGNATURE";
-  if (unverified || !unableToVerify(error)) return error;
+  if (unverified || !UNTRUSTED.test(String((error as { code?: unknown } | undefined)?.code))) return error;
   const because = (code: string, fault?: string): Error => Object.assign(new Error(fault, { cause: error }), { code });
   using wait = scope(signal, SECOND_LOOK_MS);
   try {
@@ -82,7 +85,15 @@ export async function withTrueCause(
     const shown = new X509Certificate(raw);
     const fault = faultOf(shown, Date.now());
     if (fault) return because(CERTIFICATE_FAULT, fault);
-    return ca?.replace(/\s/g, "").includes(shown.raw.toString("base64")) ? because(GIVEN_AS_CA) : error;
+    if (ca?.replace(/\s/g, "").includes(shown.raw.toString("base64"))) return because(GIVEN_AS_CA);
+    // Whatever else is wrong with it, the CA is blamed only if it has not signed it.
+    if (!ca || !parseCertificates(ca, "the CA").parsed.some((each) => isIssuedBy(shown, each))) return error;
+    return because(
+      REFUSED_FORM,
+      shown.ca
+        ? "is marked as a CA (CA:TRUE)"
+        : "has, or its CA has, a form that is not accepted, such as a SHA-1 signature or an unknown critical extension",
+    );
   } catch (again) {
     // With no check of the certificate, only the handshake's own signature is left to fail.
     const fault = "has a key that is not accepted, such as RSA of under 2048 bits";
@@ -139,10 +150,13 @@ export function explainTls(error: unknown, ours?: TlsMaterial): { reason: string
   if (text.startsWith(GIVEN_AS_CA)) {
     return fault("its own certificate was given as the CA", "give the CA that signed it");
   }
+  if (text.startsWith(REFUSED_FORM)) {
+    return fault(`its certificate is signed by the given CA, but ${messageOf(error)}`, "issue it one without that");
+  }
   if (text.startsWith(CERTIFICATE_FAULT)) {
     return fault(`its certificate ${messageOf(error)}`, "issue it a new one, unless this node's clock is wrong");
   }
-  if (!/UNABLE_TO|SELF_SIGNED|CERT_|INVALID_CA|INVALID_PURPOSE|peer certificate/.test(text)) return undefined;
+  if (!UNTRUSTED.test(text) && !text.includes("peer certificate")) return undefined;
   return ours?.ca === undefined
     ? fault("its certificate is signed by an unknown CA", "give etcd's CA with --cacert")
     : fault("its certificate is not signed by the given CA", "check --cacert");

@@ -27,7 +27,7 @@ export function formatReadings(readings: Reading[]): Promise<string> {
 /** Asks the cluster only when it is scraped, and scrapes that come close together share an answer. It never rejects. */
 export function clusterScraper(
   connect: () => Cluster,
-  own: () => Reading[],
+  { own, ofEtcd }: { own(): Reading[]; ofEtcd(): Promise<string> },
   signal: AbortSignal,
   log: Logger,
 ): () => Promise<string> {
@@ -44,7 +44,9 @@ export function clusterScraper(
   };
   let last = { text: Promise.resolve(""), atMs: -Infinity };
   return (): Promise<string> => {
-    if (performance.now() - last.atMs >= KEEP_MS) last = { text: scrape(), atMs: performance.now() };
+    if (performance.now() - last.atMs >= KEEP_MS) {
+      last = { text: Promise.all([scrape(), ofEtcd()]).then((parts) => parts.join("")), atMs: performance.now() };
+    }
     return last.text;
   };
 }

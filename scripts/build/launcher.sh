@@ -27,11 +27,18 @@
     printf '%s\n' "$PWD"
   }
 
-  # The pieces are counted, since a cleaner of old temporary files takes those of commands that are seldom run.
-  ready() {
-    quorate_home=$(trusted "$1" 2>/dev/null) && set -- "$quorate_home/@PROGRAM_ID@"/*.js &&
-      [ $# -eq @PROGRAM_FILES@ ] && [ -x "$quorate_home/@RUNTIME_ID@/quorate" ]
-  }
+  # A cleaner of old temporary files takes single pieces, and a disk can cut one short. The runtime is too large to sum.
+  whole_runtime() { [ -x "$1/@RUNTIME_ID@/quorate" ] && [ "$(stat -c %s "$1/@RUNTIME_ID@/quorate")" = @RUNTIME_SIZE@ ]; }
+  whole() (
+    PATH=/usr/bin:/bin:$PATH
+    whole_runtime "$1" && cd "$1/@PROGRAM_ID@" || exit 1
+    total=0
+    for word in $(cksum ./*.js); do
+      case $word in ./*) ;; *) total=$(((total + word) % 1000000007)) ;; esac
+    done
+    [ $total = @PROGRAM_SUM@ ]
+  )
+  ready() { quorate_home=$(trusted "$1" 2>/dev/null) && whole "$quorate_home" 2>/dev/null; }
 
   # Arguments: ulimit's flag, its value now, and the least with which the runtime starts.
   allow() {
@@ -79,7 +86,7 @@
     find "$home" -mindepth 1 -maxdepth 1 ! -name @RUNTIME_ID@ ! -name @PROGRAM_ID@ \
       \( -name '@ANY_ID@' -mtime +7 -o -name 'unpack.??????' -mmin +60 \) -exec rm -rf {} +
     chmod 700 "$work" && [ -x "$work" ] || exit 1
-    if [ ! -x "$home/@RUNTIME_ID@/quorate" ]; then
+    if ! whole_runtime "$home"; then
       extract @RUNTIME_START@ @RUNTIME_BYTES@ @RUNTIME_ID@ || exit
       "$work" --version >/dev/null || exit 3
       mv -f "$work" "$home/@RUNTIME_ID@/quorate" && work=$(mktemp "$home/unpack.XXXXXX") || exit 1

@@ -8,15 +8,13 @@ import { RUNTIME_FLAGS } from "./runtime-flags.ts";
 export async function compileNative(bundlePath: string, architecture: Architecture, output: string): Promise<void> {
   if (Deno.env.has("DENORT_BIN")) throw new Error("DENORT_BIN is set; unset it, so that the official runtime is used");
   const { target } = ARCHITECTURES[architecture];
-  const isolated = ["--no-config", "--no-lock", "--no-check", "--no-prompt"];
-  // deno compile will not replace a file that it did not make, such as the offline build.
-  const temporary = `${output}.new`;
+  // With a code cache, root would load bytecode from a fixed name in /tmp, whoever has put it there.
+  const isolated = ["--no-config", "--no-lock", "--no-check", "--no-prompt", "--no-code-cache"];
   // It could not find the pieces, whose imports are hidden from it.
   const whole = join(dirname(bundlePath), WHOLE);
-  await runDeno(["compile", ...isolated, ...RUNTIME_FLAGS, "--target", target, "--output", temporary, whole], {
+  await runDeno(["compile", ...isolated, ...RUNTIME_FLAGS, "--target", target, "--output", output, whole], {
     DENO_NO_PACKAGE_JSON: "1",
   });
-  await Deno.rename(temporary, output);
 }
 
 /** The innermost cause of a failed `compileNative`, in one line. */

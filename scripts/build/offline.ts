@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { dirname, join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { statIfExists, writeAtomic } from "../../lib/sys/files.ts";
+import { outputOf } from "../tools/store.ts";
 import { type Architecture, ARCHITECTURES } from "./architecture.ts";
 import { DIST, programFiles } from "./bundle.ts";
 import { RUNTIME_FLAGS } from "./runtime-flags.ts";
@@ -35,6 +36,12 @@ function unpacker(files: [string, string][]): Uint8Array {
 `);
 }
 
+/** As the launcher adds up what `cksum` prints. */
+async function sumOfPieces(folder: string, names: string[]): Promise<number> {
+  const words = (await outputOf("cksum", names, folder)).split(/\s+/).filter((word) => /^\d+$/.test(word));
+  return words.reduce((total, word) => (total + Number(word)) % 1_000_000_007, 0);
+}
+
 /** Writes one file: the launcher, the bundle, and the official `deno` at `runtimePath`. */
 export async function buildOffline(
   bundlePath: string,
@@ -44,6 +51,7 @@ export async function buildOffline(
 ): Promise<void> {
   const [files, runtime] = await Promise.all([programFiles(bundlePath), Deno.readFile(runtimePath)]);
   const program = unpacker(files);
+  const sum = await sumOfPieces(dirname(bundlePath), files.map(([name]) => name));
   const runtimeId = contentId(runtime);
   const packedProgram = gzipSync(program);
   const packedRuntime = await compressedRuntime(runtime, runtimeId);
@@ -53,7 +61,8 @@ export async function buildOffline(
     const values: Record<string, string> = {
       RUNTIME_ID: runtimeId,
       PROGRAM_ID: contentId(program),
-      PROGRAM_FILES: String(files.length),
+      PROGRAM_SUM: String(sum),
+      RUNTIME_SIZE: String(runtime.length),
       PROGRAM_START: number(launcherBytes + 1),
       PROGRAM_BYTES: number(packedProgram.length),
       RUNTIME_START: number(launcherBytes + packedProgram.length + 1),

@@ -14,6 +14,13 @@ export interface Release {
   date: Date;
 }
 
+function unitFiles(prefix: string, bin: string): Tree {
+  const units = ["quorate.service", "quorate-maintenance-end.service"]
+    .map((name) => [name, packagedFile(name).replace("=/usr/bin/", `=${bin}/`)]);
+  const all = [...units, [NODE_UNIT, nodeUnit(`${bin}/quorate`)]];
+  return Object.fromEntries(all.map(([name, text]) => [`${prefix}lib/systemd/system/${name}`, text]));
+}
+
 /** Unpacks over /usr/local with --strip-components=1. Returns its name in `output`. */
 export async function makeTarball(
   { architecture, files, date }: Release,
@@ -23,8 +30,7 @@ export async function makeTarball(
   const top = `quorate-${manifest.version}-linux-${architecture}`;
   await writeTree(join(work, top), {
     ...files,
-    "lib/systemd/system/quorate.service": packagedFile("quorate.service").replace("=/usr/bin/", "=/usr/local/bin/"),
-    [`lib/systemd/system/${NODE_UNIT}`]: nodeUnit("/usr/local/bin/quorate"),
+    ...unitFiles("", "/usr/local/bin"),
     "share/doc/quorate/quorate.default": packagedFile("quorate.default"),
   });
   const fixed = ["--sort=name", "--owner=0", "--group=0", "--numeric-owner", `--mtime=${date.toISOString()}`];
@@ -60,8 +66,7 @@ export async function makeDeb({ architecture, files, date }: Release, work: stri
   const debianPath = (path: string): string => `usr/${path.replace("zsh/site-functions", "zsh/vendor-completions")}`;
   const installed: Tree = {
     ...Object.fromEntries(Object.entries(files).map(([path, content]) => [debianPath(path), content])),
-    "usr/lib/systemd/system/quorate.service": packagedFile("quorate.service"),
-    [`usr/lib/systemd/system/${NODE_UNIT}`]: nodeUnit("/usr/bin/quorate"),
+    ...unitFiles("usr/", "/usr/bin"),
   };
   const sums = Object.entries(installed)
     .map(([path, content]) => `${createHash("md5").update(content).digest("hex")}  ${path}\n`);

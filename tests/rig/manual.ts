@@ -63,7 +63,7 @@ export const ON_SERVERS = {
   leave: "make-a-cluster: quorate node leave",
   proxy: "make-a-cluster: quorate node up --role proxy",
   check: "upgrade-etcd: quorate doctor",
-  upgrade: "upgrade-etcd: quorate node restart",
+  upgrade: "upgrade-etcd: quorate node restart --etcd",
   list: "change-ca: quorate cert list",
   rotate: "change-ca: quorate cert rotate-ca",
   ownCa: "change-ca: quorate cert rotate-ca --signing-cert",

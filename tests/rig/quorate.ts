@@ -15,6 +15,13 @@ export function quorateBinary(): string {
   return path;
 }
 
+export function isOfflineBuild(): boolean {
+  using file = Deno.openSync(quorateBinary());
+  const first = new Uint8Array(1);
+  file.readSync(first);
+  return first[0] === "#".charCodeAt(0);
+}
+
 /** Without the preset turned off, a test on a control-plane machine would find that machine's real etcd. */
 function sandboxed<T extends SpawnOptions>(options: T): T {
   // glibc then overwrites freed memory, so that a fault in the runtime's native code shows every time.

@@ -12,7 +12,9 @@ import { compareKeys, compareLeases, compareUsers } from "./compare.ts";
 import { DRILL_MEMBER, type PrivateEtcdOptions, startPrivateEtcd } from "./private-etcd.ts";
 
 export interface DrillOptions
-  extends PrivateEtcdOptions, Pick<RestoreOptions, "etcdutl" | "env" | "builtRecord" | "identityFile" | "clusterId"> {
+  extends
+    PrivateEtcdOptions,
+    Pick<RestoreOptions, "etcdutl" | "etcd" | "env" | "builtRecord" | "identityFile" | "clusterId"> {
   /** Opens the live cluster. */
   live(): Promise<Cluster>;
   /** Those whose TTL the restore has said that it guessed. */

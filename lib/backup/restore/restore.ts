@@ -31,6 +31,8 @@ export interface RestoreOptions extends VerifyOptions, RestoreWishes {
   /** Absolute, and apart from the data. */
   walDir?: string;
   etcdutl?: string;
+  /** The etcd in use, beside which the restore tool is looked for first. */
+  etcd?: string;
   owner?: string;
   bumpRevision?: number;
   /** One that the cluster has had, if the caller knows any. */

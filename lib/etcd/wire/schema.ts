@@ -5,7 +5,15 @@ import protobuf from "protobufjs";
 const root = new protobuf.Root().loadSync(fileURLToPath(import.meta.resolve("etcd3/proto/rpc.proto")), {
   keepCase: true,
 });
-// etcd 3.6 added this field after etcd3's copy was made.
-root.lookupType("etcdserverpb.StatusResponse").add(new protobuf.Field("dbSizeQuota", 12, "int64"));
+// etcd 3.6 added these after etcd3's copy was made.
+root.define("etcdserverpb").add(
+  new protobuf.Type("DowngradeInfo").add(new protobuf.Field("enabled", 1, "bool")).add(
+    new protobuf.Field("targetVersion", 2, "string"),
+  ),
+);
+root.lookupType("etcdserverpb.StatusResponse")
+  .add(new protobuf.Field("storageVersion", 11, "string"))
+  .add(new protobuf.Field("dbSizeQuota", 12, "int64"))
+  .add(new protobuf.Field("downgradeInfo", 13, "DowngradeInfo"));
 
 export const schema: protobuf.INamespace = root.toJSON();

@@ -14,8 +14,6 @@ import type { LoadedFiles, RenewedClient } from "./renewal-list.ts";
 export interface Issued {
   files: ClientFiles;
   state: LoadedFiles;
-  /** Of the certificate, or of its CA if that ends sooner. */
-  untilMs: number;
   /** The certificate that was there, if that is one. */
   stray?: Stray;
 }
@@ -61,8 +59,13 @@ export async function currentFiles(
     : undefined;
   return {
     files,
-    state: { digest, issuer: fingerprintOf(signer.cert), trusts: trustedCas(authority).map(fingerprintOf) },
-    untilMs: Math.min(...[leaf.cert, signer.cert].map((cert) => Date.parse(new X509Certificate(cert).validTo))),
+    state: {
+      digest,
+      issuer: fingerprintOf(signer.cert),
+      trusts: trustedCas(authority).map(fingerprintOf),
+      // Its CA may end sooner.
+      untilMs: Math.min(...[leaf.cert, signer.cert].map((cert) => Date.parse(new X509Certificate(cert).validTo))),
+    },
     stray: strayCa === undefined ? undefined : { issuer: fingerprintOf(strayCa), untilMs: Date.parse(old!.validTo) },
   };
 }

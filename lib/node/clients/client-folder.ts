@@ -30,6 +30,12 @@ export class ClientFolder implements Disposable {
     return (await ClientFolder.open(path))!;
   }
 
+  requireRealPath(expected: string): void {
+    if (this.realPath === expected) return;
+    const remedy = 'if that is right, run its "quorate cert issue" with --force';
+    throw new QuorateError("refused", `${quote(this.path)} leads to ${quote(this.realPath)} now; ${remedy}`);
+  }
+
   /** A link counts as a file that holds nothing. */
   read(): Promise<ClientFiles> {
     return explaining(this.path, async () => {

@@ -1,5 +1,5 @@
 // Writes a client's files on the operator's word, and puts it on this machine's list.
-import { messageOf, QuorateError } from "../../core/errors.ts";
+import { isKind, messageOf, QuorateError, systemReason } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
 import type { Owner } from "../../sys/files.ts";
 import type { Reporting } from "../../sys/log.ts";
@@ -30,8 +30,6 @@ export interface IssueRequest {
 }
 
 export interface IssueOptions extends Reporting {
-  /** quorate's own file. */
-  program: string;
   env: Record<string, string>;
 }
 
@@ -70,9 +68,12 @@ export async function issueClient(
 ): Promise<{ changed: boolean; untilMs: number }> {
   const [{ name, folder: path, noCn, lifetimeMs, dryRun }, { log }] = [request, options];
   await checkClientFolder(issuer, request);
+  // A user who may not write root's list still gets the files.
   const unlisted = (error: unknown): undefined => {
-    if (!(error instanceof Deno.errors.PermissionDenied)) throw error;
-    return void log.warn("nothing will renew this certificate, since only root can put it on the timer's list");
+    if (options.signal.aborted || isKind(error, "failed")) throw error;
+    return void log.warn(
+      `nothing will renew this certificate, since the timer's list is not ours: ${systemReason(error)}`,
+    );
   };
   using list = dryRun ? undefined : await RenewalList.open(store, options).catch(unlisted);
   const saved = (list?.clients ?? await readRenewalList(store).catch(() => [])).find((each) => each.folder === path);
@@ -80,9 +81,10 @@ export async function issueClient(
   const incarnation = incarnationOf(issuer.authority, name);
   using existing = await ClientFolder.open(path);
   const present = await checkClientFolder(issuer, request, existing);
+  if (saved && !request.force) existing?.requireRealPath(saved.realFolder);
   const issued = await currentFiles(issuer, { name, incarnation, noCn, lifetimeMs }, present, false);
   const files = { ...issued.files, password: request.tenant?.password };
-  const [owner, { untilMs }] = [request.owner ?? same?.owner, issued];
+  const [owner, { untilMs }] = [request.owner ?? same?.owner, issued.state];
   if (dryRun) return { changed: await existing?.write(files, owner, true) ?? true, untilMs };
   using made = existing ? undefined : await ClientFolder.create(path);
   const folder = existing ?? made!;
@@ -97,14 +99,13 @@ export async function issueClient(
     ...{ name, incarnation, folder: path, realFolder: folder.realPath, noCn, lifetimeMs, owner, hook },
     node: saved?.node ?? issuer.node,
     rereads: request.rereads ?? same?.rereads ?? false,
-    loaded: !needsHook
-      ? issued.state
-      : same?.loaded ?? { digest: "", issuer: listed?.issuer ?? "", trusts: listed?.trusts ?? [] },
+    loaded: !needsHook ? issued.state : same?.loaded ??
+      { digest: "", issuer: listed?.issuer ?? "", trusts: listed?.trusts ?? [], untilMs: listed?.untilMs ?? 0 },
   };
   // The list goes first, so that the timer finishes what a killed command has begun.
   await list?.put(hadFiles && !needsHook && !client.rereads ? { ...client, loaded: same?.loaded } : client);
   const written = await folder.write(files, owner, false);
-  await followRenewalList(store, options);
+  await followRenewalList(store, options.env);
   const failure = needsHook
     ? await runHook(client, options.env, options.signal).then(() => undefined, (error) => error)
     : undefined;
@@ -118,6 +119,9 @@ export async function issueClient(
   const published = await publishClient(issuer, entry, client.node).then(() => !issuer.silence, warnUnlisted);
   await list?.put(published ? { ...client, node: issuer.node } : client);
   if (failure) throw failure;
+  if (!same && entry.renewal === "written") {
+    log.info("a timer renews these files; give --on-renew if the client has to be told to load them");
+  }
   return {
     changed: written || needsHook || (same?.loaded?.digest ?? issued.state.digest) !== issued.state.digest,
     untilMs,

@@ -1,7 +1,7 @@
 // Renews what is on this machine's list, with no operator.
 import { messageOf, QuorateError } from "../../core/errors.ts";
-import { quote } from "../../core/text.ts";
 import type { Reporting } from "../../sys/log.ts";
+import { readNodeToken, readOwnAuthority } from "../pki/access.ts";
 import { isRemoved } from "../rules/clients.ts";
 import type { NodeStore } from "../state/store.ts";
 import { currentFiles } from "./certificate.ts";
@@ -27,6 +27,13 @@ export interface RenewOptions extends Reporting {
 /** One client's failure does not keep the others from their turn. */
 export async function renewClients(store: NodeStore, options: RenewOptions): Promise<Renewal[]> {
   if ((await readRenewalList(store)).length === 0) return [];
+  // Root would read the paths of those files from settings that the service's user can write.
+  if ((await readOwnAuthority(store, await readNodeToken(store)))?.given) {
+    throw new QuorateError(
+      "refused",
+      'nothing is renewed until "quorate cert rotate-ca" has finished the move to the nodes\' own CA',
+    );
+  }
   using list = await RenewalList.open(store, options);
   using issuer = await openIssuer(store, options);
   if (issuer.silence) {
@@ -60,17 +67,17 @@ async function renewOne(
   using folder = await ClientFolder.open(client.folder);
   if (!folder) {
     const listed = dryRun ? undefined : listedEntry(issuer, client);
-    if (listed) await publishClient(issuer, { ...listed, renewal: undefined }, client.node);
+    if (listed) await publishClient(issuer, { ...listed, renewal: "absent" }, client.node);
     return { outcome: "absent" };
   }
-  if (folder.realPath !== client.realFolder) {
-    const remedy = 'if that is right, run its "quorate cert issue" again';
-    throw new QuorateError("refused", `${quote(client.folder)} leads to ${quote(folder.realPath)} now; ${remedy}`);
-  }
+  folder.requireRealPath(client.realFolder);
   const issued = await currentFiles(issuer, client, await folder.read(), true);
   const written = await folder.write(issued.files, client.owner, dryRun);
   const needsHook = client.hook !== undefined && client.loaded?.digest !== issued.state.digest;
-  const result = { outcome: written || needsHook ? "renewed" as const : "current" as const, untilMs: issued.untilMs };
+  const result = {
+    outcome: written || needsHook ? "renewed" as const : "current" as const,
+    untilMs: issued.state.untilMs,
+  };
   if (dryRun) return result;
   if (written) log.info(`wrote new files for ${client.name}`);
   if (needsHook) await runHook(client, env, signal);

@@ -16,6 +16,7 @@ export interface LoadedFiles {
   digest: string;
   issuer: string;
   trusts: string[];
+  untilMs: number;
 }
 
 export interface RenewedClient {
@@ -53,7 +54,7 @@ const LIST_FORMAT = new RecordFormat<{ clients: RenewedClient[] }>({
       owner: optional(object<Owner>({ uid: count, gid: count })),
       hook: optional(text),
       rereads: flag,
-      loaded: optional(object<LoadedFiles>({ digest: text, issuer: text, trusts: listOf(text) })),
+      loaded: optional(object<LoadedFiles>({ digest: text, issuer: text, trusts: listOf(text), untilMs: count })),
     })),
   },
 });

@@ -3,7 +3,7 @@ import { messageOf } from "../../core/errors.ts";
 import { type Logger, noProgress, rateLimited } from "../../sys/log.ts";
 import { sleepUnlessAborted } from "../../sys/time.ts";
 import { installRenewalTimer } from "../service/renewal-timer.ts";
-import { isService } from "../service/systemd.ts";
+import { isService, serviceProgram } from "../service/systemd.ts";
 import type { NodeStore } from "../state/store.ts";
 import { renewClients } from "./renew.ts";
 import { readRenewalList, type RenewedClient } from "./renewal-list.ts";
@@ -18,19 +18,13 @@ export function renewalPeriodMs(clients: Pick<RenewedClient, "lifetimeMs">[]): n
   return Math.min(LONGEST_MS, ...clients.map(({ lifetimeMs }) => lifetimeMs / RUNS_PER_LIFETIME));
 }
 
-/** Gives the service a timer that fits the list. */
-export async function followRenewalList(
-  store: NodeStore,
-  { program, env }: { program: string; env: Record<string, string> },
-): Promise<void> {
-  if (Deno.uid() !== 0 || !await isService(store)) return;
-  const clients = await readRenewalList(store);
+/** Gives the service a timer that fits the list. It runs the service's quorate, since ours may be a passing copy. */
+export async function followRenewalList(store: NodeStore, env: Record<string, string>): Promise<void> {
+  const program = Deno.uid() === 0 ? await serviceProgram(store) : undefined;
+  // `doctor` names the clients of a list that cannot be used.
+  const clients = program ? await readRenewalList(store).catch(() => []) : [];
   if (clients.length === 0) return;
-  await installRenewalTimer({
-    program: await Deno.realPath(program),
-    nodeDir: store.path,
-    everyMs: renewalPeriodMs(clients),
-  }, env);
+  await installRenewalTimer({ program: program!, nodeDir: store.path, everyMs: renewalPeriodMs(clients) }, env);
 }
 
 /** It never rejects. A list that is another user's is left to that user. */

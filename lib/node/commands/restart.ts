@@ -1,12 +1,15 @@
 // `node restart`.
 import { QuorateError } from "../../core/errors.ts";
+import { printable } from "../../core/text.ts";
 import { observeNode, refuseOlderNode } from "../control/client.ts";
 import { connectAsNode } from "../pki/access.ts";
-import { etcdVersionOf, findProgram } from "../process/program.ts";
+import { etcdVersionOf, findProgram, findRefusedFlag } from "../process/program.ts";
 import { basisOf } from "../rules/change.ts";
+import { valuesOfFlag } from "../rules/flags.ts";
 import { isService } from "../service/systemd.ts";
 import { requireVisibleToService } from "../service/unit.ts";
 import type { NodeStore } from "../state/store.ts";
+import { prepareDowngrade, settleDowngrade } from "./downgrade.ts";
 import { checkRestart } from "./restart-checks.ts";
 import { awaitAnswer, awaitServing, pendingChange, requestChange, type Watching } from "./waiting.ts";
 
@@ -16,6 +19,8 @@ export interface RestartOptions extends Watching {
   patienceMs: number;
   allowOutage: boolean;
   force: boolean;
+  downgrade: boolean;
+  cancelDowngrade: boolean;
   dryRun: boolean;
   tempDir: string;
 }
@@ -47,10 +52,14 @@ export async function restartEtcd(store: NodeStore, options: RestartOptions): Pr
   const same = program === status.program && version === previousVersion;
   const resumes = earlier?.program === program;
   const changed = resumes || !same || options.etcd === undefined;
+  const change = { from: previousVersion, to: version };
+  const goesBack = options.downgrade && !same;
   if (changed && !resumes) {
-    const change = same ? undefined : { from: previousVersion, to: version };
-    await checkRestart(cluster, { name, change, allowOutage, force }, options);
+    await checkRestart(cluster, { name, change: same || goesBack ? undefined : change, allowOutage, force }, options);
+    if (goesBack) await requireSavedArgsFit(store, program);
+    if (goesBack) await prepareDowngrade(cluster, change, options);
   }
+  const cancelled = !options.downgrade && !resumes && await settleDowngrade(cluster, change, options);
   if (!options.dryRun) {
     const wish = {
       basis: basisOf((await store.readState()).flags),
@@ -61,8 +70,27 @@ export async function restartEtcd(store: NodeStore, options: RestartOptions): Pr
       patienceMs,
     };
     if (resumes) await awaitAnswer(store, earlier.id, options);
-    else if (changed) await requestChange(store, wish, options);
+    else if (changed) {
+      await requestChange(store, wish, options).catch((error) => {
+        if (goesBack) {
+          options.log.warn(
+            'the downgrade is still under way; run this again, or give it up with "quorate node restart --cancel-downgrade"',
+          );
+        }
+        throw error;
+      });
+    }
     await awaitServing(store, { sinceMs: 0 }, options);
   }
-  return { changed, clusterId: cluster.id, name, program, version, previousVersion };
+  return { changed: changed || cancelled, clusterId: cluster.id, name, program, version, previousVersion };
+}
+
+/** Before the whole cluster is told to go back. */
+async function requireSavedArgsFit(store: NodeStore, program: string): Promise<void> {
+  const refused = await findRefusedFlag(program, valuesOfFlag((await store.readState()).flags, "--etcd-arg"), store);
+  if (!refused) return;
+  throw new QuorateError(
+    "refused",
+    printable(`that etcd does not take this node's --etcd-arg (${refused.why}); take that away first`),
+  );
 }

@@ -2,8 +2,8 @@
 import type { Operation } from "../../coordination/operation.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
+import { formatTime } from "../../core/units.ts";
 import { tokenIdOf } from "../../discovery/sources/node-token.ts";
-import { hasNoCn, readIssuedClients } from "../../inspect/issued-clients.ts";
 import { newPrivateKey, type Signer } from "../../net/x509.ts";
 import type { Reporting } from "../../sys/log.ts";
 import { sleep } from "../../sys/time.ts";
@@ -54,7 +54,18 @@ export async function rotateToken(
   // The signer has counted already, if this run was in time for it.
   const phases = await rotateCa(operation, tokens, { ...options, signer: undefined, again: false, onlyResume: true });
   await awaitBackup(store, newToken, options);
-  await warnOfPasswords(operation, authority);
+  warnOfPasswords(authority, options);
+  if (token === newToken && phases.length === 0) {
+    options.log.warn(
+      `the cluster has had that token since ${
+        formatTime(authority.tokenChangedAtMs!)
+      }; if it has leaked, give a new one`,
+    );
+  }
+  if (options.signer && (authority.next ?? authority.ca).cert !== options.signer.cert) {
+    const remedy = 'give it to "quorate cert rotate-ca"';
+    throw new QuorateError("refused", `the token is changed, but by a run without this --signing-cert; ${remedy}`);
+  }
   return { changed: token !== newToken || sealed || phases.length > 0, finished: true };
 }
 
@@ -99,7 +110,7 @@ function sealWithNewToken(
         : "is the present CA's, which the old token opens";
       throw new QuorateError("refused", `--signing-key ${why}`);
     }
-    requireUpgradedNodes(view, entries);
+    requireUpgradedNodes(operation, view, entries);
     if (!authority.given) requireOutageAccepted(view, options.allowOutage);
     warnOfLeavingCa(authority, options, operation);
     if (operation.dryRun) return { sealed, authority };
@@ -136,11 +147,8 @@ async function awaitBackup(store: NodeStore, token: string, { log, signal, progr
   }
 }
 
-async function warnOfPasswords({ cluster, signal, log }: Operation, { tenants = [] }: Authority): Promise<void> {
-  const entries = await cluster.call((client) => readIssuedClients(client, signal));
-  const names = tenants.map(({ name }) => name).filter((name) =>
-    entries.some((each) => each.name === name && hasNoCn(each))
-  );
+function warnOfPasswords({ tenants = [] }: Authority, { log }: Reporting): void {
+  const names = tenants.filter(({ password }) => password).map(({ name }) => name);
   if (names.length === 0) return;
   const remedy = 'to change one, run "quorate client remove" and "quorate client add"';
   log.warn(

@@ -108,7 +108,7 @@ export async function bringUp(
     return { changed };
   }
   const stoppedMs = await takeSteps(store, wanted, unit, { plan, facts }, options);
-  await followRenewalList(store, options);
+  await followRenewalList(store, options.env);
   if (options.noWait) return { changed };
   const status = await awaitServing(store, { digest: digestOf(wanted), sinceMs: stoppedMs ?? beganMs }, options)
     .catch((error) => {

@@ -1,12 +1,13 @@
 // The cluster's CA, with its key. It is kept in etcd and on each disk, sealed with the token.
 import { randomBytes, X509Certificate } from "node:crypto";
 import type { Cluster } from "../../cluster/cluster.ts";
-import { orUndefined, QuorateError } from "../../core/errors.ts";
+import { QuorateError } from "../../core/errors.ts";
 import { field, RecordFormat } from "../../core/record.ts";
 import { ALWAYS_VALID, tokenIdOf } from "../../discovery/sources/node-token.ts";
 import { lastChangedAt, range, txn } from "../../etcd/kv.ts";
 import { strayField } from "../../inspect/issued-clients.ts";
 import { RANDOM_BYTES, seal, unseal } from "../../k3s/format.ts";
+import { isIssuedBy } from "../../net/pem.ts";
 import { makeCertificate, newPrivateKey, type Signer } from "../../net/x509.ts";
 import { type Authority, needsVersion2, showsGivenFiles, trustedCas } from "../rules/authority.ts";
 import { AUTHORITY_KEY } from "../state/entries.ts";
@@ -40,7 +41,7 @@ const [VERSION_1, VERSION_2] = [1, AUTHORITY_VERSION].map((version) =>
       rotatedAtMs: optional(count),
       outageAccepted: optional(flag),
       given: optional(flag),
-      tenants: optional(listOf(object({ name: text, password: text }))),
+      tenants: optional(listOf(object({ name: text, password: optional(text) }))),
       removed: optional(listOf(object({ name: text, strays: listOf(strayField) }))),
       jwtKey: optional(text),
       retiredTokens: optional(listOf(text)),
@@ -133,7 +134,7 @@ export function fingerprintOf(cert: string): string {
 }
 
 export function isSignedBy(leaf: X509Certificate, { cert }: Pick<Signer, "cert">): boolean {
-  return orUndefined(() => leaf.verify(new X509Certificate(cert).publicKey)) ?? false;
+  return isIssuedBy(leaf, new X509Certificate(cert));
 }
 
 export interface StoredAuthority {

@@ -48,15 +48,14 @@ export async function holdAuthority(
   return { authority, entries: await readNodeEntries(cluster.anyClient(), view, signal), store };
 }
 
-/** Before a change that an older node could not read. */
-export function requireUpgradedNodes({ members }: ListedView, entries: NodeEntry[]): void {
-  const older = entries.filter(({ readsAuthority = 1, memberId }) => memberId && readsAuthority < AUTHORITY_VERSION);
+/** Before a change that an older node could not read. One with no etcd lets nobody in, and may be long gone. */
+export function requireUpgradedNodes({ once }: Operation, { members }: ListedView, entries: NodeEntry[]): void {
+  const older = entries.filter(({ readsAuthority = 1 }) => readsAuthority < AUTHORITY_VERSION);
   if (older.length > 0) {
     const names = printable(older.map(({ name }) => name).join(", "));
-    throw new QuorateError(
-      "refused",
-      `an older quorate runs on ${names}; install this one there, and run "quorate node reload"`,
-    );
+    const why = `an older quorate runs on ${names}; install this one there, and restart or reload that node`;
+    if (older.some(({ memberId }) => memberId)) throw new QuorateError("refused", why);
+    once.warn(`${why}, or it cannot follow a change of the CA`);
   }
   const silent = members.filter(({ id }) => !entries.some(({ memberId }) => memberId === id));
   if (silent.length > 0) {

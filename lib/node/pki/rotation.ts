@@ -1,4 +1,5 @@
 // A change of the CA. The command only moves the phase on in etcd; each node follows it by itself.
+import { NotYet } from "../../cluster/cluster.ts";
 import type { Operation } from "../../coordination/operation.ts";
 import { describeDown, votersDown } from "../../coordination/situation.ts";
 import { QuorateError } from "../../core/errors.ts";
@@ -15,7 +16,10 @@ import {
   type RotationPhase,
 } from "../rules/rotation.ts";
 import { fingerprintOf, newCa } from "./authority.ts";
-import { holdAuthority, requireUpgradedNodes, type Tokens } from "./held-authority.ts";
+import { type HeldAuthority, holdAuthority, requireUpgradedNodes, type Tokens } from "./held-authority.ts";
+
+/** Even under `--force`, each timer gets a run. */
+const FORCED_WAIT_MS = 90_000;
 
 const PHASE_WORDS: Record<RotationPhase, string> = {
   trust: "trust a new CA beside the old one",
@@ -33,7 +37,8 @@ export async function rotateCa(
   const begun: RotationPhase[] = [];
   let underWay = options.onlyResume ?? false;
   await operation.repeat<void>(async (view) => {
-    const { authority, entries, store } = await holdAuthority(operation, view, tokens);
+    const held = await holdAuthority(operation, view, tokens);
+    const { authority, entries, store } = held;
     underWay ||= isRotating(authority);
     const { members } = view;
     const down = describeDown(votersDown(members)) || undefined;
@@ -52,9 +57,9 @@ export async function rotateCa(
         }
         return await store({ ...authority, outageAccepted });
     }
-    if (options.signer) requireUpgradedNodes(view, entries);
+    if (options.signer) requireUpgradedNodes(operation, view, entries);
     if (plan.phase === "trust") warnOfLeavingCa(authority, options, operation);
-    await awaitClients(authority, options, operation);
+    await awaitClients(held, options, operation);
     if (!begun.includes(plan.phase)) begun.push(plan.phase);
     log.info(`the nodes ${dryRun ? "would" : "will now"} ${PHASE_WORDS[plan.phase]}`);
     if (dryRun) return;
@@ -78,21 +83,36 @@ export function warnOfLeavingCa(
 }
 
 /** It waits for those that a timer brings along, and refuses for the others. */
-async function awaitClients(authority: Authority, { force }: RotationOptions, operation: Operation): Promise<void> {
-  const { cluster, signal, log, dryRun } = operation;
+async function awaitClients(
+  { authority, entries }: HeldAuthority,
+  { force }: RotationOptions,
+  operation: Operation,
+): Promise<void> {
+  const { cluster, signal, log, once, dryRun } = operation;
   const listed = (await readIssuedClients(cluster.anyClient(), signal)).filter((each) => !isRemoved(authority, each));
   const clients = clientsInTheWay(authority, fingerprintOf((authority.next ?? authority.ca).cert), listed, Date.now());
   if (clients.length === 0) return;
   const risk = (some: IssuedClient[]): string => `the next phase would lock out ${plural(some.length, "client")}`;
-  const names = printable(clients.map(({ name, node }) => `${name} on ${node}`).join(", "));
-  if (force) return log.warn(`forced: ${risk(clients)}: ${names}`);
-  const stuck = clients.filter((each) => !followsByItself(each));
-  if (stuck.length === 0) {
-    const why = `for the timer to renew ${names}, as "quorate cert renew" does there`;
-    return operation.stopAt({ step: "wait", kind: dryRun ? "refused" : "unavailable", why });
+  const names = (some: IssuedClient[]): string =>
+    printable(some.map(({ name, node }) => `${name} on ${node}`).join(", "));
+  const isGone = ({ node }: IssuedClient): boolean => !entries.some(({ name }) => name === node);
+  const stuck = clients.filter((each) => !followsByItself(each) || isGone(each));
+  const coming = clients.filter((each) => !stuck.includes(each));
+  const why = `for the timer to renew ${names(coming)}, as "quorate cert renew" does there`;
+  if (force) {
+    if (coming.length > 0 && !dryRun) {
+      once.info(`waiting: ${why}`);
+      operation.confirm("timers", new NotYet("unavailable", why), FORCED_WAIT_MS);
+    }
+    return log.warn(`forced: ${risk(clients)}: ${names(clients)}`);
   }
+  if (stuck.length === 0) return operation.stopAt({ step: "wait", kind: dryRun ? "refused" : "unavailable", why });
   const commands = stuck.map((each) =>
-    printable(`on ${each.node}${each.problem ? `, where ${each.problem}` : ""}: ${issueCommand(each)}`)
+    printable(
+      isGone(each)
+        ? `${each.name} on ${each.node}, which is gone`
+        : `on ${each.node}${each.problem ? `, where ${each.problem}` : ""}: ${issueCommand(each)}`,
+    )
   );
   const remedy = "issue each again, restart it, and run this again; --force locks them out";
   const details = { clients: stuck.map(({ name, node, folder }) => ({ name, node, folder })) };

@@ -3,7 +3,7 @@ import { X509Certificate } from "node:crypto";
 import { orUndefined, QuorateError } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
 import { formatTime } from "../../core/units.ts";
-import { faultOfDates, parseCertificates, parsePrivateKey, subjectOfCertificate } from "../../net/pem.ts";
+import { faultOfDates, isIssuedBy, parseCertificates, parsePrivateKey, subjectOfCertificate } from "../../net/pem.ts";
 import { limitsOfCa, type Signer, signingAlgorithmOf } from "../../net/x509.ts";
 import { readInputText, readSecretText } from "../../sys/files.ts";
 import type { Authority } from "../rules/authority.ts";
@@ -74,7 +74,7 @@ function signerIn(
     if (fault) throw unfit(each, fault);
     chain.push(each);
     if (each.issuer === each.subject) break;
-    const above = all.find((other) => other.subject === each.issuer && orUndefined(() => each.verify(other.publicKey)));
+    const above = all.find((other) => other.subject === each.issuer && isIssuedBy(each, other));
     if (!above) {
       throw unfit(each, "lacks its issuer; append the CAs above it, up to the root, which clients in Python need");
     }

@@ -1,8 +1,9 @@
 // Finds the operator's programs, and runs them as the node's user.
-import { delimiter, join, resolve } from "node:path";
+import { join, resolve } from "node:path";
 import { QuorateError, systemReason } from "../../core/errors.ts";
 import { isAtLeast } from "../../core/etcd-version.ts";
 import { quote } from "../../core/text.ts";
+import { foldersOnPath, installedFolders } from "../../etcd/installed.ts";
 import { findOwner } from "../../sys/accounts.ts";
 import { keepDescriptorsFromChildren } from "../../sys/descriptors.ts";
 import { statIfExists } from "../../sys/files.ts";
@@ -21,15 +22,16 @@ export function runnerNamed(user: string, env: Record<string, string>): Runner {
   return { owner: () => findOwner(user, env) };
 }
 
-/** Gives the absolute path. */
+/** Gives the absolute path. After `PATH` comes the newest etcd that has been installed. */
 export async function findProgram(written: string, flag: string, env: Record<string, string>): Promise<string> {
-  const folders = (env.PATH ?? USUAL_PATH).split(delimiter).filter((folder) => folder.startsWith("/"));
+  const folders = [...foldersOnPath(env.PATH ?? USUAL_PATH), ...await installedFolders()];
   for (const path of written.includes("/") ? [resolve(written)] : folders.map((folder) => join(folder, written))) {
     const info = await statIfExists(path).catch(() => undefined);
     if (info?.isFile && info.mode! & 0o111) return path;
   }
+  const install = flag === "--etcd" ? 'get it with "quorate etcd install VERSION"' : "install it";
   const where = written.includes("/") ? "is not a program" : "is not on PATH";
-  throw new QuorateError("usage", `${quote(written)} ${where}; install it, or give its path as ${flag}`);
+  throw new QuorateError("usage", `${quote(written)} ${where}; ${install}, or give its path as ${flag}`);
 }
 
 /** It gets none of our variables: an `ETCD_*` one would steer it, and `NOTIFY_SOCKET` would let it speak for us. */

@@ -23,8 +23,8 @@ export interface Authority {
   outageAccepted?: boolean;
   /** The nodes have files that somebody else renews. Those take the place of `ca`, and in a rotation of `previous`. */
   given?: boolean;
-  /** The clients that have a user. The password is here so that every node writes the same one. */
-  tenants?: { name: string; password: string }[];
+  /** The clients that have a user. A password is here so that every node writes the same one. */
+  tenants?: { name: string; password?: string }[];
   /** One for each time that a client was removed. They stay for good, since a reset can bring any old state back. */
   removed?: { name: string; strays: Stray[] }[];
   /** Signs the logins of every member. */

@@ -1,6 +1,13 @@
 // Turns the settings of an etcd that is taken over into a node's. What cannot be carried is refused.
 import { resolve } from "node:path";
-import { hostIn, isLoopback, parseEndpoint, type TcpAddress } from "../../core/endpoint.ts";
+import {
+  ETCD_CLIENT_PORT,
+  ETCD_PEER_PORT,
+  hostIn,
+  isLoopback,
+  parseEndpoint,
+  type TcpAddress,
+} from "../../core/endpoint.ts";
 import { QuorateError } from "../../core/errors.ts";
 import type { Member } from "../../core/member.ts";
 import { quote, splitList } from "../../core/text.ts";
@@ -9,7 +16,6 @@ import { quote, splitList } from "../../core/text.ts";
 export type EtcdSettings = Map<string, string>;
 
 const USUAL_URLS = { client: "http://localhost:2379", peer: "http://localhost:2380" };
-const USUAL_PORTS = { client: 2379, peer: 2380 };
 /** The node has flags of its own for these, or etcd reads them only at its first start. */
 const REPLACED =
   /^(name|(data|wal)-dir|config-file|(initial-cluster|discovery).*|(initial-)?advertise-.*|listen-(client|peer)-urls|(peer-)?((cert|key)-file|trusted-ca-file|client-cert-auth)|proxy.*|logger|log-outputs?)$/;
@@ -94,8 +100,8 @@ export function carryAddresses(settings: EtcdSettings, member: Member, members: 
     `--address=${peer.hostname}`,
     ...listen.hostname === peer.hostname ? [] : [`--bind-address=${ipOf(listen.hostname)}`],
     ...(likePeers ? [] : [...new Set([client.hostname, ...listens])]).map((each) => `--client-address=${each}`),
-    ...client.port === USUAL_PORTS.client ? [] : [`--client-port=${client.port}`],
-    ...peer.port === USUAL_PORTS.peer ? [] : [`--peer-port=${peer.port}`],
+    ...client.port === ETCD_CLIENT_PORT ? [] : [`--client-port=${client.port}`],
+    ...peer.port === ETCD_PEER_PORT ? [] : [`--peer-port=${peer.port}`],
   ];
 }
 

@@ -61,13 +61,12 @@ export function isLiveStray({ issuer, untilMs }: Stray, trusts: string[], nowMs:
   return untilMs > nowMs && trusts.includes(issuer);
 }
 
-export function withoutClient(authority: Authority, name: string, entries: IssuedClient[]): Authority {
+export function withoutClient(authority: Authority, name: string, strays: Stray[]): Authority {
   const { removed = [], tenants } = authority;
   if (removed.length >= MAX_REMOVALS) {
     const remedy = 'to cut this one off, delete its folder and run "quorate cert rotate-ca --force"';
     throw new QuorateError("refused", `a cluster can remove ${MAX_REMOVALS} clients; ${remedy}`);
   }
-  const strays = entries.flatMap((entry) => strayOf(entry) ?? []);
   return {
     ...authority,
     removed: [...removed, { name, strays }],

@@ -105,7 +105,7 @@ export interface TenantFacts {
 
 /** The role goes to the user last. So a user without it is unfinished, or somebody else's, and is made anew. */
 export function planTenant(
-  { user, role, password, grants }: { user: string; role: string; password: string; grants: Grant[] },
+  { user, role, password, grants }: { user: string; role: string; password?: string; grants: Grant[] },
   present: TenantFacts,
 ): AuthChange[] {
   const sameKeys = (one: Grant, other: Grant): boolean => one.key === other.key && one.prefix === other.prefix;

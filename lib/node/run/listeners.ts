@@ -1,6 +1,7 @@
 // The supervisor, and the proxy with the chores that need a cluster. They run on, whatever ails the node's own member.
 import { JOURNAL_STOP_MS } from "../../backup/journal/follow.ts";
 import type { Access } from "../../discovery/access.ts";
+import { readDashboardSeries } from "../../etcd/http.ts";
 import { type Reading, reading } from "../../inspect/gauges.ts";
 import { TlsFiles } from "../../net/tls-files.ts";
 import { startProxy } from "../../proxy/proxy.ts";
@@ -84,7 +85,16 @@ export class Listeners {
         ...role === "etcd" ? backupReportReadings(this.backups.report) : [],
         ...repairReadings(node.state),
       ];
-      proxy.held.metrics.more = clusterScraper(() => proxy.connect(life.signal), own, life.signal, proxy.log);
+      const ofEtcd = (): Promise<string> =>
+        role === "etcd"
+          ? readDashboardSeries(node.settings.client, access, life.signal).catch(() => "")
+          : Promise.resolve("");
+      proxy.held.metrics.more = clusterScraper(
+        () => proxy.connect(life.signal),
+        { own, ofEtcd },
+        life.signal,
+        proxy.log,
+      );
     }
     const side = {
       agent: true,

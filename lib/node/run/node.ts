@@ -4,6 +4,7 @@ import { JOURNAL_STOP_MS } from "../../backup/journal/follow.ts";
 import { messageOf, QuorateError } from "../../core/errors.ts";
 import { tryParseJson, valueAt } from "../../core/json.ts";
 import { printable, quote } from "../../core/text.ts";
+import { forOwnProgram } from "../../sys/environment.ts";
 import type { Logger } from "../../sys/log.ts";
 import { keepMemoryOutOfCoreDumps } from "../../sys/processes.ts";
 import { feedWatchdog, notifySystemd } from "../../sys/systemd.ts";
@@ -170,7 +171,7 @@ class NodeProcess implements ControlHandlers {
     const { stdout, stderr } = await askProgram(
       store,
       [path, "node", "status", "--json", "--node-dir", store.path],
-      env,
+      forOwnProgram(env),
     )
       .catch((error) => ({ stdout: "", stderr: messageOf(error) }));
     if (valueAt(tryParseJson(stdout), "running") !== true) {

@@ -47,6 +47,12 @@ export async function isService({ path }: NodeStore): Promise<boolean> {
   return (await textOf(DROP_IN))?.includes(nodeDirLine(path)) ?? false;
 }
 
+/** By root's own drop-in. */
+export async function serviceProgram(store: NodeStore): Promise<string | undefined> {
+  const dropIn = await isService(store) ? await textOf(DROP_IN) : undefined;
+  return /^ExecStart="?(\/.*?)"? node run /m.exec(dropIn ?? "")?.[1].replaceAll("%%", "%");
+}
+
 export async function hasOldUnit(store: NodeStore): Promise<boolean> {
   return await isService(store) && !(await textOf(DROP_IN))?.includes(CLEANUP_UNIT);
 }

@@ -15,7 +15,6 @@ import { QuorateError } from "../../core/errors.ts";
 import { quote, splitList } from "../../core/text.ts";
 import { nodeAddresses } from "../../net/own-address.ts";
 
-export const ETCD_PEER_PORT = 2380;
 const MAX_PEERS = 15;
 const LONE_ADDRESS = "127.0.0.1";
 

@@ -141,6 +141,7 @@ const NOT_RUN: Record<string, string> = {
       .concat("restore --namespace")
       .map((words) => [`get-data-back: quorate kv ${words}`, "kv-past-apiserver.test.ts runs this very block"]),
   ),
+  "upgrade-etcd: quorate node restart --downgrade": "release/first-minutes.test.ts runs this very block",
   "production: quorate node up": "node/production.test.ts runs it on the guide's own file",
   "production: quorate node list": "node/production.test.ts",
   "take-over: quorate node hand-back": "it needs systemd: the tests in take-over/",

@@ -92,6 +92,9 @@ namespaceTest("a client is cut off, and stays so", async (t) => {
   await t.step("its open watch ends, its password is refused, and nobody else fails", async () => {
     await killed(b, "client", "enforce");
     assert.equal(await logsIn(a, "gone", password), true);
+    await c.expect(0, "client", "add", "far", ...out("far"), "--on-renew", "true");
+    await c.expect(0, "client", "add", "far", ...out("far"), "--no-cn");
+    assert.equal(await logsIn(a, "far", passwordIn(folder.file("far"))), true);
     await a.expect(0, "snapshot", "save", "--output", older);
     using client = new EtcdClient(machines.map(({ clientUrl }) => clientUrl), files("gone-cp2"), {
       user: "gone",
@@ -110,7 +113,7 @@ namespaceTest("a client is cut off, and stays so", async (t) => {
     assert.deepEqual(watch.events.map(({ key }) => key), ["/gone/before"]);
     await writer.stop();
     assert.deepEqual(writer.failures, []);
-    assert.deepEqual(await names(), ["keeper"]);
+    assert.deepEqual(await names(), ["far", "keeper"]);
   });
 
   const stolen = stealFiles(folder.file("gone-cp1"));
@@ -127,7 +130,7 @@ namespaceTest("a client is cut off, and stays so", async (t) => {
   const assertCutOff = async () => {
     assert.deepEqual([await admittedBy([a], stolen), await admittedBy([a], files("plain"))], [[false], [false]]);
     assert.equal(await logsIn(a, "gone", password), false);
-    assert.equal((await etcdctlAs(a, files("keeper"), ["get", "/keeper/x"])).code, 0);
+    assert.equal((await etcdctlAs(a, files("keeper"), ["put", "/keeper/x", "1"])).code, 0);
     assert.match((await etcdctlAs(a, files("keeper"), ["get", "/gone/x"])).stderr, /permission denied/);
   };
   await t.step(
@@ -161,6 +164,14 @@ namespaceTest("a client is cut off, and stays so", async (t) => {
     assert.equal(await logsIn(a, "gone", passwordIn(folder.file("gone-cp1"))), true);
     await a.expect(0, "cert", "issue", "keeper", ...out("keeper"), "--on-renew", "true", "--lifetime", "30s");
     await a.expect(0, "client", "remove", "gone");
-    assert.deepEqual((await a.expect(0, "cert", "rotate-ca")).phases, ["trust", "reissue", "drop"]);
+  });
+
+  await t.step("a client on a node that is gone is named at once, and can be forgotten", async () => {
+    const { error } = await a.expect(5, "cert", "rotate-ca");
+    assert.deepEqual(error.clients.map(({ name, node }) => [name, node]), [["far", "cp3"]]);
+    const { findings } = await a.expect(3, "doctor", "--skip", "disk,network,leader,data");
+    const [{ remedy }] = findings.filter(({ check }) => check === "clients");
+    await a.expect(0, ...remedy.split("run: quorate ")[1].split(" "));
+    assert.deepEqual((await a.expect(0, "cert", "rotate-ca")).phases, ["reissue", "drop"]);
   });
 });

@@ -24,7 +24,7 @@ namespaceTest("root's timer renews what the machine has issued", async (t) => {
   const hook = "test ! -e /root/broken && id -un >> /root/hook.log";
   await run(`useradd --system app; quorate node up; mkdir /srv/app; chown app /srv/app
     quorate client add app --out /srv/app/etcd --owner app --lifetime 12s --on-renew '${hook}'
-    quorate cert issue other --out /srv/other --on-renew true; chown app /srv/app/etcd`);
+    cp /mnt/quorate /tmp/copy; /tmp/copy cert issue other --out /srv/other --on-renew true; chown app /srv/app/etcd; rm /tmp/copy`);
 
   await t.step("it runs the hook as root, keeps the key and the owner, and goes on after a reboot", async () => {
     const key = await text("cat /srv/app/etcd/client.key");
@@ -37,6 +37,14 @@ namespaceTest("root's timer renews what the machine has issued", async (t) => {
       "app 600\napp 644\nroot",
     );
     await run(`runuser -u quorate -- ls ${LIST}`, 2);
+    const { stderr } = await run("cd /; runuser -u quorate -- quorate cert issue own --out /var/lib/quorate-node/own");
+    assert.match(stderr, /nothing will renew this certificate/);
+    await run(
+      (await run("quorate kv list /quorate/v1/clients/ | grep '\"own\"' | cut -f1")).stdout.replace(
+        /^/,
+        "quorate kv delete ",
+      ),
+    );
     assert.match(
       await text("quorate metrics"),
       /^quorate_client_expiry_timestamp_seconds\{client="app",node="cp1",folder="\/srv\/app\/etcd"\} \d+$/m,
@@ -64,6 +72,7 @@ namespaceTest("root's timer renews what the machine has issued", async (t) => {
     assert.notEqual(await text("cat /srv/app/etcd/client.key"), theirs);
     await run("cd /srv/app; runuser -u app -- sh -c 'mv etcd old; ln -s /srv/other etcd'");
     assert.match((await run("quorate cert renew", 5)).stderr, /leads to "\/srv\/other" now/);
+    await run("quorate cert issue app --out /srv/app/etcd --owner app", 5);
     assert.equal(await text("stat -c %U /srv/other/client.key; cat /srv/other/client.key"), `root\n${theirs}`);
     await run("cd /srv/app; rm etcd; mv old etcd");
   });

@@ -5,7 +5,7 @@ import { CallRelay } from "../../rig/call-relay.ts";
 import { startCluster } from "../../rig/cluster.ts";
 import { EtcdClient, fill } from "../../rig/client.ts";
 import { mustRun, shellQuote } from "../../rig/process.ts";
-import { quorate, quorateBinary } from "../../rig/quorate.ts";
+import { isOfflineBuild, quorate, quorateBinary } from "../../rig/quorate.ts";
 import { until } from "../../rig/wait.ts";
 import { databaseSizes } from "../../rig/waste.ts";
 
@@ -36,7 +36,10 @@ Deno.test("kv", async (t) => {
     const { keys: [binary, other] } = (await kv(0, ["list", "/app", "--json"])).json();
     assert.deepEqual([binary.keyEncoding, binary.valueEncoding, other.keyEncoding], ["base64", "base64", "utf8"]);
     assert.equal(binary.value, EVERY_BYTE.toString("base64"));
-    assert.match((await shell("q kv delete $'/app/bin\\xff\\x1b' 2>&1; echo $?")).stdout, /--escaped.*\n2\n$/);
+    // A compiled file ends on an argument that is not UTF-8, before any of our code runs.
+    const refusal = isOfflineBuild() ? /--escaped.*\n2\n$/ : /\n[1-9]\d*\n$/;
+    assert.match((await shell("q kv delete $'/app/bin\\xff\\x1b' 2>&1; echo $?")).stdout, refusal);
+    assert.deepEqual((await kv(0, ["get", "--escaped", "/app/bin\\xff\\x1b"])).stdoutBytes, EVERY_BYTE);
     assert.match((await kv(6, ["get", "--key-prefix", "/app", "none"])).stderr, /"\/app\/none"/);
   });
 

@@ -51,8 +51,11 @@ namespaceTest("the guides for managed nodes run as written, under systemd", asyn
   await t.step("a cluster is made", async () => {
     await on(a, `${block("token")}cp token /mnt`);
     await onAll([b, c, d], "cp /mnt/token .");
-    // The README's block is the same but for the token, which is made only once.
-    await Promise.all([onAll([a, b], block("up")), on(c, block("readme").replace(/^.*token new.*$/m, ""))]);
+    // The README's block is the same but for the token, which is made only once, and etcd, which is there.
+    await Promise.all([
+      onAll([a, b], block("up")),
+      on(c, block("readme").replace(/^.*(token new|etcd install).*$/gm, "")),
+    ]);
     await on(a, `${block("health")}echo value | quorate kv put key`);
     await on(a, `${block("issue")}runuser -u postgres -- cat /etc/patroni/etcd/client.key > /dev/null`);
     await assertVoters("cp1 cp2 cp3");
@@ -84,7 +87,10 @@ namespaceTest("the guides for managed nodes run as written, under systemd", asyn
 
   await t.step("etcd is upgraded", async () => {
     await on(a, block("check"));
-    await onAll([a, b, c], `${block("upgrade")}ln -sf /opt/etcd-3.7/etcd /usr/local/bin`);
+    await onAll(
+      [a, b, c],
+      `${block("upgrade").replace(/"\$\(.*\)"/, "/opt/etcd-3.7/etcd")}ln -sf /opt/etcd-3.7/etcd /usr/local/bin`,
+    );
     await on(a, "quorate status");
     const { members } = (await on(a, "quorate status --json")).json();
     assert.deepEqual(members.map(({ version }) => version), Array(3).fill(newer.version));

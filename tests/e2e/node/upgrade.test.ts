@@ -55,6 +55,15 @@ namespaceTest("under kube-apiserver, nodes go from 3.5 to 3.7 and change their C
     assert.match((await a.expect(5, "node", "restart", "--etcd", oldest)).error.message, /downgrade/);
   });
 
+  await step("back to 3.5 on one node, killed at each step, and then that downgrade is given up", async () => {
+    const { code, kills, stderr } = await b.killAtEachStep("node", "restart", "--etcd", oldest, "--downgrade");
+    assert.ok(code === 0 && kills > 0, `${kills} kills: ${stderr}`);
+    const { downgradeTo, clusterVersion } = await a.expect(0, "status");
+    assert.deepEqual([downgradeTo, clusterVersion, b.status().etcdVersion.slice(0, 3)], ["3.5", "3.5", "3.5"]);
+    await b.expect(0, "node", "restart", "--etcd", six, "--cancel-downgrade");
+    await waitForVersion("3.6");
+  });
+
   await step("to 3.7, with each command killed at each step", async () => {
     const before = machines.map(startsOf);
     const results = await Promise.all(machines.map((each) => each.killAtEachStep("node", "restart", "--etcd", seven)));

@@ -1,20 +1,22 @@
-// @plan etcd=3.7 seconds=19 cores=0.6
+// @plan etcd=3.7 seconds=45 cores=0.6
 import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
 import { existsSync, readdirSync } from "node:fs";
 import { ownArchitecture } from "../../../scripts/build/architecture.ts";
 import { bundle } from "../../../scripts/build/bundle.ts";
+import { buildBinary } from "../../../scripts/build/hand-out.ts";
+import { tryBinary } from "../../../scripts/build/trial.ts";
 import { buildOffline } from "../../../scripts/build/offline.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { run } from "../../rig/process.ts";
-import { quorateBinary } from "../../rig/quorate.ts";
+import { isOfflineBuild, quorateBinary } from "../../rig/quorate.ts";
 import { tempFolder } from "../../rig/temp.ts";
 
 const NOBODY = 65534;
 
 /** The binary under test, unless that came from `deno compile` and has no launcher. */
 async function offlineBuild(folder) {
-  const bytes = await Deno.readFile(quorateBinary());
-  if (bytes[0] === "#".charCodeAt(0)) return folder.write("quorate", bytes, 0o755);
+  if (isOfflineBuild()) return folder.write("quorate", await Deno.readFile(quorateBinary()), 0o755);
   await buildOffline(await bundle(folder.file("bundle")), Deno.execPath(), ownArchitecture, folder.file("quorate"));
   return folder.file("quorate");
 }
@@ -58,6 +60,22 @@ Deno.test("the offline build unpacks itself", async (t) => {
     Deno.removeSync(piece);
     assertRan(await version(cache));
     assert.ok(existsSync(piece));
+  });
+
+  await t.step("so is a piece or a runtime that has been cut short, or written over", async () => {
+    const damages = [
+      ["main.js", (path) => Deno.truncateSync(path, 100)],
+      ["quorate.js", (path) => Deno.truncateSync(path, 100_000)],
+      ["whole.js", (path) => Deno.writeFileSync(path, Deno.readFileSync(path).fill(0, 500, 600))],
+      ["quorate", (path) => Deno.truncateSync(path, 1_000_000)],
+    ];
+    for (const [name, damage] of damages) {
+      const path = unpacked().map((id) => `${cache}/runtime/${id}/${name}`).find(existsSync);
+      const before = Buffer.from(Deno.readFileSync(path));
+      damage(path);
+      assertRan(await version(cache));
+      assert.ok(before.equals(Deno.readFileSync(path)), name);
+    }
   });
 
   await t.step("a low limit is raised, or named", async () => {
@@ -143,5 +161,32 @@ namespaceTest("the offline build finds a safe place, or says what to set", async
     const result = await withPrivateTmp("exec", script.join("\n"));
     assertRan(result);
     assert.equal(result.code, 0);
+  });
+});
+
+Deno.test("a compiled file that does not work is not handed out", async (t) => {
+  using folder = tempFolder();
+  const [bundlePath, output] = [await bundle(folder.file("bundle")), folder.file("quorate")];
+  const working = quorateBinary();
+  const failing = (word) =>
+    `#!/bin/sh\n[ "$1" != ${word} ] || { echo 'panic: broken' >&2; exit 101; }\nexec ${working} "$@"\n`;
+  const request = (script) => ({
+    ...{ bundlePath, output, architecture: ownArchitecture, runtime: () => Deno.execPath() },
+    compile: (_bundle, _architecture, path) => Deno.writeTextFile(path, script, { mode: 0o755 }),
+  });
+  await t.step("one that works is", async () => {
+    assert.equal(await buildBinary(request(failing("nothing"))), undefined);
+    assert.equal(Deno.readTextFileSync(output), failing("nothing"));
+  });
+  await t.step("each of the three trials notices", async () => {
+    const broken = { etcd: /child process: panic/, member: /over TLS: panic/, proxy: /relay a call: panic/ };
+    for (const [word, why] of Object.entries(broken)) {
+      await assert.rejects(tryBinary(folder.write("broken", failing(word), 0o755)), why);
+    }
+  });
+  await t.step("the build falls back, and says why", async () => {
+    assert.match(await buildBinary(request("#!/bin/sh\nexit 0\n")), /cannot run a child process/);
+    assertRan(await run(output, ["--version"], { env: { QUORATE_CACHE_DIR: folder.file("cache") } }));
+    assert.ok(!existsSync(`${output}.new`));
   });
 });

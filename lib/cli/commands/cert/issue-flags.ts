@@ -35,6 +35,6 @@ export async function issueRequestOf(
   };
 }
 
-export function issueOptionsOf({ reporting, host: { env, program } }: Context): IssueOptions {
-  return { ...reporting, env, program };
+export function issueOptionsOf({ reporting, host: { env } }: Context): IssueOptions {
+  return { ...reporting, env };
 }

@@ -3,7 +3,7 @@ import { listClients } from "../../../node/commands/clients/list.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { existingStore } from "../node/shared.ts";
 
-const RENEWAL_WORDS = { none: "no timer", written: "timer, no hook", loaded: "timer" };
+const RENEWAL_WORDS = { none: "no timer", written: "timer, no hook", loaded: "timer", absent: "folder gone" };
 
 export default defineCommand({
   summary: "list the clients of the whole cluster: their prefixes, where their files are, and when those expire",

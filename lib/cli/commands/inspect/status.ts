@@ -1,10 +1,17 @@
 import { clusterIdOf } from "../../../cluster/view.ts";
 import type { RegisteredProxy } from "../../../coordination/registry.ts";
 import { describeReservation } from "../../../coordination/reservation.ts";
+import { printable } from "../../../core/text.ts";
 import { examine } from "../../../inspect/examine.ts";
 import { judgeHealth, KIND_OF_STATE } from "../../../inspect/health.ts";
 import { findLostLinks } from "../../../inspect/lost-links.ts";
-import { clusterVersionOf, type MemberStatus, memberStatuses, readOwnRecords } from "../../../inspect/status.ts";
+import {
+  clusterVersionOf,
+  downgradeUnderWay,
+  type MemberStatus,
+  memberStatuses,
+  readOwnRecords,
+} from "../../../inspect/status.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { Context, LOCAL_VIEW } from "../../context.ts";
 import { sizeCell } from "../../output.ts";
@@ -27,6 +34,7 @@ export default defineCommand({
     const health = judgeHealth(view, lostLinks);
     if (unread !== undefined) context.log.warn(`marks and proxies may be missing: ${unread}`);
     const members = memberStatuses(view, reservation);
+    const downgradeTo = downgradeUnderWay(view);
     const localView = health.state === "no-quorum" && members.length > 0;
     const document = {
       state: health.state,
@@ -34,6 +42,7 @@ export default defineCommand({
       problems: health.problems,
       clusterId: clusterIdOf(view) ?? null,
       clusterVersion: clusterVersion ?? null,
+      downgradeTo: downgradeTo ?? null,
       kine: view.kine,
       localView,
       leaderId: view.quorum ? view.leaderId ?? null : null,
@@ -48,6 +57,7 @@ export default defineCommand({
       [
         ...verdictLines(health, view, context.out),
         ...(clusterVersion ? [`the cluster's version is ${clusterVersion}`] : []),
+        ...(downgradeTo ? [printable(`a downgrade to ${downgradeTo} is under way, until every member runs that`)] : []),
         ...(localView ? [LOCAL_VIEW] : []),
       ],
       memberTable(context, members),

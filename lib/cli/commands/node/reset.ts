@@ -60,6 +60,7 @@ export default defineCommand({
       usesReserve: true,
       oldToken: flags.oldTokenFile === undefined ? undefined : await context.reading(readTokenFile(flags.oldTokenFile)),
       signer: wanted.signer,
+      etcd: settings.program,
       lost: splitList(flags.lost ?? ""),
     };
     const reset = await resetNode(store, wanted, { ...options, backup, builtRecord: backup?.builtRecord });

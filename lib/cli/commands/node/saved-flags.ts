@@ -2,14 +2,13 @@
 import manifest from "../../../../deno.json" with { type: "json" };
 import { parseNamePart } from "../../../backup/format/names.ts";
 import { parseLocation } from "../../../backup/store/location.ts";
-import { ETCD_CLIENT_PORT, hostIn, isIp, isLoopback } from "../../../core/endpoint.ts";
+import { ETCD_CLIENT_PORT, ETCD_PEER_PORT, hostIn, isIp, isLoopback } from "../../../core/endpoint.ts";
 import { blaming, QuorateError } from "../../../core/errors.ts";
 import { quote } from "../../../core/text.ts";
 import { NODE_SUPERVISOR_PORT } from "../../../discovery/sources/node-token.ts";
 import { FOLDER_FLAGS, GIVEN_FILE_FLAGS, valuesOfFlag } from "../../../node/rules/flags.ts";
 import { givenFilesIn, sidesWithTls } from "../../../node/rules/given-files.ts";
 import {
-  ETCD_PEER_PORT,
   locateClients,
   locateNode,
   type NodeAddresses,

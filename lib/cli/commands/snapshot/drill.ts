@@ -1,4 +1,3 @@
-import { dirname } from "node:path";
 import { drill } from "../../../backup/drill/drill.ts";
 import { makeDrillFolder } from "../../../backup/drill/private-etcd.ts";
 import { Past } from "../../../backup/past.ts";
@@ -63,7 +62,8 @@ export default defineCommand({
       owner,
       folder: folder.path,
       etcdutl: flags.etcdutl,
-      env: owner ? env : { ...env, PATH: `${env.PATH ?? ""}:${dirname(program)}` },
+      etcd: program,
+      env,
       guessedLeases: Object.values(guessedLeases ?? {}).flat(),
       live: () => context.cluster().then(async (cluster) => (await cluster.open(), cluster)),
     });

@@ -56,20 +56,21 @@ export async function addClient(
 function makeUser(
   operation: Operation,
   tokens: Tokens,
-  { name, force }: AddRequest,
+  { name, noCn, force }: AddRequest,
   grants: Grant[],
-): Promise<{ changed: boolean; password: string }> {
+): Promise<{ changed: boolean; password?: string }> {
   const { cluster, dryRun, once } = operation;
   let [changed, tries] = [false, 0];
   return operation.repeat(async (view) => {
     const { authority, entries, store } = await holdAuthority(operation, view, tokens);
-    requireUpgradedNodes(view, entries);
+    requireUpgradedNodes(operation, view, entries);
     if (!dryRun) await clearRemovedClients(cluster, authority, operation);
     const [{ tenants = [] }, role] = [authority, tenantRole(name, incarnationOf(authority, name))];
     const [client, call] = [cluster.anyClient(), cluster.longCall];
     const present = { roles: await rolesOfUser(client, name, call), grants: await grantsOfRole(client, role, call) };
     const known = tenants.find((each) => each.name === name);
-    const password = known?.password ?? randomBytes(PASSWORD_BYTES).toString("hex");
+    const password = known?.password ?? (noCn ? randomBytes(PASSWORD_BYTES).toString("hex") : undefined);
+    const recorded = known !== undefined && known.password === password;
     const changes = planTenant({ user: name, role, password, grants }, present);
     const shrinks = present.roles?.includes(role) && changes.some((each) => each.do === "revoke");
     const gains = changes.flatMap((each) => each.do === "grant" ? each.grant : []);
@@ -80,15 +81,17 @@ function makeUser(
       ? `the client ${name} has rights that this line leaves out; give each --prefix again, or --force to take them away`
       : describeOverlap(gains, others)?.concat("; give another --prefix, or --force to share it");
     if (doubt && !force) throw new QuorateError("refused", doubt);
-    if (known && changes.length === 0) return { changed, password };
+    if (recorded && changes.length === 0) return { changed, password };
     if (!known && tenants.length >= MAX_TENANTS) {
       throw new QuorateError("refused", `a cluster can have ${MAX_TENANTS} such clients`);
     }
     changed = true;
     if (dryRun) return { changed, password };
-    if (!known) {
+    if (!recorded) {
       once.info(`recording the client ${name}`);
-      return await store({ ...authority, tenants: [...tenants, { name, password }] });
+      // etcd cannot give a password to a user that was made without one.
+      if (known && present.roles) await changeUsers(cluster, [{ do: "delete-user", user: name }], operation);
+      return await store({ ...authority, tenants: [...tenants.filter((each) => each !== known), { name, password }] });
     }
     if (++tries > MAX_TRIES) {
       throw new QuorateError(

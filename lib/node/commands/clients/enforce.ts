@@ -40,7 +40,7 @@ export async function enforceClients(store: NodeStore, options: EnforceOptions):
     const enforced = await isEnforced(view, cluster.longCall);
     if (!enforced) await refuseLockOut(operation, authority, options.force);
     if (!authority.jwtKey) {
-      requireUpgradedNodes(view, entries);
+      requireUpgradedNodes(operation, view, entries);
       requireOutageAccepted(view, options.allowOutage);
       requireEveryVersion(operation, view);
       if (dryRun) return true;

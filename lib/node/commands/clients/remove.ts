@@ -5,6 +5,7 @@ import type { Operation } from "../../../coordination/operation.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { memberLabel } from "../../../core/member.ts";
 import { formatTime } from "../../../core/units.ts";
+import { ALWAYS_VALID } from "../../../discovery/sources/node-token.ts";
 import { EtcdClient } from "../../../etcd/client.ts";
 import { EtcdError } from "../../../etcd/errors.ts";
 import { getStatus } from "../../../etcd/status.ts";
@@ -17,7 +18,7 @@ import { fingerprintOf } from "../../pki/authority.ts";
 import { holdAuthority, requireUpgradedNodes } from "../../pki/held-authority.ts";
 import { currentLeaf } from "../../pki/leaves.ts";
 import { type Authority, trustedCas } from "../../rules/authority.ts";
-import { incarnationOf, isLiveStray, isRemoved, serialOf, withoutClient } from "../../rules/clients.ts";
+import { incarnationOf, isLiveStray, isRemoved, serialOf, strayOf, withoutClient } from "../../rules/clients.ts";
 import type { NodeStore } from "../../state/store.ts";
 import { awaitRestarts, refuseGivenFiles, requireOutageAccepted, startOnNode } from "./shared.ts";
 
@@ -45,16 +46,19 @@ export async function removeClient(store: NodeStore, name: string, options: Remo
     const incarnation = incarnationOf(authority, name);
     const own = (await readIssuedClients(cluster.anyClient(), signal))
       .filter((each) => each.name === name && !isRemoved(authority, each));
-    const exists = own.length > 0 || authority.tenants?.some((each) => each.name === name) || options.force;
-    target ??= exists ? incarnation : incarnation - 1;
+    const listed = own.length > 0 || authority.tenants?.some((each) => each.name === name);
+    target ??= listed || (options.force && incarnation === 0) ? incarnation : incarnation - 1;
     if (target < 0) {
       const remedy = 'see "quorate client list"; --force revokes the certificates of that name all the same';
       throw new QuorateError("not-found", `this cluster lists no client ${name}; ${remedy}`);
     }
     if (target === incarnation) {
-      requireUpgradedNodes(view, entries);
+      requireUpgradedNodes(operation, view, entries);
       requireOutageAccepted(view, options.allowOutage);
-      const without = { ...withoutClient(authority, name, own), outageAccepted: options.allowOutage };
+      // Of one that nobody has listed, any release may have issued a certificate, for any time.
+      const unknown = { issuer: fingerprintOf((authority.next ?? authority.ca).cert), untilMs: ALWAYS_VALID.untilMs };
+      const strays = listed ? own.flatMap((entry) => strayOf(entry) ?? []) : [unknown];
+      const without = { ...withoutClient(authority, name, strays), outageAccepted: options.allowOutage };
       changed = true;
       if (dryRun) return without;
       once.info(`revoking the certificates of ${name}`);
@@ -110,9 +114,12 @@ function refuseStrays(authority: Authority, name: string, dryRun: boolean): void
   const strays = authority.removed!.filter((each) => each.name === name).flatMap(({ strays }) => strays)
     .filter((stray) => isLiveStray(stray, trusts, Date.now()));
   if (strays.length === 0) return;
-  const until = formatTime(Math.max(...strays.map(({ untilMs }) => untilMs)));
-  const fact =
-    `an older quorate has issued ${name} a certificate that cannot be revoked, and that works until ${until}`;
+  const untilMs = Math.max(...strays.map(({ untilMs }) => untilMs));
+  const fact = untilMs === ALWAYS_VALID.untilMs
+    ? `an older quorate may have issued ${name} a certificate that cannot be revoked`
+    : `an older quorate has issued ${name} a certificate that cannot be revoked, and that works until ${
+      formatTime(untilMs)
+    }`;
   const rest = dryRun ? "" : "; the rest of the removal is done";
   throw new QuorateError("refused", `${fact}${rest}; to cut it off, run "quorate cert rotate-ca"`);
 }

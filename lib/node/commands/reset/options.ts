@@ -11,6 +11,8 @@ export interface ResetOptions extends VerifyOptions {
   oldToken?: string;
   signer?: Signer;
   etcdutl?: string;
+  /** The node's own. */
+  etcd?: string;
   tempDir: string;
   env: Record<string, string>;
   dryRun: boolean;

@@ -6,6 +6,7 @@ import { TakeOut } from "../../../coordination/take-out.ts";
 import { messageOf } from "../../../core/errors.ts";
 import type { Member } from "../../../core/member.ts";
 import { beginMaintenance } from "../../../maintenance/begin.ts";
+import { bootId } from "../../../sys/boot.ts";
 import { abortable, scope } from "../../../sys/time.ts";
 import type { Neighbour } from "../../rules/start.ts";
 import { acceptsOutage, requireOthersAvailable, triesForTurn } from "../../rules/turn.ts";
@@ -55,9 +56,15 @@ async function announceRestart(node: LocalNode, signal: AbortSignal): Promise<Ne
   return await greetOthers(node, signal);
 }
 
+/** It also ends one that this machine has taken for a reboot, which has happened by now. */
 export async function endOwnTurn(cluster: Cluster, member: Member, signal: AbortSignal): Promise<void> {
   const reservation = await readStoredReservation(cluster.anyClient(), { signal });
-  if (reservation?.holder === nodeHolder(member.id)) await releaseReservation(cluster, reservation, signal);
+  const { holder, memberId, boot } = reservation ?? {};
+  const rebooted = memberId === member.id && holder === Deno.hostname() && boot !== undefined &&
+    boot !== (bootId() ?? boot);
+  if (reservation && (holder === nodeHolder(member.id) || rebooted)) {
+    await releaseReservation(cluster, reservation, signal);
+  }
 }
 
 /** Drains the member and hands over if that can be done in time, and then stops it in any case. */
