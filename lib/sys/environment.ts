@@ -1,18 +1,18 @@
 // The offline launcher moves variables that would steer the runtime under this prefix.
 const SET_ASIDE = "QUORATE_SET_ASIDE_";
 const RUNTIME_VARIABLE = /^(DENO_|NODE_)/;
-const OBEYED_UNASKED = /^((https?|all|no)_proxy|SSLKEYLOGFILE)$/i;
+const PROXY_VARIABLE = /^(https?|all|no)_proxy$/i;
 
 /**
  * The environment as the operator set it, for flags and for CMD.
- * It also takes some variables out of the process: `fetch` would go through a proxy, and TLS would write its keys to a file.
+ * It also takes the proxy variables out of the process, because `fetch` would obey them unasked.
  */
 export function operatorEnvironment(): Record<string, string> {
   const actual = Deno.env.toObject();
   const launched = actual.QUORATE_LAUNCHED !== undefined;
   const env: Record<string, string> = {};
   for (const [name, value] of Object.entries(actual)) {
-    if (OBEYED_UNASKED.test(name)) Deno.env.delete(name);
+    if (PROXY_VARIABLE.test(name)) Deno.env.delete(name);
     if (name.startsWith(SET_ASIDE)) env[name.slice(SET_ASIDE.length)] = value;
     else if (name !== "QUORATE_LAUNCHED" && !(launched && RUNTIME_VARIABLE.test(name))) env[name] = value;
   }

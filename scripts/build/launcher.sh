@@ -111,9 +111,9 @@
   }
 
   # Settings meant for other Deno or Node.js programs must not steer this one. CMD gets them back.
-  case $(export -p) in *" DENO_"* | *" NODE_"* | *" OTEL_DENO"*)
+  case $(export -p) in *" DENO_"* | *" NODE_"* | *" OTEL_DENO"* | *" SSLKEYLOGFILE"*)
     for quorate_name in $(export -p | PATH=/usr/bin:/bin:$PATH \
-      sed -nE 's/^(export|declare -x) ((DENO_|NODE_|OTEL_DENO)[A-Za-z0-9_]*)=.*/\2/p'); do
+      sed -nE 's/^(export|declare -x) ((DENO_|NODE_|OTEL_DENO|SSLKEYLOGFILE)[A-Za-z0-9_]*)=.*/\2/p'); do
       eval "[ -z \"\${$quorate_name+set}\" ] || export QUORATE_SET_ASIDE_$quorate_name=\"\$$quorate_name\""
       unset "$quorate_name"
     done

@@ -30,6 +30,7 @@ const SOURCES = {
   kubectl: { conda: ["kubernetes-client=1.34"] },
   weed: { conda: ["seaweedfs"] },
   actionlint: { conda: ["actionlint"] },
+  prometheus: { debian: "prometheus", withoutDependencies: true },
   promtool: { debian: "prometheus", withoutDependencies: true },
   haproxy: { debian: "haproxy" },
   tinyproxy: { debian: "tinyproxy-bin" },

@@ -17,7 +17,7 @@ export interface Company {
   /** Its certificate file has the root behind it. `flags` give both files to quorate. */
   intermediate(
     name: string,
-    options?: { key?: string[]; extensions?: string; days?: number },
+    options?: { key?: string[]; extensions?: string; days?: number; digest?: string },
   ): Promise<TlsFiles & { flags: string[] }>;
   /** A certificate that the root has signed for somebody else. */
   employee(name: string): Promise<TlsFiles>;
@@ -41,23 +41,30 @@ export async function createCompany(dir: string): Promise<Company> {
     "-out",
     root,
   );
-  const sign = async (name: string, key: string[], extensions: string, days: number): Promise<TlsFiles> => {
+  const sign = async (
+    name: string,
+    key: string[],
+    extensions: string,
+    days: number,
+    digest = "sha256",
+  ): Promise<TlsFiles> => {
     const file = name === "root" ? "impostor" : name;
     await openssl("req", ...newKey(file, key), "-utf8", "-subj", `/C=DE/O=Exämple/CN=${name}`, "-out", `${file}.csr`);
     await Deno.writeTextFile(join(dir, `${file}.ext`), `${extensions}\n`);
-    const signing = ["-CA", root, "-CAkey", "root.key", "-extfile", `${file}.ext`, "-days", `${days}`];
+    const signing = ["-CA", root, "-CAkey", "root.key", "-extfile", `${file}.ext`, "-days", `${days}`, `-${digest}`];
     await openssl("x509", "-req", "-in", `${file}.csr`, ...signing, "-out", `${file}.crt`);
     return { ca: root, cert: join(dir, `${file}.crt`), key: join(dir, `${file}.key`) };
   };
   return {
     root,
-    async intermediate(name, { key = KEYS.rsa, extensions = CA, days = 1825 } = {}) {
+    async intermediate(name, { key = KEYS.rsa, extensions = CA, days = 1825, digest } = {}) {
       // With an identifier that is no hash of its key, as some CAs make them.
       const files = await sign(
         name,
         key,
         `${extensions}\nsubjectKeyIdentifier=${crypto.randomUUID().replaceAll("-", "")}`,
         days,
+        digest,
       );
       await Deno.writeTextFile(files.cert, await Deno.readTextFile(root), { append: true });
       return { ...files, flags: ["--signing-cert", files.cert, "--signing-key", files.key] };

@@ -1,5 +1,4 @@
-// A real Prometheus, which scrapes every second.
-import { dirname, join } from "node:path";
+// A real Prometheus, which scrapes every two seconds.
 import { tool } from "../../scripts/tools/tool.ts";
 import { freePort } from "./addresses.ts";
 import { spawn } from "./process.ts";
@@ -15,7 +14,7 @@ export async function startPrometheus(targets: string[]): Promise<Prometheus> {
   await using starting = new AsyncDisposableStack();
   const [folder, address] = [starting.use(tempFolder()), `127.0.0.1:${freePort()}`];
   const config = { scrape_configs: [{ job_name: "quorate", scrape_interval: "2s", static_configs: [{ targets }] }] };
-  const server = starting.use(spawn(join(dirname(await tool("promtool")), "prometheus"), [
+  const server = starting.use(spawn(await tool("prometheus"), [
     `--config.file=${folder.write("prometheus.yml", JSON.stringify(config))}`,
     `--storage.tsdb.path=${folder.file("data")}`,
     `--web.listen-address=${address}`,

@@ -22,9 +22,9 @@ export function runnerNamed(user: string, env: Record<string, string>): Runner {
   return { owner: () => findOwner(user, env) };
 }
 
-/** Gives the absolute path. After `PATH` comes the newest etcd that has been installed. */
+/** Gives the absolute path. The newest release of `etcd install` comes before `PATH`, where a package may have left an old one. */
 export async function findProgram(written: string, flag: string, env: Record<string, string>): Promise<string> {
-  const folders = [...foldersOnPath(env.PATH ?? USUAL_PATH), ...await installedFolders()];
+  const folders = [...await installedFolders(), ...foldersOnPath(env.PATH ?? USUAL_PATH)];
   for (const path of written.includes("/") ? [resolve(written)] : folders.map((folder) => join(folder, written))) {
     const info = await statIfExists(path).catch(() => undefined);
     if (info?.isFile && info.mode! & 0o111) return path;

@@ -60,7 +60,7 @@ namespaceTest(
       blocksFor(key)[0].script.replace(/etcd install [\d.]+/, `etcd install ${version} --from /mnt`);
 
     await t.step("the README's lines give a cluster with backups and metrics", async () => {
-      await onAll(`dpkg --install /mnt/${deb}`);
+      await onAll(`rm -f /usr/bin/etcd*; dpkg --install /mnt/${deb}`);
       assert.match((await on(a, "quorate node up", 2)).stderr, /quorate etcd install VERSION/);
       const [first, ...rest] = block("README: quorate token new", older).split("\n");
       await on(a, `${first}\ncp token /mnt`);

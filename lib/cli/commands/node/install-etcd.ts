@@ -8,7 +8,7 @@ import { ROLLING_MS } from "./shared.ts";
 
 export default defineCommand({
   summary: "get a release of etcd, check it, unpack it beside the others, and print etcd's path",
-  description: 'It changes no running etcd. "quorate node up" takes the newest of these if there is no etcd on PATH.',
+  description: 'It changes no running etcd. "quorate node up" gives a new node the newest of these.',
   args: [{ name: "VERSION", help: "such as 3.6.17" }],
   flags: {
     from: text("URL|FILE", "a tarball, or a mirror of etcd's releases (default: etcd's own, on GitHub)"),

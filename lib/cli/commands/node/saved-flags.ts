@@ -80,7 +80,10 @@ export const nodeFlags = {
     count("the port at which the nodes ask each other", 1, 65535),
     String(NODE_SUPERVISOR_PORT),
   ),
-  etcd: text("PATH", "the etcd program, 3.4 or later (default: etcd on PATH)"),
+  etcd: text(
+    "PATH",
+    "the etcd program, 3.4 or later (default: the newest that quorate has installed, else etcd on PATH)",
+  ),
   etcdArg,
   etcdUser: parsed("USER", "who runs the service and etcd, and owns the data (default: quorate)", parseUser),
   dataDir: text("DIR", "etcd's data, which may be a mount point (default: in the node's folder)"),
