@@ -28,7 +28,9 @@ const BOOT = `
   mkdir -p dev/shm dev/pts etc/systemd/system usr/local/bin mnt .old; ln -s pts/ptmx dev/ptmx; ln -s /proc/self/fd dev/fd
   mount -n -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
   cp lib/systemd/system/systemd-journald.service lib/systemd/system/systemd-journald.socket etc/systemd/system
-  for path in lib/systemd/system lib/systemd/system-generators; do mount -n -t tmpfs -o mode=755 tmpfs $path; done
+  for path in lib/systemd/system lib/systemd/system-generators; do
+    mkdir -p ../disks/$path; mount -n --bind ../disks/$path $path
+  done
   for name in ${
   TARGETS.join(" ")
 }; do printf '[Unit]\\nDefaultDependencies=no\\n' > lib/systemd/system/$name.target; done

@@ -4,11 +4,11 @@ import { hostIn } from "../../core/endpoint.ts";
 import { memberLabel } from "../../core/member.ts";
 import { printable } from "../../core/text.ts";
 import type { Access } from "../../discovery/access.ts";
-import { type CheckOutcome, found } from "../../inspect/finding.ts";
+import { type CheckOutcome, type Finding, found } from "../../inspect/finding.ts";
 import { isSwitchedOn, readMemberFlags } from "../../inspect/member-flags.ts";
 import { namesMajority, SPLIT_REMEDY } from "../rules/start.ts";
 import { describeDisagreement, findDisagreements } from "../settings/agreement.ts";
-import { readNodeEntries } from "../state/entries.ts";
+import { type NodeEntry, readNodeEntries } from "../state/entries.ts";
 
 export async function checkSettings(access: Access, view: ClusterView, signal: AbortSignal): Promise<CheckOutcome> {
   const [seen, [up]] = [await readMemberFlags(view, access, signal), membersUp(view)];
@@ -50,5 +50,25 @@ export async function checkSettings(access: Access, view: ClusterView, signal: A
   }
   const agree = 'compare "quorate node settings" on those nodes, and give each the same with "quorate node up"';
   findings.push(...findDisagreements(entries).map((each) => found(printable(describeDisagreement(each)), agree)));
+  findings.push(...findUnfinishedChange(entries));
   return { findings, warnings, skipped: seen.size === 0 && entries.length === 0 };
+}
+
+/** Until its end, whatever has leaked still works. */
+function findUnfinishedChange(entries: NodeEntry[]): Finding[] {
+  const rerun = 'run "quorate token rotate" again with the new token';
+  const newest = Math.max(...entries.map(({ generation }) => generation));
+  const changing = entries.find(({ generation }) => generation === newest)?.changing;
+  if (changing === "token") {
+    return [found("a change of the token is not finished, so the CA that the old token opens still gets in", rerun)];
+  }
+  if (changing) {
+    return [found("a change of the CA is not finished, so the old CA still gets in", 'run "quorate cert rotate-ca"')];
+  }
+  const given = entries.filter(({ nextToken, generation }) => nextToken && generation === newest).map(({ name }) =>
+    name
+  );
+  if (given.length === 0) return [];
+  const message = `a new token has been given to ${given.join(", ")}, and the cluster still has the old one`;
+  return [found(printable(message), `on each node, ${rerun}`)];
 }

@@ -66,7 +66,10 @@ export async function issueClient(
   request: IssueRequest,
   options: IssueOptions,
 ): Promise<{ changed: boolean; untilMs: number }> {
-  const [{ name, folder: path, noCn, lifetimeMs, dryRun }, { log }] = [request, options];
+  const [{ name, folder: path, lifetimeMs, dryRun }, { log }] = [request, options];
+  // The JSON gateway, which a client with a password dials, refuses a certificate with a name.
+  const hasPassword = issuer.authority.tenants?.some((each) => each.name === name && each.password) ?? false;
+  const noCn = request.noCn || (hasPassword && !request.tenant);
   await checkClientFolder(issuer, request);
   // A user who may not write root's list still gets the files.
   const unlisted = (error: unknown): undefined => {

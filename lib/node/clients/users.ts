@@ -22,6 +22,7 @@ import type { Reporting } from "../../sys/log.ts";
 import type { Authority } from "../rules/authority.ts";
 import { incarnationOf, isRemoved } from "../rules/clients.ts";
 import { planClearing, tenantOfRole } from "../rules/tenants.ts";
+import type { Issuer } from "./issuer.ts";
 
 type Options = Pick<Reporting, "signal" | "log">;
 
@@ -30,6 +31,14 @@ export async function isEnforced(view: ClusterView, options: CallOptions): Promi
   const versions = membersUp(view).map(({ status }) => status?.version ?? "0");
   if (!versions.every((version) => isAtLeast(version, "3.5"))) return undefined;
   return await isAuthEnabled(membersUp(view)[0].client, options);
+}
+
+/** Whether etcd is known to turn that name away. */
+export async function lacksUser({ listing }: Issuer, name: string): Promise<boolean> {
+  if (!listing) return false;
+  const { cluster, cluster: { view, longCall } } = listing;
+  const enforced = await isEnforced(view, longCall).catch(() => false);
+  return enforced === true && await rolesOfUser(cluster.anyClient(), name, longCall).catch(() => []) === undefined;
 }
 
 /** Each change fails the calls that are in flight, whoever makes them. So the proxies hold their clients meanwhile. */

@@ -11,7 +11,7 @@ import type { NodeStore } from "../state/store.ts";
 import { StoreWriter } from "../state/writer.ts";
 import { refuseIfDialled } from "./mistakes.ts";
 import { refuseBesideOtherEtcd } from "./other-etcd.ts";
-import { permitsOf, saveSettings, warnOfDroppedEtcdArgs } from "./up.ts";
+import { permitsOf, saveSettings, warnOfLeftOut } from "./up.ts";
 
 export interface ForegroundWish {
   /** Absent if the command line changes nothing. Such a start checks nothing that could keep the proxy down. */
@@ -41,7 +41,7 @@ export async function runInForeground(
 }
 
 async function prepareFolder(store: NodeStore, wanted: WantedNode, options: NodeOptions & Reporting): Promise<void> {
-  warnOfDroppedEtcdArgs(wanted, options.log);
+  warnOfLeftOut(wanted, options.log);
   await refuseIfDialled(store, wanted.settings);
   await store.create();
   if (!wanted.newLocation) return;

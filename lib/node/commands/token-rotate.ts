@@ -45,7 +45,12 @@ export async function rotateToken(
   }
   const isNew = token !== newToken && await store.readNextToken() !== newToken;
   if (isNew && !options.dryRun) await giveToNode(store, newToken, options);
-  if (options.noWait) return { changed: isNew, finished: false };
+  if (options.noWait) {
+    if (token !== newToken) {
+      options.log.info("the change begins once each node has it, and one runs this without --no-wait");
+    }
+    return { changed: isNew, finished: false };
+  }
   using started = await startOnNode(store, "way to tell the nodes of a new CA", options);
   const { operation } = started;
   const tokens = { token, nextToken: newToken };
@@ -84,7 +89,6 @@ async function giveToNode(store: NodeStore, token: string, options: Watching): P
     using writer = await StoreWriter.open(store, options.log);
     await writer.saveNextToken(token);
   } else await deliver(store, { verb: "next-token", token }, options);
-  options.log.info(`this node has been given the token with the ID ${tokenIdOf(token)}`);
 }
 
 /** One write changes the token, and begins the change of the CA. `sealed`: this run has tried it. */

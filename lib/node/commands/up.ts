@@ -87,7 +87,7 @@ export async function bringUp(
   const { plan, facts } = await makePlan(store, wanted, unit, options);
   const { steps, changed } = plan;
   if (options.rejoin && !plan.rejoin) log.info("this node's member is up, so --rejoin is left out");
-  warnOfDroppedEtcdArgs(wanted, log);
+  warnOfLeftOut(wanted, log);
   await checkBeforehand(store, wanted, unit, { plan, facts }, options);
   if (steps.includes("remove-member")) {
     using cluster = await connectAsNode(store, options);
@@ -128,7 +128,12 @@ export async function bringUp(
 }
 
 /** Any `--etcd-arg` takes the place of all the saved ones, which is easily forgotten. */
-export function warnOfDroppedEtcdArgs({ before, settings }: WantedNode, log: Logger): void {
+export function warnOfLeftOut({ before, settings, givenOtherToken }: WantedNode, log: Logger): void {
+  if (givenOtherToken) {
+    log.warn(
+      "the node keeps the cluster's present token; --token-file has an earlier one, or one that is not in force yet",
+    );
+  }
   const kept = settings.etcdArgs.map(nameOfFlag);
   const dropped = valuesOfFlag(before.flags, "--etcd-arg").filter((arg) => !kept.includes(nameOfFlag(arg)));
   if (dropped.length > 0) {

@@ -88,7 +88,7 @@ async function awaitClients(
   { force }: RotationOptions,
   operation: Operation,
 ): Promise<void> {
-  const { cluster, signal, log, once, dryRun } = operation;
+  const { cluster, signal, once, dryRun } = operation;
   const listed = (await readIssuedClients(cluster.anyClient(), signal)).filter((each) => !isRemoved(authority, each));
   const clients = clientsInTheWay(authority, fingerprintOf((authority.next ?? authority.ca).cert), listed, Date.now());
   if (clients.length === 0) return;
@@ -104,7 +104,7 @@ async function awaitClients(
       once.info(`waiting: ${why}`);
       operation.confirm("timers", new NotYet("unavailable", why), FORCED_WAIT_MS);
     }
-    return log.warn(`forced: ${risk(clients)}: ${names(clients)}`);
+    return once.warn(`forced: ${risk(clients)}: ${names(clients)}`);
   }
   if (stuck.length === 0) return operation.stopAt({ step: "wait", kind: dryRun ? "refused" : "unavailable", why });
   const commands = stuck.map((each) =>
@@ -114,7 +114,8 @@ async function awaitClients(
         : `on ${each.node}${each.problem ? `, where ${each.problem}` : ""}: ${issueCommand(each)}`,
     )
   );
-  const remedy = "issue each again, restart it, and run this again; --force locks them out";
+  const remedy = "issue each again, restart it, and run this again, for until then the old CA still gets in; " +
+    "--force locks them out";
   const details = { clients: stuck.map(({ name, node, folder }) => ({ name, node, folder })) };
   throw new QuorateError("refused", `${risk(stuck)} (${commands.join("; ")}); ${remedy}`, { details });
 }

@@ -13,7 +13,7 @@ import {
   sealAuthority,
   storeAuthority,
 } from "../pki/authority.ts";
-import type { Authority, AuthorityAction } from "../rules/authority.ts";
+import { type Authority, type AuthorityAction, unfinishedChange } from "../rules/authority.ts";
 import { whyKeepsFiles } from "../rules/given-files.ts";
 import { transitions } from "../rules/state.ts";
 import { settingsToAgree } from "../settings/agreement.ts";
@@ -71,6 +71,7 @@ export async function publishEntry(
     keepsFiles: given && facts.memberId && whyKeepsFiles(given, settings.etcdArgs),
     readsAuthority: AUTHORITY_VERSION,
     nextToken: node.nextToken && tokenIdOf(node.nextToken),
+    changing: unfinishedChange(node.authority!),
     host: Deno.hostname(),
     quorateVersion: settings.proxy.version,
     settings: facts.memberId ? settingsToAgree(settings) : undefined,

@@ -43,6 +43,12 @@ export function isRotating({ next, previous }: Authority): boolean {
   return (next ?? previous) !== undefined;
 }
 
+/** What the change of the CA that is under way is for. */
+export function unfinishedChange(authority: Authority): "ca" | "token" | undefined {
+  if (!isRotating(authority)) return undefined;
+  return (authority.tokenChangedAtMs ?? 0) > (authority.rotatedAtMs ?? 0) ? "token" : "ca";
+}
+
 /** A backup from before this time holds a CA that is gone, or needs a token that is. */
 export function backupsOutdatedAt(authority: Authority): number {
   // Each new one pushes an old one out, so a change gets only one.

@@ -108,7 +108,6 @@ export function planTenant(
   { user, role, password, grants }: { user: string; role: string; password?: string; grants: Grant[] },
   present: TenantFacts,
 ): AuthChange[] {
-  const sameKeys = (one: Grant, other: Grant): boolean => one.key === other.key && one.prefix === other.prefix;
   const had = present.grants ?? [];
   const missing = grants.filter((grant) => !had.some((each) => sameKeys(each, grant) && each.writes === grant.writes));
   const extra = had.filter((each) => !grants.some((grant) => sameKeys(each, grant)));
@@ -120,6 +119,22 @@ export function planTenant(
   if (present.roles?.includes(role)) return changes;
   if (present.roles) changes.push({ do: "delete-user", user });
   return [...changes, { do: "add-user", user, password }, { do: "give-role", user, role }];
+}
+
+function sameKeys(one: Grant, other: Grant): boolean {
+  return one.key === other.key && one.prefix === other.prefix;
+}
+
+/** A rerun that forgets a flag must neither take a right away, nor let a reader write. */
+export function describeOtherRights(name: string, had: Grant[], wanted: Grant[]): string | undefined {
+  if (had.some((each) => !wanted.some((grant) => sameKeys(each, grant)))) {
+    return `the client ${name} has rights that this line leaves out; give each --prefix again, or --force to take them away`;
+  }
+  const switched = had.find((each) => wanted.some((grant) => sameKeys(each, grant) && each.writes !== grant.writes));
+  if (!switched) return undefined;
+  return switched.writes
+    ? `the client ${name} may write; leave out --read-only, or give --force to take that away`
+    : `the client ${name} may only read; give --read-only again, or --force to let it write`;
 }
 
 /** `roles` are all in etcd, and `rolesOfUser` has those of the removed names that are users. */
@@ -158,3 +173,6 @@ export function lockedOut(entries: IssuedClient[], users: string[], nowMs: numbe
     entry.untilMs > nowMs && !users.includes(entry.name) && (entry.name !== ROOT || hasNoCn(entry))
   );
 }
+
+export const UNENFORCEABLE = "on etcd 3.4, prefixes keep no client out of the others' keys; " +
+  'upgrade etcd, and then run "quorate client enforce"';

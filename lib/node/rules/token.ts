@@ -12,6 +12,8 @@ export interface TokenFacts {
   savedPath: string;
   /** Whether the given one opens the node's CA. Absent if it has none. */
   givenOpensCa?: boolean;
+  /** The given one is an earlier token of this cluster, or the one that it is changing to. */
+  givenIsOtherOwn?: boolean;
   /** It has data, or a CA of a cluster that it has not left. */
   inCluster: boolean;
   /** Other nodes need the same token. */
@@ -28,6 +30,8 @@ export function chooseToken(facts: TokenFacts): "make" | "keep" | "take" | "swit
   const path = quote(facts.savedPath);
   if (saved !== undefined && (given ?? saved) === saved) return "keep";
   if (givenOpensCa) return "take";
+  // The line that starts a node must go on working through a change of the token.
+  if (inCluster && saved !== undefined && facts.givenIsOtherOwn) return "keep";
   if (inCluster && saved !== undefined) {
     const remedy = 'to change it, run "quorate token rotate"; to join another cluster, run "quorate node leave" first';
     throw new QuorateError("refused", `this node's cluster has another token, which is in ${path}; ${remedy}`);

@@ -4,7 +4,7 @@ import { requireRecipients } from "../../backup/format/age.ts";
 import { isKind, QuorateError } from "../../core/errors.ts";
 import { memberLabel } from "../../core/member.ts";
 import { quote } from "../../core/text.ts";
-import { isNodeToken, newNodeToken } from "../../discovery/sources/node-token.ts";
+import { isNodeToken, newNodeToken, tokenIdOf } from "../../discovery/sources/node-token.ts";
 import type { Signer } from "../../net/x509.ts";
 import { readSecret } from "../../sys/files.ts";
 import { readOwnAuthority } from "../pki/access.ts";
@@ -39,6 +39,8 @@ export interface WantedNode extends Configuration {
   before: Configuration;
   givenFlags: string[];
   token: ReturnType<typeof chooseToken>;
+  /** It keeps its token, and not the earlier or the coming one that it was given. */
+  givenOtherToken: boolean;
   /** It is told another place for its backups, or other keys. One that it has had may be down without stopping it. */
   newLocation: boolean;
   /** The CA that it would found a cluster with, if not one of its own making. */
@@ -75,7 +77,11 @@ export async function readWantedNode(
     throw new QuorateError("refused", 'a node cannot change between etcd and kine; run "quorate node leave" first');
   }
   const shared = role === "proxy" || peers.length > 1;
-  const [choice, token] = await readToken(store, given.tokenFile, { saved: before.secrets.token, inCluster, shared });
+  const { secret: token, ...choice } = await readToken(store, given.tokenFile, {
+    saved: before.secrets.token,
+    inCluster,
+    shared,
+  });
   const secrets = { ...await readOtherSecrets(given, before.secrets, settings), token };
   if (role === "kine") checkDatastoreUrl(secrets.datastore ?? "", peers);
   await refuseUnsafeChange(store, { before: before.flags, settings, token, inCluster, givesUpData: given.givesUpData });
@@ -94,7 +100,7 @@ export async function readWantedNode(
     settings,
     before,
     givenFlags: given.flags,
-    token: choice,
+    ...choice,
     newLocation,
     signer,
   };
@@ -128,13 +134,21 @@ async function readToken(
   store: NodeStore,
   file: string | undefined,
   facts: { saved?: string; inCluster: boolean; shared: boolean },
-): Promise<[WantedNode["token"], string]> {
+): Promise<Pick<WantedNode, "token" | "givenOtherToken"> & { secret: string }> {
   const savedPath = store.pathOf("token");
   const given = file === undefined ? undefined : await readTokenFile(file);
   if (given === undefined && facts.saved !== undefined) requireWholeToken(facts.saved, savedPath);
   const givenOpensCa = given === undefined || given === facts.saved ? undefined : await opensCa(store, given);
-  const choice = chooseToken({ ...facts, given, savedPath, givenOpensCa });
-  return [choice, given ?? facts.saved ?? newNodeToken()];
+  const givenIsOtherOwn = givenOpensCa === false && await isOtherOwnToken(store, given!, facts.saved);
+  const choice = chooseToken({ ...facts, given, savedPath, givenOpensCa, givenIsOtherOwn });
+  const token = choice === "keep" ? facts.saved! : given ?? newNodeToken();
+  return { token: choice, secret: token, givenOtherToken: given !== undefined && given !== token };
+}
+
+async function isOtherOwnToken(store: NodeStore, given: string, saved: string | undefined): Promise<boolean> {
+  if (given === await store.readNextToken()) return true;
+  const own = saved === undefined ? undefined : await readOwnAuthority(store, saved).catch(() => undefined);
+  return own?.retiredTokens?.includes(tokenIdOf(given)) ?? false;
 }
 
 function opensCa(store: NodeStore, token: string): Promise<boolean | undefined> {

@@ -1,6 +1,6 @@
 // What managed nodes store in etcd.
 import type { Member } from "../../core/member.ts";
-import { field, RecordFormat } from "../../core/record.ts";
+import { type Field, field, RecordFormat } from "../../core/record.ts";
 import type { EtcdClient } from "../../etcd/client.ts";
 import { readEntries } from "../../etcd/entries.ts";
 
@@ -35,6 +35,8 @@ export interface NodeEntry {
   readsAuthority?: number;
   /** The ID of a token that `token rotate` has given it, and that is not the cluster's yet. */
   nextToken?: string;
+  /** A change of the CA is not finished, and the old one still gets in. With "token", an old token opens that one. */
+  changing?: "ca" | "token";
   /** The rest is for `node list`, and absent from an earlier release's entry. */
   host?: string;
   quorateVersion?: string;
@@ -61,6 +63,7 @@ export const NODE_ENTRY_FORMAT = new RecordFormat<NodeEntry>({
     keepsFiles: optional(text),
     readsAuthority: optional(count),
     nextToken: optional(text),
+    changing: optional(text) as Field<NodeEntry["changing"]>,
     host: optional(text),
     quorateVersion: optional(text),
     freeBytes: optional(count),

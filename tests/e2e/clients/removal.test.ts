@@ -47,6 +47,7 @@ namespaceTest("a client is cut off, and stays so", async (t) => {
       [2, /nodes' own user/, "root"],
       [5, /keeper writes under "\/keeper\/"/, "x", "--prefix", "/keeper/inner"],
       [5, /rights that this line leaves out/, "keeper", "--prefix", "/other/"],
+      [5, /may write; leave out --read-only/, "keeper", "--read-only"],
       [5, /has not made/, "by-hand"],
     ];
     await etcdctlAs(a, a.tls, ["user", "add", "by-hand:secret"]);
@@ -95,7 +96,13 @@ namespaceTest("a client is cut off, and stays so", async (t) => {
     await c.expect(0, "client", "add", "far", ...out("far"), "--on-renew", "true");
     await c.expect(0, "client", "add", "far", ...out("far"), "--no-cn");
     assert.equal(await logsIn(a, "far", passwordIn(folder.file("far"))), true);
+    assert.equal((await c.expect(0, "cert", "issue", "far", ...out("far"))).changed, false);
     await a.expect(0, "snapshot", "save", "--output", older);
+    assert.match((await c.quorate(["cert", "issue", "newbie", ...out("newbie")])).stderr, /has no user newbie/);
+    const { findings } = await c.expect(3, "doctor", "--skip", "disk,network,leader,data");
+    assert.ok(findings.some(({ message }) => /newbie.*no such user/.test(message)), JSON.stringify(findings));
+    await c.expect(0, "client", "add", "newbie", "--read-only", ...out("newbie"));
+    assert.match((await c.expect(5, "client", "add", "newbie", ...out("newbie"))).error.message, /may only read/);
     using client = new EtcdClient(machines.map(({ clientUrl }) => clientUrl), files("gone-cp2"), {
       user: "gone",
       password,
@@ -113,7 +120,7 @@ namespaceTest("a client is cut off, and stays so", async (t) => {
     assert.deepEqual(watch.events.map(({ key }) => key), ["/gone/before"]);
     await writer.stop();
     assert.deepEqual(writer.failures, []);
-    assert.deepEqual(await names(), ["far", "keeper"]);
+    assert.deepEqual(await names(), ["far", "keeper", "newbie"]);
   });
 
   const stolen = stealFiles(folder.file("gone-cp1"));

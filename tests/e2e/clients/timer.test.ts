@@ -61,6 +61,10 @@ namespaceTest("root's timer renews what the machine has issued", async (t) => {
     assert.match(await text("quorate metrics"), /^quorate_client_renewal_failing\{client="app".* 1$/m);
     await run("quorate cert renew", 10);
     assert.match((await run("quorate cert rotate-ca", 5)).stderr, /where the hook of app exited/);
+    assert.match(
+      (await run("quorate doctor --skip disk,network,leader", 3)).stdout,
+      /change of the CA is not finished/,
+    );
     await run("rm broken; quorate cert renew; quorate cert rotate-ca");
     assert.deepEqual(await clientFindings(), []);
     await run("cd /srv/app/etcd; quorate health --cacert ca.crt --cert client.crt --key client.key");

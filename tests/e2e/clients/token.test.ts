@@ -46,6 +46,9 @@ namespaceTest("a cluster that was founded with a company's CA changes its token"
     const waiting = a.spawn(rotate);
     await waiting.waitForLog(/to be run on cp2 \(which was given another\), cp3\n/);
     await waiting.kill();
+    const { findings } = await a.expect(3, "doctor", "--skip", "disk,network,leader,data");
+    assert.ok(findings.some(({ message }) => /new token has been given to cp1, cp2, cp4/.test(message)));
+    assert.equal((await a.expect(0, "node", "up", "--token-file", newFile, "--dry-run")).changed, false);
     for (const machine of [b, c]) await machine.expect(0, ...rotate, "--no-wait");
     c.start();
     const { code, kills, stderr } = await a.killAtEachStep(...rotate);
@@ -68,6 +71,11 @@ namespaceTest("a cluster that was founded with a company's CA changes its token"
     assert.deepEqual(await admittedBy(voters, stolen), [false, false, false]);
     assert.deepEqual(await admittedBy(voters, clientFiles(app)), [true, true, true]);
     assert.match((await a.expect(2, "token", "rotate", "--token-file", oldFile)).error.message, /earlier token/);
+    await c.child.stop(60_000);
+    c.start("--token-file", oldFile);
+    await c.waitFor("serving");
+    assert.match(c.wholeLog(), /keeps the cluster's present token/);
+    assert.equal(Deno.readTextFileSync(join(c.dir, "token")).trim(), newText);
   });
 
   const peers = ["--peers", voters.map(({ host }) => host).join()];

@@ -35,6 +35,7 @@ Deno.test("only an operator's own token ever costs a node its CA, and only outsi
     [{ saved: "flipped", given: "a", givenOpensCa: true, inCluster: true }, "take"],
     [{ saved: "a", given: "b", givenOpensCa: false, inCluster: true }, /another token/],
     [{ saved: "a", given: "b", inCluster: true }, /another token/],
+    [{ saved: "a", given: "b", givenOpensCa: false, givenIsOtherOwn: true, inCluster: true }, "keep"],
     [{ saved: "a", given: "b", givenOpensCa: false }, "switch"],
     [{ saved: "a", given: "b" }, "take"],
     [{ inCluster: true }, /is missing/],

@@ -2,6 +2,7 @@ import { printable } from "../../../core/text.ts";
 import { formatTime } from "../../../core/units.ts";
 import { issueClient } from "../../../node/clients/issue.ts";
 import { openIssuer } from "../../../node/clients/issuer.ts";
+import { lacksUser } from "../../../node/clients/users.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { toggle } from "../../flags.ts";
 import { existingStore } from "../node/shared.ts";
@@ -19,6 +20,9 @@ export default defineCommand({
     const [{ name, folder }, store] = [request, await existingStore(context)];
     using issuer = await openIssuer(store, context.reporting);
     const { changed, untilMs } = await issueClient(store, issuer, request, issueOptionsOf(context));
+    if (await lacksUser(issuer, name)) {
+      context.log.warn(`etcd's authentication is on, and it has no user ${name}; "quorate client add" makes one`);
+    }
     const state = !changed ? "is up to date in" : flags.dryRun ? "would be written to" : "is written to";
     context.out.result(
       { changed, dryRun: flags.dryRun, name, folder, expiresAt: formatTime(untilMs) },

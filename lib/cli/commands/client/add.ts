@@ -2,7 +2,7 @@ import { formatAddress, isUnspecified } from "../../../core/endpoint.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { formatTime } from "../../../core/units.ts";
 import { addClient } from "../../../node/commands/clients/add.ts";
-import { CLIENT_KINDS, parseClientPrefix, prefixesFor } from "../../../node/rules/tenants.ts";
+import { CLIENT_KINDS, parseClientPrefix, prefixesFor, UNENFORCEABLE } from "../../../node/rules/tenants.ts";
 import type { NodeStore } from "../../../node/state/store.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { choice, type Flag, toggle } from "../../flags.ts";
@@ -31,7 +31,7 @@ export default defineCommand({
     ...issueFlags,
     noCn: toggle("give it a password, and no name in its certificate, as clients of etcd's JSON gateway need"),
     force: toggle(
-      "share another client's prefix, take rights away, or replace a user or files that are somebody else's",
+      "share another client's prefix, change the rights that it has, or replace a user or files that are somebody else's",
     ),
   },
   examples: [
@@ -46,7 +46,8 @@ export default defineCommand({
     }
     const noCn = flags.noCn || kind === "patroni";
     const issue = await issueRequestOf(context, args[0], { ...flags, noCn });
-    const request = { ...issue, kind, readOnly, prefixes: flags.prefix, rereads: kind === "patroni" || undefined };
+    const rereads = kind === "patroni" || kind === "proxy" || undefined;
+    const request = { ...issue, kind, readOnly, prefixes: flags.prefix, rereads };
     const [{ name, folder }, store, prefixes] = [request, await existingStore(context), prefixesFor(request)];
     const address = await proxyAddress(store, context.host.env);
     const { changed, untilMs, enforced = null } = await addClient(store, request, issueOptionsOf(context));
@@ -54,7 +55,7 @@ export default defineCommand({
     context.log.info(`the client ${name} ${state} ${folder}, and its certificate expires at ${formatTime(untilMs)}`);
     if (enforced === false) {
       context.log.info('every client can still use every key, until you run "quorate client enforce"');
-    }
+    } else if (enforced === null) context.log.warn(UNENFORCEABLE);
     const lines = settingsLines({ name, kind, folder, prefixes, hasPassword: noCn, address });
     context.out.result({
       changed,

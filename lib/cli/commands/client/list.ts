@@ -1,5 +1,6 @@
 import { formatTime } from "../../../core/units.ts";
 import { listClients } from "../../../node/commands/clients/list.ts";
+import { UNENFORCEABLE } from "../../../node/rules/tenants.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { existingStore } from "../node/shared.ts";
 
@@ -31,7 +32,7 @@ export default defineCommand({
     const { enforced = null } = listed;
     if (enforced === false && rows.length > 0) {
       context.log.info("etcd's authentication is off, so each of them can use every key");
-    }
+    } else if (enforced === null && clients.some(({ prefixes }) => prefixes)) context.log.warn(UNENFORCEABLE);
     context.out.result(
       { enforced, clients },
       context.out.table(["NAME", "PREFIXES", "NODE", "FOLDER", "EXPIRES", "RENEWAL"], rows),

@@ -11,6 +11,7 @@ import { readNodeTokens } from "../../pki/access.ts";
 import { holdAuthority, requireUpgradedNodes, type Tokens } from "../../pki/held-authority.ts";
 import { incarnationOf } from "../../rules/clients.ts";
 import {
+  describeOtherRights,
   describeOverlap,
   grantsFor,
   MAX_TENANTS,
@@ -72,14 +73,13 @@ function makeUser(
     const password = known?.password ?? (noCn ? randomBytes(PASSWORD_BYTES).toString("hex") : undefined);
     const recorded = known !== undefined && known.password === password;
     const changes = planTenant({ user: name, role, password, grants }, present);
-    const shrinks = present.roles?.includes(role) && changes.some((each) => each.do === "revoke");
     const gains = changes.flatMap((each) => each.do === "grant" ? each.grant : []);
+    const had = present.roles?.includes(role) ? present.grants ?? [] : [];
     const others = gains.length > 0 ? (await readTenants(cluster, authority)).filter((each) => each.name !== name) : [];
     const doubt = !known && present.roles && !present.roles.includes(role)
       ? `etcd has a user ${name} that quorate has not made; --force replaces it, with its password and roles`
-      : shrinks
-      ? `the client ${name} has rights that this line leaves out; give each --prefix again, or --force to take them away`
-      : describeOverlap(gains, others)?.concat("; give another --prefix, or --force to share it");
+      : describeOtherRights(name, had, grants) ??
+        describeOverlap(gains, others)?.concat("; give another --prefix, or --force to share it");
     if (doubt && !force) throw new QuorateError("refused", doubt);
     if (recorded && changes.length === 0) return { changed, password };
     if (!known && tenants.length >= MAX_TENANTS) {
