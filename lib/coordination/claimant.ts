@@ -56,7 +56,7 @@ export class Claimant implements AsyncDisposable {
   constructor(
     readonly cluster: Cluster,
     readonly claim: Claim,
-    readonly options: { signal: AbortSignal; log: Logger },
+    readonly options: { signal: AbortSignal; log: Logger; dryRun?: boolean },
   ) {
     this.#life = scope(options.signal);
     this.#lease = new Lease(LEASE_SECONDS, async (call, signal) => {
@@ -99,8 +99,23 @@ export class Claimant implements AsyncDisposable {
       return { state: "taken", memberId, leased: lease !== undefined, description, refusal };
     }
     this.resumed ||= token !== this.#token;
+    // NOSPACE lets nothing be written, and nobody else reserve.
+    const writable = !this.options.dryRun && !view.alarms.some(({ type }) => type === "NOSPACE");
+    if (writable) await this.#renewBoot(this.inForce, signal);
     this.#hold(this.inForce);
     return { state: "ours", drained };
+  }
+
+  /** A node releases a reservation of an earlier boot. The new token keeps a release that is on its way from this one. */
+  async #renewBoot({ revision, lease: _, ...old }: Reservation, signal: AbortSignal): Promise<void> {
+    const boot = bootId();
+    if (old.boot === undefined || old.boot === boot || old.holder !== hostname()) return;
+    const value = RESERVATION_FORMAT.encode({ ...old, token: this.#token, boot });
+    await txn(this.#client, {
+      when: [{ key: RESERVATION_KEY, field: "modRevision", is: "=", value: revision }],
+      then: [{ put: { key: RESERVATION_KEY, value } }],
+    }, { signal });
+    throw new NotYet("unavailable", "for the reservation of an earlier boot to be taken again");
   }
 
   /** Takes the turn that was last read as free. A lock alone proves nothing: look at the cluster again afterwards. */

@@ -21,17 +21,23 @@ export function foldersOnPath(path: string = ""): string[] {
   return path.split(delimiter).filter((folder) => folder.startsWith("/"));
 }
 
-/** The program of that name beside this one, unless another user could have put it there. */
+/** The program of that name beside this one, unless another user could have put it, or a link to it, there. */
 export async function programBeside(program: string, name: string): Promise<string | undefined> {
   try {
-    const path = await Deno.realPath(join(dirname(await Deno.realPath(program)), name));
-    for (let each = path; each !== "/"; each = dirname(each)) {
-      const { uid, mode, isDirectory } = await Deno.stat(each);
-      const sticky = isDirectory && (mode! & 0o1000) !== 0;
-      if ((uid !== 0 && uid !== Deno.uid()) || ((mode! & 0o022) !== 0 && !sticky)) return undefined;
-    }
-    return path;
+    const folder = dirname(await Deno.realPath(program));
+    const path = await Deno.realPath(join(folder, name));
+    return await isOursAlone(folder) && await isOursAlone(path) ? path : undefined;
   } catch {
     return undefined;
   }
+}
+
+/** Only root and we can change what is at that real path. A sticky folder above it lets nobody replace it. */
+export async function isOursAlone(path: string): Promise<boolean> {
+  for (let each = path; each !== "/"; each = dirname(each)) {
+    const { uid, mode } = await Deno.stat(each);
+    const sticky = each !== path && (mode! & 0o1000) !== 0;
+    if ((uid !== 0 && uid !== Deno.uid()) || ((mode! & 0o022) !== 0 && !sticky)) return false;
+  }
+  return true;
 }

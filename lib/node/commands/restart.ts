@@ -51,7 +51,7 @@ export async function restartEtcd(store: NodeStore, options: RestartOptions): Pr
   const version = await etcdVersionOf(program, store);
   const same = program === status.program && version === previousVersion;
   const resumes = earlier?.program === program;
-  const changed = resumes || !same || options.etcd === undefined;
+  const changed = resumes || !same || (options.etcd === undefined && !options.cancelDowngrade);
   const change = { from: previousVersion, to: version };
   const goesBack = options.downgrade && !same;
   if (changed && !resumes) {

@@ -22,9 +22,15 @@ export function runnerNamed(user: string, env: Record<string, string>): Runner {
   return { owner: () => findOwner(user, env) };
 }
 
-/** Gives the absolute path. The newest release of `etcd install` comes before `PATH`, where a package may have left an old one. */
+/** For a new node. The newest release of `etcd install` comes before `PATH`, where a package may have left an old one. */
+export async function defaultProgram(name: string, env: Record<string, string>): Promise<string> {
+  const [newest] = name === "etcd" ? await installedFolders() : [];
+  return await findProgram(newest ? join(newest, name) : name, `--${name}`, env);
+}
+
+/** Gives the absolute path. A bare name is looked for on `PATH`, and then among the installed releases. */
 export async function findProgram(written: string, flag: string, env: Record<string, string>): Promise<string> {
-  const folders = [...await installedFolders(), ...foldersOnPath(env.PATH ?? USUAL_PATH)];
+  const folders = [...foldersOnPath(env.PATH ?? USUAL_PATH), ...await installedFolders()];
   for (const path of written.includes("/") ? [resolve(written)] : folders.map((folder) => join(folder, written))) {
     const info = await statIfExists(path).catch(() => undefined);
     if (info?.isFile && info.mode! & 0o111) return path;

@@ -46,7 +46,8 @@ export function isRotating({ next, previous }: Authority): boolean {
 /** What the change of the CA that is under way is for. */
 export function unfinishedChange(authority: Authority): "ca" | "token" | undefined {
   if (!isRotating(authority)) return undefined;
-  return (authority.tokenChangedAtMs ?? 0) > (authority.rotatedAtMs ?? 0) ? "token" : "ca";
+  // With given files, a new token needs no change of the CA.
+  return !authority.given && (authority.tokenChangedAtMs ?? 0) > (authority.rotatedAtMs ?? 0) ? "token" : "ca";
 }
 
 /** A backup from before this time holds a CA that is gone, or needs a token that is. */

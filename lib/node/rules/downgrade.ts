@@ -33,7 +33,11 @@ export function decideDowngrade(
     if (!isAtLeast(clusterVersion, FIRST_WITH_DOWNGRADE)) {
       return refuse(`etcd ${clusterVersion} has no downgrade; only an older snapshot leads back`);
     }
-    return underWay ? { step: "wait", why: `for the cluster's version to become ${series}` } : { step: "enable" };
+    if (underWay) return { step: "wait", why: `for the cluster's version to become ${series}` };
+    const newer = members.find(({ version }) => version && !isAtLeast(seriesOf(from), seriesOf(version)));
+    return newer
+      ? refuse(`${memberLabel(newer)} runs etcd ${newer.version}; take that one back first`)
+      : { step: "enable" };
   }
   // A member that restarts early must find that each of the others can follow it.
   const unready = members.filter(({ version, storageSeries }) =>

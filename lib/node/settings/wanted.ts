@@ -9,7 +9,7 @@ import type { Signer } from "../../net/x509.ts";
 import { readSecret } from "../../sys/files.ts";
 import { readOwnAuthority } from "../pki/access.ts";
 import { foundingCaText, readSigningCa, refuseOtherCa, type SigningFiles } from "../pki/signing-ca.ts";
-import { etcdVersionOf, findProgram, runnerNamed } from "../process/program.ts";
+import { defaultProgram, etcdVersionOf, runnerNamed } from "../process/program.ts";
 import { mergeFlags, valuesOfFlag } from "../rules/flags.ts";
 import { type Configuration, type SavedState, type Secrets, transitions } from "../rules/state.ts";
 import { chooseToken } from "../rules/token.ts";
@@ -60,7 +60,7 @@ export async function readWantedNode(
   const { role, peers, proxy, name } = unpinned;
   await requireRecipients(unpinned.snapshots.encryptTo);
   // The service has another PATH, and the host name may change, but the member must stay what it was.
-  const pins = role === "proxy" || unpinned.program ? [] : [`--${role}=${await findProgram(role, `--${role}`, env)}`];
+  const pins = role === "proxy" || unpinned.program ? [] : [`--${role}=${await defaultProgram(role, env)}`];
   const settings = await parse(mergeFlags(unpinned.saved, [...pins, `--name=${name}`]));
   if (role === "etcd") {
     const [user] = valuesOfFlag(given.flags, "--etcd-user");
@@ -77,7 +77,7 @@ export async function readWantedNode(
     throw new QuorateError("refused", 'a node cannot change between etcd and kine; run "quorate node leave" first');
   }
   const shared = role === "proxy" || peers.length > 1;
-  const { secret: token, ...choice } = await readToken(store, given.tokenFile, {
+  const { secret: token, ...choice } = await readToken(store, given, {
     saved: before.secrets.token,
     inCluster,
     shared,
@@ -132,14 +132,15 @@ function requireWholeToken(text: string, path: string): string {
 
 async function readToken(
   store: NodeStore,
-  file: string | undefined,
+  { tokenFile: file, givesUpData }: GivenSettings,
   facts: { saved?: string; inCluster: boolean; shared: boolean },
 ): Promise<Pick<WantedNode, "token" | "givenOtherToken"> & { secret: string }> {
   const savedPath = store.pathOf("token");
   const given = file === undefined ? undefined : await readTokenFile(file);
   if (given === undefined && facts.saved !== undefined) requireWholeToken(facts.saved, savedPath);
   const givenOpensCa = given === undefined || given === facts.saved ? undefined : await opensCa(store, given);
-  const givenIsOtherOwn = givenOpensCa === false && await isOtherOwnToken(store, given!, facts.saved);
+  // A reset must not seal the new cluster with another token than it was told.
+  const givenIsOtherOwn = givenOpensCa === false && !givesUpData && await isOtherOwnToken(store, given!, facts.saved);
   const choice = chooseToken({ ...facts, given, savedPath, givenOpensCa, givenIsOtherOwn });
   const token = choice === "keep" ? facts.saved! : given ?? newNodeToken();
   return { token: choice, secret: token, givenOtherToken: given !== undefined && given !== token };

@@ -48,7 +48,7 @@ namespaceTest("a cluster that was founded with a company's CA changes its token"
     await waiting.kill();
     const { findings } = await a.expect(3, "doctor", "--skip", "disk,network,leader,data");
     assert.ok(findings.some(({ message }) => /new token has been given to cp1, cp2, cp4/.test(message)));
-    assert.equal((await a.expect(0, "node", "up", "--token-file", newFile, "--dry-run")).changed, false);
+    assert.match((await a.expect(5, "node", "reset", "--token-file", newFile)).error.message, /another token/);
     for (const machine of [b, c]) await machine.expect(0, ...rotate, "--no-wait");
     c.start();
     const { code, kills, stderr } = await a.killAtEachStep(...rotate);

@@ -5,7 +5,7 @@ import { isKind, messageOf, QuorateError, systemReason } from "../../../core/err
 import { decodeText, printable, quote } from "../../../core/text.ts";
 import { formatSize } from "../../../core/units.ts";
 import type { Environment } from "../../../discovery/choose.ts";
-import { releaseFolder } from "../../../etcd/installed.ts";
+import { isOursAlone, releaseFolder } from "../../../etcd/installed.ts";
 import { makeParents, statIfExists, syncFolder, writeAll } from "../../../sys/files.ts";
 import { awaitLock } from "../../../sys/lock.ts";
 import type { Reporting } from "../../../sys/log.ts";
@@ -51,6 +51,7 @@ export async function installEtcd(
   const sha256 = options.sha256 ?? await publishedSum(source, options);
   try {
     makeParents(folder);
+    if (!await isOursAlone(await Deno.realPath(options.dir))) throw sharedFolder(options.dir);
     using _lock = await awaitLock(await Deno.open(options.dir), "another install on this machine", options);
     if (await isInstalled(folder, version)) return { changed: false, path };
     const clear = (): Promise<void> => Deno.remove(work, { recursive: true }).catch(() => {});
@@ -85,8 +86,15 @@ export async function installEtcd(
   return { changed: true, path };
 }
 
+function sharedFolder(path: string): QuorateError {
+  const remedy = "give a --dir that only you and root can write to";
+  return new QuorateError("refused", `another user could choose the program in ${quote(path)}; ${remedy}`);
+}
+
 async function isInstalled(folder: string, version: string): Promise<boolean> {
   if (!await statIfExists(folder)) return false;
+  const program = await Deno.realPath(join(folder, "etcd")).catch(() => folder);
+  if (!await isOursAlone(await Deno.realPath(folder)) || !await isOursAlone(program)) throw sharedFolder(folder);
   if (await etcdVersionOf(join(folder, "etcd"), AS_OURSELVES).catch(() => undefined) === version) return true;
   throw new QuorateError(
     "refused",
