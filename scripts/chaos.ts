@@ -1,4 +1,4 @@
-// Runs quorate under random faults and checks the recorded history. See docs/testing.md.
+// Runs quorate under random faults and checks the recorded history. See docs/development/testing.md.
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 import { parseCount } from "../lib/core/units.ts";

@@ -1,4 +1,4 @@
-// Cuts the power of managed nodes in the middle of their work, and judges that a rerun finishes it. See docs/testing.md.
+// Cuts the power of managed nodes in the middle of their work, and judges that a rerun finishes it. See docs/development/testing.md.
 import { parseArgs } from "node:util";
 import { messageOf } from "../lib/core/errors.ts";
 import { parseCount } from "../lib/core/units.ts";

@@ -1,4 +1,4 @@
-// Runs etcd's own robustness traffic and checker through proxies under faults. See docs/testing.md.
+// Runs etcd's own robustness traffic and checker through proxies under faults. See docs/development/testing.md.
 import { parseArgs } from "node:util";
 import { parseCount } from "../lib/core/units.ts";
 import { orUsage, prepare, requireNamespace } from "./chaos/launch.ts";

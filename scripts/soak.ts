@@ -1,4 +1,4 @@
-// Runs one proxy under connection churn and faults, and judges that it does not grow. See docs/testing.md.
+// Runs one proxy under connection churn and faults, and judges that it does not grow. See docs/development/testing.md.
 import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { messageOf } from "../lib/core/errors.ts";

@@ -147,11 +147,11 @@ const NOT_RUN: Record<string, string> = {
   "take-over: quorate node hand-back": "it needs systemd: the tests in take-over/",
   "take-over: quorate node take-over": "the same",
   "patroni: etcdctl role add": "patroni.test.ts runs this very block",
-  "testing: deno task test": "it starts these tests",
-  "testing: deno task chaos": "it takes minutes; chaos.test.ts runs a short seed",
-  "testing: deno task robustness": "it takes minutes; robustness.test.ts runs a short round",
-  "testing: deno task power-cuts": "it takes a quarter of an hour",
-  "testing: deno task soak": "it takes half an hour",
+  "development/testing: deno task test": "it starts these tests",
+  "development/testing: deno task chaos": "it takes minutes; chaos.test.ts runs a short seed",
+  "development/testing: deno task robustness": "it takes minutes; robustness.test.ts runs a short round",
+  "development/testing: deno task power-cuts": "it takes a quarter of an hour",
+  "development/testing: deno task soak": "it takes half an hour",
 };
 
 Deno.test("every shell block is run, or listed with the reason why not", () => {
