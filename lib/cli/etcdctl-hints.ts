@@ -16,6 +16,10 @@ const OURS: Record<string, string> = {
   "move-leader": "leader --move-to MEMBER",
   "snapshot status": "snapshot verify",
   "version": "--version",
+  "downgrade": "node restart --downgrade",
+  "auth enable": "client enforce",
+  "user add": "client add",
+  "user delete": "client remove",
 };
 const ONLY_THEIRS = [
   "auth",
@@ -28,7 +32,6 @@ const ONLY_THEIRS = [
   "txn",
   "check",
   "make-mirror",
-  "downgrade",
 ];
 
 export function etcdctlHint(words: string[]): string | undefined {

@@ -112,15 +112,15 @@ export async function issueClient(
   const failure = needsHook
     ? await runHook(client, options.env, options.signal).then(() => undefined, (error) => error)
     : undefined;
-  if (!failure) client.loaded = issued.state;
-  const entry = { ...entryOf(issuer, client, issued, list !== undefined), problem: failure && messageOf(failure) };
+  const done = failure ? client : { ...client, loaded: issued.state };
+  const entry = { ...entryOf(issuer, done, issued, list !== undefined), problem: failure && messageOf(failure) };
   const warnUnlisted = (cause: unknown): void =>
     log.warn(
       `a change of the CA will not know of this client until the timer, or a rerun, has listed it: ${messageOf(cause)}`,
     );
   if (issuer.silence) warnUnlisted(issuer.silence);
   const published = await publishClient(issuer, entry, client.node).then(() => !issuer.silence, warnUnlisted);
-  await list?.put(published ? { ...client, node: issuer.node } : client);
+  await list?.put(published ? { ...done, node: issuer.node } : done);
   if (failure) throw failure;
   if (!same && entry.renewal === "written") {
     log.info("a timer renews these files; give --on-renew if the client has to be told to load them");

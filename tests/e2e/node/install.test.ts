@@ -63,6 +63,25 @@ Deno.test("etcd install", async (t) => {
     assert.deepEqual(requests, []);
   });
 
+  await t.step("nothing in a folder that others can write is run, or written", async () => {
+    const planted = folder.write("shared/etcd-3.6.9/etcd", `#!/bin/sh\necho planted >> ${ran}\n`, 0o755);
+    Deno.chmodSync(folder.file("shared"), 0o777);
+    for (const version of ["3.6.9", "3.6.1"]) {
+      const { code, stderr } = await quorate([
+        "etcd",
+        "install",
+        version,
+        "--dir",
+        folder.file("shared"),
+        "--from",
+        mirror,
+      ]);
+      assert.ok(code === 5 && /another user could choose/.test(stderr), stderr);
+    }
+    assert.ok(!Deno.readTextFileSync(ran).includes("planted"), planted);
+    assert.deepEqual(readdirSync(folder.file("shared")), ["etcd-3.6.9"]);
+  });
+
   await t.step("from a tarball, with its sum given, or beside it as Windows saves that", async () => {
     const alone = await release("3.6.2", { sums: null });
     assert.match(await install(2, "3.6.2", alone.path), /no SHA256SUMS beside the tarball; give --sha256/);

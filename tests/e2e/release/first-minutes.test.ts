@@ -131,6 +131,11 @@ namespaceTest(
       await underLoad(async () => {
         await on(b, `${begin}\nsystemctl restart quorate-node; quorate node up`);
         assert.equal((await reservations()).length, 1);
+        // It begins again before its node is back, so that reservation is for the next reboot.
+        await on(b, "systemctl disable quorate-node");
+        await b.reboot("shutdown");
+        await on(b, "quorate maintenance begin cp2 --timeout 30s; systemctl enable quorate-node; quorate node up");
+        assert.equal((await reservations()).length, 1);
         await Promise.all(servers.slice(1).map((server) => on(server, begin).then(() => server.reboot("shutdown"))));
         await until("the last release", async () => (await reservations()).length === 0, { timeoutMs: 60_000 });
       });
