@@ -15,7 +15,8 @@ Deno.test("etcdctl's commands get a hint, and a subcommand's help has only its o
     message: /"quorate kv delete"/,
   });
   await assert.rejects(parseCommandLine(["endpoint", "health"]), { message: /"quorate health"/ });
-  await assert.rejects(parseCommandLine(["user", "add", "x"]), { message: /use etcdctl/ });
+  await assert.rejects(parseCommandLine(["user", "add", "x"]), { message: /"quorate client add"/ });
+  await assert.rejects(parseCommandLine(["user", "passwd", "x"]), { message: /use etcdctl/ });
   assert.doesNotMatch(await parseCommandLine(["member", "remove", "--help"]), /--cacert/);
   assert.match(await parseCommandLine(["--help"]), /--cacert/);
 });
