@@ -121,6 +121,15 @@ async function powerOn(
   return Object.assign(booting.move(), { pid });
 }
 
+/** Checks the exit code, and shows the end of the server's journal if that is wrong. */
+export async function runOn(server: Server, script: string, code: number = 0): Promise<Result> {
+  const result = await server.shell(script);
+  if (result.code === code) return result;
+  const { stdout: journal } = await server.shell("journalctl -o cat | grep -v '^{' | tail -40");
+  const ended = `ended with ${result.code}, not ${code}`;
+  throw new Error(`${server.name}: ${script}\n${ended}:\n${result.stdout}${result.stderr}\n${journal}`);
+}
+
 export interface LoneServer extends Server {
   /** Checks the exit code. */
   run(script: string, code?: number): Promise<Result>;
@@ -129,12 +138,7 @@ export interface LoneServer extends Server {
 /** With quorate and etcd installed, in /usr/local/bin. */
 async function bootWithPrograms(number: number, shared: string): Promise<LoneServer> {
   const server = await bootServer(number, shared);
-  const run = async (script: string, code = 0): Promise<Result> => {
-    const result = await server.shell(script);
-    if (result.code === code) return result;
-    const { stdout: journal } = await server.shell("journalctl -o cat | grep -v '^{' | tail -40");
-    throw new Error(`${script}\nended with ${result.code}, not ${code}:\n${result.stdout}${result.stderr}\n${journal}`);
-  };
+  const run = (script: string, code?: number): Promise<Result> => runOn(server, script, code);
   await run("ln -s /mnt/quorate /mnt/etcd /mnt/etcdutl /usr/local/bin");
   return Object.assign(server, { run });
 }

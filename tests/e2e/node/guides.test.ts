@@ -8,7 +8,7 @@ import { blocksFor, ON_SERVERS } from "../../rig/manual.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { setAddress, startLan } from "../../rig/nodes.ts";
 import { quorateBinary } from "../../rig/quorate.ts";
-import { bootServer } from "../../rig/systemd.ts";
+import { bootServer, runOn as on } from "../../rig/systemd.ts";
 import { tempFolder } from "../../rig/temp.ts";
 
 const INSTALL = `
@@ -30,14 +30,6 @@ namespaceTest("the guides for managed nodes run as written, under systemd", asyn
   for (const number of [1, 2, 3, 4]) servers.push(booted.use(await bootServer(number, shared.path)));
   const [a, b, c, d] = servers;
 
-  const on = async (server, script, code = 0) => {
-    const result = await server.shell(script);
-    const journal = result.code === code
-      ? ""
-      : (await server.shell(`journalctl -o cat | grep -v '^{' | tail -30`)).stdout;
-    assert.equal(result.code, code, `${server.name}: ${script}\n${result.stdout}${result.stderr}\n${journal}`);
-    return result;
-  };
   const unused = new Set(Object.keys(ON_SERVERS));
   const block = (name) => (unused.delete(name), blocksFor(ON_SERVERS[name])[0].script);
   const onAll = (some, script) => Promise.all(some.map((server) => on(server, script)));

@@ -14,7 +14,7 @@ import { startLan } from "../../rig/nodes.ts";
 import { mustRun } from "../../rig/process.ts";
 import { startPrometheus } from "../../rig/prometheus.ts";
 import { quorateBinary } from "../../rig/quorate.ts";
-import { bootServer } from "../../rig/systemd.ts";
+import { bootServer, runOn as on } from "../../rig/systemd.ts";
 import { tempFolder } from "../../rig/temp.ts";
 import { until } from "../../rig/wait.ts";
 
@@ -46,14 +46,6 @@ namespaceTest(
     const servers = [];
     for (const number of [1, 2, 3]) servers.push(held.use(await bootServer(number, shared.path)));
     const [a, b] = servers;
-    const on = async (server, script, code = 0) => {
-      const result = await server.shell(script);
-      const journal = result.code === code
-        ? ""
-        : (await server.shell(`journalctl -o cat | grep -v '^{' | tail -30`)).stdout;
-      assert.equal(result.code, code, `${server.name}: ${script}\n${result.stdout}${result.stderr}\n${journal}`);
-      return result;
-    };
     const onAll = (script) => Promise.all(servers.map((server) => on(server, script)));
     /** The tarballs take the place of the download. */
     const block = (key, { version }) =>
