@@ -52,7 +52,7 @@ Deno.test("a drill restores into a private etcd, compares it, and leaves nothing
     const before = fingerprint(location);
     const { seconds, time: _, ...found } = (await drill(0, "--latest", location)).json();
     const expected = { compared: true, leasesCompared: 1, usersCompared: true, ca: "none" };
-    assert.deepEqual(found, { keys: filled + 2, revision: saved.revision, ...expected });
+    assert.deepEqual(found, { keys: filled + 2, revision: saved.revision, tokenId: null, ...expected });
     assert.ok(seconds > 0);
     assert.deepEqual(fingerprint(location), before);
   });

@@ -32,7 +32,7 @@ Deno.test("doctor on a TLS cluster", async (t) => {
     const { header } = (await cluster.etcdctl(["put", "/precious", "as-it-was-written", "-w", "json"])).json();
     const { passed, skipped } = await doctor(cluster, 0);
     assert.deepEqual([...passed, ...skipped].sort(), CHECKS.toSorted());
-    assert.deepEqual(skipped.filter((check) => check !== "versions"), ["backups", "upgrade"]);
+    assert.deepEqual(skipped.filter((check) => check !== "versions"), ["backups", "clients", "upgrade"]);
     await cluster.etcdctl(["compact", "--physical", String(header.revision)]);
     await doctor(cluster, 0);
   });

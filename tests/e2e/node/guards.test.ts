@@ -39,7 +39,11 @@ namespaceTest("one machine", async (t) => {
   const { machines: [a], folder } = fleet;
 
   await t.step("a program that is missing, or is no etcd, is refused before anything is written", async () => {
-    await assertEnds(a.up([a], "--etcd", folder.file("nothing")), 2, /is not a program; install it.*--etcd/);
+    await assertEnds(
+      a.up([a], "--etcd", folder.file("nothing")),
+      2,
+      /is not a program; get it with "quorate etcd install VERSION".*--etcd/,
+    );
     await assertEnds(a.up([a], "--etcd", "no-such-etcd"), 2, /"no-such-etcd" is not on PATH/);
     await assertEnds(a.up([a], "--etcd", fleet.release.etcdctl), 2, /does not answer --version as etcd does/);
     assert.ok(!existsSync(a.dir));
