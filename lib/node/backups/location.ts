@@ -3,10 +3,9 @@ import { openStore } from "../../backup/store/location.ts";
 import { proveWritable } from "../../backup/store/probe.ts";
 import type { Store } from "../../backup/store/store.ts";
 import { messageOf, QuorateError } from "../../core/errors.ts";
+import type { Environment } from "../../discovery/choose.ts";
 import type { Reporting } from "../../sys/log.ts";
 import type { NodeSettings } from "../settings/settings.ts";
-
-type Environment = Record<string, string>;
 
 /** `env` has its keys. */
 export function openOwnLocation(

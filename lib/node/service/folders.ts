@@ -3,14 +3,13 @@ import { join } from "node:path";
 import { JOURNAL_FOLDER } from "../../backup/journal/chain.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
+import type { Environment } from "../../discovery/choose.ts";
 import { findOwner, findUserName } from "../../sys/accounts.ts";
 import { type Owner, statIfExists } from "../../sys/files.ts";
 import { makeOwnedFolder } from "../settings/folders.ts";
 import { handOverDataFolder, isRootsForEtcd } from "../state/data-disk.ts";
 import { mustRunTool, runTool } from "./systemctl.ts";
 import { SERVICE_HOME, SERVICE_USER, type UnitSettings } from "./unit.ts";
-
-type Environment = Record<string, string>;
 
 /** Stands for the service's own user, before that is made. */
 const NOBODY: Owner = { uid: 65534, gid: 65534 };

@@ -1,9 +1,8 @@
 // Calls to systemd.
 import { QuorateError } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
+import type { Environment } from "../../discovery/choose.ts";
 import { NODE_UNIT } from "./unit.ts";
-
-type Environment = Record<string, string>;
 
 export async function runTool(
   argv: string[],

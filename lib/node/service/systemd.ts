@@ -3,6 +3,7 @@ import { dirname, join, resolve } from "node:path";
 import { parseEnvironmentFile } from "../../core/environment-file.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
+import type { Environment } from "../../discovery/choose.ts";
 import { NODE_DROP_IN as DROP_IN } from "../../discovery/presets/node.ts";
 import { STATE_FORMAT } from "../../proxy/identity/state.ts";
 import { makeParents, statIfExists, writeAtomic } from "../../sys/files.ts";
@@ -38,8 +39,6 @@ const OWN_UNIT = `${UNIT_FOLDER}/${NODE_UNIT}`;
 const CLEANUP_FILE = `${UNIT_FOLDER}/${CLEANUP_UNIT}`;
 const PACKAGED_IN = ["/usr/lib", "/usr/local/lib"];
 const RUNTIME_DIR = "/run/quorate";
-
-type Environment = Record<string, string>;
 
 const textOf = (path: string): Promise<string | undefined> => Deno.readTextFile(path).catch(() => undefined);
 

@@ -2,14 +2,13 @@
 import { parseSections } from "../../backup/store/aws-profile.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { quote } from "../../core/text.ts";
+import type { Environment } from "../../discovery/choose.ts";
 import { readSecretText } from "../../sys/files.ts";
 import { valuesOfFlag } from "../rules/flags.ts";
 import type { Configuration } from "../rules/state.ts";
 
 const KEY_NAMES = ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"];
 const DEFAULT_PROFILE = "default";
-
-type Environment = Record<string, string>;
 
 /** The default profile of AWS's credentials file, or its only one, as such a file with nothing but the keys. */
 export async function readS3Credentials(path: string): Promise<string> {

@@ -2,12 +2,11 @@
 import { createHash } from "node:crypto";
 import { QuorateError } from "../../../core/errors.ts";
 import { quote } from "../../../core/text.ts";
+import type { Environment } from "../../../discovery/choose.ts";
 import { statIfExists } from "../../../sys/files.ts";
 import { processInfo } from "../../../sys/processes.ts";
 import { unitProperty } from "../../service/systemctl.ts";
 import type { RunningEtcd } from "./running-etcd.ts";
-
-type Environment = Record<string, string>;
 
 /** The kernel counts a process's start in hundredths of a second, and a file's time in ticks. */
 const SLACK_MS = 100;

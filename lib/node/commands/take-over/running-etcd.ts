@@ -2,6 +2,7 @@
 import { basename, join, resolve } from "node:path";
 import { QuorateError } from "../../../core/errors.ts";
 import { quote } from "../../../core/text.ts";
+import type { Environment } from "../../../discovery/choose.ts";
 import { readDocument } from "../../../discovery/document.ts";
 import { flagsIn } from "../../../discovery/presets/pod.ts";
 import { findLocalEtcds } from "../../../etcd/local-etcds.ts";
@@ -11,8 +12,6 @@ import { findRefusedFlag, runnerNamed } from "../../process/program.ts";
 import { cannotCarry, type EtcdSettings, flattenConfig, respellForFlag } from "../../rules/carry.ts";
 import { unitProperty } from "../../service/systemctl.ts";
 import { NODE_UNIT } from "../../service/unit.ts";
-
-type Environment = Record<string, string>;
 
 export interface RunningEtcd {
   pid: number;

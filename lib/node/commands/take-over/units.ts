@@ -1,14 +1,13 @@
 // The unit files of a take-over.
 import { dirname } from "node:path";
 import { printable } from "../../../core/text.ts";
+import type { Environment } from "../../../discovery/choose.ts";
 import { makeParents, syncFolder, writeAtomic } from "../../../sys/files.ts";
 import { mustRunTool, runTool, unitIs } from "../../service/systemctl.ts";
 import { NODE_UNIT, UNIT_FOLDER, unitWord } from "../../service/unit.ts";
 import { runtimeVariables } from "../../settings/etcd-args.ts";
 import { unitFilesOf } from "./old-files.ts";
 import type { RunningEtcd } from "./running-etcd.ts";
-
-type Environment = Record<string, string>;
 
 const GUARD_UNIT = "quorate-take-over.service";
 const CARRIED_FILE = `${UNIT_FOLDER}/${NODE_UNIT}.d/take-over.conf`;
