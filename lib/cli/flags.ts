@@ -127,3 +127,7 @@ export function readFlags<F extends Flags>(
 }
 
 export const dryRunFlag = toggle("say what would be done, and change nothing");
+
+export const allowFailingClientsFlag = toggle(
+  "go on although a proxy's clients fail their TLS handshakes with another member",
+);

@@ -15,6 +15,7 @@ import { type Reservation, RESERVATION_FORMAT, RESERVATION_KEY } from "./records
 import {
   describeReservation,
   isVoid,
+  nodeHolder,
   readStoredReservation,
   releaseReservation,
   Reserved,
@@ -74,6 +75,11 @@ export class Claimant implements AsyncDisposable {
     return this.claim.holder ?? hostname();
   }
 
+  /** By this a node knows that the reboot has happened. */
+  get #boot(): string | undefined {
+    return this.claim.standing && this.#holder === hostname() ? bootId() : undefined;
+  }
+
   get #client(): EtcdClient {
     return this.cluster.anyClient(this.claim.member.id);
   }
@@ -82,7 +88,8 @@ export class Claimant implements AsyncDisposable {
   async readTurn(view: ListedView, signal: AbortSignal, drained: boolean = false): Promise<Turn> {
     const client = this.#client;
     const stored = await readStoredReservation(client, { signal });
-    if (this.reservation && stored?.token !== this.#token) {
+    const renewed = stored && this.#resumes(stored) && stored.since === this.reservation?.since;
+    if (this.reservation && stored?.token !== this.#token && !renewed) {
       this.leave();
       throw new QuorateError("refused", "the reservation has been released meanwhile; run the command again");
     }
@@ -93,29 +100,32 @@ export class Claimant implements AsyncDisposable {
     this.inForce = lapsed ? undefined : stored;
     if (!this.inForce) return freeTurn([...view.alarms, ...this.#full ? [{ type: "NOSPACE" }] : []]);
     const { token, memberId, lease, holder } = this.inForce;
-    const resumes = this.claim.standing && !lease && memberId === this.claim.member.id && holder === this.#holder;
-    if (token !== this.#token && !resumes) {
+    if (token !== this.#token && !this.#resumes(this.inForce)) {
       const [description, refusal] = [describeReservation(this.inForce), new Reserved(this.inForce).message];
       return { state: "taken", memberId, leased: lease !== undefined, description, refusal };
     }
     this.resumed ||= token !== this.#token;
     // NOSPACE lets nothing be written, and nobody else reserve.
     const writable = !this.options.dryRun && !view.alarms.some(({ type }) => type === "NOSPACE");
-    if (writable) await this.#renewBoot(this.inForce, signal);
-    this.#hold(this.inForce);
+    // A node gives its own back as soon as it serves, whoever has taken it.
+    const renews = writable && !this.reservation && token !== this.#token && holder !== nodeHolder(memberId ?? "");
+    this.#hold(this.inForce = renews ? await this.#renew(this.inForce, signal) : this.inForce);
     return { state: "ours", drained };
   }
 
-  /** A node releases a reservation of an earlier boot. The new token keeps a release that is on its way from this one. */
-  async #renewBoot({ revision, lease: _, ...old }: Reservation, signal: AbortSignal): Promise<void> {
-    const boot = bootId();
-    if (old.boot === undefined || old.boot === boot || old.holder !== hostname()) return;
-    const value = RESERVATION_FORMAT.encode({ ...old, token: this.#token, boot });
-    await txn(this.#client, {
+  #resumes({ lease, memberId, holder }: Reservation): boolean {
+    return this.claim.standing === true && !lease && memberId === this.claim.member.id && holder === this.#holder;
+  }
+
+  /** With a new token and this boot, it outlasts a release that was meant for the earlier work. */
+  async #renew({ revision, lease: _, ...old }: Reservation, signal: AbortSignal): Promise<Reservation> {
+    const record = { ...old, token: this.#token, boot: this.#boot };
+    const { succeeded, header } = await txn(this.#client, {
       when: [{ key: RESERVATION_KEY, field: "modRevision", is: "=", value: revision }],
-      then: [{ put: { key: RESERVATION_KEY, value } }],
+      then: [{ put: { key: RESERVATION_KEY, value: RESERVATION_FORMAT.encode(record) } }],
     }, { signal });
-    throw new NotYet("unavailable", "for the reservation of an earlier boot to be taken again");
+    if (succeeded) return { ...record, revision: header.revision };
+    throw new NotYet("unavailable", "the reservation has changed");
   }
 
   /** Takes the turn that was last read as free. A lock alone proves nothing: look at the cluster again afterwards. */
@@ -133,7 +143,7 @@ export class Claimant implements AsyncDisposable {
       reason,
       since: formatTime(Date.now()),
       drain: false,
-      boot: standing && this.#holder === hostname() ? bootId() : undefined,
+      boot: this.#boot,
     };
     try {
       const lease = standing ? undefined : await this.#lease.grant(client, signal);

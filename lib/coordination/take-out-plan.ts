@@ -35,8 +35,15 @@ type Stop =
    */
   | { act: "defrag"; allowPause: boolean; unattended?: boolean };
 
-/** `noForceFlag`: the command has no `--force` that overrides this rule, so no refusal may offer one. */
-export type Intent = { id: string; force: boolean; noForceFlag?: boolean } & (Stop | Removal);
+interface Overrides {
+  force: boolean;
+  /** The command has no `--force` that overrides this rule, so no refusal may offer one. */
+  noForceFlag?: boolean;
+  /** Go on although a proxy's clients cannot use another member. Absent where no flag can set it. */
+  allowFailingClients?: boolean;
+}
+
+export type Intent = { id: string } & Overrides & (Stop | Removal);
 
 export type TakeOutStep =
   | Obstacle

@@ -1,11 +1,13 @@
 import { AGAIN, NotYet } from "../cluster/cluster.ts";
 import type { ListedView, MemberView } from "../cluster/view.ts";
+import { QuorateError } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
 import { voterCount } from "../core/quorum.ts";
 import { type Claim, Claimant } from "./claimant.ts";
 import { drainMember, type DrainResult } from "./drain.ts";
 import { handOver, planLeaderMove, requireStatusRights } from "./hand-over.ts";
 import type { Operation } from "./operation.ts";
+import { describeFailingClients, listProxies } from "./registry.ts";
 import type { Situation, Turn } from "./situation.ts";
 import { type Intent, nextStep } from "./take-out-plan.ts";
 
@@ -48,6 +50,8 @@ export class TakeOut implements AsyncDisposable {
     const label = memberLabel(member);
     if (intent.act !== "remove" && voterCount(view.members) > 1) requireStatusRights(view);
     this.#noticeHandOver(view, member);
+    // On every round, since it is often the drain that first sends clients to the member that has just restarted.
+    if (member.up || intent.act === "stop") await this.#refuseWhileClientsFail(view, signal);
     let situation: Situation = view;
     let turn = await this.claimant.readTurn(view, signal, this.drained !== undefined);
     turn = options.onTurn?.(turn) ?? turn;
@@ -73,6 +77,21 @@ export class TakeOut implements AsyncDisposable {
       if (listed) operation.did(plan.step, `would ${describeStep(plan.step, label)}`);
       if (plan.step === "hand-over") situation = { ...view, leaderId: planLeaderMove(view, { off: member.id }).to.id };
       else turn = { state: "ours", drained: plan.step === "drain" };
+    }
+  }
+
+  /** A member that clients cannot use is no replacement for this one. Its own maintenance is the cure, and is allowed. */
+  async #refuseWhileClientsFail({ members }: ListedView, signal: AbortSignal): Promise<void> {
+    const { operation: { cluster, once }, intent: { id, force, allowFailingClients, noForceFlag } } = this;
+    for (const proxy of await listProxies(cluster.anyClient(id), { signal })) {
+      const risk = describeFailingClients(proxy, members.filter((member) => member.id !== id));
+      if (!risk) continue;
+      if (!force && !allowFailingClients) {
+        const flag = noForceFlag ? "--allow-outage" : "--allow-failing-clients";
+        const override = allowFailingClients === undefined ? "" : `, or give ${flag}`;
+        throw new QuorateError("refused", `${risk}; check the certificates and that proxy's log${override}`);
+      }
+      once.warn(risk);
     }
   }
 

@@ -16,6 +16,10 @@ export function authVersionOf(authRevision: number, enabled: boolean): AuthVersi
   return 2 * authRevision + Number(enabled);
 }
 
+export function isAuthOn(version: AuthVersion): boolean {
+  return version % 2 === 1;
+}
+
 /** What the cluster had at one instant. */
 export interface AuthStatus {
   revision: number;

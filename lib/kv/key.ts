@@ -5,7 +5,7 @@ import { Cluster } from "../cluster/cluster.ts";
 import { DeadlinePassed, messageOf, QuorateError } from "../core/errors.ts";
 import { outcomeUnknown } from "../etcd/errors.ts";
 import { type KeyValue, range } from "../etcd/kv.ts";
-import type { Logger } from "../sys/log.ts";
+import { envelopeOf } from "./encryption/envelope.ts";
 import type { Keyring } from "./encryption/keyring.ts";
 import { quoteKey } from "./escape.ts";
 
@@ -22,13 +22,12 @@ export async function readKey(
 }
 
 /** The value as the API server would see it; with no keyring, as it is stored. */
-export function plainValue({ key, value }: KeyValue, keyring: Keyring | undefined, log: Logger): Buffer {
+export function plainValue({ key, value }: KeyValue, keyring: Keyring | undefined, allowDoubtful: boolean): Buffer {
   if (!keyring) return value;
   const { plain, doubtful } = keyring.mustOpen(key, value);
-  if (doubtful) {
-    log.warn(`${quoteKey(key)} opens to neither an object nor text; aescbc cannot tell if the key is wrong`);
-  }
-  return plain;
+  if (!doubtful || allowDoubtful) return plain;
+  const why = `${quoteKey(key)} opens to neither an object nor text, so the file's aescbc key is probably another`;
+  throw new QuorateError("failed", `${why}; --force prints those bytes`, { details: { ...envelopeOf(value) } });
 }
 
 export function requireRevision(key: Buffer, found: KeyValue | undefined, expected: number | undefined): void {

@@ -1,6 +1,6 @@
 import type { Buffer } from "node:buffer";
 import { Cluster } from "../cluster/cluster.ts";
-import { QuorateError } from "../core/errors.ts";
+import { isKind, QuorateError } from "../core/errors.ts";
 import { formatSize } from "../core/units.ts";
 import { etcdSaid } from "../etcd/errors.ts";
 import { type KeyValue, lastChangedAt, prefixRange, range, txn } from "../etcd/kv.ts";
@@ -16,6 +16,7 @@ const NEIGHBOURS = 4;
 export interface PutRequest {
   key: Buffer;
   value: Buffer;
+  keyspace: Keyspace;
   keyring?: Keyring;
   /** The key's modification revision; 0 for a key that must not exist. */
   ifRevision?: number;
@@ -30,7 +31,7 @@ export interface PutResult extends Envelope {
 }
 
 /** Whether `stored` must be written over `old`. Throws if it may not be. */
-export function needsWrite(request: PutRequest, stored: Buffer, old: KeyValue | undefined): boolean {
+export function needsWrite(request: Omit<PutRequest, "keyspace">, stored: Buffer, old: KeyValue | undefined): boolean {
   const { key, value, keyring, force } = request;
   const refuse = (why: string): never => {
     throw new QuorateError("refused", `${why}, or --force to write it anyway`);
@@ -64,6 +65,7 @@ export function putValue(cluster: Cluster, request: PutRequest): Promise<PutResu
   return untilUnraced(key, async () => {
     const { kv: old } = await readKey(cluster, key);
     const changed = needsWrite(request, stored, old);
+    if (changed && !request.force && !isEncrypted(stored)) await refuseAmongEncrypted(cluster, request);
     if (!changed || request.dryRun) return result(changed, old?.modRevision);
     return await sendChange(key, async () => {
       const { succeeded, header } = await txn(cluster.anyClient(), {
@@ -79,22 +81,21 @@ export function putValue(cluster: Cluster, request: PutRequest): Promise<PutResu
   });
 }
 
-/** Why a value that goes in as plaintext should perhaps have been encrypted. */
-export async function plaintextHazard(
-  cluster: Cluster,
-  key: Buffer,
-  keyspace: Keyspace,
-  keyring: Keyring | undefined,
-): Promise<string | undefined> {
-  if (keyring) return keyring.uncovered(key);
+/** The API server reads plaintext too, so nothing else would show that a Secret has gone in unencrypted. */
+async function refuseAmongEncrypted(cluster: Cluster, { key, keyspace, keyring }: PutRequest): Promise<void> {
   const folder = resourceFolder(key.toString(), keyspace.root.toString());
-  if (folder === undefined) return undefined;
-  // Only advice: a user who may write one key need not be allowed to read its neighbours.
-  const found = await range(cluster.anyClient(), { ...prefixRange(folder), limit: NEIGHBOURS }, cluster.longCall).catch(
-    () => undefined,
-  );
+  // The file's own rule may be to write plaintext.
+  if (folder === undefined || (keyring && !keyring.uncovered(key))) return;
+  const found = await range(cluster.anyClient(), { ...prefixRange(folder), limit: NEIGHBOURS }, cluster.longCall)
+    // A user who may write one key need not be allowed to read its neighbours.
+    .catch((error) => isKind(error, "denied") ? undefined : Promise.reject(error));
   const neighbour = found?.kvs.find(({ value }) => isEncrypted(value));
-  return neighbour && `${quoteKey(neighbour.key)} is encrypted; --encryption-config encrypts this one too`;
+  if (!neighbour) return;
+  const remedy = "give an --encryption-config that encrypts it, or --force to write it anyway";
+  throw new QuorateError(
+    "refused",
+    `${quoteKey(neighbour.key)} is encrypted, and this would store plaintext; ${remedy}`,
+  );
 }
 
 function explainSize(error: unknown, stored: Buffer): unknown {

@@ -18,6 +18,7 @@ export interface DefragOptions {
   thresholds: Thresholds;
   /** Go on although the cluster serves nobody meanwhile, because other voters are down. */
   allowPause?: boolean;
+  allowFailingClients?: boolean;
   /** Nobody has asked for it. `check` sees each view before a step is taken for that member, and may throw. */
   unattended?: { check?(view: ListedView, member: Member): void };
   /** Go on as with `allowPause`, and do not wait for a member that seems to be defragmenting. */
@@ -73,8 +74,9 @@ async function takeTurn(
 ): Promise<DefragOutcome | undefined> {
   const { log, dryRun } = operation;
   const { id, name } = member;
-  const { force, allowPause = false, unattended } = options;
-  const intent = { act: "defrag", id, force, allowPause, unattended: !!unattended, noForceFlag: !!unattended } as const;
+  const { force, allowPause = false, allowFailingClients, unattended } = options;
+  const overrides = { force, allowPause, allowFailingClients, noForceFlag: !!unattended };
+  const intent = { act: "defrag", id, unattended: !!unattended, ...overrides } as const;
   const check = (view: ListedView): void => unattended?.check?.(view, member);
   // A leased reservation ends with its command, so it is never given up on, and a dry run looks past it.
   const onTurn = (turn: Turn): Turn => {

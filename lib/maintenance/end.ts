@@ -67,13 +67,21 @@ export async function endMaintenance(cluster: Cluster, member: Subject, options:
     }
     if (dryRun) requireBack((await cluster.open()).members.find(({ id }) => id === member.id));
     else {
+      options.log.info(`waiting for ${memberLabel(member)} to serve and catch up`);
       await awaitCaughtUp(cluster, member, options).catch((error) => {
         log.warn("the reservation still stands; --force releases it without waiting for the member");
         throw error;
       });
     }
   }
-  return dryRun || await releaseReservation(cluster, reservation, signal);
+  if (dryRun || await releaseReservation(cluster, reservation, signal)) return true;
+  const later = await readStored(cluster);
+  if (!later || later.memberId !== memberId || later.lease !== undefined) return false;
+  const remedy = `when that work is done, run: ${endCommand(later)}`;
+  throw new QuorateError(
+    "refused",
+    `${memberLabel(member)} has been reserved again meanwhile, and stays so; ${remedy}`,
+  );
 }
 
 function requireBack(member: MemberView | undefined): void {

@@ -16,6 +16,7 @@ export interface RemovalOptions extends Omit<Removal, "act">, Pick<TakeOutOption
   command: string;
   force: boolean;
   noForceFlag?: boolean;
+  allowFailingClients?: boolean;
   /** Runs before each request to remove. */
   beforeSending?: (view: ClusterView) => Promise<void>;
 }

@@ -1,6 +1,7 @@
 // Which test files run on which etcd, in which order, and which programs each of them needs.
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { isAtLeast } from "../../lib/core/etcd-version.ts";
 import { type EtcdSeries, parseSeries } from "../tools/etcd.ts";
 
 /** One `deno test`, in a network namespace of its own. */
@@ -15,22 +16,23 @@ export interface Job {
   cores: number;
 }
 
-const PLAN_LINE = /^\/\/ @plan etcd=([\d.,]+) seconds=(\d+) cores=([\d.]+)\n/;
+const PLAN_LINE = /^\/\/ @plan etcd=([\d.,]+)(?: since=([\d.]+))? seconds=(\d+) cores=([\d.]+)\n/;
 const UNIT_TESTS = { seconds: 60, cores: 1 };
 
 /**
  * `files` are relative to `root`, and `chosen` has the newest first. Each file runs on the chosen etcds that its first
- * line names, or with `everyEtcd` on all the chosen. The longest come first.
+ * line names, or with `everyEtcd` on all the chosen, but on none before its `since`. The longest come first.
  */
 export function planJobs(root: string, files: string[], chosen: EtcdSeries[], everyEtcd: boolean): Job[] {
   const unit = files.filter((file) => file.startsWith("tests/unit/"));
   const jobs = files.filter((file) => !unit.includes(file)).flatMap((file) => {
-    const [, named, seconds, cores] = PLAN_LINE.exec(readFileSync(join(root, file), "utf8")) ?? [];
+    const [, named, since = "0", seconds, cores] = PLAN_LINE.exec(readFileSync(join(root, file), "utf8")) ?? [];
     if (!named) throw new Error(`${file} must begin with a line like: // @plan etcd=3.7 seconds=30 cores=0.3`);
     const needsOn = (series: EtcdSeries): string[] => programsNamedBy(join(root, file), series);
     const takesAnyEtcd = String(needsOn("3.7")) !== String(needsOn("3.4"));
-    const wanted = chosen.filter((series) => everyEtcd || named.split(",").map(parseSeries).includes(series));
-    return (takesAnyEtcd && wanted.length > 0 ? wanted : chosen.slice(0, 1)).map((series): Job => ({
+    const able = chosen.filter((series) => isAtLeast(series, since));
+    const wanted = able.filter((series) => everyEtcd || named.split(",").map(parseSeries).includes(series));
+    return (takesAnyEtcd && wanted.length > 0 ? wanted : able.slice(0, 1)).map((series): Job => ({
       title: takesAnyEtcd ? `${file} on etcd ${series}` : file,
       files: [file],
       series,

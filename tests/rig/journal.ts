@@ -21,6 +21,10 @@ export async function gateway(url: string, path: string, body: object, logins = 
     headers: tokens.has(url) ? { Authorization: tokens.get(url)! } : {},
     body: JSON.stringify(body),
     signal: AbortSignal.timeout(10_000),
+  }).catch((error) => {
+    // A restored etcd leaves a call hanging if its token is from a later index of the old log.
+    tokens.delete(url);
+    throw error;
   });
   const reply = await response.json();
   if (response.ok) return reply;

@@ -64,6 +64,7 @@ export async function recoverNospace(operation: Operation, options: NospaceOptio
     thresholds: { percent: 0, bytes: 0 },
     // With a minority down, each turn pauses a cluster that takes no writes anyway.
     allowPause: !options.unattended,
+    allowFailingClients: true,
     patienceMs: PATIENCE_MS,
   });
   const crowded = await requireRoom(operation, members, options.force);

@@ -4,7 +4,7 @@ import { QuorateError } from "../../core/errors.ts";
 import { printable } from "../../core/text.ts";
 import { formatTime } from "../../core/units.ts";
 import { tokenIdOf } from "../../discovery/sources/node-token.ts";
-import { newPrivateKey, type Signer } from "../../net/x509.ts";
+import { newPrivateKey } from "../../net/x509.ts";
 import type { Reporting } from "../../sys/log.ts";
 import { sleep } from "../../sys/time.ts";
 import { readBackupReport } from "../backups/report.ts";
@@ -12,8 +12,9 @@ import { observeNode } from "../control/client.ts";
 import { readNodeToken, readOwnAuthority } from "../pki/access.ts";
 import { newCa } from "../pki/authority.ts";
 import { holdAuthority, requireUpgradedNodes, type Tokens } from "../pki/held-authority.ts";
-import { rotateCa, warnOfLeavingCa } from "../pki/rotation.ts";
+import { rotateCa } from "../pki/rotation.ts";
 import { type Authority, backupsOutdatedAt, isRotating } from "../rules/authority.ts";
+import { type NextCa, requireFreshCa } from "../rules/rotation.ts";
 import { nodesWithoutToken, retireToken } from "../rules/token.ts";
 import type { NodeStore } from "../state/store.ts";
 import { StoreWriter } from "../state/writer.ts";
@@ -22,8 +23,7 @@ import { deliver, type Watching } from "./waiting.ts";
 
 const POLL_MS = 200;
 
-export interface TokenRotateOptions extends Watching {
-  signer?: Signer;
+export interface TokenRotateOptions extends Watching, NextCa {
   noWait: boolean;
   allowOutage: boolean;
   force: boolean;
@@ -108,15 +108,9 @@ function sealWithNewToken(
         'a change of the CA is under way; finish it with "quorate cert rotate-ca", and run this again',
       );
     }
-    if (options.signer && (authority.given || options.signer.key === authority.ca.key)) {
-      const why = authority.given
-        ? "is for nodes that sign their own certificates"
-        : "is the present CA's, which the old token opens";
-      throw new QuorateError("refused", `--signing-key ${why}`);
-    }
+    requireFreshCa(authority, options);
     requireUpgradedNodes(operation, view, entries);
     if (!authority.given) requireOutageAccepted(view, options.allowOutage);
-    warnOfLeavingCa(authority, options, operation);
     if (operation.dryRun) return { sealed, authority };
     const lacking = nodesWithoutToken(view.members, entries, newId, !options.force);
     if (lacking.length > 0) {

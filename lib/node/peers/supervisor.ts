@@ -24,11 +24,11 @@ import { type Hello, HELLO_FORMAT, LOG_POSITION_FORMAT } from "./messages.ts";
 const MAX_CONNECTIONS = 128;
 const MAX_CONNECTIONS_PER_ADDRESS = 32;
 const MAX_HEADER_BYTES = 8192;
+export const HELLO_MS = 2000;
 const CONNECTION_MS = 15_000;
 const MAX_FAILED_TRIES = 10;
 const FAILED_TRIES_MS = 60_000;
 const MAX_FAILING_ADDRESSES = 1024;
-const HELLO_MS = 2000;
 
 type Route = () => string | Promise<string>;
 
@@ -176,6 +176,11 @@ export async function askNode<T>(
   throw new QuorateError("unavailable", `its supervisor answers with status ${status}`);
 }
 
-export function greetNode(node: KnownNode, hostname: string, signal: AbortSignal): Promise<Hello> {
-  return askNode(node, hostname, { path: "/v1/node", format: HELLO_FORMAT, patienceMs: HELLO_MS }, signal);
+export function greetNode(
+  node: KnownNode,
+  hostname: string,
+  signal: AbortSignal,
+  patienceMs: number = HELLO_MS,
+): Promise<Hello> {
+  return askNode(node, hostname, { path: "/v1/node", format: HELLO_FORMAT, patienceMs }, signal);
 }

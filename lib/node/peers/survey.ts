@@ -12,17 +12,32 @@ import { openAuthority } from "../pki/authority.ts";
 import type { Authority } from "../rules/authority.ts";
 import type { Neighbour } from "../rules/start.ts";
 import { describeBlockedPort } from "./firewall.ts";
-import { greetNode } from "./supervisor.ts";
+import { greetNode, HELLO_MS } from "./supervisor.ts";
+
+const LAST_HELLO_MS = 8000;
+
+/** etcd admits whom the node last knew of, so peers that are only slow must get to tell of a client's removal. */
+export async function greetBeforeStart(node: KnownNode, signal: AbortSignal): Promise<Neighbour[]> {
+  const startedAt = performance.now();
+  const others = await greetOthers(node, signal);
+  const mayBeSlow = !others.some(({ said }) => said) && performance.now() - startedAt >= HELLO_MS;
+  return mayBeSlow ? await greetOthers(node, signal, LAST_HELLO_MS) : others;
+}
 
 /** The other peers, and the members that are not among them. */
-export async function greetOthers(node: KnownNode, signal: AbortSignal): Promise<Neighbour[]> {
+export async function greetOthers(
+  node: KnownNode,
+  signal: AbortSignal,
+  patienceMs?: number,
+): Promise<Neighbour[]> {
   const { peers, address, role } = node.settings;
   const members = node.members.flatMap(({ peerUrls }) => peerUrls.flatMap((url) => hostIn(url) ?? []));
   const addresses = [...new Set([...peers, ...members])].filter((other) => role === "proxy" || other !== address);
   const heardOf: string[] = [];
   const others = await Promise.all(addresses.map(async (other): Promise<Neighbour> => {
     try {
-      const { authority: sealed, name, peers, been, state, timeMs, endpoints } = await greetNode(node, other, signal);
+      const hello = await greetNode(node, other, signal, patienceMs);
+      const { authority: sealed, name, peers, been, state, timeMs, endpoints } = hello;
       const authority = sealed === undefined
         ? undefined
         : openAuthority(sealed, node.token, `the answer of ${other}`, node.nextToken);

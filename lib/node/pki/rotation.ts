@@ -5,13 +5,14 @@ import { describeDown, votersDown } from "../../coordination/situation.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { plural, printable } from "../../core/text.ts";
 import { issueCommand, type IssuedClient, readIssuedClients } from "../../inspect/issued-clients.ts";
-import { type Authority, isRotating } from "../rules/authority.ts";
+import { isRotating } from "../rules/authority.ts";
 import { isRemoved } from "../rules/clients.ts";
 import {
   clientsInTheWay,
   decideRotation,
   enterPhase,
   followsByItself,
+  refuseLeavingCa,
   type RotationOptions,
   type RotationPhase,
 } from "../rules/rotation.ts";
@@ -58,7 +59,7 @@ export async function rotateCa(
         return await store({ ...authority, outageAccepted });
     }
     if (options.signer) requireUpgradedNodes(operation, view, entries);
-    if (plan.phase === "trust") warnOfLeavingCa(authority, options, operation);
+    if (plan.phase === "trust") refuseLeavingCa(authority, options);
     await awaitClients(held, options, operation);
     if (!begun.includes(plan.phase)) begun.push(plan.phase);
     log.info(`the nodes ${dryRun ? "would" : "will now"} ${PHASE_WORDS[plan.phase]}`);
@@ -69,17 +70,6 @@ export async function rotateCa(
     });
   });
   return begun;
-}
-
-export function warnOfLeavingCa(
-  { ca }: Authority,
-  { signer }: Pick<RotationOptions, "signer">,
-  { once }: Operation,
-): void {
-  if (ca.chain === undefined || signer) return;
-  once.warn(
-    'without --signing-cert, a CA of the nodes\' own takes the place of yours; "quorate cert rotate-ca" can move to another of yours',
-  );
 }
 
 /** It waits for those that a timer brings along, and refuses for the others. */

@@ -4,7 +4,9 @@ import { findMember, type Member } from "../../core/member.ts";
 import { majority } from "../../core/quorum.ts";
 import { commandLine } from "../../core/steps.ts";
 import { printable, quote } from "../../core/text.ts";
+import { type AuthVersion, isAuthOn } from "../../etcd/auth.ts";
 import { compareLogs } from "../../etcd/wal.ts";
+import type { Authority } from "./authority.ts";
 import type { SavedState } from "./state.ts";
 
 type Position = Parameters<typeof compareLogs>[0];
@@ -95,4 +97,14 @@ export function requireOwnDataGivenUp(voters: FormerVoter[], lost: string[]): vo
   if (!own || lost.some((name) => findMember([own], name))) return;
   const remedy = `reset from that data, or name ${printable(own.name || own.id)} in --lost too, to give it up`;
   throw new QuorateError("refused", `this node has data that may be newer than the backup; ${remedy}`);
+}
+
+/** Only `client enforce` gives the members a key for logins. */
+export function refuseAuthOff({ jwtKey }: Authority, inBackup: AuthVersion): void {
+  if (jwtKey === undefined || isAuthOn(inBackup)) return;
+  const risk = 'the backup has authentication off, although "client enforce" has been run on this cluster, so every ' +
+    "client could read and write every key";
+  const remedy =
+    'take a later backup; or stop the clients, give --allow-auth-off, and run "quorate client enforce" again';
+  throw new QuorateError("refused", `${risk}; ${remedy}`);
 }

@@ -1,4 +1,5 @@
 // When a change of the CA moves on to its next phase.
+import { QuorateError } from "../../core/errors.ts";
 import { type Member, memberLabel } from "../../core/member.ts";
 import { voterCount } from "../../core/quorum.ts";
 import { printable } from "../../core/text.ts";
@@ -19,15 +20,36 @@ export type RotationPhase = "trust" | "reissue" | "drop";
 /** From a node's entry in etcd. */
 type NodeProgress = { name: string; memberId?: string; generation: number; keepsFiles?: string };
 
-export interface RotationOptions {
+/** Where the next CA comes from. With neither, the nodes make it, unless the present one is the operator's. */
+export interface NextCa {
+  signer?: Signer;
+  selfSigned?: boolean;
+}
+
+export interface RotationOptions extends NextCa {
   again: boolean;
   allowOutage: boolean;
   /** Lock out the clients that were not reissued, and do not wait for nodes that have no etcd. */
   force: boolean;
   /** The clients with given files are ready for this phase. */
   clientsReady?: RotationPhase;
-  /** The CA to move to, if not a new one of the nodes' own. */
-  signer?: Signer;
+}
+
+/** A client that trusts only the company's root would refuse the members under a CA of the nodes' own. */
+export function refuseLeavingCa({ ca }: Authority, { signer, selfSigned }: NextCa): void {
+  if (ca.chain === undefined || signer || selfSigned) return;
+  const remedy = "give its successor as --signing-cert and --signing-key, or --self-signed for one that the nodes make";
+  throw new QuorateError("refused", `this needs a new CA, and the present one is your own; ${remedy}`);
+}
+
+/** For a change of the token, which gives up the CA that the old one opens. */
+export function requireFreshCa(authority: Authority, next: NextCa): void {
+  refuseLeavingCa(authority, next);
+  if (!next.signer || (!authority.given && next.signer.key !== authority.ca.key)) return;
+  const why = authority.given
+    ? "is for nodes that sign their own certificates"
+    : "is the present CA's, which the old token opens";
+  throw new QuorateError("refused", `--signing-key ${why}`);
 }
 
 export function nodesBehind(

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=150 cores=0.7
+// @plan etcd=3.7 since=3.6 seconds=150 cores=0.7
 import assert from "node:assert/strict";
 import { cpSync, existsSync, rmSync } from "node:fs";
 import { EtcdClient } from "../../rig/client.ts";
@@ -89,8 +89,9 @@ namespaceTest("a client is cut off, and stays so", async (t) => {
   });
 
   const password = passwordIn(folder.file("gone-cp1"));
-  const older = folder.file("older.db");
+  const [open, older] = [folder.file("open.db"), folder.file("older.db")];
   await t.step("its open watch ends, its password is refused, and nobody else fails", async () => {
+    await a.expect(0, "snapshot", "save", "--output", open);
     await killed(b, "client", "enforce");
     assert.equal(await logsIn(a, "gone", password), true);
     await c.expect(0, "client", "add", "far", ...out("far"), "--on-renew", "true");
@@ -161,8 +162,26 @@ namespaceTest("a client is cut off, and stays so", async (t) => {
     },
   );
 
+  await t.step("nor does an earlier moment of that journal let anybody back in", async () => {
+    await a.wipe();
+    const resetTo = async (code, file) => {
+      const { revision } = await a.expect(0, "snapshot", "verify", file);
+      const moment = ["--from", folder.file("journal"), "--revision", String(revision), "--allow-old-users"];
+      const node = ["--token-file", fleet.tokenFile, "--peers", a.host];
+      return await a.expect(code, "node", "reset", ...moment, "--lost", "cp1,cp2,cp3", ...node);
+    };
+    assert.match((await resetTo(5, open)).error.message, /authentication off/);
+    await resetTo(0, older);
+    a.start();
+    await a.waitFor("serving");
+    await assertCutOff();
+  });
+
   await t.step("a reset from an older backup, on a node that knew, lets nobody back in", async () => {
     await a.child.stop(60_000);
+    const fromOpen = ["node", "reset", "--snapshot", open, "--lost", "cp1", "--dry-run"];
+    assert.match((await a.expect(5, ...fromOpen)).error.message, /authentication off.*--allow-auth-off/);
+    assert.equal((await a.expect(0, ...fromOpen, "--allow-auth-off")).changed, true);
     await a.expect(0, "node", "reset", "--snapshot", older, "--lost", "cp1");
     a.start();
     await a.waitFor("serving");

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=190 cores=0.9
+// @plan etcd=3.7 since=3.6 seconds=190 cores=0.9
 // Two Patroni clusters and a kube-apiserver on one etcd, set up with the lines that quorate prints.
 import assert from "node:assert/strict";
 import { X509Certificate } from "node:crypto";
@@ -127,7 +127,11 @@ namespaceTest("two Patroni clusters and a kube-apiserver share three nodes", asy
       stealFiles(folder.file("fourth")),
       folder.write("new-token", (await a.quorate(["token", "new"])).stdout),
     ];
-    await Promise.all(machines.map((machine) => machine.expect(0, "token", "rotate", "--token-file", newToken)));
+    const rotate = ["token", "rotate", "--token-file", newToken];
+    for (const words of [rotate, ["cert", "rotate-ca", "--again"]]) {
+      assert.match((await a.expect(5, ...words)).error.message, /present one is your own.*--self-signed/);
+    }
+    await Promise.all(machines.map((machine) => machine.expect(0, ...rotate, "--self-signed")));
     assert.deepEqual(await admittedBy(machines, stolen), [false, false, false]);
     await undisturbed([writer]);
     const { findings, clients: listed } = await a.expect(0, "doctor", "--skip", "disk,network,leader,certificates");

@@ -23,10 +23,12 @@ namespaceTest("a cluster that was founded with a company's CA changes its token"
   const newToken = async (name) => folder.write(name, (await a.quorate(["token", "new"])).stdout);
   const [oldFile, newFile] = [fleet.tokenFile, await newToken("new-token")];
   const [oldText, newText] = [oldFile, newFile].map((path) => Deno.readTextFileSync(path).trim());
-  const [before, after, app] = ["before.db", "after.db", "app"].map((name) => folder.file(name));
+  const [before, after, app] = ["before/etcd.db", "after.db", "app"].map((name) => folder.file(name));
+  Deno.mkdirSync(folder.file("before"));
   const rotate = ["token", "rotate", "--token-file", newFile, ...second.flags];
   await b.expect(0, "client", "add", "app", "--out", app, "--on-renew", "true", "--lifetime", "60s");
   await a.expect(0, "snapshot", "save", "--output", before);
+  const { revision } = await a.expect(0, "snapshot", "verify", before);
   const stolen = stealFiles(app);
 
   await t.step("only the intermediate is trusted, and clients get the whole chain", async () => {
@@ -108,7 +110,19 @@ namespaceTest("a cluster that was founded with a company's CA changes its token"
     await d.waitFor("serving");
   });
 
-  await t.step("a reset from an older backup takes the old token only to open it, and makes a new CA", async () => {
+  await t.step("the old token does not bring the old CA back from a location that has later backups", async () => {
+    for (const machine of fleet.machines) await machine.wipe();
+    const moment = ["--from", folder.file("backups"), "--revision", String(revision)];
+    const reset = ["node", "reset", ...moment, "--lost", "cp1,cp2,cp3", "--peers", b.host];
+    const { error } = await b.expect(7, ...reset, "--token-file", oldFile);
+    assert.match(error.message, /newest backup.*later token.*--old-token-file/);
+    await b.expect(0, ...reset, "--token-file", newFile, "--old-token-file", oldFile);
+    b.start();
+    await b.waitFor("serving");
+    assert.deepEqual([await admittedBy([b], stolen), await admittedBy([b], clientFiles(app))], [[false], [true]]);
+  });
+
+  await t.step("a reset from a lone older backup takes the old token only to open it, and makes a new CA", async () => {
     for (const machine of fleet.machines) await machine.wipe();
     const reset = [
       "node",
@@ -123,7 +137,10 @@ namespaceTest("a cluster that was founded with a company's CA changes its token"
       b.host,
     ];
     assert.match((await b.expect(7, ...reset)).error.message, /needs the token with the ID \w{12}.*--old-token-file/);
-    await b.expect(0, ...reset, "--old-token-file", oldFile);
+    reset.push("--old-token-file", oldFile);
+    assert.match((await b.expect(5, ...reset)).error.message, /present one is your own/);
+    assert.match((await b.expect(5, ...reset, ...first.flags)).error.message, /which the old token opens/);
+    await b.expect(0, ...reset, "--self-signed");
     b.start();
     await b.waitFor("serving");
     await b.expect(0, "cert", "renew");

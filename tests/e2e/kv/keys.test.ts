@@ -73,16 +73,37 @@ Deno.test("kv", async (t) => {
     assert.equal(await etcd.get("/secret"), "plain");
   });
 
-  await t.step("a new value that goes in as plaintext by a slip draws a warning", async () => {
+  const configWith = (provider, resources = ["secrets"]) => {
+    const config = { kind: "EncryptionConfiguration", resources: [{ resources, providers: [provider] }] };
+    return ["--encryption-config", cluster.folder.write(`${crypto.randomUUID()}.json`, JSON.stringify(config))];
+  };
+  const aescbc = (byte) => ({ aescbc: { keys: [{ name: "one", secret: btoa(byte.repeat(32)) }] } });
+
+  await t.step("nor does it go in among encrypted ones, unless that is the file's own rule", async () => {
     await etcd.put("/registry/secrets/a/old", "k8s:enc:aescbc:v1:old:bytes");
-    assert.match((await kv(0, ["put", "/registry/secrets/b/new"], "x")).stderr, /plaintext: .*a\/old" is encrypted/);
-    const rules = [{ resources: ["secrets"], providers: [{ identity: {} }] }];
-    const file = cluster.folder.write(
-      "enc.json",
-      JSON.stringify({ kind: "EncryptionConfiguration", resources: rules }),
-    );
-    const typo = await kv(0, ["put", "/registry/secret/b/new", "--encryption-config", file], "x");
+    const put = ["put", "/registry/secrets/b/new"];
+    for (const flags of [[], ["--dry-run"], configWith(aescbc("a"), ["configmaps"])]) {
+      assert.match(
+        (await kv(5, [...put, ...flags], "x")).stderr,
+        /a\/old" is encrypted, and this would store plaintext/,
+      );
+    }
+    assert.equal(await etcd.get(put[1]), undefined);
+    await kv(0, [...put, "--force"], "x");
+    await kv(0, put, "x");
+    await kv(0, [...put, ...configWith({ identity: {} })], "y");
+    const typo = await kv(0, ["put", "/registry/secret/b/new", ...configWith(aescbc("a"))], "x");
     assert.match(typo.stderr, /plaintext: .* no rule for secret$/m);
+  });
+
+  await t.step("what a wrong aescbc key may have made is not printed unless forced", async () => {
+    const [key, config] = ["/registry/secrets/c/noise", configWith(aescbc("a"))];
+    await kv(0, ["put", key, ...config], new Uint8Array(15).fill(0xff));
+    for (const verb of ["get", "list"]) {
+      const { stdout, stderr } = await kv(1, [verb, key, ...config]);
+      assert.deepEqual([stdout, /neither an object nor text/.test(stderr)], ["", true]);
+    }
+    assert.equal((await kv(0, ["get", key, ...config, "--force", "--json"])).json().value, "/".repeat(20));
   });
 
   const count = await fill(cluster, 12_000 * 100, { prefix: "/many/", valueBytes: 100 });

@@ -46,6 +46,29 @@ Deno.test("what happens during a drain", async (t) => {
     assert.doesNotMatch(begin.log(), /still stands/);
   });
 
+  await t.step("two begins of one holder share the reservation", async () => {
+    await using first = await untilDraining("maintenance begin m2");
+    const before = await stored();
+    await using second = await untilDraining("maintenance begin m2");
+    await until("the second to take it up", async () => await stored() !== before);
+    await cluster.etcdctl(["del", MUTE]);
+    for (const begin of [first, second]) assert.equal((await begin.exit).code, 0, begin.log());
+    assert.equal((await run("maintenance end m2")).json().changed, true);
+  });
+
+  await t.step("an end that waits for the member does not release a later begin", async () => {
+    const [member] = await cluster.followers();
+    assert.equal((await run(`maintenance begin ${member.name}`)).code, 0);
+    await member.kill();
+    await using end = spawnQuorate(["maintenance", "end", member.name, ...cluster.quorateFlags]);
+    await end.waitForLog("to serve and catch up");
+    assert.equal((await run(`maintenance begin ${member.name}`)).json().changed, false);
+    await member.start();
+    assert.equal((await end.exit).code, 5, end.log());
+    assert.match(end.log(), /reserved again meanwhile/);
+    assert.equal((await run(`maintenance end ${member.name}`)).json().changed, true);
+  });
+
   await t.step("defrag does not start once quorum needs the member", async () => {
     const [member, other] = await cluster.followers();
     await using defrag = await untilDraining(`defrag ${member.name}`);

@@ -65,6 +65,14 @@ Deno.test("a member that new clients cannot use", async (t) => {
     assert.ok(findings.some(({ check, message }) => check === "certificates" && /fail their TLS/.test(message)));
     assert.equal((await begin(next, "--allow-failing-clients")).code, 0);
     assert.equal((await begin(victim)).code, 0, "its own maintenance is the cure");
+    for (const words of [["defrag", next.name], ["member", "remove", next.name, "--live"]]) {
+      const refused = await quorate([...words, ...cluster.quorateFlags]);
+      assert.equal(refused.code, 5, refused.stderr);
+      assert.match(refused.stderr, /fail their TLS handshakes.*or give --allow-failing-clients/);
+      const allowed = await quorate([...words, "--allow-failing-clients", "--dry-run", ...cluster.quorateFlags]);
+      assert.equal(allowed.code, 0, allowed.stderr);
+    }
+    assert.equal(watch.closed, undefined);
 
     await reissue(victim);
     await until("the roll to be allowed", async () => (await begin(next)).code === 0, { timeoutMs: 90_000 });

@@ -85,6 +85,9 @@ const CASES = {
     );
     await server.run("quorate node up --dry-run; systemctl start etcd; quorate wait");
     assert.match(await refusal(server, "quorate node take-over"), /listens for peers at/);
+    await server.run(startEtcd("", "ExecStartPre=/bin/true"));
+    assert.match(await refusal(server, "quorate node take-over"), /does not get the ExecStartPre of etcd.*--force/);
+    await server.run("quorate node take-over --force --dry-run");
     await server.run(`${startEtcd()}; ${PUT}`);
     await server.run(
       "cp -p /etc/systemd/system/etcd.service unit; touch -d '1 second' /etc/systemd/system/etcd.service",

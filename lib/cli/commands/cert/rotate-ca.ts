@@ -5,7 +5,7 @@ import { readSigningCa } from "../../../node/pki/signing-ca.ts";
 import { defineCommand } from "../../command.ts";
 import { choice, dryRunFlag, toggle } from "../../flags.ts";
 import { existingStore, ROLLING_MS, twoVotersFlag } from "../node/shared.ts";
-import { signingFlags } from "./signing-flags.ts";
+import { selfSignedFlag, signingFlags } from "./signing-flags.ts";
 
 export default defineCommand({
   summary: "give the whole cluster a new CA, one restart at a time",
@@ -14,6 +14,7 @@ export default defineCommand({
     'lock another out. A rerun resumes. For a leaked token, use "quorate token rotate".',
   flags: {
     ...signingFlags,
+    selfSigned: selfSignedFlag,
     again: toggle("begin although the CA was changed less than a day ago"),
     allowOutage: twoVotersFlag,
     force: toggle("lock out the clients that were not issued again, and do not wait for nodes that have no etcd"),

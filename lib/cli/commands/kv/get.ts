@@ -5,7 +5,7 @@ import { plainValue } from "../../../kv/key.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { toggle } from "../../flags.ts";
 import { sourceFlags } from "../snapshot/source-flags.ts";
-import { encryptionConfigFlag, entryJson, keyArgument, keyFlags, loadKeyring } from "./shared.ts";
+import { encryptionConfigFlag, entryJson, keyArgument, keyFlags, loadKeyring, printDoubtfulFlag } from "./shared.ts";
 import { openKeySource, readsBackup } from "./source.ts";
 
 export default defineCommand({
@@ -15,6 +15,7 @@ export default defineCommand({
   flags: {
     ...keyFlags,
     encryptionConfig: encryptionConfigFlag,
+    force: printDoubtfulFlag,
     decode: toggle(
       "print a Kubernetes object as YAML: all of a Secret, ConfigMap or custom resource, else its metadata",
     ),
@@ -43,7 +44,7 @@ export default defineCommand({
       if (flags.decode) throw new QuorateError("failed", message, { details: { ...envelope } });
       log.warn(message);
     }
-    const value = plainValue(kv, keyring, log);
+    const value = plainValue(kv, keyring, flags.force);
     const entry = (): object => ({ ...entryJson(keyspace.name(key), value, kv), ...envelope, revision });
     if (flags.decode) {
       const { decodeObject } = await import("../../../kv/decode/object.ts");

@@ -12,7 +12,7 @@ import { count, toggle } from "../../flags.ts";
 import type { Output } from "../../output.ts";
 import { sourceFlags } from "../snapshot/source-flags.ts";
 import { streamKeysJson } from "./json-stream.ts";
-import { encryptionConfigFlag, entryJson, keyFlags, loadKeyring, nameArgument } from "./shared.ts";
+import { encryptionConfigFlag, entryJson, keyFlags, loadKeyring, nameArgument, printDoubtfulFlag } from "./shared.ts";
 import { openKeySource } from "./source.ts";
 
 type Pages = AsyncIterable<{ revision: number; kvs: KeyValue[] }>;
@@ -35,6 +35,7 @@ export default defineCommand({
     count: toggle("print only how many keys there are"),
     limit: count("stop after this many keys", 1),
     encryptionConfig: encryptionConfigFlag,
+    force: printDoubtfulFlag,
     encryptionReport: toggle("count values by provider and key, and those that --encryption-config cannot open"),
     ...sourceFlags,
   },
@@ -62,7 +63,7 @@ export default defineCommand({
     if (flags.encryptionReport) return await printReport(context, pages, new EncryptionReport(keyring));
     await (context.out.json ? printJson : printLines)(context.out, asFastAsRead(pages, context), {
       name: (kv) => keyspace.name(kv.key),
-      value: (kv) => keysOnly ? undefined : plainValue(kv, keyring, context.log),
+      value: (kv) => keysOnly ? undefined : plainValue(kv, keyring, flags.force),
     });
   },
 });

@@ -3,7 +3,7 @@ import { QuorateError, systemReason } from "../../../core/errors.ts";
 import { formatSize } from "../../../core/units.ts";
 import { describeEnvelope } from "../../../kv/encryption/envelope.ts";
 import { quoteKey } from "../../../kv/escape.ts";
-import { plaintextHazard, putValue } from "../../../kv/put.ts";
+import { putValue } from "../../../kv/put.ts";
 import { readInput, readWithin } from "../../../sys/files.ts";
 import { abortable } from "../../../sys/time.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
@@ -24,7 +24,7 @@ export default defineCommand({
     encryptionConfig: encryptionConfigFlag,
     ifRevision: ifRevisionFlag,
     force: toggle(
-      "write plaintext over an encrypted value, an empty value over another, or over one that the file cannot open",
+      "write plaintext over or among encrypted values, an empty value over another, or over one that the file cannot open",
     ),
     dryRun: toggle("check, and write nothing"),
   },
@@ -42,8 +42,8 @@ export default defineCommand({
       : readInput(file, "the value's file", MAX_VALUE_BYTES);
     const value = await abortable(input, context.signal);
     const cluster = await context.clusterToChange("kv put");
-    const done = await putValue(cluster, { key, value, keyring, ifRevision, force, dryRun });
-    const hazard = done.provider === "identity" && await plaintextHazard(cluster, key, keyspace, keyring);
+    const done = await putValue(cluster, { key, value, keyspace, keyring, ifRevision, force, dryRun });
+    const hazard = done.provider === "identity" && keyring?.uncovered(key);
     if (hazard) context.log.warn(`the value ${dryRun ? "would be" : "is"} stored as plaintext: ${hazard}`);
     const how = done.keyName === undefined ? "" : ` with ${describeEnvelope(done)}`;
     const line = !done.changed

@@ -12,6 +12,7 @@ export const keyFlags = {
 };
 
 export const encryptionConfigFlag = text("FILE", "kube-apiserver's EncryptionConfiguration, in YAML or JSON");
+export const printDoubtfulFlag = toggle("print a value that aescbc opens to neither an object nor text");
 export const ifRevisionFlag = count("only if the key was last changed at this revision; 0: only if it is absent");
 
 /** The key in etcd that the argument names. */

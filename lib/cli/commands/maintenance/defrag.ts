@@ -4,7 +4,7 @@ import { formatSize } from "../../../core/units.ts";
 import { parsePercent } from "../../../maintenance/defrag-plan.ts";
 import { defragMembers, type DefragOutcome } from "../../../maintenance/defrag.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
-import { parsed, size, toggle } from "../../flags.ts";
+import { allowFailingClientsFlag, parsed, size, toggle } from "../../flags.ts";
 import { chooseMember, memberArgument, selfFlag } from "../../member-argument.ts";
 import { sizeCell } from "../../output.ts";
 
@@ -17,12 +17,13 @@ export default defineCommand({
     self: selfFlag,
     ifWasted: parsed("PERCENT", "only members whose database is at least this much free space", parsePercent),
     minWasted: size("only members with at least this much free space in their database"),
+    allowFailingClients: allowFailingClientsFlag,
     force: toggle("go on although other members are down, so that the cluster serves nobody meanwhile"),
     dryRun: toggle("say what would be defragmented, and change nothing"),
   },
   examples: ["quorate defrag", "quorate defrag --if-wasted 30 --min-wasted 100MB"],
   timeoutMs: TIMEOUTS.none,
-  async run(context, { args, flags: { self, ifWasted = 0, minWasted = 0, force, dryRun } }) {
+  async run(context, { args, flags: { self, ifWasted = 0, minWasted = 0, allowFailingClients, force, dryRun } }) {
     const { log, out } = context;
     const own = self ? chooseMember(args[0], self) : undefined;
     const operation = await context.startOperation("defragmentation", dryRun);
@@ -35,6 +36,7 @@ export default defineCommand({
 
     const members = await defragMembers(operation, named.length > 0 ? named : view.members.filter((m) => !m.learner), {
       thresholds: { percent: ifWasted, bytes: minWasted },
+      allowFailingClients,
       force,
       patienceMs: context.deadline.chosen ? 0 : TIMEOUTS.change,
     });

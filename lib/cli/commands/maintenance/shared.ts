@@ -4,7 +4,7 @@ import { proxyLabel } from "../../../coordination/registry.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { printable } from "../../../core/text.ts";
 import type { Begun } from "../../../maintenance/begin.ts";
-import { type Flag, parsed, toggle } from "../../flags.ts";
+import { allowFailingClientsFlag, type Flag, parsed, toggle } from "../../flags.ts";
 import { selfFlag } from "../../member-argument.ts";
 
 function oneLine(placeholder: string, help: string, maxLength: number): Flag<string | undefined> {
@@ -26,7 +26,7 @@ export const beginFlags = {
   holder: holderFlag,
   reason: oneLine("TEXT", "why, for whoever has to wait", 1000),
   allowOutage: toggle("accept that a cluster of one or two voters stops with this member"),
-  allowFailingClients: toggle("go on although a proxy's clients fail their TLS handshakes with another member"),
+  allowFailingClients: allowFailingClientsFlag,
   force: toggle("go on although the cluster would lose quorum, or NOSPACE lets no reservation be written"),
   dryRun: toggle("say whether it would be granted now, and change nothing"),
 };

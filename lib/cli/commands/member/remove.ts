@@ -4,7 +4,7 @@ import { quote } from "../../../core/text.ts";
 import { forgetReservation, removeMember } from "../../../members/remove.ts";
 import type { Logger } from "../../../sys/log.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
-import { dryRunFlag, toggle } from "../../flags.ts";
+import { allowFailingClientsFlag, dryRunFlag, toggle } from "../../flags.ts";
 import { chooseMember, memberArgument, selfFlag } from "../../member-argument.ts";
 import { harmlessOutageFlag, memberFields, printChange } from "./shared.ts";
 
@@ -19,6 +19,7 @@ export default defineCommand({
     ifExists: toggle("an unknown name or URL is success"),
     dryRun: dryRunFlag,
     allowOutage: harmlessOutageFlag,
+    allowFailingClients: allowFailingClientsFlag,
     force: toggle("remove a reserved member, or without a reservation under NOSPACE, or at the risk of losing quorum"),
   },
   examples: ["quorate member remove cp2", "quorate member remove --self --live"],

@@ -3,7 +3,8 @@ import { printable, splitList } from "../../../core/text.ts";
 import { finishAbandonedReset, resetNode } from "../../../node/commands/reset/reset.ts";
 import { readTokenFile } from "../../../node/settings/wanted.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
-import { dryRunFlag, joined, text } from "../../flags.ts";
+import { dryRunFlag, joined, text, toggle } from "../../flags.ts";
+import { selfSignedFlag } from "../cert/signing-flags.ts";
 import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
 import { allowOldUsersFlag, momentFlags } from "../snapshot/source-flags.ts";
 import { chooseBackup } from "../snapshot/source.ts";
@@ -21,6 +22,8 @@ export default defineCommand({
     ...momentFlags,
     allowOldUsers: allowOldUsersFlag,
     oldTokenFile: text("FILE", "the token that the backup needs, if the cluster has changed it; it gets a new CA then"),
+    selfSigned: selfSignedFlag,
+    allowAuthOff: toggle('restore a backup that has authentication off, although "client enforce" has been run'),
     etcdutl: text("PATH", "the restore tool (default: etcdutl on PATH, else etcdctl)"),
     dryRun: dryRunFlag,
     ...tempDirFlag,

@@ -5,7 +5,7 @@ import { readSigningCa } from "../../../node/pki/signing-ca.ts";
 import { readTokenFile } from "../../../node/settings/wanted.ts";
 import { defineCommand } from "../../command.ts";
 import { dryRunFlag, toggle } from "../../flags.ts";
-import { signingFlags } from "../cert/signing-flags.ts";
+import { selfSignedFlag, signingFlags } from "../cert/signing-flags.ts";
 import { existingStore, ROLLING_MS, twoVotersFlag } from "./shared.ts";
 
 export default defineCommand({
@@ -15,6 +15,7 @@ export default defineCommand({
     "resumes. Keep the old token for as long as you keep backups that need it.",
   flags: {
     ...signingFlags,
+    selfSigned: selfSignedFlag,
     noWait: toggle(
       "only give this node the token, as a script that takes the nodes one by one must on all but the last",
     ),

@@ -21,6 +21,7 @@ export default defineCommand({
     unit: text("NAME", "the unit that runs it, where there are several"),
     pid: count("or its process", 1),
     ...switchFlags,
+    force: toggle("go on without the old unit's other commands, and its limits of memory, CPU and network"),
     dryRun: dryRunFlag,
     resume: toggle("only finish a take-over or hand-back that was interrupted, as a service does by itself"),
     ...settingsFlags,
@@ -42,6 +43,7 @@ export default defineCommand({
     const { changed, unit, store, flags: saved, snapshot = null } = await takeOver(input.store, {
       unit: flags.unit,
       pid: flags.pid,
+      force: flags.force,
       flags: input.flags,
       credentials: await context.reading(findCredentials(login, {})),
       proxyFlags: Object.keys(servingFlags).map(flagName),

@@ -1,7 +1,7 @@
 // Finds what a reset starts from, with any sound copy of the cluster's CA.
 import { Buffer } from "node:buffer";
 import { X509Certificate } from "node:crypto";
-import { readContents } from "../../../backup/format/contents.ts";
+import { type Contents, readContents } from "../../../backup/format/contents.ts";
 import { fileSource } from "../../../backup/format/source.ts";
 import { Past } from "../../../backup/past.ts";
 import { isKind, messageOf, QuorateError } from "../../../core/errors.ts";
@@ -27,6 +27,8 @@ export interface Origin {
   request: string;
   /** The ID of the old token, if that has opened the CA. */
   retires?: string;
+  /** What a backup holds. */
+  contents?: Contents;
 }
 
 export async function originOnDisk(node: KnownNode, told: Authority[], options: ResetOptions): Promise<Origin> {
@@ -94,6 +96,7 @@ export async function originInBackup(
     authority,
     members: later && node.members.length > 0 ? node.members : listed,
     request: sha256,
+    contents,
     retires: current ? undefined : tokenIdOf(oldToken!),
   };
 }

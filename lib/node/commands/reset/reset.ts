@@ -25,11 +25,13 @@ import {
   type FormerVoter,
   isResetDone,
   judgeReset,
+  refuseAuthOff,
   refuseOutvotedData,
   refuseQuorum,
   requireOwnDataGivenUp,
 } from "../../rules/reset.ts";
 import { NEEDS_GIVEN_FILES, NEEDS_NO_FILES } from "../../rules/given-files.ts";
+import { requireFreshCa } from "../../rules/rotation.ts";
 import { knownAuthorities } from "../../rules/start.ts";
 import { digestOf, transitions } from "../../rules/state.ts";
 import { retireToken } from "../../rules/token.ts";
@@ -40,6 +42,7 @@ import { saveWantedSecrets, type WantedNode } from "../../settings/wanted.ts";
 import type { NodeStore } from "../../state/store.ts";
 import { StoreWriter } from "../../state/writer.ts";
 import { awaitServing, watchNode } from "../waiting.ts";
+import { authorityInLaterBackup } from "./later-authority.ts";
 import type { ResetOptions } from "./options.ts";
 import { type Origin, originInBackup, originOnDisk, ownRevision } from "./origin.ts";
 import { snapshotOwnData } from "./own-data.ts";
@@ -89,7 +92,10 @@ async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: Reset
   const found = options.backup
     ? await originInBackup(node, options.backup, told, options)
     : await originOnDisk(node, told, options);
-  const known = [found.authority, ...told];
+  const later = newerAuthority(found.authority, told)
+    ? undefined
+    : await authorityInLaterBackup(found, node.token, options);
+  const known = [found.authority, ...told, ...later ? [later] : []];
   // Clients hold the latest CA, which may be later than the backup's.
   const origin = { ...found, authority: newerAuthority(found.authority, known) ?? found.authority };
   if (!origin.authority.given !== !node.settings.given) {
@@ -112,6 +118,8 @@ async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: Reset
   const voters = await formerVoters(node, origin, log?.memberId, options);
   judgeReset(voters, log, options.lost);
   if (options.backup && hasData) requireOwnDataGivenUp(voters, options.lost);
+  if (origin.contents && !options.allowAuthOff) refuseAuthOff(origin.authority, origin.contents.authVersion);
+  if (needsNewCa(origin)) requireFreshCa(origin.authority, options);
   await requireRestoreTools(options.etcdutl, options);
   const etcd = options.backup ? undefined : await findEtcdToRun(node, { installedFails: false });
   if (etcd?.heldBack) options.log.warn(etcd.heldBack);
@@ -198,18 +206,21 @@ async function stageAndCommit(
   });
   const { memberId } = (await readWalPosition(join(dataDir, "member/wal")))!;
   const member = { ...self, id: memberId, clientUrls: [client.url], learner: false, started: true };
-  const kept = retires === undefined ? authority : await withNewCa(authority, retires, options);
+  const kept = needsNewCa({ authority, retires }) ? await withNewCa(authority, retires!, options) : authority;
   const sealed = sealAuthority(successorOf(kept, clusterId), node.token);
   const transition = transitions.reset(saved, { request, peers, etcdVersion: etcd?.version });
   return { clusterId, aside: await writer.commitReset(transition, sealed, [member]) };
 }
 
 /** The old token may have leaked, and with it the CA that it opens. */
+function needsNewCa({ authority, retires }: Pick<Origin, "authority" | "retires">): boolean {
+  return retires !== undefined && !authority.retiredTokens?.includes(retires);
+}
+
 async function withNewCa(authority: Authority, oldId: string, { signer, log }: ResetOptions): Promise<Authority> {
-  if (authority.retiredTokens?.includes(oldId)) return authority;
   if (!authority.given) {
     log.warn('the cluster has a new CA; run "quorate cert renew" on each machine that has issued clients');
   }
-  const ca = signer && signer.key !== authority.ca.key ? signer : await newCa();
+  const ca = signer ?? await newCa();
   return retireToken(authority, oldId, { ca, jwtKey: newPrivateKey(), atOnce: true }, Date.now());
 }

@@ -24,7 +24,7 @@ import { acceptsOutage } from "../../rules/turn.ts";
 import { requireFreePorts } from "../../run/ports.ts";
 import { unitIs } from "../../service/systemctl.ts";
 import { clusterOfProxyService, isService, planService, requireSystemd } from "../../service/systemd.ts";
-import { NODE_UNIT, PROXY_UNIT } from "../../service/unit.ts";
+import { NODE_UNIT, PROXY_UNIT, UNIT_FOLDER } from "../../service/unit.ts";
 import type { WantedNode } from "../../settings/wanted.ts";
 import { AUTHORITY_KEY } from "../../state/entries.ts";
 import { NodeStore } from "../../state/store.ts";
@@ -61,6 +61,8 @@ export interface TakeOverWish extends EtcdChoice {
   credentials?: Credentials;
   /** Those that a node shares with the proxy's own service. */
   proxyFlags: string[];
+  /** Go on without the lines of the old unit that the node's service cannot have. */
+  force: boolean;
   want(flags: string[]): Promise<WantedNode>;
 }
 
@@ -122,14 +124,7 @@ export async function takeOver(store: NodeStore, wish: TakeOverWish, options: Sw
   log.info(`${unit} runs etcd ${version} as ${etcd.user}: ${memberLabel(member)} of cluster ${cluster.id}`);
   const proxyRuns = await unitIs("active", PROXY_UNIT, env);
   const hadProxy = proxyRuns || await unitIs("enabled", PROXY_UNIT, env);
-  const served = hadProxy ? await clusterOfProxyService() : undefined;
-  if (served !== undefined && served !== cluster.id) {
-    const remedy = "move its clients, and disable it";
-    throw new QuorateError(
-      "refused",
-      `the node would take the place of ${PROXY_UNIT}, which serves cluster ${served}; ${remedy}`,
-    );
-  }
+  if (hadProxy) await refuseOtherProxy(cluster);
   const wanted = await wish.want(
     combineFlags(carried, hadProxy ? await readProxyFlags(wish.proxyFlags) : [], wish.flags),
   );
@@ -137,7 +132,7 @@ export async function takeOver(store: NodeStore, wish: TakeOverWish, options: Sw
   await requireKnownEtcdArgs(runnerNamed(etcd.user, env), wanted);
   const lines = await readUnitLines(etcd, logFilesOf(etcd.settings, etcd.cwd), env);
   if (lines.carried.length > 0) log.info(`the node's service gets these from ${unit}: ${lines.carried.join(" ")}`);
-  if (lines.leftBehind.length > 0) log.warn(`the node's service does not get ${unit}'s ${lines.leftBehind.join(", ")}`);
+  refuseLeavingBehind(unit, lines.leftBehind, wish, options);
   const service = await planService(store, wanted, options.program);
   await requireFreePorts(wanted.settings, { etcd: true, proxy: proxyRuns });
   await checkServicePlaces(wanted, service, options);
@@ -161,6 +156,21 @@ export async function takeOver(store: NodeStore, wish: TakeOverWish, options: Sw
   await carryOut(await writeTakeOver({ ...record, stage: "to-node" }), options);
   await warnOfOtherSettings(store, wanted, options);
   return { ...result, snapshot };
+}
+
+async function refuseOtherProxy({ id }: Cluster): Promise<void> {
+  const served = await clusterOfProxyService();
+  if (served === undefined || served === id) return;
+  const why = `the node would take the place of ${PROXY_UNIT}, which serves cluster ${served}`;
+  throw new QuorateError("refused", `${why}; move its clients, and disable it`);
+}
+
+function refuseLeavingBehind(unit: string, names: string[], { force }: TakeOverWish, { log }: SwitchOptions): void {
+  if (names.length === 0) return;
+  const loss = `the node's service does not get the ${names.join(", ")} of ${unit}`;
+  if (force) return log.warn(`forced: ${loss}`);
+  const remedy = `put what you still need in a file in ${UNIT_FOLDER}/${NODE_UNIT}.d, and give --force`;
+  throw new QuorateError("refused", `${loss}; ${remedy}`);
 }
 
 /** While the old unit still runs etcd: the node's folder, a snapshot, and the member's turn. Gives the snapshot's place. */

@@ -1,10 +1,10 @@
 // The unit files of a take-over.
 import { dirname } from "node:path";
-import { printable } from "../../../core/text.ts";
 import type { Environment } from "../../../discovery/choose.ts";
 import { makeParents, syncFolder, writeAtomic } from "../../../sys/files.ts";
 import { mustRunTool, runTool, unitIs } from "../../service/systemctl.ts";
 import { NODE_UNIT, UNIT_FOLDER, unitWord } from "../../service/unit.ts";
+import { sortUnitLines, type UnitLines } from "../../service/unit-lines.ts";
 import { runtimeVariables } from "../../settings/etcd-args.ts";
 import { unitFilesOf } from "./old-files.ts";
 import type { RunningEtcd } from "./running-etcd.ts";
@@ -12,10 +12,6 @@ import type { RunningEtcd } from "./running-etcd.ts";
 const GUARD_UNIT = "quorate-take-over.service";
 const CARRIED_FILE = `${UNIT_FOLDER}/${NODE_UNIT}.d/take-over.conf`;
 const HEADING = '# Written by "quorate node take-over", and removed by "quorate node hand-back".\n';
-/** What gives etcd its share of the machine, and its way to its files. */
-const CARRIED =
-  /^\s*(Nice|IOScheduling\w+|CPUScheduling\w+|CPUAffinity|CPUWeight|IOWeight|Group|SupplementaryGroups)\s*=/;
-const LEFT_BEHIND = /^\s*(Exec(StartPre|StartPost|Stop|StopPost)|Memory(Max|High|Limit)|CPUQuota)\s*=\s*\S/;
 
 async function writeUnitFile(path: string, text: string): Promise<void> {
   makeParents(path);
@@ -28,22 +24,17 @@ async function removeUnitFile(path: string): Promise<void> {
   if (dirname(path) !== UNIT_FOLDER) await Deno.remove(dirname(path)).catch(() => {});
 }
 
-/** Those that the node's service gets too, and those that it does not. */
-export async function readUnitLines(
-  etcd: RunningEtcd,
-  logFiles: string[],
-  env: Environment,
-): Promise<{ carried: string[]; leftBehind: string[] }> {
+export async function readUnitLines(etcd: RunningEtcd, logFiles: string[], env: Environment): Promise<UnitLines> {
   const texts = await Promise.all((await unitFilesOf(etcd.unit, env)).map((path) => Deno.readTextFile(path)));
-  const lines = texts.join("\n").split("\n").map((line) => line.trim());
+  const { carried, leftBehind } = sortUnitLines(texts.join("\n"));
   const variables = Object.entries(runtimeVariables(etcd.env)).map(([name, value]) => unitWord(`${name}=${value}`));
   return {
     carried: [
-      ...lines.filter((line) => CARRIED.test(line)),
+      ...carried,
       ...variables.map((word) => `Environment=${word}`),
       ...logFiles.map((path) => `ReadWritePaths=${unitWord(dirname(path))}`),
     ],
-    leftBehind: lines.filter((line) => LEFT_BEHIND.test(line)).map((line) => printable(line.split("=")[0].trim())),
+    leftBehind,
   };
 }
 

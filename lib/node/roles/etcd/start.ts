@@ -12,7 +12,7 @@ import { silentLogger } from "../../../sys/log.ts";
 import { type KnownNode, possibleEndpoints } from "../../local/known-node.ts";
 import type { LocalNode } from "../../local/local-node.ts";
 import { describeBlockedPort } from "../../peers/firewall.ts";
-import { greetOthers, lookAtClusters } from "../../peers/survey.ts";
+import { greetBeforeStart, greetOthers, lookAtClusters } from "../../peers/survey.ts";
 import { ephemeralAccess } from "../../pki/access.ts";
 import { newAuthority } from "../../pki/authority.ts";
 import { readFoundingCa } from "../../pki/signing-ca.ts";
@@ -91,7 +91,7 @@ async function gatherFacts(node: KnownNode, signal: AbortSignal): Promise<StartF
   // In this order, a disk that is mounted meanwhile is never taken for an empty one.
   const absentDisk = await store.describeAbsentDisk(state);
   const data: StartFacts["data"] = await store.hasData() ? await store.dataOwner() ?? {} : undefined;
-  const others = await greetOthers(node, signal);
+  const others = await (data ? greetBeforeStart : greetOthers)(node, signal);
   const looks = await lookAtClusters(node, livingAuthorities(knownAuthorities({ state, authority, others })), signal);
   const clusters = await Promise.all(
     looks.flatMap(({ authority, view }) => view ? describeCluster(node, authority, view, !data, signal) : []),

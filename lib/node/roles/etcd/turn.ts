@@ -85,6 +85,7 @@ export async function stopGently(node: LocalNode, member: Member, stop: () => Pr
           act: "stop",
           id: member.id,
           allowOutage: false,
+          allowFailingClients: true,
           force: false,
           noForceFlag: true,
         }),
