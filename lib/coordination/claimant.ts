@@ -71,6 +71,11 @@ export class Claimant implements AsyncDisposable {
     return this.#life.signal;
   }
 
+  /** What a release must name. It stays when the same holder begins again, whose work is not ours to end. */
+  get token(): string {
+    return this.#token;
+  }
+
   get #holder(): string {
     return this.claim.holder ?? hostname();
   }
@@ -104,7 +109,7 @@ export class Claimant implements AsyncDisposable {
       const [description, refusal] = [describeReservation(this.inForce), new Reserved(this.inForce).message];
       return { state: "taken", memberId, leased: lease !== undefined, description, refusal };
     }
-    this.resumed ||= token !== this.#token;
+    this.resumed ||= token !== this.#token && !this.reservation;
     // NOSPACE lets nothing be written, and nobody else reserve.
     const writable = !this.options.dryRun && !view.alarms.some(({ type }) => type === "NOSPACE");
     // A node gives its own back as soon as it serves, whoever has taken it.
@@ -169,8 +174,8 @@ export class Claimant implements AsyncDisposable {
   }
 
   #hold(reservation: Reservation): void {
+    if (!this.reservation) this.#token = reservation.token;
     this.reservation = reservation;
-    this.#token = reservation.token;
     if (reservation.lease === undefined) return;
     const message = "the reservation was lost, because its lease could not be renewed; run the command again";
     const lost = (): void => this.#life.abort(new QuorateError("unavailable", message));

@@ -34,7 +34,7 @@ export async function drainMember(
     return { succeeded: false } as const;
   });
   if (marked && !marked.succeeded) throw new NotYet("unavailable", "the reservation has changed");
-  const done = (proxy: RegisteredProxy): boolean => proxy.drainAck === (marked?.header.revision ?? readAt);
+  const done = (proxy: RegisteredProxy): boolean => proxy.drainAck >= (marked?.header.revision ?? readAt);
   // A proxy may need a moment to readmit the member that was out before this one.
   const alone = !cluster.view.members.some(({ id, learner }) => id !== record.memberId && !learner);
   const moved = (proxy: RegisteredProxy): boolean => done(proxy) && (proxy.remaining === 0 || alone);

@@ -51,7 +51,7 @@ export class TakeOut implements AsyncDisposable {
     if (intent.act !== "remove" && voterCount(view.members) > 1) requireStatusRights(view);
     this.#noticeHandOver(view, member);
     // On every round, since it is often the drain that first sends clients to the member that has just restarted.
-    if (member.up || intent.act === "stop") await this.#refuseWhileClientsFail(view, signal);
+    if (!member.learner && (member.up || intent.act === "stop")) await this.#refuseWhileClientsFail(view, signal);
     let situation: Situation = view;
     let turn = await this.claimant.readTurn(view, signal, this.drained !== undefined);
     turn = options.onTurn?.(turn) ?? turn;

@@ -51,7 +51,8 @@ export async function beginMaintenance(operation: Operation, member: Member, opt
   });
   if (outcome.state !== "ready") throw removedMeanwhile(member);
   const { newLeader, drained = { acknowledged: [], silent: [] } } = takeOut;
-  const { reservation, resumed } = claimant;
+  const { resumed, token } = claimant;
+  const reservation = claimant.reservation && { ...claimant.reservation, token };
   claimant.leave();
   const changed = operation.dryRun ? !resumed : (reservation !== undefined && !resumed) || newLeader !== undefined;
   return { ...drained, member: outcome.member, reservation, newLeader, changed };

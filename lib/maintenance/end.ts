@@ -74,14 +74,21 @@ export async function endMaintenance(cluster: Cluster, member: Subject, options:
       });
     }
   }
-  if (dryRun || await releaseReservation(cluster, reservation, signal)) return true;
+  return dryRun || await releaseUnlessRenewed(cluster, reservation, signal);
+}
+
+/** False if somebody else has released it. It refuses if its holder has begun again, for other work. */
+export async function releaseUnlessRenewed(
+  cluster: Cluster,
+  reservation: Reservation,
+  signal: AbortSignal,
+): Promise<boolean> {
+  if (await releaseReservation(cluster, reservation, signal)) return true;
   const later = await readStored(cluster);
-  if (!later || later.memberId !== memberId || later.lease !== undefined) return false;
+  if (!later || later.memberId !== reservation.memberId || later.lease !== undefined) return false;
+  const member = memberLabel({ id: later.memberId ?? "", name: later.memberName });
   const remedy = `when that work is done, run: ${endCommand(later)}`;
-  throw new QuorateError(
-    "refused",
-    `${memberLabel(member)} has been reserved again meanwhile, and stays so; ${remedy}`,
-  );
+  throw new QuorateError("refused", `${member} has been reserved again meanwhile, and stays so; ${remedy}`);
 }
 
 function requireBack(member: MemberView | undefined): void {

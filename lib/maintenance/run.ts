@@ -1,13 +1,13 @@
 import type { Cluster } from "../cluster/cluster.ts";
 import type { MemberView } from "../cluster/view.ts";
 import { Operation } from "../coordination/operation.ts";
-import { releaseReservation, warnStillReserved } from "../coordination/reservation.ts";
+import { warnStillReserved } from "../coordination/reservation.ts";
 import { DeadlinePassed, QuorateError } from "../core/errors.ts";
 import { clientEndpoints, memberLabel } from "../core/member.ts";
 import type { EtcdClient } from "../etcd/client.ts";
 import { RestartWitness } from "../etcd/restart-witness.ts";
 import { beginMaintenance, type BeginOptions, type Begun } from "./begin.ts";
-import { awaitCaughtUp } from "./end.ts";
+import { awaitCaughtUp, releaseUnlessRenewed } from "./end.ts";
 
 export interface RunOptions extends BeginOptions {
   /** Whether the work restarts the member, so that the reservation must stand until that has been seen. */
@@ -35,7 +35,7 @@ export async function runMaintenance(
     await work();
     if (witness) await awaitRestart(witness, member, operation);
     await awaitCaughtUp(cluster, member, operation);
-    if (reservation) await releaseReservation(cluster, reservation, signal);
+    if (reservation) await releaseUnlessRenewed(cluster, reservation, signal);
     return { ...begun, changed: true };
   } catch (error) {
     if (reservation) warnStillReserved(reservation, log);

@@ -30,7 +30,8 @@ function clockErrors({ marks, clock }: Chain): number[] {
   return [0, ...marks.map(({ sinceMs, shiftMs }) => sinceMs + shiftMs - wallTime(clock, sinceMs))];
 }
 
-function stretchesIn(chains: Chain[], snapshots: Found[], wish: Wish): Stretch[] {
+/** Newest first. */
+export function stretchesIn(chains: Chain[], snapshots: Found[], wish: Wish): Stretch[] {
   const spans = chains.flatMap(spansOf).map((span): Stretch => ({ ...span, span, clusterId: span.chain.clusterId }));
   const points = snapshots.map((snapshot): Stretch => {
     const { createdMs, record: { clusterId, revision = NaN } = {} } = snapshot;

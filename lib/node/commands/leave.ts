@@ -3,7 +3,7 @@ import type { Cluster } from "../../cluster/cluster.ts";
 import { Operation } from "../../coordination/operation.ts";
 import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { txn } from "../../etcd/kv.ts";
-import { removeMember } from "../../members/remove.ts";
+import { type RemovalOptions, removeMember } from "../../members/remove.ts";
 import type { Reporting } from "../../sys/log.ts";
 import { tidyUp } from "../../sys/time.ts";
 import { observeNode, refuseOlderNode, sendRequest } from "../control/client.ts";
@@ -28,7 +28,7 @@ export interface LeaveOptions extends Reporting {
 export async function removeNodeMember(
   store: NodeStore,
   cluster: Cluster,
-  options: Reporting & { dryRun: boolean },
+  options: Reporting & { dryRun: boolean } & Pick<RemovalOptions, "allowFailingClients" | "noForceFlag">,
 ): Promise<void> {
   const [state, data, remembered] = [await store.readState(), await store.dataOwner(), await store.readMembers()];
   const ownId = ownMemberId({ state, data, remembered, name: (await store.readStatus())?.name, clusterId: cluster.id });
@@ -43,6 +43,8 @@ export async function removeNodeMember(
     live: data !== undefined,
     liveRemedy: "another machine may be running in this node's place",
     force: false,
+    noForceFlag: options.noForceFlag,
+    allowFailingClients: options.allowFailingClients,
   });
 }
 
@@ -56,7 +58,8 @@ export async function leaveCluster(
   const left = state.phase.name === "left";
   const changed = !left || seen.node !== "absent" || service || await store.hasData();
   using cluster = left ? undefined : await connectAsNode(store, options);
-  await (cluster && removeNodeMember(store, cluster, options))?.catch((error) => {
+  const removal = { ...options, allowFailingClients: options.force || undefined };
+  await (cluster && removeNodeMember(store, cluster, removal))?.catch((error) => {
     if (signal.aborted || !isKind(error, "refused", "unavailable", "read-only")) throw error;
     if (mayLeaveListed(state, options.force)) return log.warn(`the member stays in the list: ${messageOf(error)}`);
     throw new QuorateError(error.kind, `${messageOf(error)}; --force leaves all the same, and keeps the data aside`);

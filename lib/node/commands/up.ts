@@ -91,7 +91,8 @@ export async function bringUp(
   await checkBeforehand(store, wanted, unit, { plan, facts }, options);
   if (steps.includes("remove-member")) {
     using cluster = await connectAsNode(store, options);
-    if (cluster) await removeNodeMember(store, cluster, options);
+    const removal = { ...options, allowFailingClients: options.allowOutage, noForceFlag: true };
+    if (cluster) await removeNodeMember(store, cluster, removal);
   }
   if (dryRun) {
     for (const change of changedFlags(wanted.before.flags, wanted.flags)) log.info(describeChange(change));

@@ -1,7 +1,7 @@
 // The cluster's CA, with its key. It is kept in etcd and on each disk, sealed with the token.
 import { randomBytes, X509Certificate } from "node:crypto";
 import type { Cluster } from "../../cluster/cluster.ts";
-import { QuorateError } from "../../core/errors.ts";
+import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { field, RecordFormat } from "../../core/record.ts";
 import { ALWAYS_VALID, tokenIdOf } from "../../discovery/sources/node-token.ts";
 import { lastChangedAt, range, txn } from "../../etcd/kv.ts";
@@ -12,6 +12,8 @@ import { makeCertificate, newPrivateKey, type Signer } from "../../net/x509.ts";
 import { type Authority, needsVersion2, showsGivenFiles, trustedCas } from "../rules/authority.ts";
 import { AUTHORITY_KEY } from "../state/entries.ts";
 import { MAX_SEALED_BYTES, SEALED_FORMAT } from "../state/formats.ts";
+
+const LATER_TOKEN = "the cluster's later token";
 
 const DAY_MS = 86_400_000;
 /** Every leaf starts this early, so that a clock that is behind accepts it. */
@@ -124,9 +126,14 @@ export function openAuthority(
   const remedy = needed === undefined || needed === id
     ? "give that cluster's own token"
     : `that needs ${
-      replacesToken(stored, used) ? "the cluster's later token" : "the token"
+      replacesToken(stored, used) ? LATER_TOKEN : "the token"
     } with the ID ${needed}, and this one's is ${id}`;
   throw new QuorateError("denied", `the token does not open the CA in ${where}; ${remedy}`);
+}
+
+/** Whether `openAuthority` has failed because the cluster has retired that token. */
+export function needsLaterToken(error: unknown): boolean {
+  return isKind(error, "denied") && messageOf(error).includes(LATER_TOKEN);
 }
 
 export function fingerprintOf(cert: string): string {

@@ -71,7 +71,7 @@ export function retireToken(
     ...rest,
     ...fresh.atOnce ? { ca: fresh.ca } : { next: fresh.ca },
     jwtKey: authority.jwtKey && fresh.jwtKey,
-    retiredTokens: [...authority.retiredTokens ?? [], oldId],
+    retiredTokens: [...new Set([...authority.retiredTokens ?? [], oldId])],
     tokenChangedAtMs: nowMs,
   };
 }

@@ -57,7 +57,8 @@ namespaceTest("what we write on etcd's disk keeps the reserve, and gives way", a
 
   await t.step("doctor and the metrics tell when etcd is short", async () => {
     const findings = async () =>
-      (await quorate(["doctor", "--json", ...cluster.quorateFlags], withRestoreTool(cluster))).json().findings;
+      (await quorate(["doctor", "--json", "--skip", "versions", ...cluster.quorateFlags], withRestoreTool(cluster)))
+        .json().findings;
     await leaveSpare(-MB);
     assert.deepEqual((await findings()).map(({ check }) => check), ["disk-space"]);
     const { metrics } = (await quorate(["metrics", "--json", ...cluster.quorateFlags])).json();

@@ -115,7 +115,7 @@ namespaceTest("a cluster that was founded with a company's CA changes its token"
     const moment = ["--from", folder.file("backups"), "--revision", String(revision)];
     const reset = ["node", "reset", ...moment, "--lost", "cp1,cp2,cp3", "--peers", b.host];
     const { error } = await b.expect(7, ...reset, "--token-file", oldFile);
-    assert.match(error.message, /newest backup.*later token.*--old-token-file/);
+    assert.match(error.message, /later backup.*later token.*--old-token-file/);
     await b.expect(0, ...reset, "--token-file", newFile, "--old-token-file", oldFile);
     b.start();
     await b.waitFor("serving");

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=38 cores=0.65
+// @plan etcd=3.7 since=3.5 seconds=38 cores=0.65
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { assertWritesAndWatches, startApiserver } from "../../rig/apiserver.ts";

@@ -13,7 +13,13 @@ async function restoreApart(cluster: Cluster, env: Record<string, string>): Prom
   await cluster.etcdctl(["snapshot", "save", snapshot], { member: cluster.members[0] });
   for (const member of cluster.members) await member.wipe();
   for (const member of cluster.members) {
-    await mustRun(cluster.release.etcdutl, ["snapshot", "restore", snapshot, "--data-dir", member.dataDir]);
+    await mustRun(cluster.release.etcdutl ?? cluster.release.etcdctl, [
+      "snapshot",
+      "restore",
+      snapshot,
+      "--data-dir",
+      member.dataDir,
+    ]);
     await member.start({ env });
     await cluster.etcdctl(["put", "owner", member.name], { member });
   }

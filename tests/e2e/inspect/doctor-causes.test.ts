@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=82 cores=0.35
+// @plan etcd=3.7 since=3.5 seconds=82 cores=0.35
 import assert from "node:assert/strict";
 import { EtcdClient } from "../../rig/client.ts";
 import { type Cluster, startCluster } from "../../rig/cluster.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7,3.5 seconds=20 cores=0.35
+// @plan etcd=3.7,3.5 since=3.5 seconds=20 cores=0.35
 import assert from "node:assert/strict";
 import { isAtLeast, knownFaults, seriesOf } from "../../../lib/core/etcd-version.ts";
 import { defaultEtcd, etcdRelease } from "../../../scripts/tools/etcd.ts";
@@ -50,7 +50,11 @@ Deno.test("doctor where the client port serves only gRPC", async (t) => {
 });
 
 Deno.test("doctor in the middle of an upgrade finds the skew, and each release's known faults", async () => {
-  const from = isAtLeast((await defaultEtcd()).version, "3.7") ? await etcdRelease("3.6") : await etcdRelease("3.4");
+  const from = {
+    "3.7": await etcdRelease("3.6"),
+    "3.6": await etcdRelease("3.5"),
+    "3.5": await etcdRelease("3.4"),
+  }[seriesOf((await defaultEtcd()).version)];
   await using cluster = await startCluster({ size: 3, release: from });
   await cluster.etcdctl(["put", "/key", "value"]);
   const [upgraded] = await cluster.followers();

@@ -1,7 +1,7 @@
 // @plan etcd=3.7 seconds=32 cores=0.45
 import assert from "node:assert/strict";
 import { startCluster } from "../../rig/cluster.ts";
-import { quorate, spawnQuorate } from "../../rig/quorate.ts";
+import { quorate, quorateBinary, spawnQuorate } from "../../rig/quorate.ts";
 import { until } from "../../rig/wait.ts";
 
 const KEY = "/quorate/v1/reservation";
@@ -67,6 +67,13 @@ Deno.test("what happens during a drain", async (t) => {
     assert.equal((await end.exit).code, 5, end.log());
     assert.match(end.log(), /reserved again meanwhile/);
     assert.equal((await run(`maintenance end ${member.name}`)).json().changed, true);
+  });
+
+  await t.step("nor does a run", async () => {
+    const begin = [quorateBinary(), "maintenance", "begin", "m2", ...cluster.quorateFlags];
+    const ran = await quorate(["maintenance", "run", "m2", "--no-restart", ...cluster.quorateFlags, "--", ...begin]);
+    assert.deepEqual([ran.code, /reserved again meanwhile/.test(ran.stderr)], [5, true], ran.stderr);
+    assert.equal((await run("maintenance end m2")).json().changed, true);
   });
 
   await t.step("defrag does not start once quorum needs the member", async () => {

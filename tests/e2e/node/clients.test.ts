@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=125 cores=0.75
+// @plan etcd=3.7 since=3.5 seconds=125 cores=0.75
 import assert from "node:assert/strict";
 import { X509Certificate } from "node:crypto";
 import { readdirSync } from "node:fs";

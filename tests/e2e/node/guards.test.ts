@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=60 cores=0.6
+// @plan etcd=3.7 since=3.5 seconds=60 cores=0.6
 // What a node refuses, what it survives, and what it does by itself around its etcd.
 import assert from "node:assert/strict";
 import { existsSync, readdirSync } from "node:fs";

@@ -102,7 +102,10 @@ namespaceTest("a node's backups", async (t) => {
     await node.waitFor("serving");
     await backups("the problem", ({ problems }) => problems.some((problem) => /no backups can be saved/.test(problem)));
     assert.equal(await metric("quorate_node_backups_failing"), 1);
-    assert.deepEqual((await node.expect(3, "doctor")).findings.map(({ check }) => check).slice(0, 1), ["backups"]);
+    assert.deepEqual(
+      (await node.expect(3, "doctor", "--skip", "versions")).findings.map(({ check }) => check).slice(0, 1),
+      ["backups"],
+    );
     Deno.removeSync(location);
     await backups("the cure", ({ problems, newestSnapshot }) => problems.length === 0 && newestSnapshot);
     assert.ok(readdirSync(location).some((name) => name.startsWith("quorate-cp1-")));

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=105 cores=0.55
+// @plan etcd=3.7 since=3.5 seconds=105 cores=0.55
 // A package that replaces etcd, a database that fills, and a firewall, with nobody looking.
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=14 cores=0.45
+// @plan etcd=3.7 since=3.5 seconds=14 cores=0.45
 import assert from "node:assert/strict";
 import { parse } from "yaml";
 import { tool } from "../../../scripts/tools/tool.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=25 cores=0.55
+// @plan etcd=3.7 since=3.5 seconds=25 cores=0.55
 import assert from "node:assert/strict";
 import { assertWritesAndWatches, startApiserver } from "../../rig/apiserver.ts";
 import { startCluster } from "../../rig/cluster.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=96 cores=0.8
+// @plan etcd=3.7 since=3.7 seconds=96 cores=0.8
 // Holds this build to the first release: to its build where the clone has that commit, and always to what it once wrote.
 import assert from "node:assert/strict";
 import { releasedBinary, RELEASES } from "../../../scripts/tools/released.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=130 cores=0.6
+// @plan etcd=3.7 since=3.5 seconds=130 cores=0.6
 import assert from "node:assert/strict";
 import { defaultEtcd } from "../../../scripts/tools/etcd.ts";
 import { LAYOUTS, ROOT_PASSWORD, startEstate, startTenants, takeOverTwice } from "../../rig/estates.ts";

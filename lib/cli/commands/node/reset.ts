@@ -21,7 +21,10 @@ export default defineCommand({
     snapshot: text("SNAPSHOT", "start from this file or s3://bucket/key, and not from the node's data"),
     ...momentFlags,
     allowOldUsers: allowOldUsersFlag,
-    oldTokenFile: text("FILE", "the token that the backup needs, if the cluster has changed it; it gets a new CA then"),
+    oldTokenFile: text(
+      "FILE",
+      "the token that the backup needs, if the cluster has changed it; the CA that it opens is given up",
+    ),
     selfSigned: selfSignedFlag,
     allowAuthOff: toggle('restore a backup that has authentication off, although "client enforce" has been run'),
     etcdutl: text("PATH", "the restore tool (default: etcdutl on PATH, else etcdctl)"),

@@ -1,47 +1,51 @@
-// What a location's newest backup knows of the CA, so that going back in time lets in nobody who was cut off since.
+// What a location's later backups know of the CA, so that going back in time lets in nobody who was cut off since.
 import { findSnapshots } from "../../../backup/inventory.ts";
 import { JOURNAL_FOLDER, listChains } from "../../../backup/journal/chain.ts";
-import { chooseStretch } from "../../../backup/journal/moment.ts";
+import { type Stretch, stretchesIn } from "../../../backup/journal/moment.ts";
 import { openMoment } from "../../../backup/open-moment.ts";
 import type { Store } from "../../../backup/store/store.ts";
-import { isKind, messageOf, QuorateError } from "../../../core/errors.ts";
+import { messageOf, QuorateError } from "../../../core/errors.ts";
 import { silentLogger } from "../../../sys/log.ts";
+import { needsLaterToken } from "../../pki/authority.ts";
 import { openBackupAuthority } from "../../pki/backup-copy.ts";
 import type { Authority } from "../../rules/authority.ts";
 import type { ResetOptions } from "./options.ts";
 import type { Origin } from "./origin.ts";
 
-/** Nothing, if the chosen backup is the newest, or the newest cannot be read. */
+/** Each is read whole, while the operator waits. */
+const MAX_TRIES = 3;
+
+/** From the latest one that can be read. Nothing, if there is none after the chosen backup. */
 export async function authorityInLaterBackup(
-  { authority, members, contents }: Origin,
+  { members, contents }: Origin,
   token: string,
-  options: ResetOptions,
+  { backup, log, signal, progress, tempDir, identityFile, usesReserve }: ResetOptions,
 ): Promise<Authority | undefined> {
-  const { backup, log, signal } = options;
   const clusterId = (await backup?.highestBackup?.(members))?.clusterId;
   if (!backup || clusterId === undefined) return undefined;
   const { location } = backup;
-  const what = `the newest backup in ${location.location}`;
-  const cannotRead = (error: unknown): undefined => {
-    signal.throwIfAborted();
-    const risk = "so a client that was removed since the chosen one gets in again, and so does a CA that was replaced";
-    log.warn(`${what} cannot be read, ${risk}: ${messageOf(error)}`);
-  };
-  const { progress, tempDir, identityFile, usesReserve } = options;
-  const newest = { signal, progress, log: silentLogger, tempDir, identityFile, usesReserve, clusterId };
-  await using past = await newestRevision(location, clusterId)
-    .then((revision) => revision > contents!.revision ? openMoment(location, newest) : undefined).catch(cannotRead);
-  return await (past && openBackupAuthority(past, token, what))?.catch((error) => {
-    // Another cluster may have had these addresses.
-    if (clusterId !== authority.clusterId || !isKind(error, "denied")) return cannotRead(error);
-    const remedy = "give that one as --token-file and this one as --old-token-file; if it is lost, copy the chosen " +
-      "backup to a folder of its own";
-    throw new QuorateError("denied", `${messageOf(error)}; ${remedy}`);
-  });
+  const reading = { signal, progress, log: silentLogger, tempDir, identityFile, usesReserve, clusterId };
+  const later = (await highestFirst(location, clusterId)).filter(({ toRevision }) => toRevision > contents!.revision);
+  for (const { toRevision: revision, span } of later.slice(0, MAX_TRIES)) {
+    const what = `the later backup of revision ${revision} in ${location.location}`;
+    try {
+      await using past = await openMoment(location, { ...reading, revision, chain: span?.chain.id });
+      return await openBackupAuthority(past, token, what);
+    } catch (error) {
+      signal.throwIfAborted();
+      if (needsLaterToken(error)) {
+        const remedy = "give that one as --token-file and this one as --old-token-file; if it is lost, copy the " +
+          "chosen backup to a folder of its own";
+        throw new QuorateError("denied", `${messageOf(error)}; ${remedy}`);
+      }
+      const risk = 'so the reset may undo a "client remove", a "client enforce" or a change of the CA';
+      log.warn(`${what} cannot be read, ${risk}: ${messageOf(error)}`);
+    }
+  }
 }
 
-async function newestRevision(location: Store, clusterId: string): Promise<number> {
+async function highestFirst(location: Store, clusterId: string): Promise<Stretch[]> {
   using journal = await location.within(JOURNAL_FOLDER, false);
   const [chains, snapshots] = [await listChains(journal), await findSnapshots(location, await location.list())];
-  return chooseStretch(chains, snapshots, { clusterId }, location.location).toRevision;
+  return stretchesIn(chains, snapshots, { clusterId }).sort((a, b) => b.toRevision - a.toRevision);
 }

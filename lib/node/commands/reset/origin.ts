@@ -11,6 +11,7 @@ import { formatTime } from "../../../core/units.ts";
 import { tokenIdOf } from "../../../discovery/sources/node-token.ts";
 import { subjectOfCertificate } from "../../../net/pem.ts";
 import type { Authority } from "../../rules/authority.ts";
+import { needsLaterToken } from "../../pki/authority.ts";
 import { openBackupAuthority } from "../../pki/backup-copy.ts";
 import type { KnownNode } from "../../local/known-node.ts";
 import { NODE_ENTRY_FORMAT, NODES_PREFIX } from "../../state/entries.ts";
@@ -67,7 +68,7 @@ export async function originInBackup(
     : await copyOfSameCluster(past, [...node.authority ? [node.authority] : [], ...told]);
   const { oldToken } = options;
   const authority = current ?? (oldToken === undefined ? undefined : await openBackupAuthority(past, oldToken, place));
-  if (!authority && isKind(inBackup, "denied") && !messageOf(inBackup).includes("later token")) {
+  if (!authority && isKind(inBackup, "denied") && !needsLaterToken(inBackup)) {
     const remedy = "if the cluster has changed its token since, give that one as --old-token-file";
     throw new QuorateError("denied", `${messageOf(inBackup)}; ${remedy}`);
   }

@@ -18,9 +18,16 @@ import { askNode } from "../../peers/supervisor.ts";
 import { greetOthers, lookAtClusters, lookChecked } from "../../peers/survey.ts";
 import { ephemeralAccess } from "../../pki/access.ts";
 import { newCa, sealAuthority } from "../../pki/authority.ts";
+import { refuseOtherCa } from "../../pki/signing-ca.ts";
 import { stopLeftovers } from "../../process/child.ts";
 import { findEtcdToRun } from "../../roles/etcd/program.ts";
-import { type Authority, livingAuthorities, newerAuthority, successorOf } from "../../rules/authority.ts";
+import {
+  type Authority,
+  livingAuthorities,
+  newerAuthority,
+  successorOf,
+  unfinishedChange,
+} from "../../rules/authority.ts";
 import {
   type FormerVoter,
   isResetDone,
@@ -92,9 +99,7 @@ async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: Reset
   const found = options.backup
     ? await originInBackup(node, options.backup, told, options)
     : await originOnDisk(node, told, options);
-  const later = newerAuthority(found.authority, told)
-    ? undefined
-    : await authorityInLaterBackup(found, node.token, options);
+  const later = await authorityInLaterBackup(found, node.token, options);
   const known = [found.authority, ...told, ...later ? [later] : []];
   // Clients hold the latest CA, which may be later than the backup's.
   const origin = { ...found, authority: newerAuthority(found.authority, known) ?? found.authority };
@@ -120,6 +125,7 @@ async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: Reset
   if (options.backup && hasData) requireOwnDataGivenUp(voters, options.lost);
   if (origin.contents && !options.allowAuthOff) refuseAuthOff(origin.authority, origin.contents.authVersion);
   if (needsNewCa(origin)) requireFreshCa(origin.authority, options);
+  else if (origin.retires) refuseOtherCa(options.signer, origin.authority);
   await requireRestoreTools(options.etcdutl, options);
   const etcd = options.backup ? undefined : await findEtcdToRun(node, { installedFails: false });
   if (etcd?.heldBack) options.log.warn(etcd.heldBack);
@@ -212,9 +218,10 @@ async function stageAndCommit(
   return { clusterId, aside: await writer.commitReset(transition, sealed, [member]) };
 }
 
-/** The old token may have leaked, and with it the CA that it opens. */
+/** The old token may have leaked, and with it the CA that it opens. A later copy may have dropped that one already. */
 function needsNewCa({ authority, retires }: Pick<Origin, "authority" | "retires">): boolean {
-  return retires !== undefined && !authority.retiredTokens?.includes(retires);
+  return retires !== undefined &&
+    (!authority.retiredTokens?.includes(retires) || unfinishedChange(authority) === "token");
 }
 
 async function withNewCa(authority: Authority, oldId: string, { signer, log }: ResetOptions): Promise<Authority> {

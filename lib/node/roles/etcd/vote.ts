@@ -128,7 +128,7 @@ async function hashInTurn(node: LocalNode, cluster: Cluster, member: MemberView,
     // It stalls the member as a defragmentation does.
     const claim = { member, operation: "defrag", reason: "a comparison of the members' data" };
     const intent = { act: "defrag", id, allowPause: false, unattended: true, force: false, noForceFlag: true } as const;
-    const takeOut = held.use(new TakeOut(operation, claim, intent));
+    const takeOut = held.use(new TakeOut(operation, claim, { ...intent, allowFailingClients: true }));
     await operation.repeat((view) => takeOut.advance(view));
   }
   // After this read, the member has that revision.
