@@ -24,8 +24,9 @@ export async function retry<T>(attempt: () => Promise<T>, options: RetryOptions)
       try {
         return await attempt();
       } catch (error) {
-        if (signal.aborted || !options.when(error)) throw error;
-        obstacle = error;
+        if (error === signal.reason || !options.when(error)) throw error;
+        obstacle = signal.aborted ? obstacle ?? error : error;
+        signal.throwIfAborted();
         options.onRetry?.(error);
       }
       await sleep(backoffMs(tries, Math.random(), options.capMs), signal);

@@ -75,7 +75,12 @@ namespaceTest("a client is cut off, and stays so", async (t) => {
     await removal.waitForLog("every member that is up refuses");
     await removal.kill();
     assert.deepEqual(await admittedBy([a, b], first), [false, false]);
+    // Its peers are too slow for its first question.
+    for (const { child } of [a, b]) child.freeze();
     c.start();
+    const fromThird = / 0100000A:5CF0 0300000A:/g;
+    await until("its second", () => Deno.readTextFileSync(`/proc/${a.child.pid}/net/tcp`).match(fromThird)?.length > 1);
+    for (const { child } of [a, b]) child.signal("SIGCONT");
     await until("its member", async () => (await admittedBy([c], files("keeper")))[0], { timeoutMs: 60_000 });
     assert.deepEqual(await admittedBy([c], first), [false]);
     await a.expect(0, "client", "remove", "plain");

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=170 cores=0.8
+// @plan etcd=3.7,3.5 seconds=170 cores=0.8
 import assert from "node:assert/strict";
 import { cpSync, existsSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";

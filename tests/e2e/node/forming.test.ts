@@ -47,7 +47,7 @@ namespaceTest("the same line on each machine makes one cluster, which grows and 
     for (const name of ["", "token", ...readdirSync(join(a.dir, "pki")).map((name) => `pki/${name}`)]) {
       assert.equal(Deno.statSync(join(a.dir, name)).mode & 0o077, 0, name);
     }
-    assert.match(a.child.log(), /^\{"level":"info".*ready to serve client requests/m, "etcd's log passes through");
+    assert.match(a.child.log(), /^\{"level":"info".*published local member/m, "etcd's log passes through");
   });
 
   await t.step("a fourth and a fifth join at once, and doctor warns of the short lists", async () => {

@@ -28,5 +28,8 @@ Deno.test("the deadline's error names the last obstacle; a signal's does not", a
     const stop = new AbortController();
     const options = { signal: stop.signal, when: () => true, onRetry: () => stop.abort(reason) };
     await assert.rejects(retry(() => Promise.reject(obstacle), options), expected);
+    const late = new AbortController();
+    const overtaken = () => (late.abort(reason), Promise.reject(obstacle));
+    await assert.rejects(retry(overtaken, { signal: late.signal, when: () => true }), expected);
   }
 });

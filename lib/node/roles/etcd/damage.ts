@@ -3,6 +3,7 @@ import { BoltReader } from "../../../backup/format/bolt.ts";
 import { checkDatabase } from "../../../backup/format/contents.ts";
 import { Damage, pagedSource } from "../../../backup/format/source.ts";
 import { messageOf } from "../../../core/errors.ts";
+import { isAtLeast } from "../../../core/etcd-version.ts";
 import { tryParseJson, valueAt } from "../../../core/json.ts";
 import type { DataHash } from "../../../etcd/maintenance.ts";
 import type { LocalNode } from "../../local/local-node.ts";
@@ -23,6 +24,8 @@ export class DamageTracker {
   /** Of this run's initial check: etcd's own hash if a peer had another, and whether a peer gave none. */
   #differing?: DataHash;
   #uncompared = false;
+  /** Before 3.6 the check asks only the members in the log's snapshot, and passes if there are none. */
+  #membersRecovered = 0;
   /** The check was asked for, and the log has shown no result, as with a `--log-level` that hides it. */
   #unanswered = false;
 
@@ -42,10 +45,11 @@ export class DamageTracker {
    * Says whether etcd is to make its initial check. Without a quorum, that would wait 7 s for each peer that is starting
    * too, so the node compares the data itself once it serves.
    */
-  beginRun(onOwnData: boolean, quorum: boolean): boolean {
+  beginRun(onOwnData: boolean, quorum: boolean, version: string): boolean {
     const check = onOwnData && quorum && !this.#cleared && !this.#unanswered;
     this.node.dataComparedAt = onOwnData && !this.#cleared ? undefined : performance.now();
     [this.#differing, this.#uncompared, this.#unanswered] = [undefined, false, check];
+    this.#membersRecovered = isAtLeast(version, "3.6") ? Infinity : 0;
     if (!onOwnData) [this.#signs, this.#lostVotes] = [0, 0];
     this.#cleared = false;
     return check;
@@ -54,9 +58,10 @@ export class DamageTracker {
   /** Takes each line of etcd's log. */
   read(line: string): void {
     this.#uncompared ||= UNCOMPARED.test(line);
+    if (line.includes('"msg":"recovered/added member from store"')) this.#membersRecovered++;
     if (line.includes('"msg":"initial corruption checking passed')) {
       [this.#lostVotes, this.#unanswered] = [0, false];
-      if (!this.#uncompared) this.node.dataComparedAt = performance.now();
+      if (!this.#uncompared && this.#membersRecovered > 1) this.node.dataComparedAt = performance.now();
     }
     if (!line.includes('"msg":"found different hash values from remote peer"')) return;
     const number = (name: string): number => Number(valueAt(tryParseJson(line), `local-member-${name}`));

@@ -83,7 +83,7 @@ async function prepare(
       "the cluster's CA is not valid by this machine's clock, so etcd trusts it with other dates",
     );
   }
-  const initialCheck = damage.beginRun(decision.step === "start", facts.clusters.length > 0);
+  const initialCheck = damage.beginRun(decision.step === "start", facts.clusters.length > 0, etcd!.version);
   return {
     program: etcd!.path,
     args: [...etcdArgs(node, etcd!.version, initialCheck), ...bootstrap],
