@@ -8,6 +8,7 @@ import { startApiserver, startConfigMapWriter } from "../../rig/apiserver.ts";
 import { freezeProcess } from "../../rig/freeze.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { startFleet } from "../../rig/nodes.ts";
+import { mustRun } from "../../rig/process.ts";
 import { until } from "../../rig/wait.ts";
 
 const startsOf = (machine) => machine.log().match(/runs as process/g).length;
@@ -62,6 +63,17 @@ namespaceTest("under kube-apiserver, nodes go from 3.5 to 3.7 and change their C
     assert.deepEqual([downgradeTo, clusterVersion, b.status().etcdVersion.slice(0, 3)], ["3.5", "3.5", "3.5"]);
     await b.expect(0, "node", "restart", "--etcd", six, "--cancel-downgrade");
     await waitForVersion("3.6");
+  });
+
+  await step("a downgrade that no node has followed is given up with no program named", async () => {
+    await mustRun((await etcdRelease("3.6")).etcdctl, [
+      ...["--endpoints", a.clientUrl, "--cacert", a.tls.ca, "--cert", a.tls.cert, "--key", a.tls.key],
+      ...["downgrade", "enable", "3.5"],
+    ]);
+    await waitForVersion("3.5");
+    assert.equal((await c.expect(0, "node", "restart", "--cancel-downgrade")).changed, true);
+    await waitForVersion("3.6");
+    assert.equal((await a.expect(0, "status")).downgradeTo, null);
   });
 
   await step("to 3.7, with each command killed at each step", async () => {
