@@ -10,6 +10,7 @@ import { isNospace } from "../etcd/maintenance.ts";
 import { listMembers } from "../etcd/membership.ts";
 import { bootId } from "../sys/boot.ts";
 import type { Logger } from "../sys/log.ts";
+import { processMark, runsHere } from "../sys/processes.ts";
 import { type Scope, scope, tidyUp } from "../sys/time.ts";
 import { type Reservation, RESERVATION_FORMAT, RESERVATION_KEY } from "./records.ts";
 import {
@@ -33,6 +34,8 @@ export interface Claim {
   operation: string;
   /** It has no lease, and so can outlive the process. Default: false. */
   standing?: boolean;
+  /** The work lasts as long as this process, so a second such claim on this machine waits for it. Default: false. */
+  running?: boolean;
   /** Default: the host name. */
   holder?: string;
   reason?: string;
@@ -85,6 +88,10 @@ export class Claimant implements AsyncDisposable {
     return this.claim.standing && this.#holder === hostname() ? bootId() : undefined;
   }
 
+  get #runner(): string | undefined {
+    return this.claim.running ? processMark(Deno.pid) : undefined;
+  }
+
   get #client(): EtcdClient {
     return this.cluster.anyClient(this.claim.member.id);
   }
@@ -118,13 +125,14 @@ export class Claimant implements AsyncDisposable {
     return { state: "ours", drained };
   }
 
-  #resumes({ lease, memberId, holder }: Reservation): boolean {
+  #resumes({ lease, memberId, holder, runner }: Reservation): boolean {
+    if (this.claim.running && runner !== undefined && runner !== this.#runner && runsHere(runner)) return false;
     return this.claim.standing === true && !lease && memberId === this.claim.member.id && holder === this.#holder;
   }
 
   /** With a new token and this boot, it outlasts a release that was meant for the earlier work. */
   async #renew({ revision, lease: _, ...old }: Reservation, signal: AbortSignal): Promise<Reservation> {
-    const record = { ...old, token: this.#token, boot: this.#boot };
+    const record = { ...old, token: this.#token, boot: this.#boot, runner: this.#runner ?? old.runner };
     const { succeeded, header } = await txn(this.#client, {
       when: [{ key: RESERVATION_KEY, field: "modRevision", is: "=", value: revision }],
       then: [{ put: { key: RESERVATION_KEY, value: RESERVATION_FORMAT.encode(record) } }],
@@ -149,6 +157,7 @@ export class Claimant implements AsyncDisposable {
       since: formatTime(Date.now()),
       drain: false,
       boot: this.#boot,
+      runner: this.#runner,
     };
     try {
       const lease = standing ? undefined : await this.#lease.grant(client, signal);

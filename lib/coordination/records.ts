@@ -31,6 +31,8 @@ export interface ReservationRecord {
   drain: boolean;
   /** The boot of the holder's machine, where the holder is that machine and the reservation outlives its command. */
   boot?: string;
+  /** The process of the `maintenance run` that has it. */
+  runner?: string;
 }
 
 export interface Reservation extends ReservationRecord {
@@ -78,6 +80,7 @@ export const RESERVATION_FORMAT = new RecordFormat<ReservationRecord>({
     since: text,
     drain: field.orElse(field.flag, false),
     boot: field.orElse(field.optional(field.text), undefined),
+    runner: field.orElse(field.optional(field.text), undefined),
   },
 });
 

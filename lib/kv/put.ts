@@ -4,7 +4,7 @@ import { isKind, QuorateError } from "../core/errors.ts";
 import { formatSize } from "../core/units.ts";
 import { etcdSaid } from "../etcd/errors.ts";
 import { type KeyValue, lastChangedAt, prefixRange, range, txn } from "../etcd/kv.ts";
-import { describeEnvelope, type Envelope, envelopeOf, isEncrypted } from "./encryption/envelope.ts";
+import { describeEnvelope, type Envelope, envelopeOf, hasObjectMark, isEncrypted } from "./encryption/envelope.ts";
 import type { Keyring } from "./encryption/keyring.ts";
 import { resourceFolder } from "./encryption/resource.ts";
 import { quoteKey } from "./escape.ts";
@@ -55,7 +55,15 @@ export function needsWrite(request: Omit<PutRequest, "keyspace">, stored: Buffer
   if (value.length === 0 && opened?.plain?.length !== 0) {
     refuse(`the input is empty, and would wipe the value of ${quoteKey(key)}; give a value`);
   }
+  if (hasObjectMark(opened?.plain ?? old.value) && !mayBeObject(value)) {
+    const risk = "and the API server could no longer list its resource if it held this";
+    refuse(`${quoteKey(key)} is a Kubernetes object, ${risk}; give a whole object`);
+  }
   return true;
+}
+
+function mayBeObject(value: Buffer): boolean {
+  return hasObjectMark(value) || isEncrypted(value) || /^\s*\{/.test(value.toString("latin1", 0, 1024));
 }
 
 export function putValue(cluster: Cluster, request: PutRequest): Promise<PutResult> {
@@ -94,7 +102,7 @@ async function refuseAmongEncrypted(cluster: Cluster, { key, keyspace, keyring }
   const remedy = "give an --encryption-config that encrypts it, or --force to write it anyway";
   throw new QuorateError(
     "refused",
-    `${quoteKey(neighbour.key)} is encrypted, and this would store plaintext; ${remedy}`,
+    `this would store ${quoteKey(key)} as plaintext, although ${quoteKey(neighbour.key)} is encrypted; ${remedy}`,
   );
 }
 

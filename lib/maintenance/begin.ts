@@ -8,6 +8,8 @@ import { type Member, removedMeanwhile } from "../core/member.ts";
 export interface BeginOptions {
   holder: string;
   reason?: string;
+  /** This process does the work itself. */
+  running?: boolean;
   allowOutage: boolean;
   allowFailingClients: boolean;
   despiteNospace?: boolean;
@@ -31,7 +33,7 @@ export interface Begun extends DrainResult {
 /** Gets the right to stop a member. If it throws, a reservation that it took has been given back. */
 export async function beginMaintenance(operation: Operation, member: Member, options: BeginOptions): Promise<Begun> {
   const { holder, reason, allowOutage, allowFailingClients, despiteNospace, force, noForceFlag } = options;
-  const claim = { member, operation: MAINTENANCE, standing: true, holder, reason };
+  const claim = { member, operation: MAINTENANCE, standing: true, running: options.running, holder, reason };
   await using takeOut = new TakeOut(operation, claim, {
     act: "stop",
     id: member.id,

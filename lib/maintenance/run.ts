@@ -24,7 +24,7 @@ export async function runMaintenance(
   const { cluster, signal, log } = operation;
   const { restarts } = options;
   if (restarts) ownClient(cluster, member);
-  const begun = await beginMaintenance(operation, member, options);
+  const begun = await beginMaintenance(operation, member, { ...options, running: true });
   if (operation.dryRun) return { ...begun, changed: true };
   const { reservation, member: before } = begun;
   try {
@@ -35,7 +35,9 @@ export async function runMaintenance(
     await work();
     if (witness) await awaitRestart(witness, member, operation);
     await awaitCaughtUp(cluster, member, operation);
-    if (reservation) await releaseUnlessRenewed(cluster, reservation, signal);
+    if (reservation && !await releaseUnlessRenewed(cluster, reservation, signal)) {
+      log.warn("the reservation had been released meanwhile, so another member may have been out at the same time");
+    }
     return { ...begun, changed: true };
   } catch (error) {
     if (reservation) warnStillReserved(reservation, log);

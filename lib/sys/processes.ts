@@ -1,6 +1,7 @@
 // Processes that are not, or no longer, the runtime's own children.
 import { constants } from "node:os";
 import { orUndefined } from "../core/errors.ts";
+import { bootId } from "./boot.ts";
 
 const WNOHANG = 1;
 
@@ -26,6 +27,16 @@ export function processInfo(pid: number): ProcessInfo | undefined {
 
 export function stillRuns({ pid, startedAt }: ProcessInfo): boolean {
   return processInfo(pid)?.startedAt === startedAt;
+}
+
+/** Names a process among those of all machines and boots. Nothing, once it has ended. */
+export function processMark(pid: number): string | undefined {
+  const info = processInfo(pid);
+  return info && `${pid}/${info.startedAt}/${bootId()}`;
+}
+
+export function runsHere(mark: string): boolean {
+  return processMark(parseInt(mark)) === mark;
 }
 
 /** Those that this user may look into, and that have this assignment among their variables. */

@@ -68,7 +68,8 @@ export async function awaitWritersTurn(
       throw error;
     }
     onStandBy();
-    log.info(`${printable(holder?.node ?? "another node")} writes this journal, and this node stands by`);
+    const who = holder?.node === us.node ? "an earlier process of this node" : holder?.node ?? "another node";
+    log.info(`${printable(who)} writes this journal, and this node stands by`);
     if (performance.now() - lookedAt < STALE_MS) continue;
     lookedAt = performance.now();
     // The folder may be a copy of the writer's, or the writer's way to it may hang.

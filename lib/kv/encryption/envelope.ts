@@ -27,3 +27,8 @@ export function describeEnvelope({ provider, keyName }: Envelope): string {
   if (keyName === undefined) return `provider ${provider}`;
   return provider === "kms" ? `the kms provider ${quote(keyName)}` : `${provider} key ${quote(keyName)}`;
 }
+
+/** It begins as a Kubernetes object in protobuf or in CBOR does. */
+export function hasObjectMark(plain: Buffer): boolean {
+  return ["k8s\0", "\xd9\xd9\xf7"].some((mark) => plain.toString("latin1", 0, mark.length) === mark);
+}

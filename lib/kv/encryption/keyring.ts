@@ -7,7 +7,7 @@ import { isText, quoteKey } from "../escape.ts";
 import { type Keyspace, startsWith } from "../keyspace.ts";
 import { CIPHERS } from "./ciphers.ts";
 import { type EncryptionConfig, type LocalKey, parseEncryptionConfig, ruleFor, type Transformer } from "./config.ts";
-import { describeEnvelope, envelopeOf, isEncrypted } from "./envelope.ts";
+import { describeEnvelope, envelopeOf, hasObjectMark, isEncrypted } from "./envelope.ts";
 import { formatResource, type Resource, resourceOf } from "./resource.ts";
 
 export type Opened =
@@ -21,7 +21,6 @@ export type Opened =
   | { plain?: undefined; problem: string };
 
 const UNENCRYPTED: Transformer[] = [{ provider: "identity" }];
-const OBJECT_MARKS = [Buffer.from("k8s\0"), Buffer.of(0xd9, 0xd9, 0xf7)];
 const NO_RESOURCE = "its resource cannot be told from the key; give the API server's --etcd-prefix as --key-prefix";
 
 /** Opens and seals values as an API server with this configuration would. */
@@ -105,5 +104,5 @@ function tryKey({ provider, secret, prefix }: LocalKey, key: Buffer, stored: Buf
 
 /** A wrong CBC key gives valid padding once in 256 times, but hardly ever an object, text, or four bytes of it. */
 function isConvincing(plain: Buffer): boolean {
-  return OBJECT_MARKS.some((mark) => startsWith(plain, mark)) || plain.length % 16 <= 12 || isText(plain);
+  return hasObjectMark(plain) || plain.length % 16 <= 12 || isText(plain);
 }

@@ -22,6 +22,9 @@ import { NodeStore } from "../state/store.ts";
 const NOT_ENFORCED =
   'etcd\'s authentication is off, so each client can read and write every key; run "quorate client enforce"';
 
+const NO_LONGER_ENFORCED = '"client enforce" has been run, but etcd\'s authentication is off, as after a reset to an ' +
+  "earlier moment, so each client can read and write every key";
+
 export async function checkClients(
   access: Access,
   view: ClusterView,
@@ -30,12 +33,17 @@ export async function checkClients(
   const [[up], call] = [membersUp(view), { signal }];
   // A user who may not read our keys has no issued clients to hear of.
   const clients = up ? await readIssuedClients(up.client, signal).catch(() => []) : [];
-  if (clients.length === 0) return { findings: [], skipped: true, clients };
-  const [nodes, dropped] = [await readNodeEntries(up.client, view, signal), await droppedHere(access, clients)];
+  const nodes = up ? await readNodeEntries(up.client, view, signal).catch(() => []) : [];
+  const enforcing = nodes.some((node) => node.enforcing);
+  if (clients.length === 0 && !enforcing) return { findings: [], skipped: true, clients };
+  const dropped = await droppedHere(access, clients);
   const enforced = await isEnforced(view, call).catch(() => undefined);
   const users = enforced ? await listUsers(up.client, call).catch(() => undefined) : undefined;
-  const hasTenants = enforced === false && (await listRoles(up.client, call)).some(tenantOfRole);
+  const hasTenants = enforced === false && !enforcing && (await listRoles(up.client, call)).some(tenantOfRole);
   const findings = [
+    ...enforcing && enforced === false
+      ? [found(NO_LONGER_ENFORCED, 'run each "quorate client add" again, and then "quorate client enforce"')]
+      : [],
     ...clients.flatMap((client) =>
       judge(client, { dropped: dropped.includes(client), nodeGone: !nodes.some(({ name }) => name === client.node) }) ??
         []

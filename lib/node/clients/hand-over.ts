@@ -4,6 +4,7 @@ import { formatDuration } from "../../core/units.ts";
 import { txn } from "../../etcd/kv.ts";
 import { CLIENT_FORMAT, clientEntryKey, type IssuedClient } from "../../inspect/issued-clients.ts";
 import { runOperatorCommand } from "../../sys/child.ts";
+import type { Reporting } from "../../sys/log.ts";
 import { scope } from "../../sys/time.ts";
 import { isLiveStray, isRemoved, strayOf } from "../rules/clients.ts";
 import type { Issued } from "./certificate.ts";
@@ -16,9 +17,9 @@ const MAX_PROBLEM_LENGTH = 300;
 /** The command may hold a secret, so no error shows it. */
 export async function runHook(
   { hook, name, folder }: RenewedClient,
-  env: Record<string, string>,
-  signal: AbortSignal,
+  { env, signal, log }: Pick<Reporting, "signal" | "log"> & { env: Record<string, string> },
 ): Promise<void> {
+  log.info(`running the hook of ${name}, whose files have changed`);
   using limit = scope(signal, HOOK_MS, () => new DeadlinePassed(`took over ${formatDuration(HOOK_MS)}`));
   const variables = { ...env.PATH && { PATH: env.PATH }, QUORATE_CLIENT: name, QUORATE_CLIENT_DIR: folder };
   await runOperatorCommand(["/bin/sh", "-c", hook!], variables, limit.signal).catch((error) => {

@@ -109,9 +109,7 @@ export async function issueClient(
   await list?.put(hadFiles && !needsHook && !client.rereads ? { ...client, loaded: same?.loaded } : client);
   const written = await folder.write(files, owner, false);
   await followRenewalList(store, options.env);
-  const failure = needsHook
-    ? await runHook(client, options.env, options.signal).then(() => undefined, (error) => error)
-    : undefined;
+  const failure = needsHook ? await runHook(client, options).then(() => undefined, (error) => error) : undefined;
   const done = failure ? client : { ...client, loaded: issued.state };
   const entry = { ...entryOf(issuer, done, issued, list !== undefined), problem: failure && messageOf(failure) };
   const warnUnlisted = (cause: unknown): void =>

@@ -80,7 +80,7 @@ async function renewOne(
   };
   if (dryRun) return result;
   if (written) log.info(`wrote new files for ${client.name}`);
-  if (needsHook) await runHook(client, env, signal);
+  if (needsHook) await runHook(client, { env, signal, log });
   const now = needsHook || client.rereads || !client.loaded ? { ...client, loaded: issued.state } : client;
   await list.put(now);
   await publishClient(issuer, entryOf(issuer, now, issued, true), client.node);

@@ -72,6 +72,7 @@ export async function publishEntry(
     readsAuthority: AUTHORITY_VERSION,
     nextToken: node.nextToken && tokenIdOf(node.nextToken),
     changing: unfinishedChange(node.authority!),
+    enforcing: node.authority!.jwtKey !== undefined || undefined,
     host: Deno.hostname(),
     quorateVersion: settings.proxy.version,
     settings: facts.memberId ? settingsToAgree(settings) : undefined,

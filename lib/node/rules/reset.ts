@@ -82,7 +82,7 @@ export function judgeReset(voters: FormerVoter[], own: Position | undefined, los
   }
   const silent = others.filter(({ runs }) => !runs);
   if (silent.some((voter) => !lost.some((name) => findMember([voter], name)))) {
-    const flag = commandLine("--lost", names(silent).join());
+    const flag = commandLine("--lost", names([...silent, ...own ? [] : voters.filter(({ self }) => self)]).join());
     refuse(
       `${
         names(silent).join(", ")
@@ -99,12 +99,15 @@ export function requireOwnDataGivenUp(voters: FormerVoter[], lost: string[]): vo
   throw new QuorateError("refused", `this node has data that may be newer than the backup; ${remedy}`);
 }
 
-/** Only `client enforce` gives the members a key for logins. */
-export function refuseAuthOff({ jwtKey }: Authority, inBackup: AuthVersion): void {
-  if (jwtKey === undefined || isAuthOn(inBackup)) return;
+/** Gives the warning, if that is `allowed`. Only `client enforce` gives the members a key for logins. */
+export function judgeAuthOff({ jwtKey }: Authority, inBackup: AuthVersion, allowed: boolean): string | undefined {
+  if (jwtKey === undefined || isAuthOn(inBackup)) return undefined;
   const risk = 'the backup has authentication off, although "client enforce" has been run on this cluster, so every ' +
-    "client could read and write every key";
-  const remedy =
-    'take a later backup; or stop the clients, give --allow-auth-off, and run "quorate client enforce" again';
-  throw new QuorateError("refused", `${risk}; ${remedy}`);
+    "client can read and write every key";
+  const again = 'run each "quorate client add" again, and then "quorate client enforce"';
+  if (allowed) return `${risk}; once the node serves, ${again}`;
+  throw new QuorateError(
+    "refused",
+    `${risk}; take a later backup, or stop the clients, give --allow-auth-off, ${again}`,
+  );
 }

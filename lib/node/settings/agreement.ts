@@ -52,3 +52,11 @@ export function describeDisagreement({ flag, values }: Disagreement): string {
   const parts = values.map(({ value = "the default", nodes }) => `${value} on ${nodes.join(", ")}`);
   return `${owner}${flag} is ${parts.join(", but ")}`;
 }
+
+/** As after a take-over, of a cluster that kube-apiserver has compacted. */
+export function nobodyCompacts(entries: { settings?: string[] }[]): boolean {
+  const told = entries.flatMap(({ settings }) => settings ?? []);
+  const intervals = valuesOfFlag(told, "--compact-interval");
+  return intervals.length > 0 && intervals.every((interval) => interval === formatDuration(0)) &&
+    valuesOfFlag(told, "--auto-compaction-retention").length === 0;
+}

@@ -37,6 +37,8 @@ export interface NodeEntry {
   nextToken?: string;
   /** A change of the CA is not finished, and the old one still gets in. With "token", an old token opens that one. */
   changing?: "ca" | "token";
+  /** `client enforce` has been run, or begun. */
+  enforcing?: boolean;
   /** The rest is for `node list`, and absent from an earlier release's entry. */
   host?: string;
   quorateVersion?: string;
@@ -64,6 +66,7 @@ export const NODE_ENTRY_FORMAT = new RecordFormat<NodeEntry>({
     readsAuthority: optional(count),
     nextToken: optional(text),
     changing: optional(text) as Field<NodeEntry["changing"]>,
+    enforcing: optional(flag),
     host: optional(text),
     quorateVersion: optional(text),
     freeBytes: optional(count),

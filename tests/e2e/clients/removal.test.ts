@@ -16,7 +16,7 @@ namespaceTest("a client is cut off, and stays so", async (t) => {
   await using fleet = await startFleet(3);
   const { machines, machines: [a, b, c], folder } = fleet;
   const backups = ["--journal", "--snapshot-to", folder.file("backups")];
-  await fleet.form(machines, ...backups);
+  await fleet.form(machines, ...backups, "--compact-interval", "0");
   const out = (name) => ["--out", folder.file(name)];
   const files = (name) => clientFiles(folder.file(name));
   const killed = async (machine, ...args) => {
@@ -49,6 +49,7 @@ namespaceTest("a client is cut off, and stays so", async (t) => {
       [5, /rights that this line leaves out/, "keeper", "--prefix", "/other/"],
       [5, /may write; leave out --read-only/, "keeper", "--read-only"],
       [5, /has not made/, "by-hand"],
+      [5, /no node does, so the database would fill/, "k8s", "--for", "kubernetes"],
     ];
     await etcdctlAs(a, a.tls, ["user", "add", "by-hand:secret"]);
     for (const [code, message, ...args] of refusals) {
@@ -205,4 +206,18 @@ namespaceTest("a client is cut off, and stays so", async (t) => {
     await a.expect(0, ...remedy.split("run: quorate ")[1].split(" "));
     assert.deepEqual((await a.expect(0, "cert", "rotate-ca")).phases, ["reissue", "drop"]);
   });
+
+  await t.step(
+    "after a reset to before client enforce, doctor says so, and no later client is locked out",
+    async () => {
+      await a.child.stop(60_000);
+      const reset = await a.quorate(["node", "reset", "--snapshot", open, "--lost", "cp1", "--allow-auth-off"]);
+      assert.deepEqual([reset.code, /warning: the backup has authentication off/.test(reset.stderr)], [0, true]);
+      a.start();
+      await a.waitFor("serving");
+      const { findings } = await a.expect(3, "doctor", "--skip", "disk,network,leader,data");
+      assert.ok(findings.some(({ message }) => /authentication is off/.test(message)), JSON.stringify(findings));
+      assert.match((await a.expect(5, "client", "enforce")).error.message, /with no user \(.*far.*newbie/);
+    },
+  );
 });

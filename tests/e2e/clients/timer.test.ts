@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=75 cores=0.5
+// @plan etcd=3.7 since=3.7 seconds=75 cores=0.5
 // The renewal of clients under a real systemd, where root runs it and the service's user must not steer it.
 import assert from "node:assert/strict";
 import { namespaceTest } from "../../rig/namespace.ts";

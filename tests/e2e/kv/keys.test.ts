@@ -85,7 +85,7 @@ Deno.test("kv", async (t) => {
     for (const flags of [[], ["--dry-run"], configWith(aescbc("a"), ["configmaps"])]) {
       assert.match(
         (await kv(5, [...put, ...flags], "x")).stderr,
-        /a\/old" is encrypted, and this would store plaintext/,
+        /b\/new" as plaintext, although .*a\/old" is encrypted/,
       );
     }
     assert.equal(await etcd.get(put[1]), undefined);

@@ -76,6 +76,17 @@ Deno.test("what happens during a drain", async (t) => {
     assert.equal((await run("maintenance end m2")).json().changed, true);
   });
 
+  await t.step("a second run on this machine waits for the first, unless that is dead", async () => {
+    const words = ["maintenance", "run", "m2", "--no-restart", ...cluster.quorateFlags, "--"];
+    await using first = spawnQuorate([...words, "sh", "-c", "while kill -0 $PPID; do sleep 0.1; done"]);
+    await first.waitForLog("running the command");
+    await using second = spawnQuorate([...words, "true"]);
+    await second.waitForLog(/waiting: .* is reserved by/);
+    await first.kill();
+    assert.equal((await second.exit).code, 0, second.log());
+    assert.equal(await stored(), "");
+  });
+
   await t.step("defrag does not start once quorum needs the member", async () => {
     const [member, other] = await cluster.followers();
     await using defrag = await untilDraining(`defrag ${member.name}`);

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=300 cores=0.65
+// @plan etcd=3.7 since=3.7 seconds=300 cores=0.65
 // The guides for managed nodes, as written, on machines that a real systemd runs.
 import assert from "node:assert/strict";
 import { basename } from "node:path";
@@ -116,7 +116,7 @@ namespaceTest("the guides for managed nodes run as written, under systemd", asyn
           block("ownCa")
         }quorate token new > /mnt/new-token`,
       );
-      await onAll(servers, `cp /mnt/new-token .; ${block("newToken")}cp new-token token`);
+      await onAll(servers, `cp /mnt/new-token .; ${block("newToken").trimEnd()} --self-signed; cp new-token token`);
       await assertVoters("cp1 cp2 cp3");
     },
   );

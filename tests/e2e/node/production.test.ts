@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=110 cores=0.8
+// @plan etcd=3.7 since=3.7 seconds=110 cores=0.8
 // Other tests load this machine, so `doctor` leaves out what it times. The production guide's cluster: two networks and disks of their own, with nothing but `node up --config`.
 import assert from "node:assert/strict";
 import { FENCED, manualPages } from "../../rig/manual.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=36 cores=0.4
+// @plan etcd=3.7 since=3.7 seconds=36 cores=0.4
 // A node's service, under a real systemd, with its backups in a real S3 server.
 import assert from "node:assert/strict";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=40 cores=0.6
+// @plan etcd=3.7 since=3.7 seconds=40 cores=0.6
 // How `node up` waits for a service that a real systemd starts late, or cannot start.
 import assert from "node:assert/strict";
 import { namespaceTest } from "../../rig/namespace.ts";

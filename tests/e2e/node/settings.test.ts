@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=45 cores=0.9
+// @plan etcd=3.7 since=3.7 seconds=45 cores=0.9
 // `node up` with other settings, on a service that a real systemd runs. These use only the released interface.
 import assert from "node:assert/strict";
 import { namespaceTest } from "../../rig/namespace.ts";

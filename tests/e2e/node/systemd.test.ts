@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=55 cores=0.55
+// @plan etcd=3.7 since=3.7 seconds=55 cores=0.55
 // What a real systemd does to a node that dies, hangs or is stopped, and to its etcd.
 import assert from "node:assert/strict";
 import { namespaceTest } from "../../rig/namespace.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=230 cores=0.85
+// @plan etcd=3.7 since=3.7 seconds=230 cores=0.85
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";

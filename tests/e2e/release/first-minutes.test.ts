@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=200 cores=0.9
+// @plan etcd=3.7 since=3.7 seconds=200 cores=0.9
 // From three empty machines with the .deb and etcd's tarballs, by the README's own lines, under a real systemd.
 import assert from "node:assert/strict";
 import { join } from "node:path";

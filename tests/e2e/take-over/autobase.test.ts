@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=125 cores=0.5
+// @plan etcd=3.7 since=3.7 seconds=125 cores=0.5
 import assert from "node:assert/strict";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";
 import { LAYOUTS, startEstate, startTenants, takeOverTwice } from "../../rig/estates.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=60 cores=0.9
+// @plan etcd=3.7 since=3.7 seconds=60 cores=0.9
 // A take-over that is killed, fails or is refused. Each server has a lone etcd of its own.
 import assert from "node:assert/strict";
 import { unitOfEtcd } from "../../rig/estates.ts";

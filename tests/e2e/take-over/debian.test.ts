@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=80 cores=0.8
+// @plan etcd=3.7 since=3.7 seconds=80 cores=0.8
 import assert from "node:assert/strict";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";
 import { LAYOUTS, startEstate, startTenants, takeOverTwice, unitOfEtcd } from "../../rig/estates.ts";

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=170 cores=0.7
+// @plan etcd=3.7 since=3.7 seconds=170 cores=0.7
 import assert from "node:assert/strict";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";
 import { tool } from "../../../scripts/tools/tool.ts";

@@ -84,6 +84,8 @@ Deno.test("put rewrites an equal value only to move it to the first key", () => 
     assert.throws(() => decide(keyring(foreign)), /cannot open .* aescbc key "1".*--force/);
   }
   assert.throws(() => decide(old, kv.value), /encrypted already/);
+  assert.throws(() => decide(old, Buffer.from("hunter3\n")), /is a Kubernetes object.*--force/);
+  for (const object of ["k8s\0other", ' {"kind":"Secret"}']) assert.equal(decide(old, Buffer.from(object)), true);
 });
 
 Deno.test("a mistake in the file is named, and the secret is not", () => {

@@ -24,7 +24,8 @@ export default defineCommand({
     encryptionConfig: encryptionConfigFlag,
     ifRevision: ifRevisionFlag,
     force: toggle(
-      "write plaintext over or among encrypted values, an empty value over another, or over one that the file cannot open",
+      "write plaintext over or among encrypted values, an empty value over another, what is no object over an " +
+        "object, or over a value that the file cannot open",
     ),
     dryRun: toggle("check, and write nothing"),
   },

@@ -20,7 +20,8 @@ export function requireOneSource(flags: Chosen): void {
   if (flags.at !== undefined) {
     throw new QuorateError(
       "usage",
-      "--at needs --from, since only a journal knows times; the cluster takes --revision",
+      "--at needs --from, since only a journal knows times; the cluster takes --revision, and on a managed node " +
+        '"quorate snapshot list" shows where the backups are',
     );
   }
   if (flags.chain !== undefined) throw new QuorateError("usage", "--chain needs --from");

@@ -19,12 +19,15 @@ import {
   tenantRole,
   type TenantWish,
 } from "../../rules/tenants.ts";
+import { nobodyCompacts } from "../../settings/agreement.ts";
 import type { NodeStore } from "../../state/store.ts";
 import { refuseGivenFiles, startOnNode } from "./shared.ts";
 
 const PASSWORD_BYTES = 24;
 /** Each holds everybody's calls for a moment. */
 const MAX_TRIES = 10;
+const NO_COMPACTION = "kube-apiserver may not compact as this client, and no node does, so the database would fill; " +
+  'run "quorate node up --unset compact-interval" on each node, or give --force if something else compacts';
 
 export type AddRequest = TenantWish & Omit<IssueRequest, "tenant">;
 
@@ -57,7 +60,7 @@ export async function addClient(
 function makeUser(
   operation: Operation,
   tokens: Tokens,
-  { name, noCn, force }: AddRequest,
+  { name, kind, noCn, force }: AddRequest,
   grants: Grant[],
 ): Promise<{ changed: boolean; password?: string }> {
   const { cluster, dryRun, once } = operation;
@@ -79,7 +82,8 @@ function makeUser(
     const doubt = !known && present.roles && !present.roles.includes(role)
       ? `etcd has a user ${name} that quorate has not made; --force replaces it, with its password and roles`
       : describeOtherRights(name, had, grants) ??
-        describeOverlap(gains, others)?.concat("; give another --prefix, or --force to share it");
+        describeOverlap(gains, others)?.concat("; give another --prefix, or --force to share it") ??
+        (kind === "kubernetes" && !known && nobodyCompacts(entries) ? NO_COMPACTION : undefined);
     if (doubt && !force) throw new QuorateError("refused", doubt);
     if (recorded && changes.length === 0) return { changed, password };
     if (!known && tenants.length >= MAX_TENANTS) {

@@ -92,10 +92,14 @@ async function refuseLockOut(
 ): Promise<void> {
   const client = cluster.anyClient();
   const entries = (await readIssuedClients(client, signal)).filter((each) => !isRemoved(authority, each));
-  const out = lockedOut(entries, await listUsers(client, cluster.longCall), Date.now());
-  if (out.length === 0) return;
-  const names = printable(out.map(({ name, node, folder }) => `${name} in ${folder} on ${node}`).join(", "));
-  const risk = `this would lock out ${plural(out.length, "client")} with no user (${names})`;
+  const users = await listUsers(client, cluster.longCall);
+  const out = lockedOut(entries, users, Date.now());
+  // A reset to an earlier moment takes a client's user and its entry, and keeps its name beside the CA.
+  const unlisted = (authority.tenants ?? []).map(({ name }) => name)
+    .filter((name) => !users.includes(name) && !out.some((each) => each.name === name));
+  const all = [...out.map(({ name, node, folder }) => `${name} in ${folder} on ${node}`), ...unlisted];
+  if (all.length === 0) return;
+  const risk = `this would lock out ${plural(all.length, "client")} with no user (${printable(all.join(", "))})`;
   if (force) return once.warn(`forced: ${risk}`);
   const remedy = 'give each its rights with "quorate client add", or remove it; --force locks them out';
   const details = { clients: out.map(({ name, node, folder }) => ({ name, node, folder })) };

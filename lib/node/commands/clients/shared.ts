@@ -29,7 +29,8 @@ export function refuseGivenFiles({ given }: Authority): void {
   if (!given) return;
   throw new QuorateError(
     "refused",
-    'the nodes do not sign this cluster\'s certificates; first run "quorate cert rotate-ca"',
+    'the nodes do not sign this cluster\'s certificates; first run "quorate cert rotate-ca", after which ' +
+      '"quorate node hand-back" is no longer possible',
   );
 }
 

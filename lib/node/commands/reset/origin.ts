@@ -61,7 +61,8 @@ export async function originInBackup(
   options: ResetOptions,
 ): Promise<Origin> {
   await using past = await Past.inSnapshot(store, name, { ...options, ...AS_IT_IS });
-  const { place, record, contents, sha256, createdMs } = past.base.snapshot;
+  const { record, contents, sha256, createdMs } = past.base.snapshot;
+  const place = options.builtRecord ? "that moment" : past.base.snapshot.place;
   const inBackup = await openBackupAuthority(past, node.token, place).catch((error: Error) => error);
   const current = inBackup && !(inBackup instanceof Error)
     ? inBackup

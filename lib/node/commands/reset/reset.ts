@@ -31,8 +31,8 @@ import {
 import {
   type FormerVoter,
   isResetDone,
+  judgeAuthOff,
   judgeReset,
-  refuseAuthOff,
   refuseOutvotedData,
   refuseQuorum,
   requireOwnDataGivenUp,
@@ -123,7 +123,8 @@ async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: Reset
   const voters = await formerVoters(node, origin, log?.memberId, options);
   judgeReset(voters, log, options.lost);
   if (options.backup && hasData) requireOwnDataGivenUp(voters, options.lost);
-  if (origin.contents && !options.allowAuthOff) refuseAuthOff(origin.authority, origin.contents.authVersion);
+  const authOff = origin.contents && judgeAuthOff(origin.authority, origin.contents.authVersion, options.allowAuthOff);
+  if (authOff) options.log.warn(authOff);
   if (needsNewCa(origin)) requireFreshCa(origin.authority, options);
   else if (origin.retires) refuseOtherCa(options.signer, origin.authority);
   await requireRestoreTools(options.etcdutl, options);
