@@ -1,4 +1,4 @@
-// @plan etcd=3.7 since=3.5 seconds=30 cores=1
+// @plan etcd=3.7 since=3.6 seconds=30 cores=1
 import assert from "node:assert/strict";
 import { runRobustness } from "../../../scripts/chaos/robustness.ts";
 import { namespaceTest } from "../../rig/namespace.ts";

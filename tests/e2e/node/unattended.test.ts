@@ -47,7 +47,7 @@ namespaceTest("an etcd that a package has put in place meets the checks first", 
 });
 
 namespaceTest("a reset is no way round the checks of an upgrade", async () => {
-  await using fleet = await startFleet(2);
+  await using fleet = await startFleet(2, await etcdRelease("3.7"));
   const { machines, machines: [a, b] } = fleet;
   fleet.program("etcd", await tool("upgradable-etcd"));
   await fleet.form(machines);
@@ -101,7 +101,7 @@ namespaceTest("nodes keep the database from filling", async (t) => {
 });
 
 namespaceTest("a node compacts for a client that announces it and does not, and deletes no key", async () => {
-  await using fleet = await startFleet(1, await etcdRelease("3.7"));
+  await using fleet = await startFleet(1);
   const [a] = fleet.machines;
   await fleet.form([a], "--compact-interval", "0", "--etcd-arg=--quota-backend-bytes=8000000");
   using client = a.client();
