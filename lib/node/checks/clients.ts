@@ -33,7 +33,8 @@ export async function checkClients(
   const [[up], call] = [membersUp(view), { signal }];
   // A user who may not read our keys has no issued clients to hear of.
   const clients = up ? await readIssuedClients(up.client, signal).catch(() => []) : [];
-  const nodes = up ? await readNodeEntries(up.client, view, signal).catch(() => []) : [];
+  const unlessListed = (error: unknown): never[] | Promise<never> => clients.length > 0 ? Promise.reject(error) : [];
+  const nodes = up ? await readNodeEntries(up.client, view, signal).catch(unlessListed) : [];
   const enforcing = nodes.some((node) => node.enforcing);
   if (clients.length === 0 && !enforcing) return { findings: [], skipped: true, clients };
   const dropped = await droppedHere(access, clients);

@@ -31,7 +31,8 @@ export default defineCommand({
     ...issueFlags,
     noCn: toggle("give it a password, and no name in its certificate, as clients of etcd's JSON gateway need"),
     force: toggle(
-      "share another client's prefix, change the rights that it has, or replace a user or files that are somebody else's",
+      "share another client's prefix, change the rights that it has, replace a user or files that are somebody else's, " +
+        "or add a kube-apiserver although no node compacts",
     ),
   },
   examples: [
