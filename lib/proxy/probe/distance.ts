@@ -18,8 +18,10 @@ export function locate({ distance, endpoint: { address }, host }: Backend): void
 export async function measureDistance(backend: Backend, signal: AbortSignal, pings: number = 1): Promise<void> {
   const { client, distance } = backend;
   locate(backend);
-  const endsAt = performance.now() + BURST_MS;
+  let endsAt = Infinity;
   for (let ping = 0; ping < pings && client.connected && performance.now() < endsAt; ping++) {
     await client.roundTripMs(signal).then((ms) => distance.measured(ms), () => {});
+    // On a busy machine the first may take all of that time, and would make a near member look far.
+    if (ping === 0) endsAt = performance.now() + BURST_MS;
   }
 }

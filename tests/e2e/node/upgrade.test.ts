@@ -71,7 +71,7 @@ namespaceTest("under kube-apiserver, nodes go from 3.5 to 3.7 and change their C
       ...["downgrade", "enable", "3.5"],
     ]);
     await waitForVersion("3.5");
-    assert.equal((await c.expect(0, "node", "restart", "--cancel-downgrade")).changed, true);
+    assert.equal((await b.expect(0, "node", "restart", "--cancel-downgrade")).changed, true);
     await waitForVersion("3.6");
     assert.equal((await a.expect(0, "status")).downgradeTo, null);
   });
