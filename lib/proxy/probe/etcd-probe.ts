@@ -16,7 +16,7 @@ import { acceptList, currentList, refuseTwin } from "../identity/vetting.ts";
 import type { Backend } from "../pool/backend.ts";
 import type { Probe } from "../pool/monitor.ts";
 import { logFields, type Pool } from "../pool/pool.ts";
-import { FIRST_PINGS, measureDistance } from "./distance.ts";
+import { measureAtFirst } from "./distance.ts";
 import { askAgainWhileOverdue } from "./ask-again.ts";
 
 /** A connection that leaves a probe unanswered for this long is dialled afresh. */
@@ -155,7 +155,7 @@ export class EtcdProbe {
     const { backend, options: { roster, pool } } = this;
     const reading = this.#readWithEtcd3(signal);
     reading.catch(() => {});
-    const measuring = measureDistance(backend, signal, FIRST_PINGS);
+    const measuring = measureAtFirst(backend, this.options.signal);
     // Without quorum the read hangs or fails, but the member can still say who it is, and serve watches.
     const local = await this.#list(signal);
     const who = local?.header ?? await askIdentity(backend.client, { signal, timeoutMs: 0 });

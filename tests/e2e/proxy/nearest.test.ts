@@ -16,10 +16,6 @@ Deno.test("clients go to the nearest member, and back to it after its maintenanc
   await cluster.moveLeader(far);
   await using proxy = await startProxy(cluster, ["--failover-after", "20s"], { plain: true });
   await waitAllHealthy(proxy, cluster.members);
-  // Beside other tests, the first pings can wait as long for a core as the far ones do for the link.
-  await until("a quiet ping", async () => (await entryFor(proxy, near.clientUrl)).roundTripMs < APART_MS / 2, {
-    timeoutMs: 120_000,
-  });
   using client = new EtcdClient(proxy.plainUrl);
   const onNear = async () => await client.memberId() === near.id;
   const waiting = { timeoutMs: 120_000, intervalMs: 500, detail: () => proxy.log() };
