@@ -3,6 +3,7 @@ import type { CutReason } from "../pool/observer.ts";
 import type { Pool } from "../pool/pool.ts";
 import { GAP_MS } from "../relay/last-answer.ts";
 import { type Link, OVERLAP_MEMORY_MS } from "../relay/link.ts";
+import { HEAD_START_MS } from "../relay/relay.ts";
 
 const POLL_MS = 10;
 const IDLE_MS = 250;
@@ -32,6 +33,7 @@ export interface Move {
 export async function moveClients(pool: Pool, move: Move, signal: AbortSignal): Promise<void> {
   const { member, reason, lateReason = reason, deadlineMs } = move;
   const startedAt = performance.now();
+  let busyAt = -Infinity;
   let links: Link[] = [];
   const forget = (): void => links.forEach((link) => link.onLastAnswer = undefined);
   try {
@@ -43,15 +45,16 @@ export async function moveClients(pool: Pool, move: Move, signal: AbortSignal): 
       // A client that reads a large answer slowly holds the bytes up, which is not a quiet moment.
       for (const link of links) if (link.sending) link.activeAt = now;
       const ways = new Map(links.map((link) => [link, wayOut(link, move, startedAt, now)]));
-      const busyFirst = now < startedAt + Math.min(BUSY_FIRST_MS, deadlineMs / 2) &&
-        ways.values().some((way) => way.endsWith("gap"));
+      if (ways.values().some((way) => way.endsWith("gap"))) busyAt = now;
+      const busyFirst = now < startedAt + Math.min(BUSY_FIRST_MS, deadlineMs / 2) && now < busyAt + HEAD_START_MS;
       for (const [link, way] of ways) {
         if (way === "goodbye") link.sayGoodbye();
+        if (way === "close in a gap") link.endWithFin();
         if (way === "make a gap") link.onLastAnswer = () => void (link.waits() || pool.close([link], reason));
       }
       // A write fails if it is sent before the client has noticed the close, and a client that is shaking hands for
-      // dozens of idle connections notices late. So the busy ones go first.
-      const closes = (way?: Way): boolean => way === "close" || (way === "close as idle" && !busyFirst);
+      // dozens of idle connections notices late. So the busy ones get a head start.
+      const closes = (way?: Way): boolean => way === "close as idle" ? !busyFirst : !!way?.startsWith("close");
       pool.close(links.filter((link) => closes(ways.get(link))), reason);
       links = links.filter((link) => ways.get(link) !== "leave");
     } while (links.some((link) => !link.closed) && await sleepUnlessAborted(POLL_MS, signal));
@@ -60,7 +63,7 @@ export async function moveClients(pool: Pool, move: Move, signal: AbortSignal): 
   }
 }
 
-type Way = "goodbye" | "close" | "close as idle" | "await a gap" | "make a gap" | "wait" | "leave";
+type Way = "goodbye" | "close" | "close as idle" | "close in a gap" | "await a gap" | "make a gap" | "wait" | "leave";
 
 function wayOut(link: Link, { member, deadlineMs }: Move, startedAt: number, now: number): Way {
   if (link.calls) return link.calls.finished && !link.sending ? "close" : "goodbye";
@@ -76,5 +79,5 @@ function wayOut(link: Link, { member, deadlineMs }: Move, startedAt: number, now
   // a close soonest.
   const shared = link.overlappedAt > startedAt - OVERLAP_MEMORY_MS &&
     now < startedAt + Math.min(AWAIT_GAP_MS, deadlineMs / 3);
-  return !shared ? "make a gap" : idleMs >= GAP_MS ? "close" : "await a gap";
+  return !shared ? "make a gap" : idleMs >= GAP_MS ? "close in a gap" : "await a gap";
 }

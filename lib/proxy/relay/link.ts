@@ -83,6 +83,11 @@ export class Link {
     return this.calls?.waits(from, to) ?? (since !== undefined && since >= from && since <= to);
   }
 
+  /** Its close is to be a FIN behind the last write. A closed socket is only dropped some turns of the event loop later. */
+  endWithFin(): void {
+    this.#lingers = true;
+  }
+
   /** Tells an HTTP/2 client, once, to take its next calls to a new connection. */
   sayGoodbye(): void {
     this.#lingers = true;

@@ -2,9 +2,10 @@ import { tidyUp } from "../../sys/time.ts";
 
 const LARGE_BYTES = 256 * 1024;
 const MAX_SPARE_BUFFERS = 16;
-// A close costs about 0.1 ms. The first turn waits until the busy clients, who were closed at once, are back.
+/** Idle connections are closed this long after the busy ones, whose clients are back by then. */
+export const HEAD_START_MS = 50;
+// A close costs about 0.1 ms.
 const CLOSES_PER_TURN = 30;
-const FIRST_TURN_MS = 50;
 const TURN_MS = 4;
 const LINGER_MS = 1000;
 
@@ -19,7 +20,7 @@ export class Relay {
 
   /** Closing thousands of sockets takes a while, and the clients that were closed first must be served meanwhile. */
   closeInTurn(close: () => void): void {
-    if (this.#toClose.push(close) === 1) setTimeout(() => this.#closeSome(), FIRST_TURN_MS);
+    if (this.#toClose.push(close) === 1) setTimeout(() => this.#closeSome(), HEAD_START_MS);
   }
 
   #closeSome(): void {

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
+import { moveClients } from "../../../lib/proxy/drain/move-clients.ts";
 import { Caller } from "../../../lib/proxy/relay/caller.ts";
 import { Link } from "../../../lib/proxy/relay/link.ts";
 import { Relay } from "../../../lib/proxy/relay/relay.ts";
@@ -42,4 +43,30 @@ Deno.test("a connection that has gone idle holds no large buffer", QUIET, async 
       .finally(() => member.close()),
   ]);
   assert.equal(received.byteLength, 100_000);
+});
+
+Deno.test("a drain closes idle connections only after a busy client has had time to notice", QUIET, async () => {
+  for (const callers of ["many", "one"]) {
+    const relay = new Relay();
+    const [busy, idle] = [await join(relay), await join(relay)];
+    for (const { client, member } of [busy, idle]) {
+      await writeAll(client, Buffer.from("not HTTP/2, so its calls cannot be read"));
+      await member.read(new Uint8Array(100));
+      if (callers === "one" && client === busy.client) continue;
+      await writeAll(member, Buffer.from("an answer"));
+      await client.read(new Uint8Array(100));
+    }
+    idle.link.activeAt = -Infinity;
+    busy.link.activeAt = performance.now();
+    busy.link.overlappedAt = callers === "many" ? performance.now() : -Infinity;
+
+    const closedAt = new Map();
+    const pool = { close: (links) => links.forEach((link) => (closedAt.set(link, performance.now()), link.close())) };
+    const move = { member: "pauses", reason: "drained", deadlineMs: 2000, links: () => [busy.link, idle.link] };
+    const moving = moveClients(pool, move, new AbortController().signal);
+    if (callers === "one") await writeAll(busy.member, Buffer.from("the last answer"));
+    await moving;
+    const headStart = closedAt.get(idle.link) - closedAt.get(busy.link);
+    assert.ok(headStart >= 20, `with ${callers} on the busy connection: ${headStart} ms`);
+  }
 });
