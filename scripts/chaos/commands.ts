@@ -28,7 +28,9 @@ export async function runCommand(
     scene.history.faults.some((fault) => fault.kind === kind && overlaps(fault, command));
   const metWrongClock = code === EXIT_DENIED && met("clock-step (proxy)");
   const metFullDisk = name === "defrag" && stderr.includes("no space left on device") && met("full-disk");
-  if (!FAIR_EXITS.includes(code) && !skippedAMember && !metWrongClock && !metFullDisk) {
+  const lostItsTrial = name === "node restart" && met("kill-etcd") &&
+    stderr.includes("did not serve: etcd was ended by SIGKILL; the member is back on");
+  if (!FAIR_EXITS.includes(code) && !skippedAMember && !metWrongClock && !metFullDisk && !lostItsTrial) {
     scene.history.mishaps.push(`"${name}" at ${seconds(start)} ended with exit ${code}: ${lastLines(stderr, 3)}`);
   }
   return command;
