@@ -17,6 +17,9 @@ async function extendRecord({ monitor, history }: Scene, last: number, timeoutMs
   if (reaches(history.changes, last)) return;
   using record = await monitor.client.watch(PREFIX, { fromRevision: (history.changes.at(-1)?.revision ?? 0) + 1 });
   await until("etcd's record of the changes", () => reaches(record.events, last), { timeoutMs });
+  // An impostor may have taken the address of the member that the monitor heard last.
+  const stranger = record.clusterIds.values().find((id) => id !== history.clusterId);
+  if (stranger) throw new Error(`the record of the changes came from another cluster, ${stranger}`);
   history.changes = history.changes.concat(record.events.filter(({ revision }) => revision <= last));
 }
 

@@ -28,6 +28,8 @@ export interface Ending {
 
 export interface Watch extends Disposable {
   events: (KeyValue & { type: "PUT" | "DELETE" })[];
+  /** Those that have answered. The library resumes a watch with whatever it finds at the address. */
+  clusterIds: Set<string>;
   /** When its stream first broke. The library resumes it, and its caller sees nothing of that. */
   interrupted?: Ending;
   /** Set once the library has given it up. */
@@ -162,12 +164,18 @@ export class EtcdClient implements Disposable {
       const cancel = this.#begin({ op: "watch", key: prefix, prefix: true, revision: fromRevision }, (reply) => {
         clearTimeout(timer);
         if (reply.done) return fail((watch.closed = ending(reply)).reason);
-        for (const event of reply.result as Watch["events"]) watch.events.push(event);
+        const { clusterId, events } = reply.result as Answer & Pick<Watch, "events">;
+        watch.clusterIds.add(clusterId);
+        for (const event of events) watch.events.push(event);
         this.#watches.add(watch);
         resolve(watch);
       });
       const timer = setTimeout(() => fail("no answer"), REQUEST_TIMEOUT_MS);
-      const watch: Watch = { events: [], [Symbol.dispose]: () => (this.#watches.delete(watch), cancel()) };
+      const watch: Watch = {
+        events: [],
+        clusterIds: new Set(),
+        [Symbol.dispose]: () => (this.#watches.delete(watch), cancel()),
+      };
     });
   }
 

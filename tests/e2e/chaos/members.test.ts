@@ -3,9 +3,12 @@ import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { PLANTED_BUGS } from "../../../scripts/chaos/planted.ts";
+import { closeRecord } from "../../../scripts/chaos/record.ts";
 import { runChaos } from "../../../scripts/chaos/run.ts";
 import { planSchedule } from "../../../scripts/chaos/schedule.ts";
 import { judge, summarize } from "../../../scripts/chaos/verdict.ts";
+import { EtcdClient } from "../../rig/client.ts";
+import { startCluster } from "../../rig/cluster.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { tempFolder } from "../../rig/temp.ts";
 
@@ -16,6 +19,17 @@ namespaceTest("a short chaos seed finds no violation", async () => {
   const { faults, operations, commands } = outcome.counts;
   assert.ok(Object.keys(faults).length >= 3 && operations.read > 0 && operations.write > 0, report);
   assert.ok(Object.keys(commands).some((name) => name.startsWith("member ")), report);
+});
+
+namespaceTest("the record of the changes is never taken from another cluster", async () => {
+  await using cluster = await startCluster({ size: 1 });
+  using client = new EtcdClient(cluster.endpoints[0]);
+  const history = { clusterId: "1", changes: [], watchers: [] };
+  await assert.rejects(closeRecord({ monitor: { client }, history }), new RegExp(`another cluster, ${cluster.id}`));
+  assert.deepEqual(history.changes, []);
+  history.clusterId = cluster.id;
+  await closeRecord({ monitor: { client }, history });
+  assert.deepEqual(history.changes.map(({ revision }) => revision), [2, 3]);
 });
 
 namespaceTest("each planted bug is found by its checker, and the evidence is kept", async () => {

@@ -231,7 +231,7 @@ func (r request) watch(ctx context.Context, c *clientv3.Client) error {
 			fields["type"] = event.Type.String()
 			events = append(events, fields)
 		}
-		send(reply{ID: r.ID, Result: events})
+		send(reply{ID: r.ID, Result: answer(batch.Header, object{"events": events})})
 	}
 	return errors.New("the watch has ended")
 }
