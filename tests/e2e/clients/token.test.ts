@@ -1,8 +1,9 @@
 // @plan etcd=3.7 seconds=130 cores=0.7
 import assert from "node:assert/strict";
-import { readdirSync } from "node:fs";
+import { readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { createCompany, KEYS } from "../../rig/company.ts";
+import { journalReaches } from "../../rig/journal.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { startFleet } from "../../rig/nodes.ts";
 import { admittedBy, clientFiles, stealFiles } from "../../rig/tenants.ts";
@@ -27,8 +28,17 @@ namespaceTest("a cluster that was founded with a company's CA changes its token"
   Deno.mkdirSync(folder.file("before"));
   const rotate = ["token", "rotate", "--token-file", newFile, ...second.flags];
   await b.expect(0, "client", "add", "app", "--out", app, "--on-renew", "true", "--lifetime", "60s");
-  await a.expect(0, "snapshot", "save", "--output", before);
-  const { revision } = await a.expect(0, "snapshot", "verify", before);
+  // The journal looks at the users once a second, and refuses a moment between the looks around their change.
+  const revision = await until("a snapshot of a moment whose users the journal can tell", async () => {
+    rmSync(before, { force: true });
+    await a.expect(0, "snapshot", "save", "--output", before);
+    const { revision } = await a.expect(0, "snapshot", "verify", before);
+    await journalReaches(folder.file("backups"), revision, a.child);
+    const moment = ["--from", folder.file("backups"), "--revision", String(revision)];
+    const { code, stderr } = await a.quorate(["snapshot", "build", ...moment, "--output", folder.file("built.db")]);
+    assert.ok(code === 0 || /users (or|and) roles/.test(stderr), stderr);
+    return code === 0 && revision;
+  });
   const stolen = stealFiles(app);
 
   await t.step("only the intermediate is trusted, and clients get the whole chain", async () => {
