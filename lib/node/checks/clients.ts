@@ -80,10 +80,11 @@ function judge(
   const [what, there] = [describe(client), printable(`on ${client.node}`)];
   const forget = `if it is no longer in use, run: ${commandLine("quorate", "kv", "delete", clientEntryKey(client))}`;
   if (nodeGone) return found(`${what}, and that node is gone`, `issue it on a node of the cluster; ${forget}`);
-  if (client.renewal === "absent") return found(`${what}, and that folder is gone`, `bring it back; ${forget}`);
+  // Before the folder, since nothing updates what is known of a client that is on no list.
   if (!client.renewal || dropped) {
     return found(`${what}, and no timer renews it`, `${there}, run: ${issueCommand(client)}`);
   }
+  if (client.renewal === "absent") return found(`${what}, and that folder is gone`, `bring it back; ${forget}`);
   const remedy = `${there}, run "quorate cert renew", and see "systemctl status quorate-renew.timer"`;
   if (client.problem) return found(`${what}, and its renewal fails: ${printable(client.problem)}`, remedy);
   return isOverdue(client, Date.now()) ? found(`${what}, and its renewal is overdue`, remedy) : undefined;

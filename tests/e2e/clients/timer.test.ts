@@ -82,7 +82,11 @@ namespaceTest("root's timer renews what the machine has issued", async (t) => {
   });
 
   await t.step("a list that another user can write is not used, and doctor says how to make it again", async () => {
-    await run(`chown quorate ${LIST}`);
+    // The last renewal finds no folder, which must not decide the remedy once the folder is back.
+    await run("mv /srv/app/etcd /srv/app/away");
+    await server.shell("quorate cert renew");
+    assert.match((await clientFindings())[0].message, /that folder is gone/);
+    await run(`chown quorate ${LIST}; mv /srv/app/away /srv/app/etcd`);
     assert.match((await run("quorate cert renew", 5)).stderr, /another user can write/);
     await run(`rm -r ${LIST}`);
     const remedies = (await clientFindings()).map(({ remedy }) => remedy.replace("on cp1, run: ", "")).sort();
