@@ -1,7 +1,7 @@
 // @plan etcd=3.7 since=3.7 seconds=230 cores=0.85
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { etcdRelease } from "../../../scripts/tools/etcd.ts";
 import { tool } from "../../../scripts/tools/tool.ts";
 import { startApiserver, startConfigMapWriter } from "../../rig/apiserver.ts";
@@ -9,6 +9,7 @@ import { freezeProcess } from "../../rig/freeze.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { startFleet } from "../../rig/nodes.ts";
 import { mustRun } from "../../rig/process.ts";
+import { stealFiles } from "../../rig/tenants.ts";
 import { until } from "../../rig/wait.ts";
 
 const startsOf = (machine) => machine.log().match(/runs as process/g).length;
@@ -90,6 +91,9 @@ namespaceTest("under kube-apiserver, nodes go from 3.5 to 3.7 and change their C
     for (const name of ["client", "forgotten"]) {
       await b.expect(0, "cert", "issue", name, "--out", fleet.folder.file(name));
     }
+    // What that client has loaded. The node writes new files into its folder, sooner or later.
+    const loaded = dirname(stealFiles(fleet.folder.file("forgotten")).ca);
+    await a.expect(0, "health", ...files(loaded));
     const stopped = await a.killAtEachStep("cert", "rotate-ca");
     assert.equal(stopped.code, 5, stopped.stderr);
     assert.deepEqual(stopped.json().error.clients.map(({ name }) => name).sort(), ["client", "forgotten"]);
@@ -99,7 +103,7 @@ namespaceTest("under kube-apiserver, nodes go from 3.5 to 3.7 and change their C
     const { code, kills, stderr } = await b.killAtEachStep("cert", "rotate-ca", "--force");
     assert.ok(code === 0 && kills > 1, stderr);
     await a.expect(0, "health", ...files(out));
-    await a.expect(7, "health", ...files(fleet.folder.file("forgotten")));
+    await a.expect(7, "health", ...files(loaded));
     for (const { tls } of machines) assert.equal(Deno.readTextFileSync(tls.ca).match(/BEGIN/g).length, 1);
   });
   console.log(`${writer.acknowledged.length} writes, ${writer.failures.length} failed`);
