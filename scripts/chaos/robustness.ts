@@ -51,7 +51,9 @@ export async function runRobustness(plan: RobustnessPlan): Promise<RobustnessOut
   } = code === 0 ? JSON.parse(stdout) : {};
   const failed = Object.entries(checks).filter(([, result]) => result !== "Success");
   const problems = [...failed.map(([name, result]) => `${name}: ${result || "not checked"}`), ...stage.history.mishaps];
-  if (successes < failures) problems.push("most calls have failed, so the run proves little");
+  if (successes < failures) {
+    problems.push(`${failures} of ${successes + failures} calls failed, so the run proves little`);
+  }
   const files = { "verdict.txt": `${problems.join("\n")}\n`, "checker.log": stderr };
   const evidence = problems.length > 0 ? keepEvidence(stage, `robustness-${traffic}`, files, artifacts) : undefined;
   return { faults: stage.history.faults.length, successes, failures, events, problems, evidence };
