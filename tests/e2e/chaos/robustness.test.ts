@@ -1,4 +1,4 @@
-// @plan etcd=3.7 since=3.6 seconds=38 cores=1
+// @plan etcd=3.7 since=3.6 seconds=30 cores=1
 import assert from "node:assert/strict";
 import { runRobustness } from "../../../scripts/chaos/robustness.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
@@ -6,8 +6,7 @@ import { tempFolder } from "../../rig/temp.ts";
 
 namespaceTest("etcd's own checker passes the proxies, and notices one that leads to another cluster", async () => {
   using artifacts = tempFolder();
-  // The calls give up after 200 ms, so the calm must outlast a busy machine's stall and the election together.
-  const step = (action) => ({ action, pauseMs: 6000, holdMs: 3000, pick: 0, preferLeader: false });
+  const step = (action) => ({ action, pauseMs: 2000, holdMs: 3000, pick: 0, preferLeader: false });
   const plan = { traffic: "kubernetes", durationMs: 60_000, lanes: [[step("impostor")]], artifacts: artifacts.path };
 
   const sound = await runRobustness(plan);
