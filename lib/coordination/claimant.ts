@@ -4,7 +4,6 @@ import type { ListedView } from "../cluster/view.ts";
 import { QuorateError } from "../core/errors.ts";
 import { formatTime } from "../core/units.ts";
 import type { EtcdClient } from "../etcd/client.ts";
-import { txn } from "../etcd/kv.ts";
 import { Lease } from "../etcd/lease.ts";
 import { isNospace } from "../etcd/maintenance.ts";
 import { listMembers } from "../etcd/membership.ts";
@@ -12,7 +11,7 @@ import { bootId } from "../sys/boot.ts";
 import type { Logger } from "../sys/log.ts";
 import { processMark, runsHere } from "../sys/processes.ts";
 import { type Scope, scope, tidyUp } from "../sys/time.ts";
-import { type Reservation, RESERVATION_FORMAT, RESERVATION_KEY } from "./records.ts";
+import type { Reservation } from "./records.ts";
 import {
   describeReservation,
   isVoid,
@@ -20,7 +19,9 @@ import {
   readStoredReservation,
   releaseReservation,
   Reserved,
+  restoreReservation,
   warnStillReserved,
+  writeReservation,
 } from "./reservation.ts";
 import { freeTurn, type Turn } from "./situation.ts";
 
@@ -50,6 +51,8 @@ export class Claimant implements AsyncDisposable {
   /** It stood already, for this holder and member. */
   resumed = false;
   #token: string = crypto.randomUUID();
+  /** What a renewal has written over. */
+  #replaced?: Reservation;
   #readAt = 0;
   #mayBeWritten = false;
   #full = false;
@@ -131,13 +134,11 @@ export class Claimant implements AsyncDisposable {
   }
 
   /** With a new token and this boot, it outlasts a release that was meant for the earlier work. */
-  async #renew({ revision, lease: _, ...old }: Reservation, signal: AbortSignal): Promise<Reservation> {
+  async #renew(old: Reservation, signal: AbortSignal): Promise<Reservation> {
+    this.#replaced = old;
     const record = { ...old, token: this.#token, boot: this.#boot, runner: this.#runner ?? old.runner };
-    const { succeeded, header } = await txn(this.#client, {
-      when: [{ key: RESERVATION_KEY, field: "modRevision", is: "=", value: revision }],
-      then: [{ put: { key: RESERVATION_KEY, value: RESERVATION_FORMAT.encode(record) } }],
-    }, { signal });
-    if (succeeded) return { ...record, revision: header.revision };
+    const renewed = await writeReservation(this.#client, record, signal);
+    if (renewed) return renewed;
     throw new NotYet("unavailable", "the reservation has changed");
   }
 
@@ -146,6 +147,7 @@ export class Claimant implements AsyncDisposable {
     const { member, operation, standing, reason = "" } = this.claim;
     const client = this.#client;
     await this.#lease.revoke();
+    this.resumed = false;
     const record = {
       token: this.#token,
       clusterId,
@@ -162,11 +164,8 @@ export class Claimant implements AsyncDisposable {
     try {
       const lease = standing ? undefined : await this.#lease.grant(client, signal);
       this.#mayBeWritten = true;
-      const { succeeded, header } = await txn(client, {
-        when: [{ key: RESERVATION_KEY, field: "modRevision", is: "=", value: this.#readAt }],
-        then: [{ put: { key: RESERVATION_KEY, value: RESERVATION_FORMAT.encode(record), lease } }],
-      }, { signal });
-      if (succeeded) return this.#hold({ ...record, revision: header.revision, lease });
+      const written = await writeReservation(client, { ...record, revision: this.#readAt, lease }, signal);
+      if (written) return this.#hold(written);
     } catch (error) {
       if (!isNospace(error)) throw error;
       // etcd can apply the very write that it answers with NOSPACE.
@@ -178,7 +177,7 @@ export class Claimant implements AsyncDisposable {
 
   /** Lets a standing reservation outlive this command. */
   leave(): void {
-    this.reservation = undefined;
+    this.reservation = this.#replaced = undefined;
     this.#mayBeWritten = false;
   }
 
@@ -194,6 +193,8 @@ export class Claimant implements AsyncDisposable {
   async #giveBack(): Promise<void> {
     const { cluster, claim, reservation, options: { log } } = this;
     if (!await this.#lease.revoke()) log.warn(`the reservation could not be released; it expires in ${LEASE_SECONDS}s`);
+    const earlier = this.resumed && this.#replaced;
+    if (earlier) await tidyUp((signal) => restoreReservation(cluster, this.#token, earlier, signal));
     if (!claim.standing || !(reservation || this.#mayBeWritten)) return;
     const ours = { token: this.#token, memberId: claim.member.id };
     if (!this.resumed && await tidyUp((signal) => releaseReservation(cluster, ours, signal))) return this.leave();

@@ -1,10 +1,10 @@
 import { type Cluster, NotYet } from "../cluster/cluster.ts";
 import { plural } from "../core/text.ts";
 import { etcdSaid } from "../etcd/errors.ts";
-import { txn } from "../etcd/kv.ts";
 import type { Logger } from "../sys/log.ts";
-import { type Reservation, RESERVATION_FORMAT, RESERVATION_KEY } from "./records.ts";
+import type { Reservation } from "./records.ts";
 import { awaitProxies, proxyLabel, type RegisteredProxy } from "./registry.ts";
+import { writeReservation } from "./reservation.ts";
 
 /** A proxy closes a connection that has had no quiet moment by then. */
 export const DRAIN_DEADLINE_MS = 2000;
@@ -22,21 +22,19 @@ export interface DrainResult {
  */
 export async function drainMember(
   cluster: Cluster,
-  { revision: readAt, lease, ...record }: Reservation,
+  reservation: Reservation,
   { signal, log }: { signal: AbortSignal; log: Logger },
 ): Promise<DrainResult> {
-  const client = cluster.anyClient(record.memberId);
-  const marked = record.drain ? undefined : await txn(client, {
-    when: [{ key: RESERVATION_KEY, field: "modRevision", is: "=", value: readAt }],
-    then: [{ put: { key: RESERVATION_KEY, value: RESERVATION_FORMAT.encode({ ...record, drain: true }), lease } }],
-  }, { signal }).catch((error) => {
-    if (!etcdSaid(error, "lease not found")) throw error;
-    return { succeeded: false } as const;
-  });
-  if (marked && !marked.succeeded) throw new NotYet("unavailable", "the reservation has changed");
-  const done = (proxy: RegisteredProxy): boolean => proxy.drainAck >= (marked?.header.revision ?? readAt);
+  const client = cluster.anyClient(reservation.memberId);
+  const marked = reservation.drain
+    ? reservation
+    : await writeReservation(client, { ...reservation, drain: true }, signal).catch((error) => {
+      if (!etcdSaid(error, "lease not found")) throw error;
+    });
+  if (!marked) throw new NotYet("unavailable", "the reservation has changed");
+  const done = (proxy: RegisteredProxy): boolean => proxy.drainAck >= marked.revision;
   // A proxy may need a moment to readmit the member that was out before this one.
-  const alone = !cluster.view.members.some(({ id, learner }) => id !== record.memberId && !learner);
+  const alone = !cluster.view.members.some(({ id, learner }) => id !== reservation.memberId && !learner);
   const moved = (proxy: RegisteredProxy): boolean => done(proxy) && (proxy.remaining === 0 || alone);
   const proxies = await awaitProxies(client, moved, { signal, patienceMs: ACK_PATIENCE_MS });
   const result = { acknowledged: proxies.filter(done), silent: proxies.filter((proxy) => !done(proxy)) };

@@ -21,7 +21,10 @@ export async function listProxies(
 function toProxies(kvs: KeyValue[]): RegisteredProxy[] {
   return kvs.flatMap((kv) => {
     const record = PROXY_FORMAT.tryDecode(kv.value);
-    return record ? [{ id: kv.key.toString().slice(PROXIES_PREFIX.length), ...record }] : [];
+    if (!record) return [];
+    // An answer that is later than its own write is from before a restore, and would pass for that to any new mark.
+    const drainAck = record.drainAck > kv.modRevision ? 0 : record.drainAck;
+    return [{ id: kv.key.toString().slice(PROXIES_PREFIX.length), ...record, drainAck }];
   }).sort((a, b) => proxyLabel(a) < proxyLabel(b) ? -1 : 1);
 }
 

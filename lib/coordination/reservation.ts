@@ -7,7 +7,7 @@ import type { EtcdClient } from "../etcd/client.ts";
 import { lastChangedAt, range, txn, wireRange } from "../etcd/kv.ts";
 import { isNospace } from "../etcd/maintenance.ts";
 import type { Logger } from "../sys/log.ts";
-import { parseReservation, type Reservation, RESERVATION_KEY } from "./records.ts";
+import { parseReservation, type Reservation, RESERVATION_FORMAT, RESERVATION_KEY } from "./records.ts";
 
 /** Somebody else holds the reservation. */
 export class Reserved extends QuorateError {
@@ -84,6 +84,32 @@ export function releaseReservation(
   return deleteReservationIf(cluster, (stored) => stored.token === token, { signal, avoidId: memberId });
 }
 
+/** Undoes a renewal that still has `token`, so that the earlier work can release its reservation again. */
+export function restoreReservation(
+  cluster: Cluster,
+  token: string,
+  earlier: Reservation,
+  signal: AbortSignal,
+): Promise<boolean> {
+  return changeReservationIf(cluster, (stored) => stored.token === token, async (client, stored) => {
+    const restored = { ...stored, token: earlier.token, boot: earlier.boot, runner: earlier.runner };
+    return await writeReservation(client, restored, signal) !== undefined;
+  }, { signal, avoidId: earlier.memberId });
+}
+
+/** Writes the reservation, if the key is still as it was read. Gives it with its new revision. */
+export async function writeReservation(
+  client: EtcdClient,
+  { revision, lease, ...record }: Reservation,
+  signal: AbortSignal,
+): Promise<Reservation | undefined> {
+  const { succeeded, header } = await txn(client, {
+    when: [lastChangedAt(RESERVATION_KEY, revision)],
+    then: [{ put: { key: RESERVATION_KEY, value: RESERVATION_FORMAT.encode(record), lease } }],
+  }, { signal });
+  return succeeded ? { ...record, revision: header.revision, lease } : undefined;
+}
+
 /** After a member's removal: deletes its reservation, whoever holds it. True if there was one. */
 export function clearReservationOf(cluster: Cluster, memberId: string, signal: AbortSignal): Promise<boolean> {
   return deleteReservationIf(cluster, (stored) => stored.memberId === memberId, { signal, avoidId: memberId });
@@ -94,13 +120,26 @@ function deleteReservationIf(
   matches: (stored: Reservation) => boolean,
   options: { signal: AbortSignal; avoidId?: string },
 ): Promise<boolean> {
+  const remove: Change = (client, { revision }) => deleteReservationAt(client, revision, options.signal);
+  return changeReservationIf(cluster, matches, remove, options);
+}
+
+/** False if the key has changed since it was read. */
+type Change = (client: EtcdClient, stored: Reservation) => Promise<boolean>;
+
+function changeReservationIf(
+  cluster: Cluster,
+  matches: (stored: Reservation) => boolean,
+  change: Change,
+  options: { signal: AbortSignal; avoidId?: string },
+): Promise<boolean> {
   let found = false;
   return cluster.call(async (client) => {
     for (;;) {
       const stored = await readStoredReservation(client, options);
       if (!stored || !matches(stored)) return found;
       found = true;
-      if (await deleteReservationAt(client, stored.revision, options.signal)) return true;
+      if (await change(client, stored)) return true;
     }
   }, { ...options, patient: true });
 }

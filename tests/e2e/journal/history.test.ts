@@ -148,11 +148,15 @@ namespaceTest("every moment of the journal restores to what the cluster had, or 
     return [cluster.folder.file("db"), "--skip-hash-check", "--initial-cluster", members];
   };
 
+  /** The writer looks at the users with each flush. Without this, a fast machine has more steps between two looks. */
+  const flushed = async () => stored((await record()).revision);
   const everyHundred = {
+    6: flushed,
     8: toggleAuth,
     9: changeUsers,
     10: changeUsers,
     11: changeUsers,
+    12: flushed,
     20: () => cluster.members[roll(3)].kill(),
     40: async () => {
       for (const member of cluster.members) if (!member.running) await member.start();

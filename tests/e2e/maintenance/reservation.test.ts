@@ -76,6 +76,32 @@ Deno.test("what happens during a drain", async (t) => {
     assert.equal((await run("maintenance end m2")).json().changed, true);
   });
 
+  await t.step("but a begin that is refused leaves the reservation to the run", async () => {
+    const [member, other] = await cluster.followers();
+    const done = cluster.folder.file("done");
+    const work = ["sh", "-c", 'until [ -e "$0" ] || ! kill -0 $PPID; do sleep 0.1; done', done];
+    const words = ["maintenance", "run", member.name, "--no-restart", ...cluster.quorateFlags];
+    await using running = spawnQuorate([...words, "--", ...work]);
+    await running.waitForLog("running the command");
+    const before = await stored();
+    await other.kill();
+    const refused = await run(`maintenance begin ${member.name}`);
+    await other.start();
+    assert.equal(refused.code, 5, refused.stderr);
+    assert.equal(await stored(), before);
+    Deno.writeTextFileSync(done, "");
+    assert.equal((await running.exit).code, 0, running.log());
+    assert.equal(await stored(), "");
+  });
+
+  await t.step("a proxy's answer from before a restore to a lower revision counts for nothing", async () => {
+    await cluster.etcdctl(["put", MUTE, '{"version":1,"host":"mute","drainAck":1000000}']);
+    const begun = await run("maintenance begin m2");
+    await cluster.etcdctl(["del", MUTE]);
+    assert.equal((await run("maintenance end m2")).json().changed, true);
+    assert.match(begun.stderr, /the proxy on mute .* did not answer/);
+  });
+
   await t.step("a second run on this machine waits for the first, unless that is dead", async () => {
     const words = ["maintenance", "run", "m2", "--no-restart", ...cluster.quorateFlags, "--"];
     await using first = spawnQuorate([...words, "sh", "-c", "while kill -0 $PPID; do sleep 0.1; done"]);

@@ -68,5 +68,7 @@ Deno.test("a drain closes idle connections only after a busy client has had time
     await moving;
     const headStart = closedAt.get(idle.link) - closedAt.get(busy.link);
     assert.ok(headStart >= 20, `with ${callers} on the busy connection: ${headStart} ms`);
+    // A link that ends with a FIN keeps its socket until the client has closed too.
+    if (callers === "many") assert.equal(relay.lingering, 1);
   }
 });

@@ -102,6 +102,9 @@ async function refuseLockOut(
   const risk = `this would lock out ${plural(all.length, "client")} with no user (${printable(all.join(", "))})`;
   if (force) return once.warn(`forced: ${risk}`);
   const remedy = 'give each its rights with "quorate client add", or remove it; --force locks them out';
-  const details = { clients: out.map(({ name, node, folder }) => ({ name, node, folder })) };
-  throw new QuorateError("refused", `${risk}; ${remedy}`, { details });
+  const clients = [
+    ...out.map(({ name, node, folder }) => ({ name, node, folder })),
+    ...unlisted.map((name) => ({ name, node: null, folder: null })),
+  ];
+  throw new QuorateError("refused", `${risk}; ${remedy}`, { details: { clients } });
 }
