@@ -88,6 +88,7 @@ const SECTIONS: Section[] = [
       "compact": () => import("./commands/maintenance/compact.ts"),
       "recover nospace": () => import("./commands/recover/nospace.ts"),
       "recover plan": () => import("./commands/recover/plan.ts"),
+      "recover commit-log": () => import("./commands/recover/commit-log.ts"),
     },
   },
   {

@@ -11,8 +11,8 @@ const FRAME_BYTES = 8;
 const SECTOR_BYTES = 512;
 
 /**
- * For the copy of a log that is about to be started with `--force-new-cluster`. That drops what the member did not know to
- * be committed, and a member learns it late, so acknowledged writes are among those. A damaged log is left to etcd.
+ * For a log that is about to be started with `--force-new-cluster`. That drops what the member did not know to be
+ * committed, and a member learns it late, so acknowledged writes are among those. A damaged log is left to etcd.
  * Root gives the `uid` of the folder's owner, so that no link of that user's leads it to somebody else's file.
  */
 export async function commitWholeLog(walDir: string, uid?: number): Promise<void> {
@@ -37,6 +37,7 @@ export async function commitWholeLog(walDir: string, uid?: number): Promise<void
   frame.set(record, FRAME_BYTES);
   await file.seek(sound.end, Deno.SeekMode.Start);
   await writeAll(file, frame);
+  await file.sync();
 }
 
 /** A last write that a power cut has torn is no damage, since etcd drops that by itself. */

@@ -47,6 +47,15 @@ function managedSteps(seed: Member, others: Member[]): Step[] {
   ];
 }
 
+/** `folder` is a word of the shell. */
+function commitStep(seed: Seed, folder: string, hint: string = ""): Step {
+  return {
+    what: `On ${memberLabel(seed)}, make etcd keep the last writes in its log.${hint} ` +
+      "If you give up after this, put the copy back before the other members start",
+    commands: [`quorate recover commit-log --data-dir ${folder}`],
+  };
+}
+
 function checkStep(seed: Seed): Step {
   return {
     what: "Check that it serves, and is the only member listed. If not, put the copy back and upgrade etcd",
@@ -70,6 +79,7 @@ function plainSteps(seed: Seed, others: Member[]): Step[] {
       what: `On ${label}, set DATA to etcd's data folder, and copy that. If etcd has a --wal-dir, copy that too`,
       commands: ['cp -a "${DATA:?}" "${DATA%/}.copy-$(date +%s)"'],
     },
+    commitStep(seed, '"${DATA:?}"', " If etcd has a --wal-dir, give that instead."),
     {
       what: `On ${label}, start etcd with --force-new-cluster. Under --config-file, set it in that file. ${LOSS}`,
       commands: [
@@ -125,6 +135,7 @@ function kubeadmSteps(seed: Seed, others: Member[], { dir, dataDir, walDir }: Ku
       what: `On ${label}, copy etcd's data folder`,
       commands: [dataDir, ...wal].map((folder) => withDate("cp -a", folder, ".copy-")),
     },
+    commitStep(seed, commandLine(walDir ?? dataDir)),
     {
       what: `On ${label}, start etcd with --force-new-cluster. ${LOSS}`,
       commands: [startEdited("'s|^( *- )etcd$|&\\n\\1--force-new-cluster|'", "--force-new-cluster")],
@@ -156,6 +167,7 @@ function rancherSteps(seed: Seed, node: RancherNode): Step[] {
       what: `On ${label}, copy the database. The reset keeps this member alone. ${LOSS}`,
       commands: [withDate("cp -a", join(node.dir, "server/db"), ".copy-")],
     },
+    commitStep(seed, commandLine(join(node.dir, "server/db/etcd"))),
     ...resetSteps(node, label),
     checkStep(seed),
     ...rejoinSteps(node, hostIn(seed.peerUrls[0]) ?? seed.name),

@@ -25,6 +25,10 @@ namespaceTest("the plan for lost quorum names the survivor with the last write, 
   assert.deepEqual(ids(silent).sort(), [leader.id, other.id].sort());
   assert.match((await plan()).stdout, new RegExp(`On ${ahead.name} .*--force-new-cluster`));
 
+  const commitLog = async (path, ...flags) =>
+    (await quorate(["recover", "commit-log", "--json", "--data-dir", path, ...flags])).json();
+  assert.match((await commitLog(ahead.dataDir)).error.message, /is using .*; stop it first/);
+
   await behind.kill();
   await ahead.kill();
   const fromDisk = (...paths) => quorate(["recover", "plan", "--json", ...paths.flatMap((at) => ["--data-dir", at])]);
@@ -41,6 +45,12 @@ namespaceTest("the plan for lost quorum names the survivor with the last write, 
   const ranked = (await fromDisk(spoilt, behind.dataDir)).json().folders;
   assert.deepEqual(ranked.map(({ memberId, damaged }) => [memberId, damaged]), [[behind.id, false], [ahead.id, true]]);
   assert.equal((await fromDisk(ahead.dataDir, cluster.folder.path)).json().error.kind, "not-found");
+
+  assert.match((await commitLog(spoilt)).error.message, /is damaged/);
+  assert.ok(bytes.equals(readFileSync(log)));
+  const entries = folders[0].index - folders[0].commit;
+  for (const flags of [["--dry-run"], []]) assert.equal((await commitLog(ahead.dataDir, ...flags)).entries, entries);
+  assert.equal((await commitLog(ahead.dataDir)).changed, false);
 
   await ahead.start({ flags: ["--force-new-cluster"] });
   assert.equal((await cluster.etcdctl(["get", "last"], { member: ahead })).stdout, "last\nwrite\n");

@@ -1,11 +1,14 @@
 // @plan etcd=3.7 seconds=10 cores=0.55
 // The printed steps are pasted into a shell. The kubelet, systemd and k3s cannot be had, so small stand-ins play them.
 import assert from "node:assert/strict";
-import { existsSync, readdirSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { parse } from "yaml";
+import { walFiles } from "../../../lib/etcd/wal.ts";
 import { tool } from "../../../scripts/tools/tool.ts";
+import { base64 } from "../../rig/client.ts";
 import { startCluster } from "../../rig/cluster.ts";
+import { gateway } from "../../rig/journal.ts";
 import { UNCHECKED } from "../../rig/member-command.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { quorateOnNode, runOnNode, writeKubeadmConfig } from "../../rig/node-files.ts";
@@ -20,7 +23,7 @@ function paste(node, commands) {
 }
 
 namespaceTest("the steps for kubeadm rebuild a cluster, from kubeadm's own manifests", async () => {
-  await using cluster = await startCluster({ flags: UNCHECKED });
+  await using cluster = await startCluster({ flags: [...UNCHECKED, "--election-timeout=4000"] });
   using folders = new DisposableStack();
   const nodes = new Map(cluster.members.map((member) => [member, folders.use(tempFolder())]));
   const manifest = (member) => nodes.get(member).file("etc/kubernetes/manifests/etcd.yaml");
@@ -53,9 +56,13 @@ namespaceTest("the steps for kubeadm rebuild a cluster, from kubeadm's own manif
     }
   };
 
-  const [seed, ...others] = cluster.members;
+  const [seed, others] = [await cluster.leader(), await cluster.followers()];
   await cluster.etcdctl(["put", "key", "value"], { member: seed });
   for (const member of others) await member.kill();
+  // It takes writes into its log until it misses them. On disk, that is just like one that was acknowledged at the last.
+  gateway(seed.clientUrl, "kv/put", { key: base64("last"), value: base64("only in the log") }).catch(() => {});
+  const [log] = await walFiles(`${seed.dataDir}/member/wal`);
+  await until("the last write in the log", () => readFileSync(log).subarray(0, 1e6).includes("only in the log"));
   const plan = await quorateOnNode(nodes.get(seed), ["recover", "plan", "--json", "--endpoints", seed.clientUrl]);
   for (const { text, commands } of plan.json().steps.slice(1)) {
     const named = cluster.members.filter(({ name }) => text.startsWith(`On ${name} `));
@@ -75,6 +82,7 @@ namespaceTest("the steps for kubeadm rebuild a cluster, from kubeadm's own manif
   ]);
   for (const [member, node] of nodes) {
     assert.equal((await cluster.etcdctl(["get", "key"], { member })).stdout, "key\nvalue\n");
+    assert.equal((await cluster.etcdctl(["get", "last"], { member })).stdout, "last\nonly in the log\n");
     assert.doesNotMatch(read(member), /force-new-cluster/);
     assert.deepEqual(readdirSync(node.file("etc/kubernetes/manifests")).sort(), ["etcd.yaml", "kube-apiserver.yaml"]);
   }

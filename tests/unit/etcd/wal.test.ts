@@ -1,4 +1,4 @@
-// Logs that real etcd wrote are read in e2e/every-etcd/recover-plan.test.ts.
+// Logs that real etcd wrote are read in e2e/maintenance/recover-plan.test.ts.
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import * as fc from "fast-check";

@@ -47,6 +47,8 @@ Deno.test("the steps fit the distribution, and quote names for the shell", () =>
     commands("k3s"),
     /k3s server --cluster-reset --data-dir=\/srv\/k3s --server= .*server: https:\/\/a:6443/s,
   );
+  assert.match(commands("k3s"), /cp -a .*commit-log --data-dir \/srv\/k3s\/server\/db\/etcd\n.*--cluster-reset/s);
+  assert.match(commands(), /cp -a .*commit-log --data-dir "\$\{DATA:\?\}"\n.*FORCE_NEW_CLUSTER/s);
   assert.match(commands(), /member join 'node b' --peer-urls http:\/\/b:2380/);
 });
 
