@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=10 cores=0.55
+// @plan etcd=3.7 seconds=20 cores=0.35
 // The printed steps are pasted into a shell. The kubelet, systemd and k3s cannot be had, so small stand-ins play them.
 import assert from "node:assert/strict";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
