@@ -16,8 +16,11 @@ export class Handshakes {
   /** Why the proxy's own last handshake failed, if it did. */
   problem?: string;
   #failures = 0;
-  /** The last client that failed here, and whether its host has got through to another member just after. */
-  #failed?: Client & { at: number; acceptedElsewhere: boolean };
+  /**
+   * The last client that failed here, and whether its host has got through to another member just after. It is
+   * `excused` if the member had a fault of its own, which has been cured.
+   */
+  #failed?: Client & { at: number; acceptedElsewhere: boolean; excused?: boolean };
   /** It has taken a client since its last restart, with its present certificate. */
   #proven = false;
   #failingUntil = -Infinity;
@@ -40,6 +43,7 @@ export class Handshakes {
 
   /** After a success, or when the member has restarted. */
   forgetOwn(): void {
+    if (this.problem !== undefined && this.#failed) this.#failed.excused = true;
     this.problem = this.#doubtedAt = undefined;
   }
 
@@ -71,7 +75,8 @@ export class Handshakes {
     const failed = this.#failed;
     if (!failed?.acceptedElsewhere || this.#proven || !this.clientsFail(now)) return undefined;
     const failsThere = (other: Handshakes): boolean =>
-      other.#failed?.host === failed.host && Math.abs(other.#failed.at - failed.at) < REMEMBER_MS;
+      other.#failed?.host === failed.host && !other.#failed.excused &&
+      Math.abs(other.#failed.at - failed.at) < REMEMBER_MS;
     return others.some(failsThere) ? undefined : failed.name;
   }
 

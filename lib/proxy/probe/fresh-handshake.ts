@@ -28,6 +28,8 @@ export class FreshHandshakes {
     this.#seen.set(backend, seen);
     if (now - seen.at < EVERY_MS && !handshakes.inDoubt(now)) return;
     seen.at = now;
+    // Clients that begin to fail during this handshake may have met a newer certificate.
+    const failedBefore = handshakes.clientsFail(now);
     using wait = scope(this.signal, dialTimeoutMs, () => new Error("no handshake within --dial-timeout"));
     try {
       const socket = await openSocket(endpoint, host, tls.current, wait.signal, ["h2"]) as TLSSocket;
@@ -36,7 +38,7 @@ export class FreshHandshakes {
       if (fingerprint256 !== (seen.refused ?? fingerprint256)) handshakes.forgetClients();
       if (fingerprint256 !== (seen.shown ?? fingerprint256)) handshakes.changed();
       seen.shown = fingerprint256;
-      seen.refused = handshakes.clientsFail(now) ? fingerprint256 : undefined;
+      seen.refused = failedBefore && handshakes.clientsFail(now) ? fingerprint256 : undefined;
       if (handshakes.problem !== undefined) this.pool.options.log.info("member takes new clients", logFields(backend));
       handshakes.forgetOwn();
     } catch (error) {

@@ -22,8 +22,11 @@ Deno.test("a member that new clients cannot use", async (t) => {
   await t.step("a client with an old certificate is named, and stops no roll", async () => {
     const { ca, cert, key } = await cluster.authority.issue("old", { usage: "client", days: -1 });
     const args = ["--endpoints", proxy.url, "--cacert", ca, "--cert", cert, "--key", key, "--command-timeout=4s"];
-    assert.notEqual((await run(cluster.release.etcdctl, [...args, "get", "key"])).code, 0);
-    await proxy.child.waitForLog(/handshake failed.* client="[\d.]+ \(etcdctl, process \d+\)"/);
+    // A client that has closed its socket before the proxy looks is named by its port alone.
+    await proxy.child.waitFor("the client's name", async () => {
+      assert.notEqual((await run(cluster.release.etcdctl, [...args, "get", "key"])).code, 0);
+      return /handshake failed.* client="[\d.]+ \(etcdctl, process \d+\)"/.test(proxy.child.log());
+    });
     using _good = await quietWatch(proxy.url, cluster.tls);
     // The proxy's entry is up to date once it has acknowledged a drain.
     const [first, second] = cluster.members;
@@ -59,7 +62,10 @@ Deno.test("a member that new clients cannot use", async (t) => {
     await proxy.child.waitForLog("a client's TLS handshake failed");
     assert.ok(await proxy.metric("quorate_proxy_failed_handshakes_total", { url: victim.clientUrl }) > 0);
 
-    const refusal = await until("a refusal", () => begin(next).then((result) => result.code === 5 && result));
+    const refusal = await proxy.child.waitFor(
+      "a refusal",
+      () => begin(next).then((result) => result.code === 5 && result),
+    );
     assert.match(refusal.stderr, new RegExp(`fail their TLS handshakes with ${victim.name} \\S+, as 127\\.`));
     const { findings } = (await quorate(["doctor", "--json", ...cluster.quorateFlags])).json();
     assert.ok(findings.some(({ check, message }) => check === "certificates" && /fail their TLS/.test(message)));
