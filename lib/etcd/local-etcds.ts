@@ -35,15 +35,3 @@ export async function findLocalEtcds(): Promise<(LocalEtcd & { pid: number })[]>
   }
   return etcds;
 }
-
-/** The one that has this file open, under whatever name. */
-export async function findEtcdWithFile(path: string): Promise<{ pid: number } | undefined> {
-  const { dev, ino } = await Deno.stat(path);
-  for (const etcd of await findLocalEtcds()) {
-    const folder = `/proc/${etcd.pid}/fd`;
-    for (const { name } of await Array.fromAsync(Deno.readDir(folder)).catch(() => [])) {
-      const open = await Deno.stat(join(folder, name)).catch(() => undefined);
-      if (open?.dev === dev && open.ino === ino) return etcd;
-    }
-  }
-}

@@ -5,10 +5,22 @@ import protobuf from "protobufjs/light.js";
 import { orUndefined, QuorateError } from "../core/errors.ts";
 import { quote } from "../core/text.ts";
 import { readWithin, writeAll } from "../sys/files.ts";
-import { leadingFields, readWalPosition, WAL_RECORD, walFiles, walFrameAt } from "./wal.ts";
+import { leadingFields, readWalPosition, WAL_RECORD, walFiles, walFrameAt, type WalPosition } from "./wal.ts";
 
 const FRAME_BYTES = 8;
 const SECTOR_BYTES = 512;
+const [CONF_CHANGE, REMOVE_NODE] = [1n, 1n];
+
+interface SoundPart {
+  end: number;
+  /** Something follows it: a last write that a power cut has torn. */
+  torn: boolean;
+  /** The checksum that it takes over from the file before, and the one that it ends with. */
+  openingCrc: number;
+  crc: number;
+  term: number;
+  removals: { index: number; memberId: string }[];
+}
 
 /**
  * For a log that is about to be started with `--force-new-cluster`. That drops what the member did not know to be
@@ -23,11 +35,13 @@ export async function commitWholeLog(walDir: string, uid?: number): Promise<void
   }
   const sound = soundPart((await readWithin(file, Infinity))!);
   if (!sound) return;
-  await file.truncate(sound.end);
+  if (sound.torn) await file.truncate(sound.end);
   const position = await readWalPosition(walDir);
-  if (!position || position.index <= position.commit) return;
+  if (!position) return;
+  const commit = commitLimit(sound, position);
+  if (commit === position.commit) return;
   const term = Math.max(sound.term, position.term);
-  const state = protobuf.Writer.create().uint32(1 << 3).uint64(term).uint32(3 << 3).uint64(position.index).finish();
+  const state = protobuf.Writer.create().uint32(1 << 3).uint64(term).uint32(3 << 3).uint64(commit).finish();
   const record = protobuf.Writer.create().uint32(1 << 3).uint64(Number(WAL_RECORD.STATE))
     .uint32(2 << 3).uint32(extend(sound.crc, state)).uint32(3 << 3 | 2).bytes(state).finish();
   const padding = -record.length & 7;
@@ -40,12 +54,30 @@ export async function commitWholeLog(walDir: string, uid?: number): Promise<void
   await file.sync();
 }
 
-/** A last write that a power cut has torn is no damage, since etcd drops that by itself. */
-export async function isLogDamaged(walDir: string): Promise<boolean> {
+/** How far `commitWholeLog` would mark a sound log. */
+export async function readCommitLimit(walDir: string, position: WalPosition): Promise<number> {
+  return commitLimit((await readSoundPart((await walFiles(walDir)).at(-1)!))!, position);
+}
+
+/** A removal of the member itself would leave no cluster, so the mark stops before that. */
+function commitLimit({ removals }: SoundPart, { memberId, index, commit }: WalPosition): number {
+  const removal = removals.find((each) => each.memberId === memberId);
+  return Math.max(commit, removal ? removal.index - 1 : index);
+}
+
+async function readSoundPart(path: string): Promise<SoundPart | undefined> {
+  return soundPart(Buffer.from((await Deno.readFile(path)).buffer));
+}
+
+/** etcd drops a torn last write by itself, and only in the newest file. */
+export async function checkLog(walDir: string): Promise<"sound" | "torn" | "damaged"> {
+  let before: SoundPart | undefined;
   for (const path of await walFiles(walDir)) {
-    if (!soundPart(Buffer.from((await Deno.readFile(path)).buffer))?.end) return true;
+    const part = await readSoundPart(path);
+    if (!part?.end || (before && (before.torn || before.crc !== part.openingCrc))) return "damaged";
+    before = part;
   }
-  return false;
+  return before?.torn ? "torn" : "sound";
 }
 
 /** Each record's checksum goes on from that of the one before. */
@@ -54,8 +86,8 @@ function extend(crc: number, data: Uint8Array): number {
 }
 
 /** Up to its end, or to a last write that a power cut has torn. Nothing, for any other damage. */
-function soundPart(log: Buffer): { end: number; crc: number; term: number } | undefined {
-  const part = { end: 0, crc: 0, term: 0 };
+function soundPart(log: Buffer): SoundPart | undefined {
+  const part: SoundPart = { end: 0, torn: true, openingCrc: 0, crc: 0, term: 0, removals: [] };
   while (part.end + FRAME_BYTES <= log.length) {
     const { length, padding } = walFrameAt(log, part.end);
     const [from, to] = [part.end + FRAME_BYTES, part.end + FRAME_BYTES + length];
@@ -67,9 +99,19 @@ function soundPart(log: Buffer): { end: number; crc: number; term: number } | un
       return hasEmptySector(log, from, to + padding) ? part : undefined;
     }
     if (type === WAL_RECORD.STATE) part.term = Number(leadingFields(rest).numbers[1] ?? 0);
+    if (type === WAL_RECORD.ENTRY) noteEntry(part, rest);
+    if (part.end === 0) part.openingCrc = Number(crc);
     [part.end, part.crc] = [to + padding, Number(crc)];
   }
-  return part;
+  return { ...part, torn: !log.subarray(part.end).equals(Buffer.alloc(log.length - part.end)) };
+}
+
+/** An entry replaces those from its index on. */
+function noteEntry({ removals }: SoundPart, entry: Buffer): void {
+  const { numbers: [, type, , index = 0n], rest } = leadingFields(entry);
+  while (removals.length > 0 && removals.at(-1)!.index >= index) removals.pop();
+  const [, , change, member] = type === CONF_CHANGE && rest ? leadingFields(rest).numbers : [];
+  if (change === REMOVE_NODE) removals.push({ index: Number(index), memberId: member.toString(16) });
 }
 
 /** That is how etcd tells a torn write from damage. */

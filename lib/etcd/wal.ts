@@ -65,6 +65,15 @@ export async function walFiles(walDir: string): Promise<string[]> {
   return names.filter((name) => name.endsWith(".wal")).sort().map((name) => join(walDir, name));
 }
 
+/** etcd locks its newest file. Unlike the process, that lock can be seen from a container, and by any user. */
+export async function isLogInUse(walDir: string): Promise<boolean> {
+  const { ino } = await Deno.stat((await walFiles(walDir)).at(-1)!);
+  // On btrfs, the device in this list is not the one that the file gives.
+  return new RegExp(`^\\d+: OFDLCK +ADVISORY +WRITE +\\S+ \\S+:${ino} `, "m").test(
+    await Deno.readTextFile("/proc/locks"),
+  );
+}
+
 /** The 8 bytes before a record give its length, and that of the padding behind it. */
 export function walFrameAt(bytes: Buffer, at: number): { length: number; padding: number } {
   return { length: bytes.readUIntLE(at, 6), padding: bytes[at + 7] & 0x80 ? bytes[at + 7] & 7 : 0 };

@@ -1,9 +1,13 @@
-// @plan etcd=3.7 seconds=12 cores=0.35
+// @plan etcd=3.7 seconds=20 cores=0.3
 import assert from "node:assert/strict";
 import { cpSync, readdirSync, readFileSync } from "node:fs";
+import { readWalPosition } from "../../../lib/etcd/wal.ts";
 import { startCluster } from "../../rig/cluster.ts";
+import { gateway } from "../../rig/journal.ts";
+import { UNCHECKED } from "../../rig/member-command.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { quorate } from "../../rig/quorate.ts";
+import { until } from "../../rig/wait.ts";
 
 namespaceTest("the plan for lost quorum names the survivor with the last write, and works", async () => {
   await using cluster = await startCluster({ size: 4 });
@@ -46,7 +50,7 @@ namespaceTest("the plan for lost quorum names the survivor with the last write, 
   assert.deepEqual(ranked.map(({ memberId, damaged }) => [memberId, damaged]), [[behind.id, false], [ahead.id, true]]);
   assert.equal((await fromDisk(ahead.dataDir, cluster.folder.path)).json().error.kind, "not-found");
 
-  assert.match((await commitLog(spoilt)).error.message, /is damaged/);
+  assert.match((await commitLog(spoilt)).error.message, /is torn or damaged/);
   assert.ok(bytes.equals(readFileSync(log)));
   const entries = folders[0].index - folders[0].commit;
   for (const flags of [["--dry-run"], []]) assert.equal((await commitLog(ahead.dataDir, ...flags)).entries, entries);
@@ -67,4 +71,23 @@ namespaceTest("the plan for lost quorum names the survivor with the last write, 
   await ahead.kill();
   await ahead.start({ flags: ["--force-new-cluster=false"] });
   assert.equal(await aboutSettings(), "");
+});
+
+Deno.test("a survivor whose own removal was under way stays a member", async () => {
+  await using cluster = await startCluster({ flags: [...UNCHECKED, "--election-timeout=4000"] });
+  const seed = await cluster.leader();
+  await cluster.etcdctl(["put", "key", "value"], { member: seed });
+  const lastIndex = async () => (await readWalPosition(`${seed.dataDir}/member/wal`)).index;
+  const before = await lastIndex();
+  for (const member of await cluster.followers()) await member.kill();
+  gateway(seed.clientUrl, "cluster/member/remove", { ID: BigInt(`0x${seed.id}`).toString() }).catch(() => {});
+  await until("the removal in the log", async () => await lastIndex() > before);
+  await seed.kill();
+
+  const marked = await quorate(["recover", "commit-log", "--json", "--data-dir", seed.dataDir]);
+  assert.equal(marked.json().leftOut, 1);
+  assert.match(marked.stderr, /a removal of this member was under way/);
+  await seed.start({ flags: ["--force-new-cluster"] });
+  await cluster.etcdctl(["put", "later", "value"], { member: seed });
+  assert.equal((await cluster.etcdctl(["get", "key"], { member: seed })).stdout, "key\nvalue\n");
 });

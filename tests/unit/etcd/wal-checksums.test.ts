@@ -3,27 +3,31 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import CRC32C from "crc-32/crc32c.js";
 import protobuf from "protobufjs/light.js";
-import { commitWholeLog } from "../../../lib/etcd/wal-checksums.ts";
+import { checkLog, commitWholeLog } from "../../../lib/etcd/wal-checksums.ts";
 import { readWalPosition } from "../../../lib/etcd/wal.ts";
 import { tempFolder } from "../../rig/temp.ts";
 
 const numbers = (...values) =>
   values.reduce((writer, value, at) => writer.uint32(at + 1 << 3).uint64(value), protobuf.Writer.create());
 
-/** Entries 1 to 3, of which the first is known to be committed. */
-function log() {
-  const entry = (index) => [2, numbers(0, 2, index).uint32(4 << 3 | 2).bytes(Buffer.alloc(2000, index)).finish()];
-  let crc = 0;
-  const frames = [[1, numbers(7, 8).finish()], entry(1), [3, numbers(2, 0, 1).finish()], entry(2), entry(3)].map(
-    ([type, data]) => {
-      const body = numbers(type, crc = CRC32C.buf(data, crc) >>> 0).uint32(3 << 3 | 2).bytes(data).finish();
-      const frame = Buffer.alloc(8 + body.length + (-body.length & 7));
-      frame.writeUInt32LE(body.length);
-      frame[7] = body.length & 7 && 0x80 | -body.length & 7;
-      return frame.set(body, 8), frame;
-    },
-  );
-  return Buffer.concat([...frames, Buffer.alloc(4096)]);
+const entry = (index) => [2, numbers(0, 2, index).uint32(4 << 3 | 2).bytes(Buffer.alloc(2000, index)).finish()];
+const removal = (index, id) => [2, numbers(1, 2, index).uint32(4 << 3 | 2).bytes(numbers(0, 1, id).finish()).finish()];
+
+/** A file that goes on from the checksum `crc`. */
+function file(crc, records) {
+  const frames = [[4, Buffer.alloc(0)], ...records].map(([type, data]) => {
+    const body = numbers(type, crc = CRC32C.buf(data, crc) >>> 0).uint32(3 << 3 | 2).bytes(data).finish();
+    const frame = Buffer.alloc(8 + body.length + (-body.length & 7));
+    frame.writeUInt32LE(body.length);
+    frame[7] = body.length & 7 && 0x80 | -body.length & 7;
+    return frame.set(body, 8), frame;
+  });
+  return { crc, bytes: Buffer.concat([...frames, Buffer.alloc(4096)]) };
+}
+
+/** The log of member 7, whose first entry is known to be committed. */
+function log(later = [entry(2), entry(3)]) {
+  return file(0, [[1, numbers(7, 8).finish()], entry(1), [3, numbers(2, 0, 1).finish()], ...later]).bytes;
 }
 
 Deno.test("every whole entry is committed, and a damaged log is left as it is", async () => {
@@ -40,5 +44,38 @@ Deno.test("every whole entry is committed, and a damaged log is left as it is", 
     for (const _ of [1, 2]) await commitWholeLog(folder.path);
     assert.equal((await readWalPosition(folder.path)).commit, commit, name);
     assert.equal(bytes.equals(Deno.readFileSync(path)), commit === 1, name);
+  }
+});
+
+Deno.test("the mark stops before a removal of the member itself", async () => {
+  const rows = [
+    ["its own", [entry(2), removal(3, 7), entry(4)], 2],
+    ["another's", [entry(2), removal(3, 9), entry(4)], 4],
+    ["one that a later leader has replaced", [entry(2), removal(3, 7), entry(3)], 3],
+  ];
+  for (const [name, later, commit] of rows) {
+    using folder = tempFolder();
+    folder.write("0-0.wal", log(later));
+    await commitWholeLog(folder.path);
+    assert.equal((await readWalPosition(folder.path)).commit, commit, name);
+  }
+});
+
+Deno.test("only the newest file may be torn, and each goes on from the one before", async () => {
+  const rows = [
+    ["nothing", () => {}, "sound"],
+    ["the oldest file is purged", (files) => files.shift(), "sound"],
+    ["a hole in the newest", (files) => files[2].fill(0, 512, 1024), "torn"],
+    ["a hole over a record's length", (files) => files[2].fill(0, 24, 512), "torn"],
+    ["a hole in an older one", (files) => files[1].fill(0, 512, 1024), "damaged"],
+    ["a missing file", (files) => files.splice(1, 1), "damaged"],
+  ];
+  for (const [name, befall, verdict] of rows) {
+    using folder = tempFolder();
+    let last = { crc: 0 };
+    const files = [1, 3, 5].map((index) => (last = file(last.crc, [entry(index), entry(index + 1)])).bytes);
+    befall(files);
+    files.forEach((bytes, at) => folder.write(`${at}-0.wal`, bytes));
+    assert.equal(await checkLog(folder.path), verdict, name);
   }
 });

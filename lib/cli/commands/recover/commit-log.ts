@@ -13,14 +13,16 @@ export default defineCommand({
   },
   examples: ["quorate recover commit-log --data-dir /var/lib/etcd"],
   timeoutMs: TIMEOUTS.none,
-  async run({ out }, { flags: { dataDir, dryRun } }) {
-    const log = await commitStoppedLog(dataDir, dryRun);
-    const entries = plural(log.entries, "entry", "entries");
+  async run({ out, log }, { flags: { dataDir, dryRun } }) {
+    const result = await commitStoppedLog(dataDir, dryRun);
+    const { memberId, entries, leftOut } = result;
+    const counted = (count: number): string => plural(count, "entry", "entries");
+    if (leftOut > 0) log.warn(`a removal of this member was under way, so etcd will drop its last ${counted(leftOut)}`);
     out.result(
-      { ...log, changed: log.entries > 0, dryRun },
-      log.entries === 0
-        ? `all of the log of member ${log.memberId} is committed already`
-        : `${dryRun ? "would mark" : "marked"} ${entries} of member ${log.memberId} as committed, up to ${log.index}`,
+      { ...result, changed: entries > 0, dryRun },
+      entries > 0
+        ? `${dryRun ? "would mark" : "marked"} ${counted(entries)} of member ${memberId} as committed`
+        : "there is nothing to mark",
     );
   },
 });
