@@ -22,11 +22,8 @@ Deno.test("a member that new clients cannot use", async (t) => {
   await t.step("a client with an old certificate is named, and stops no roll", async () => {
     const { ca, cert, key } = await cluster.authority.issue("old", { usage: "client", days: -1 });
     const args = ["--endpoints", proxy.url, "--cacert", ca, "--cert", cert, "--key", key, "--command-timeout=4s"];
-    // A client that has closed its socket before the proxy looks is named by its port alone.
-    await proxy.child.waitFor("the client's name", async () => {
-      assert.notEqual((await run(cluster.release.etcdctl, [...args, "get", "key"])).code, 0);
-      return /handshake failed.* client="[\d.]+ \(etcdctl, process \d+\)"/.test(proxy.child.log());
-    });
+    assert.notEqual((await run(cluster.release.etcdctl, [...args, "get", "key"])).code, 0);
+    await proxy.child.waitForLog(/handshake failed.* client="[\d.]+ \(etcdctl, process \d+\)"/);
     using _good = await quietWatch(proxy.url, cluster.tls);
     // The proxy's entry is up to date once it has acknowledged a drain.
     const [first, second] = cluster.members;
