@@ -71,6 +71,8 @@ async function healthy(count: number): Promise<Figure[]> {
 async function stall(keys: number, rounds: number): Promise<Figure[]> {
   await using cluster = await startCluster({ size: 3, tls: true, noFsync: true });
   await fill(cluster, keys * VALUE_BYTES, { valueBytes: VALUE_BYTES });
+  // Waits for the followers to apply it: etcd refuses writes at a member that is 5,000 entries behind.
+  await cluster.waitHealthy();
   const ours: Loaded<number>[] = [];
   const together: Loaded<unknown>[] = [];
   for (let round = 0; round < rounds; round++) {
