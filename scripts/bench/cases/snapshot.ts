@@ -1,11 +1,11 @@
 import { rmSync } from "node:fs";
 import { formatSize } from "../../../lib/core/units.ts";
 import { fill } from "../../../tests/rig/client.ts";
-import { startCluster } from "../../../tests/rig/cluster.ts";
-import { quorate, quorateBinary } from "../../../tests/rig/quorate.ts";
+import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
+import { quorateBinary } from "../../../tests/rig/quorate.ts";
 import { startS3 } from "../../../tests/rig/s3.ts";
 import type { Benchmark, Figure } from "../figure.ts";
-import { Samples } from "../samples.ts";
+import { inTurns, Samples } from "../samples.ts";
 import { type Cost, costOf } from "../usage.ts";
 
 const MEMORY_LIMIT_BYTES = 200e6;
@@ -14,6 +14,9 @@ const TIME_LIMIT = 1.2;
 const OVERHEAD = 1.12;
 
 const seconds = (ms: number): string => `${(ms / 1000).toFixed(2)} s`;
+const startMembers = (size: number): Promise<Cluster> =>
+  startCluster({ size, tls: true, noFsync: true, quotaBytes: 8e9 });
+const folderOf = (cluster: Cluster): string => cluster.folder.file("backups");
 
 function memoryFigure(what: string, { ms, peak }: Cost, peers: Record<string, string> = {}): Figure {
   return {
@@ -25,59 +28,77 @@ function memoryFigure(what: string, { ms, peak }: Cost, peers: Record<string, st
   };
 }
 
+/** Gives the size that the database has then. */
+async function growTo(cluster: Cluster, bytes: number): Promise<string> {
+  const size = async (): Promise<number> => (await cluster.members[0].metric("etcd_mvcc_db_total_size_in_bytes"))!;
+  for (let round = 0; await size() < bytes; round++) {
+    await fill(cluster, Math.max(1e6, (bytes - await size()) / OVERHEAD), { prefix: `/fill/${bytes}/${round}/` });
+    await cluster.waitHealthy();
+  }
+  return formatSize(await size());
+}
+
+function intoFolder(cluster: Cluster, argv: string[]): Promise<Cost> {
+  Deno.mkdirSync(folderOf(cluster));
+  return costOf(argv).finally(() => rmSync(folderOf(cluster), { recursive: true }));
+}
+
+function saveCommand(cluster: Cluster, location = folderOf(cluster)): string[] {
+  return [quorateBinary(), "snapshot", "save", location, ...cluster.quorateFlags];
+}
+
+async function besideEtcdctl(cluster: Cluster, what: string, rounds: number): Promise<Figure[]> {
+  const { release, endpoints: [endpoint], tlsFlags } = cluster;
+  const file = `${folderOf(cluster)}/etcd.db`;
+  const programs = {
+    etcdctl: [release.etcdctl, "snapshot", "save", file, "--endpoints", endpoint, ...tlsFlags],
+    quorate: saveCommand(cluster),
+  };
+  const samples = new Samples();
+  for (const { route: [name, argv], warmUp } of inTurns(Object.entries(programs), rounds)) {
+    const cost = await intoFolder(cluster, argv);
+    if (warmUp) continue;
+    for (const [measure, value] of Object.entries(cost)) samples.add([name, measure], value);
+  }
+  const [ms, theirMs] = [samples.median("quorate", "ms"), samples.median("etcdctl", "ms")];
+  return [
+    {
+      measure: `time, ${what}`,
+      quorate: seconds(ms),
+      peers: { etcdctl: seconds(theirMs) },
+      target: `at most ${TIME_LIMIT} times etcdctl's (is ${(ms / theirMs).toFixed(2)})`,
+      met: ms <= TIME_LIMIT * theirMs,
+    },
+    memoryFigure(what, { ms, peak: samples.worst("quorate", "peak") }, {
+      etcdctl: formatSize(samples.worst("etcdctl", "peak")),
+    }),
+  ];
+}
+
+async function* fromOneMember([small, usual, large]: number[], rounds: number): AsyncGenerator<Figure> {
+  await using cluster = await startMembers(1);
+  await using s3 = await startS3();
+  for (const bytes of [small, usual, large]) {
+    const size = await growTo(cluster, bytes);
+    if (bytes === usual) yield* await besideEtcdctl(cluster, size, rounds);
+    else yield memoryFigure(size, await intoFolder(cluster, saveCommand(cluster)));
+    if (bytes === small) continue;
+    yield memoryFigure(`${size}, --compress`, await intoFolder(cluster, [...saveCommand(cluster), "--compress"]));
+    yield memoryFigure(`${size}, to S3`, await costOf(saveCommand(cluster, "s3://backups/bench"), s3.env));
+  }
+}
+
+/** Here a save also reads every key from a second member. */
+async function fromThreeMembers(bytes: number, rounds: number): Promise<Figure[]> {
+  await using cluster = await startMembers(3);
+  return await besideEtcdctl(cluster, `${await growTo(cluster, bytes)}, from three members`, rounds);
+}
+
 export const benchmark: Benchmark = {
   title: "Saving a snapshot, over mutual TLS, of values that do not compress",
   async run({ quick }): Promise<Figure[]> {
-    const [small, usual, large] = [200e6, 500e6, 2000e6].map((bytes) => quick ? bytes / 50 : bytes);
-    await using cluster = await startCluster({ size: 1, tls: true, noFsync: true, quotaBytes: 8e9 });
-    await using s3 = await startS3();
-    const folder = cluster.folder.file("backups");
-    const growTo = async (bytes: number): Promise<string> => {
-      const size = async (): Promise<number> => (await cluster.members[0].metric("etcd_mvcc_db_total_size_in_bytes"))!;
-      for (let round = 0; await size() < bytes; round++) {
-        await fill(cluster, Math.max(1e6, (bytes - await size()) / OVERHEAD), { prefix: `/fill/${bytes}/${round}/` });
-      }
-      return formatSize(await size());
-    };
-    const intoFolder = (argv: string[]): Promise<Cost> => {
-      Deno.mkdirSync(folder);
-      return costOf([...argv, ...cluster.quorateFlags]).finally(() => rmSync(folder, { recursive: true }));
-    };
-    const save = [quorateBinary(), "snapshot", "save"];
-    const others = async (size: string): Promise<Figure[]> => [
-      memoryFigure(`${size}, --compress`, await intoFolder([...save, folder, "--compress"])),
-      memoryFigure(`${size}, to S3`, await costOf([...save, "s3://backups/bench", ...cluster.quorateFlags], s3.env)),
-    ];
-    // The first run unpacks the program.
-    await quorate(["--version"]);
-
-    const figures = [memoryFigure(await growTo(small), await intoFolder([...save, folder]))];
-    const size = await growTo(usual);
-    const samples = new Samples();
-    const programs = {
-      etcdctl: [cluster.release.etcdctl, "snapshot", "save", `${folder}/etcd.db`],
-      quorate: [...save, folder],
-    };
-    for (let round = 0; round < (quick ? 1 : 5); round++) {
-      for (const [name, argv] of Object.entries(programs)) {
-        for (const [what, value] of Object.entries(await intoFolder(argv))) samples.add([name, what], value);
-      }
-    }
-    const [ms, theirMs] = [samples.median("quorate", "ms"), samples.median("etcdctl", "ms")];
-    figures.push(
-      {
-        measure: `time, ${size}`,
-        quorate: seconds(ms),
-        peers: { etcdctl: seconds(theirMs) },
-        target: `at most ${TIME_LIMIT} times etcdctl's (is ${(ms / theirMs).toFixed(2)})`,
-        met: ms <= TIME_LIMIT * theirMs,
-      },
-      memoryFigure(size, { ms, peak: samples.worst("quorate", "peak") }, {
-        etcdctl: formatSize(samples.worst("etcdctl", "peak")),
-      }),
-      ...await others(size),
-    );
-    const largeSize = await growTo(large);
-    return [...figures, memoryFigure(largeSize, await intoFolder([...save, folder])), ...await others(largeSize)];
+    const sizes = [200e6, 500e6, 2000e6].map((bytes) => quick ? bytes / 50 : bytes);
+    const rounds = quick ? 1 : 9;
+    return [...await Array.fromAsync(fromOneMember(sizes, rounds)), ...await fromThreeMembers(sizes[1], rounds)];
   },
 };
