@@ -1,7 +1,7 @@
 // What disks and power cuts do to a stopped member's `member` folder.
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { readdirSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
 /** A value that the cluster must hold, for the damage to hit. */
@@ -41,6 +41,11 @@ export const DAMAGES: Damages = {
   "a changed byte in the database": (member) => changeDigit(join(member, "snap/db"), "9"),
   ...FATAL_DAMAGES,
 };
+
+/** The data folders that a node has moved aside. */
+export function asideOf({ dir }: { dir: string }): string[] {
+  return existsSync(join(dir, "aside")) ? readdirSync(join(dir, "aside")) : [];
+}
 
 /** A node heals only once a day. This lets a stopped one do so again. */
 export function forgetRepairs(nodeDir: string): void {

@@ -1,8 +1,7 @@
-import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { formatDuration } from "../../../lib/core/units.ts";
 import { startApiserver, startConfigMapWriter } from "../../../tests/rig/apiserver.ts";
-import { DAMAGE_TARGET, DAMAGES } from "../../../tests/rig/damage.ts";
+import { asideOf, DAMAGE_TARGET, DAMAGES } from "../../../tests/rig/damage.ts";
 import { startFleet } from "../../../tests/rig/nodes.ts";
 import { until } from "../../../tests/rig/wait.ts";
 import type { Benchmark, Figure } from "../figure.ts";
@@ -22,10 +21,7 @@ async function measure(name: string): Promise<Figure> {
 
   const startedAt = performance.now();
   victim.start();
-  const aside = join(victim.dir, "aside");
-  await until("the data to be moved aside", () => existsSync(aside) && readdirSync(aside).length > 0, {
-    timeoutMs: 2 * TARGET_MS,
-  });
+  await until("the data to be moved aside", () => asideOf(victim).length > 0, { timeoutMs: 2 * TARGET_MS });
   await fleet.waitHealthy(machines);
   const ms = performance.now() - startedAt;
   await writer.waitForWrites(2);

@@ -1,15 +1,14 @@
 // @plan etcd=3.7,3.5 seconds=170 cores=0.8
 import assert from "node:assert/strict";
-import { cpSync, existsSync, readdirSync, rmSync } from "node:fs";
+import { cpSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { startApiserver, startConfigMapWriter } from "../../rig/apiserver.ts";
-import { changeDigit, DAMAGE_TARGET, DAMAGES, forgetRepairs } from "../../rig/damage.ts";
+import { asideOf, changeDigit, DAMAGE_TARGET, DAMAGES, forgetRepairs } from "../../rig/damage.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { startFleet } from "../../rig/nodes.ts";
 import { until } from "../../rig/wait.ts";
 
 const memberOf = (machine) => join(machine.dir, "etcd/member");
-const asideOf = ({ dir }) => existsSync(join(dir, "aside")) ? readdirSync(join(dir, "aside")) : [];
 const halt = (machine) => machine.child.stop(60_000);
 
 async function putTarget(machines) {
