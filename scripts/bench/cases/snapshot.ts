@@ -2,7 +2,7 @@ import { rmSync } from "node:fs";
 import { formatSize } from "../../../lib/core/units.ts";
 import { fill } from "../../../tests/rig/client.ts";
 import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
-import { quorateBinary } from "../../../tests/rig/quorate.ts";
+import { quorate, quorateBinary } from "../../../tests/rig/quorate.ts";
 import { startS3 } from "../../../tests/rig/s3.ts";
 import type { Benchmark, Figure } from "../figure.ts";
 import { inTurns, Samples } from "../samples.ts";
@@ -99,6 +99,8 @@ export const benchmark: Benchmark = {
   async run({ quick }): Promise<Figure[]> {
     const sizes = [200e6, 500e6, 2000e6].map((bytes) => quick ? bytes / 50 : bytes);
     const rounds = quick ? 1 : 9;
+    // The first run unpacks the program.
+    await quorate(["--version"]);
     return [...await Array.fromAsync(fromOneMember(sizes, rounds)), ...await fromThreeMembers(sizes[1], rounds)];
   },
 };
