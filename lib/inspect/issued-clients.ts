@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 import { orUndefined } from "../core/errors.ts";
 import { type Field, field, RecordFormat } from "../core/record.ts";
+import { isRenewalOverdue } from "../core/renewal.ts";
 import { commandLine } from "../core/steps.ts";
 import { parseDurationMs } from "../core/units.ts";
 import type { EtcdClient } from "../etcd/client.ts";
@@ -10,8 +11,6 @@ import { type Reading, reading } from "./gauges.ts";
 
 export const CLIENTS_PREFIX = "/quorate/v1/clients/";
 const DAY_MS = 86_400_000;
-/** A renewal is due when a third of the life is left. */
-const OVERDUE_SHARE = 1 / 4;
 
 /** A certificate with a random serial number, which nobody has recorded, and which so cannot be revoked. */
 export interface Stray {
@@ -88,7 +87,7 @@ export function issueCommand(client: IssuedClient): string {
 
 export function isOverdue(client: IssuedClient, nowMs: number): boolean {
   const lifetime = lifetimeOf(client);
-  return client.untilMs - nowMs < OVERDUE_SHARE * (lifetime ? parseDurationMs(lifetime) : 365 * DAY_MS);
+  return isRenewalOverdue(lifetime ? parseDurationMs(lifetime) : 365 * DAY_MS, client.untilMs - nowMs);
 }
 
 export function clientReadings(clients: IssuedClient[], nowMs: number): Reading[] {

@@ -1,22 +1,16 @@
 // What runs the renewals: root's timer beside the service, or a node in the foreground by itself.
 import { messageOf } from "../../core/errors.ts";
+import { renewalPeriodMs } from "../../core/renewal.ts";
 import { type Logger, noProgress, rateLimited } from "../../sys/log.ts";
 import { sleepUnlessAborted } from "../../sys/time.ts";
 import { installRenewalTimer } from "../service/renewal-timer.ts";
 import { isService, serviceProgram } from "../service/systemd.ts";
 import type { NodeStore } from "../state/store.ts";
 import { renewClients } from "./renew.ts";
-import { readRenewalList, type RenewedClient } from "./renewal-list.ts";
+import { readRenewalList } from "./renewal-list.ts";
 
-/** A change of the CA waits for the next run. */
-const LONGEST_MS = 60_000;
-const RUNS_PER_LIFETIME = 10;
 const LOOK_EVERY_MS = 1000;
 const WARN_EVERY_MS = 600_000;
-
-export function renewalPeriodMs(clients: Pick<RenewedClient, "lifetimeMs">[]): number {
-  return Math.min(LONGEST_MS, ...clients.map(({ lifetimeMs }) => lifetimeMs / RUNS_PER_LIFETIME));
-}
 
 /** Gives the service a timer that fits the list. It runs the service's quorate, since ours may be a passing copy. */
 export async function followRenewalList(store: NodeStore, env: Record<string, string>): Promise<void> {

@@ -1,6 +1,7 @@
 // The certificates that a node signs, for itself and for clients.
 import { X509Certificate } from "node:crypto";
 import { orUndefined } from "../../core/errors.ts";
+import { DUE_SHARE } from "../../core/renewal.ts";
 import { ROOT } from "../../etcd/users.ts";
 import { covers, parsePrivateKey } from "../../net/pem.ts";
 import type { TlsMaterial } from "../../net/tls-files.ts";
@@ -11,7 +12,6 @@ import { BACKDATE_MS, isSignedBy, trustBundle } from "./authority.ts";
 /** The peer port takes no other name, so a client's certificate cannot speak raft. */
 export const MEMBER_NAME = "quorate-member";
 const EPHEMERAL_LEAF_MS = 86_400_000;
-const RENEW_AFTER = 2 / 3;
 
 export interface LeafWish {
   commonName?: string;
@@ -24,7 +24,7 @@ export interface LeafWish {
 export function isLeafDue(leaf: X509Certificate, wish: LeafWish, nowMs: number): boolean {
   const [fromMs, untilMs] = [leaf.validFrom, leaf.validTo].map(Date.parse);
   const lifetimeMs = untilMs - fromMs - BACKDATE_MS;
-  return nowMs < fromMs || nowMs >= untilMs - (1 - RENEW_AFTER) * lifetimeMs ||
+  return nowMs < fromMs || nowMs >= untilMs - DUE_SHARE * lifetimeMs ||
     Math.abs(lifetimeMs - wish.lifetimeMs) >= 1000 || /^CN=(.*)$/m.exec(leaf.subject)?.[1] !== wish.commonName ||
     (wish.hosts ?? []).some((host) => !covers(leaf, host));
 }

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 since=3.7 seconds=75 cores=0.5
+// @plan etcd=3.7 since=3.7 seconds=110 cores=0.5
 // The renewal of clients under a real systemd, where root runs it and the service's user must not steer it.
 import assert from "node:assert/strict";
 import { namespaceTest } from "../../rig/namespace.ts";
@@ -23,7 +23,7 @@ namespaceTest("root's timer renews what the machine has issued", async (t) => {
     );
   const hook = "test ! -e /root/broken && id -un >> /root/hook.log";
   await run(`useradd --system app; quorate node up; mkdir /srv/app; chown app /srv/app
-    quorate client add app --out /srv/app/etcd --owner app --lifetime 12s --on-renew '${hook}'
+    quorate client add app --out /srv/app/etcd --owner app --lifetime 30s --on-renew '${hook}'
     cp /mnt/quorate /tmp/copy; /tmp/copy cert issue other --out /srv/other --on-renew true; chown app /srv/app/etcd; rm /tmp/copy`);
 
   await t.step("it runs the hook as root, keeps the key and the owner, and goes on after a reboot", async () => {
@@ -65,7 +65,8 @@ namespaceTest("root's timer renews what the machine has issued", async (t) => {
       (await run("quorate doctor --skip disk,network,leader", 3)).stdout,
       /change of the CA is not finished/,
     );
-    await run("rm broken; quorate cert renew; quorate cert rotate-ca");
+    // Nothing is renewed while the lone member restarts, which may outlast so short a life.
+    await run("rm broken; quorate cert renew; quorate cert rotate-ca; quorate cert renew");
     assert.deepEqual(await clientFindings(), []);
     await run("cd /srv/app/etcd; quorate health --cacert ca.crt --cert client.crt --key client.key");
   });
@@ -91,7 +92,7 @@ namespaceTest("root's timer renews what the machine has issued", async (t) => {
     await run(`rm -r ${LIST}`);
     const remedies = (await clientFindings()).map(({ remedy }) => remedy.replace("on cp1, run: ", "")).sort();
     assert.deepEqual(remedies, [
-      "quorate cert issue app --out /srv/app/etcd --lifetime 12s",
+      "quorate cert issue app --out /srv/app/etcd --lifetime 30s",
       "quorate cert issue other --out /srv/other --lifetime 365d",
     ]);
     await run(remedies.join("\n"));

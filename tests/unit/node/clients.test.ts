@@ -183,8 +183,8 @@ Deno.test("an entry in etcd cannot put a command into the line that root is to p
     flags: ["--on-renew", "id", "--no-cn", "--lifetime", "$(id)"],
   };
   assert.equal(issueCommand(entry), "quorate cert issue on-renew=id --out '/a b;id' --no-cn");
-  const overdue = (leftMs) => isOverdue({ untilMs: leftMs, flags: ["--lifetime", "100s"] }, 0);
-  assert.deepEqual([33_000, 24_000].map(overdue), [false, true]);
+  const overdue = (leftMs) => isOverdue({ untilMs: leftMs, flags: ["--lifetime", "1000s"] }, 0);
+  assert.deepEqual([330_000, 240_000].map(overdue), [false, true]);
 });
 
 Deno.test("a company's CA signs certificates that openssl accepts, or is refused by name", async () => {
