@@ -34,7 +34,7 @@ export async function commitWholeLog(walDir: string, uid?: number): Promise<void
     throw new QuorateError("refused", `${quote(path)} has another owner`);
   }
   const sound = soundPart((await readWithin(file, Infinity))!);
-  if (!sound) return;
+  if (!sound?.end) return;
   if (sound.torn) await file.truncate(sound.end);
   const position = await readWalPosition(walDir);
   if (!position) return;
@@ -52,6 +52,15 @@ export async function commitWholeLog(walDir: string, uid?: number): Promise<void
   await file.seek(sound.end, Deno.SeekMode.Start);
   await writeAll(file, frame);
   await file.sync();
+}
+
+/** The position that etcd will start from, which leaves a torn last write out. */
+export async function readSoundPosition(walDir: string): Promise<WalPosition | undefined> {
+  const position = await readWalPosition(walDir);
+  if (!position) return undefined;
+  const path = (await walFiles(walDir)).at(-1)!;
+  const part = await readSoundPart(path);
+  return part?.torn && part.end > 0 ? await readWalPosition(walDir, { path, end: part.end }) ?? position : position;
 }
 
 /** How far `commitWholeLog` would mark a sound log. */
@@ -85,14 +94,14 @@ function extend(crc: number, data: Uint8Array): number {
   return CRC32C.buf(data, crc) >>> 0;
 }
 
-/** Up to its end, or to a last write that a power cut has torn. Nothing, for any other damage. */
+/** Up to its end, or to a last write that a power cut has torn or cut short. Nothing, for any other damage. */
 function soundPart(log: Buffer): SoundPart | undefined {
   const part: SoundPart = { end: 0, torn: true, openingCrc: 0, crc: 0, term: 0, removals: [] };
   while (part.end + FRAME_BYTES <= log.length) {
     const { length, padding } = walFrameAt(log, part.end);
     const [from, to] = [part.end + FRAME_BYTES, part.end + FRAME_BYTES + length];
     if (length === 0) break;
-    if (to + padding > log.length) return undefined;
+    if (to + padding > log.length) return part;
     const { numbers = [], rest = Buffer.alloc(0) } = orUndefined(() => leadingFields(log.subarray(from, to))) ?? {};
     const [, type, crc = 0n] = numbers;
     if (type === undefined || (type !== WAL_RECORD.CRC && extend(part.crc, rest) !== Number(crc))) {

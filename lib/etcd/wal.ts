@@ -29,12 +29,18 @@ export async function readWalOwner(walDir: string): Promise<WalOwner | undefined
   for await (const { type, numbers } of recordsIn(walDir, 1)) if (type === METADATA) return ownerIn(numbers);
 }
 
-/** Checksums are not verified, so a torn last record may count. */
-export async function readWalPosition(walDir: string): Promise<WalPosition | undefined> {
+/** Where a file's records stop counting. */
+interface Tear {
+  path: string;
+  end: number;
+}
+
+/** Checksums are not verified, so a torn last record may count. To compare logs, use `readSoundPosition`. */
+export async function readWalPosition(walDir: string, tear?: Tear): Promise<WalPosition | undefined> {
   let owner: WalOwner | undefined;
   let [term, index, commit] = [0, 0, 0];
   // The newest file may have no entry yet.
-  for await (const { type, numbers } of recordsIn(walDir, 2)) {
+  for await (const { type, numbers } of recordsIn(walDir, 2, tear)) {
     const number = (field: number): number => Number(numbers[field] ?? 0);
     if (type === METADATA) owner = ownerIn(numbers);
     else if (isDamaged(type === STATE ? [numbers[3]] : numbers)) continue;
@@ -79,11 +85,15 @@ export function walFrameAt(bytes: Buffer, at: number): { length: number; padding
   return { length: bytes.readUIntLE(at, 6), padding: bytes[at + 7] & 0x80 ? bytes[at + 7] & 7 : 0 };
 }
 
-async function* recordsIn(walDir: string, lastFiles: number): AsyncGenerator<{ type: bigint; numbers: bigint[] }> {
+async function* recordsIn(
+  walDir: string,
+  lastFiles: number,
+  tear?: Tear,
+): AsyncGenerator<{ type: bigint; numbers: bigint[] }> {
   try {
     for (const path of (await walFiles(walDir)).slice(-lastFiles)) {
       using file = await Deno.open(path);
-      for await (const head of headsIn(file)) {
+      for await (const head of headsIn(file, path === tear?.path ? tear.end : (await file.stat()).size)) {
         const record = orUndefined(() => leadingFields(head));
         const inner = record?.rest && orUndefined(() => leadingFields(record.rest!));
         if (inner) yield { type: record!.numbers[1], numbers: inner.numbers };
@@ -96,9 +106,8 @@ async function* recordsIn(walDir: string, lastFiles: number): AsyncGenerator<{ t
 }
 
 /** Zeros fill the rest of the file. */
-async function* headsIn(file: Deno.FsFile): AsyncGenerator<Buffer> {
+async function* headsIn(file: Deno.FsFile, size: number): AsyncGenerator<Buffer> {
   const window = Buffer.alloc(WINDOW_BYTES);
-  const { size } = await file.stat();
   for (let offset = 0, start = 0, filled = 0; offset + 8 <= size;) {
     if (Math.min(size, offset + 8 + HEAD_BYTES) > start + filled) {
       await file.seek(start = offset, Deno.SeekMode.Start);

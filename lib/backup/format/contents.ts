@@ -50,6 +50,12 @@ export async function readContents(source: Source): Promise<Contents> {
   };
 }
 
+/** The last entry of raft's log that a member's database holds. */
+export async function readAppliedIndex(source: Source): Promise<number> {
+  const meta = await (await BoltReader.open(source)).entries("meta");
+  return Number(meta.find(({ key }) => key.toString() === "consistent_index")?.value.readBigUInt64BE() ?? 0);
+}
+
 /** The key is an AlarmMember message, whose last byte is the type. */
 export function alarmIn({ key }: Pair): string {
   return ALARM_NAMES[key.at(-1)!] ?? "UNKNOWN";

@@ -9,7 +9,7 @@ import { isKind, messageOf, QuorateError } from "../../core/errors.ts";
 import { decimalId } from "../../core/member.ts";
 import type { RecordFormat } from "../../core/record.ts";
 import { ALWAYS_VALID, supervisorsCa } from "../../discovery/sources/node-token.ts";
-import { readWalPosition } from "../../etcd/wal.ts";
+import { readSoundPosition } from "../../etcd/wal-checksums.ts";
 import { httpGet } from "../../net/http-get.ts";
 import { directRoute } from "../../net/route.ts";
 import { makeCertificate, newPrivateKey } from "../../net/x509.ts";
@@ -94,7 +94,7 @@ function answerer(
     ["/db/info", () => memberInfo(node)],
     ["/v1/node", () => HELLO_FORMAT.encode(helloOf(node))],
     ["/v1/log", async () => {
-      const { clusterId, memberId, term = 0, index = 0 } = await readWalPosition(node.store.pathOf("wal")) ?? {};
+      const { clusterId, memberId, term = 0, index = 0 } = await readSoundPosition(node.store.pathOf("wal")) ?? {};
       return LOG_POSITION_FORMAT.encode({ clusterId, memberId, term, index });
     }],
   ]);

@@ -1,6 +1,7 @@
 // @plan etcd=3.7 seconds=20 cores=0.3
 import assert from "node:assert/strict";
 import { cpSync, readdirSync, readFileSync } from "node:fs";
+import { basename } from "node:path";
 import { readWalPosition } from "../../../lib/etcd/wal.ts";
 import { startCluster } from "../../rig/cluster.ts";
 import { gateway } from "../../rig/journal.ts";
@@ -18,7 +19,8 @@ namespaceTest("the plan for lost quorum names the survivor with the last write, 
   const leader = await cluster.leader();
   const [behind, ahead, other] = await cluster.followers();
   await cluster.network.isolate(behind);
-  await cluster.etcdctl(["put", "last", "write"], { member: ahead });
+  const value = "write".repeat(300);
+  await cluster.etcdctl(["put", "last", value], { member: ahead });
   await leader.kill();
   await other.kill();
 
@@ -50,6 +52,13 @@ namespaceTest("the plan for lost quorum names the survivor with the last write, 
   assert.deepEqual(ranked.map(({ memberId, damaged }) => [memberId, damaged]), [[behind.id, false], [ahead.id, true]]);
   assert.equal((await fromDisk(ahead.dataDir, cluster.folder.path)).json().error.kind, "not-found");
 
+  const torn = cluster.folder.file("torn");
+  Deno.mkdirSync(torn);
+  const whole = readFileSync(`${ahead.dataDir}/member/wal/${basename(log)}`);
+  Deno.writeFileSync(`${torn}/${basename(log)}`, whole.fill(0, whole.indexOf(value) + 100));
+  const [best, second] = (await fromDisk(torn, ahead.dataDir)).json().folders;
+  assert.deepEqual([best.path, second.damaged, second.index < best.index], [ahead.dataDir, false, true]);
+
   assert.match((await commitLog(spoilt)).error.message, /is torn or damaged/);
   assert.ok(bytes.equals(readFileSync(log)));
   const entries = folders[0].index - folders[0].commit;
@@ -57,7 +66,7 @@ namespaceTest("the plan for lost quorum names the survivor with the last write, 
   assert.equal((await commitLog(ahead.dataDir)).changed, false);
 
   await ahead.start({ flags: ["--force-new-cluster"] });
-  assert.equal((await cluster.etcdctl(["get", "last"], { member: ahead })).stdout, "last\nwrite\n");
+  assert.equal((await cluster.etcdctl(["get", "last"], { member: ahead })).stdout, `last\n${value}\n`);
   assert.equal((await plan()).code, 5);
 
   const aboutSettings = async () =>
@@ -90,4 +99,20 @@ Deno.test("a survivor whose own removal was under way stays a member", async () 
   await seed.start({ flags: ["--force-new-cluster"] });
   await cluster.etcdctl(["put", "later", "value"], { member: seed });
   assert.equal((await cluster.etcdctl(["get", "key"], { member: seed })).stdout, "key\nvalue\n");
+});
+
+Deno.test("a log that ends before its database is passed over, and is not marked", async () => {
+  await using cluster = await startCluster({ size: 1 });
+  const [member] = cluster.members;
+  const log = `${member.dataDir}/member/wal/0000000000000000-0000000000000000.wal`;
+  const recover = async (verb) => (await quorate(["recover", verb, "--json", "--data-dir", member.dataDir])).json();
+  const earlier = readFileSync(log);
+  await cluster.etcdctl(["put", "key", "value"]);
+  await member.stop();
+  assert.equal((await recover("plan")).folders[0].damaged, false);
+
+  Deno.writeFileSync(log, earlier);
+  assert.equal((await recover("plan")).folders[0].damaged, true);
+  assert.match((await recover("commit-log")).error.message, /ends at entry \d+, and its database has entry \d+/);
+  assert.ok(earlier.equals(readFileSync(log)));
 });

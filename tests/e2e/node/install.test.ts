@@ -51,6 +51,7 @@ Deno.test("etcd install", async (t) => {
     await release("3.6.1");
     assert.equal(await install(0, "3.6.1", mirror, "--dry-run"), `${dir}/etcd-3.6.1/etcd\n`);
     assert.deepEqual(requests, []);
+    await install(6, "3.6.1", `${dir}/missing.tar.gz`, "--dry-run");
     const paths = await Promise.all(["3.6.1", "v3.6.1"].map((version) => install(0, version, mirror)));
     assert.deepEqual(paths, Array(2).fill(`${dir}/etcd-3.6.1/etcd\n`));
     assert.deepEqual(readdirSync(`${dir}/etcd-3.6.1`).sort(), ["etcd", "etcdctl", "etcdutl"]);

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import CRC32C from "crc-32/crc32c.js";
 import protobuf from "protobufjs/light.js";
-import { checkLog, commitWholeLog } from "../../../lib/etcd/wal-checksums.ts";
+import { checkLog, commitWholeLog, readSoundPosition } from "../../../lib/etcd/wal-checksums.ts";
 import { readWalPosition } from "../../../lib/etcd/wal.ts";
 import { tempFolder } from "../../rig/temp.ts";
 
@@ -47,6 +47,22 @@ Deno.test("every whole entry is committed, and a damaged log is left as it is", 
   }
 });
 
+Deno.test("wherever the last write is torn or cut, the log's position and its mark are the entry before", async () => {
+  using folder = tempFolder();
+  // Each length of the entry before puts the sector's boundary at another place in the last record.
+  for (let bytes = 0; bytes < 512; bytes += 7) {
+    const before = [2, numbers(0, 2, 2).uint32(4 << 3 | 2).bytes(Buffer.alloc(bytes, 2)).finish()];
+    const sector = Math.ceil((log([before]).length - 4096) / 512) * 512;
+    for (const torn of [log([before, entry(3)]).fill(0, sector), log([before, entry(3)]).subarray(0, sector)]) {
+      folder.write("0-0.wal", torn);
+      const position = { memberId: "7", clusterId: "8", term: 2, index: 2 };
+      assert.deepEqual(await readSoundPosition(folder.path), { ...position, commit: 1 }, `${bytes} bytes`);
+      await commitWholeLog(folder.path);
+      assert.deepEqual(await readWalPosition(folder.path), { ...position, commit: 2 }, `${bytes} bytes`);
+    }
+  }
+});
+
 Deno.test("the mark stops before a removal of the member itself", async () => {
   const rows = [
     ["its own", [entry(2), removal(3, 7), entry(4)], 2],
@@ -67,6 +83,8 @@ Deno.test("only the newest file may be torn, and each goes on from the one befor
     ["the oldest file is purged", (files) => files.shift(), "sound"],
     ["a hole in the newest", (files) => files[2].fill(0, 512, 1024), "torn"],
     ["a hole over a record's length", (files) => files[2].fill(0, 24, 512), "torn"],
+    ["the newest ends inside a record", (files) => files[2] = files[2].subarray(0, 3000), "torn"],
+    ["an older one does", (files) => files[1] = files[1].subarray(0, 3000), "damaged"],
     ["a hole in an older one", (files) => files[1].fill(0, 512, 1024), "damaged"],
     ["a missing file", (files) => files.splice(1, 1), "damaged"],
   ];

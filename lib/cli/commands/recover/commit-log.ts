@@ -1,5 +1,5 @@
 import { plural } from "../../../core/text.ts";
-import { commitStoppedLog } from "../../../maintenance/recovery/stopped-members.ts";
+import { commitStoppedLog } from "../../../workflows/stopped-members.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
 import { required, text, toggle } from "../../flags.ts";
 
@@ -18,6 +18,9 @@ export default defineCommand({
     const { memberId, entries, leftOut } = result;
     const counted = (count: number): string => plural(count, "entry", "entries");
     if (leftOut > 0) log.warn(`a removal of this member was under way, so etcd will drop its last ${counted(leftOut)}`);
+    if (entries > 0 && !dryRun) {
+      log.warn("start it only with --force-new-cluster; it must not meet the old members again");
+    }
     out.result(
       { ...result, changed: entries > 0, dryRun },
       entries > 0

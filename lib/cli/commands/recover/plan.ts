@@ -1,7 +1,7 @@
 import { printable } from "../../../core/text.ts";
 import type { RecoveryPlan } from "../../../maintenance/recovery/lost-quorum.ts";
-import { rankFolders } from "../../../maintenance/recovery/stopped-members.ts";
 import { surveyRecovery } from "../../../maintenance/recovery/survey.ts";
+import { rankFolders } from "../../../workflows/stopped-members.ts";
 import { defineCommand } from "../../command.ts";
 import { Context } from "../../context.ts";
 import { flagName, repeated, text } from "../../flags.ts";

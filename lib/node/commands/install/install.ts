@@ -43,8 +43,12 @@ export async function installEtcd(
   const folder = releaseFolder(version, options.dir);
   const [path, work] = [join(folder, "etcd"), join(options.dir, ".unpacking")];
   const source = await releaseSource(version, options.from);
-  if (await isInstalled(folder, version)) return { changed: false, path };
+  if (await isInstalled(folder, version)) {
+    options.log.info(`etcd ${version} is installed already, so no archive is read or checked`);
+    return { changed: false, path };
+  }
   if (options.dryRun) {
+    if (!URL.canParse(source.archive)) await readPlace(source.archive, options, (bytes) => bytes.cancel());
     options.log.info(`would take it from ${quote(source.archive.split("?")[0])}`);
     return { changed: true, path };
   }

@@ -8,6 +8,7 @@ import { hostIn } from "../../../core/endpoint.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { clientEndpoints, type Member } from "../../../core/member.ts";
 import { requireRestoreTools } from "../../../etcd/restore-tool.ts";
+import { readSoundPosition } from "../../../etcd/wal-checksums.ts";
 import { readWalPosition } from "../../../etcd/wal.ts";
 import { newPrivateKey } from "../../../net/x509.ts";
 import type { Logger } from "../../../sys/log.ts";
@@ -110,7 +111,7 @@ async function judgeAndReset(node: KnownNode, wanted: WantedNode, options: Reset
   const looks = await lookAtClusters(node, livingAuthorities(known), options.signal);
   const answering = looks.filter(({ view, split }) => view || split).map(({ authority }) => authority.clusterId);
   const hasData = await store.hasData();
-  const log = options.backup ? undefined : await readWalPosition(store.pathOf("wal"));
+  const log = options.backup ? undefined : await readSoundPosition(store.pathOf("wal"));
   const rerun = own && hasData && state.reset?.request === origin.request
     ? { ownId: own.clusterId, members: node.members }
     : undefined;
