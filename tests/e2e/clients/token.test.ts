@@ -2,12 +2,19 @@
 import assert from "node:assert/strict";
 import { readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import { readContents } from "../../../lib/backup/format/contents.ts";
+import { fileSource } from "../../../lib/backup/format/source.ts";
 import { createCompany, KEYS } from "../../rig/company.ts";
 import { journalReaches } from "../../rig/journal.ts";
 import { namespaceTest } from "../../rig/namespace.ts";
 import { startFleet } from "../../rig/nodes.ts";
 import { admittedBy, clientFiles, stealFiles } from "../../rig/tenants.ts";
 import { until } from "../../rig/wait.ts";
+
+async function usersVersionIn(path) {
+  using file = await Deno.open(path);
+  return (await readContents(await fileSource(file))).authVersion;
+}
 
 namespaceTest("a cluster that was founded with a company's CA changes its token", async (t) => {
   await using fleet = await startFleet(4);
@@ -24,20 +31,23 @@ namespaceTest("a cluster that was founded with a company's CA changes its token"
   const newToken = async (name) => folder.write(name, (await a.quorate(["token", "new"])).stdout);
   const [oldFile, newFile] = [fleet.tokenFile, await newToken("new-token")];
   const [oldText, newText] = [oldFile, newFile].map((path) => Deno.readTextFileSync(path).trim());
-  const [before, after, app] = ["before/etcd.db", "after.db", "app"].map((name) => folder.file(name));
+  const [before, built, after, app] = ["before/etcd.db", "built.db", "after.db", "app"].map((name) =>
+    folder.file(name)
+  );
   Deno.mkdirSync(folder.file("before"));
   const rotate = ["token", "rotate", "--token-file", newFile, ...second.flags];
   await b.expect(0, "client", "add", "app", "--out", app, "--on-renew", "true", "--lifetime", "60s");
   // The journal looks at the users once a second, and refuses a moment between the looks around their change.
+  // Until a look has seen the first user, it gives such a moment with none.
   const revision = await until("a snapshot of a moment whose users the journal can tell", async () => {
-    rmSync(before, { force: true });
+    for (const path of [before, built]) rmSync(path, { force: true });
     await a.expect(0, "snapshot", "save", "--output", before);
     const { revision } = await a.expect(0, "snapshot", "verify", before);
     await journalReaches(folder.file("backups"), revision, a.child);
     const moment = ["--from", folder.file("backups"), "--revision", String(revision)];
-    const { code, stderr } = await a.quorate(["snapshot", "build", ...moment, "--output", folder.file("built.db")]);
+    const { code, stderr } = await a.quorate(["snapshot", "build", ...moment, "--output", built]);
     assert.ok(code === 0 || /users (or|and) roles/.test(stderr), stderr);
-    return code === 0 && revision;
+    return code === 0 && await usersVersionIn(built) === await usersVersionIn(before) && revision;
   });
   const stolen = stealFiles(app);
 
