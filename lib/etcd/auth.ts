@@ -65,10 +65,14 @@ function metricAsker(client: EtcdClient): AskAuthStatus {
     return last = authVersionOf(authRevision, enabled);
   };
   return async (options) => {
-    const before = last ?? await read(options);
-    const revision = await currentRevision(client, options.signal);
-    const version = await read(options);
-    return version !== undefined && version === before ? { revision, version } : undefined;
+    // The first try only finds out that there was a change.
+    for (const _ of [1, 2]) {
+      const before = last ?? await read(options);
+      const revision = await currentRevision(client, options.signal);
+      const version = await read(options);
+      if (version === undefined) return undefined;
+      if (version === before) return { revision, version };
+    }
   };
 }
 

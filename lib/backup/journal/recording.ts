@@ -8,7 +8,7 @@ import { EtcdError } from "../../etcd/errors.ts";
 import { grantedTtl, listLeaseIds } from "../../etcd/lease.ts";
 import { listMembers } from "../../etcd/membership.ts";
 import { currentRevision } from "../../etcd/status.ts";
-import { abortable, scope, sleep, sleepUnlessAborted } from "../../sys/time.ts";
+import { abortable, scope, sleep, sleepUnlessAborted, tidyUp } from "../../sys/time.ts";
 import { BoltReader } from "../format/bolt.ts";
 import { MEMBERS_FORMAT, recordedMember } from "../format/record.ts";
 import { pagedSource } from "../format/source.ts";
@@ -101,8 +101,7 @@ export class Recording {
     try {
       const revision = await this.#askRevision(signal);
       while (writer.reach.last < revision || leases.unanswered > 0) await sleep(POLL_MS, signal);
-      // The first may have begun before that.
-      for (const _ of [1, 2]) await abortable(users.look(this.options.signal), signal);
+      await abortable(users.lookAfresh(this.options.signal), signal);
       // A chain with no snapshot yet restores nothing.
       while (users.unsaved || users.saved === undefined) await sleep(POLL_MS, signal);
       this.#caughtUpToStop = true;
@@ -112,6 +111,8 @@ export class Recording {
   /** Once the tasks have ended. It never rejects. */
   async finish(): Promise<void> {
     const { writer, users, parts: { memory } } = this;
+    // Turning authentication on ends a stretch that has no login, after its watch has brought guarded keys.
+    if (users.sawAuthOff) await tidyUp((signal) => users.lookAfresh(signal), LOOK_WAIT_MS);
     try {
       users.recordLook();
       await writer.flush();

@@ -1,7 +1,7 @@
 // The writer's side of users and roles: it looks whether they have changed, and then saves them.
 import type { Buffer } from "node:buffer";
-import type { AskAuthStatus, AuthVersion } from "../../etcd/auth.ts";
-import { canPass } from "../../etcd/errors.ts";
+import { type AskAuthStatus, type AuthVersion, isAuthOn } from "../../etcd/auth.ts";
+import { canPass, wantsCredentials } from "../../etcd/errors.ts";
 import { encodeUsers, type Users, versionOfUsers } from "../format/users.ts";
 import { authLookFrame, FRAME_KIND, frameAround } from "./segment.ts";
 import type { AuthLook } from "./users-rule.ts";
@@ -30,9 +30,18 @@ export class UserRecorder {
       .finally(() => this.#looking = undefined);
   }
 
+  /** One that begins after this call. */
+  async lookAfresh(signal: AbortSignal): Promise<void> {
+    await this.#looking?.catch(() => {});
+    await this.look(signal);
+  }
+
   async #look(signal: AbortSignal): Promise<void> {
     const timeMs = this.sources.now();
-    const status = await this.sources.askStatus({ signal, requireLeader: true });
+    const status = await this.sources.askStatus({ signal, requireLeader: true }).catch((error) => {
+      if (this.sawAuthOff && wantsCredentials(error)) this.#recordAuthOn();
+      throw error;
+    });
     if (!status) return;
     const changed = status.version !== this.last?.version;
     // The looks on both sides of a change bound the moments that cannot be told.
@@ -41,6 +50,17 @@ export class UserRecorder {
     if (changed) this.recordLook();
     this.#nextLook.resolve();
     this.#nextLook = Promise.withResolvers();
+  }
+
+  get sawAuthOff(): boolean {
+    return this.last !== undefined && !isAuthOn(this.last.version);
+  }
+
+  /** A refusal tells no revision or version, so this disowns every later revision, with the least version that is on. */
+  #recordAuthOn(): void {
+    const { revision, version } = this.last!;
+    this.recordLook();
+    this.sources.record(authLookFrame({ revision: revision + 1, version: version + 1, timeMs: this.sources.now() }));
   }
 
   nextLook(): Promise<void> {

@@ -54,10 +54,12 @@ export async function findMomentUsers(
   };
   const isSaved = saved.has(before.version);
   if (isSaved && verdict === "known") return found;
-  // Authentication cannot be turned on before there is a user.
+  const justLooked = reached.timeMs - before.timeMs <= MAX_FALL_BACK_MS;
+  // Falling back would drop the last writes of each cluster that has no user, and give the same users.
   if (isSaved && verdict === "unseen" && found.users.authUsers.length === 0) {
-    if (looks.length === 0) {
-      log.warn("this journal has not recorded users and roles, and its snapshot has none, so authentication is off");
+    if (!justLooked) {
+      const since = `since revision ${before.revision}, when there were none`;
+      log.warn(`this journal has not recorded users and roles ${since}, so authentication is off`);
     }
     return found;
   }
@@ -70,7 +72,7 @@ export async function findMomentUsers(
     log.warn(`${why}, so older ones are restored; check them before you let clients in`);
     return found;
   }
-  if (newest && isSaved && verdict === "unseen" && reached.timeMs - before.timeMs <= MAX_FALL_BACK_MS) {
+  if (newest && isSaved && verdict === "unseen" && justLooked) {
     const left = plural(revision - before.revision, "revision");
     log.warn(`${why}, so this leaves out its last ${left}; --allow-old-users takes those too`);
     return { ...found, moment: { revision: before.revision, timeMs: before.timeMs }, pinnedByRevision: true };

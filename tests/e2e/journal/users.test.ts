@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { base64 } from "../../rig/client.ts";
 import { startCluster } from "../../rig/cluster.ts";
-import { accessOf, follow, gateway, journalReaches, ROOT_PASSWORD, startRestored } from "../../rig/journal.ts";
+import { accessOf, follow, gateway, journalReaches, ROOT_PASSWORD, startRestored, stateOf } from "../../rig/journal.ts";
 import { quorate } from "../../rig/quorate.ts";
 import { snapshot } from "../../rig/snapshots.ts";
 
@@ -79,4 +79,43 @@ Deno.test("a journal restores the users of the moment, or refuses it", async (t)
     await journalled(() => call("auth/disable"));
     assert.equal((await restoredAccess()).enabled, false);
   });
+});
+
+Deno.test("a journal that ends because authentication was turned on does not restore as an open cluster", async () => {
+  await using cluster = await startCluster({ size: 1, noFsync: true, flags: ["--bcrypt-cost=4"] });
+  const { folder, members: [{ clientUrl }] } = cluster;
+  const location = folder.file("backups");
+  const call = (path, body = {}) => gateway(clientUrl, path, body);
+  const put = async (key) => Number((await call("kv/put", { key: base64(key), value: base64("x") })).header.revision);
+  await using follower = follow(cluster, location, ["--flush-every", "100ms"]);
+  await follower.waitForLog("journalling");
+  const open = await put("public");
+  await journalReaches(location, open, follower);
+
+  // All between two looks. The writer has no login, so its open watch is the last that works.
+  follower.freeze();
+  await call("auth/user/add", { name: "root", password: ROOT_PASSWORD });
+  await call("auth/user/grant", { user: "root", role: "root" });
+  await call("auth/enable");
+  const secret = await put("secret");
+  follower.signal("SIGCONT");
+  await follower.waitForLog("is interrupted");
+  await journalReaches(location, secret, follower);
+  await follower.stop();
+
+  const build = ["build", "--from", location, "--output", folder.file("built.db")];
+  for (const moment of [[], ["--revision", `${secret}`]]) {
+    const { error } = (await snapshot([...build, ...moment], 5)).json();
+    assert.deepEqual([error.problem, error.lastRevision], ["users", open]);
+  }
+  await using before = await startRestored(cluster, ["--from", location, "--revision", `${open}`]);
+  const keys = (await stateOf(before.url)).kvs.map(({ key }) => atob(key));
+  assert.deepEqual(keys.filter((key) => !key.startsWith("/quorate/")), ["public"]);
+
+  const login = ["--user", "root", "--password-file", folder.write("password", ROOT_PASSWORD, 0o600)];
+  await using loggedIn = follow(cluster, location, login);
+  await journalReaches(location, await put("later"), loggedIn);
+  await loggedIn.stop();
+  await using after = await startRestored(cluster, ["--from", location]);
+  assert.deepEqual(await accessOf(after.url), await accessOf(clientUrl));
 });
