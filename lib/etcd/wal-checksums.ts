@@ -56,37 +56,38 @@ export async function commitWholeLog(walDir: string, uid?: number): Promise<void
 
 /** The position that etcd will start from, which leaves a torn last write out. */
 export async function readSoundPosition(walDir: string): Promise<WalPosition | undefined> {
-  const position = await readWalPosition(walDir);
-  if (!position) return undefined;
-  const path = (await walFiles(walDir)).at(-1)!;
-  const part = await readSoundPart(path);
-  return part?.torn && part.end > 0 ? await readWalPosition(walDir, { path, end: part.end }) ?? position : position;
+  return (await checkLog(walDir, 1))?.position;
 }
 
-/** How far `commitWholeLog` would mark a sound log. */
-export async function readCommitLimit(walDir: string, position: WalPosition): Promise<number> {
-  return commitLimit((await readSoundPart((await walFiles(walDir)).at(-1)!))!, position);
+export interface CheckedLog {
+  /** etcd drops a torn last write by itself, and only in the newest file. */
+  verdict: "sound" | "torn" | "damaged";
+  position: WalPosition;
+  /** How far `commitWholeLog` would mark it. */
+  commitLimit: number;
+}
+
+/** Nothing, if the folder holds no log. */
+export async function checkLog(walDir: string, lastFiles: number = Infinity): Promise<CheckedLog | undefined> {
+  const unchecked = await readWalPosition(walDir);
+  if (!unchecked) return undefined;
+  const paths = (await walFiles(walDir)).slice(-lastFiles);
+  let [part, damaged]: [SoundPart | undefined, boolean] = [undefined, false];
+  for (const path of paths) {
+    const before: SoundPart | undefined = part;
+    part = soundPart(Buffer.from((await Deno.readFile(path)).buffer));
+    damaged ||= !part?.end || (before !== undefined && (before.torn || before.crc !== part.openingCrc));
+  }
+  const tear = part?.torn && part.end > 0 ? { path: paths.at(-1)!, end: part.end } : undefined;
+  const position = (tear && await readWalPosition(walDir, tear)) ?? unchecked;
+  const verdict = damaged ? "damaged" : tear ? "torn" : "sound";
+  return { verdict, position, commitLimit: part ? commitLimit(part, position) : position.commit };
 }
 
 /** A removal of the member itself would leave no cluster, so the mark stops before that. */
 function commitLimit({ removals }: SoundPart, { memberId, index, commit }: WalPosition): number {
   const removal = removals.find((each) => each.memberId === memberId);
   return Math.max(commit, removal ? removal.index - 1 : index);
-}
-
-async function readSoundPart(path: string): Promise<SoundPart | undefined> {
-  return soundPart(Buffer.from((await Deno.readFile(path)).buffer));
-}
-
-/** etcd drops a torn last write by itself, and only in the newest file. */
-export async function checkLog(walDir: string): Promise<"sound" | "torn" | "damaged"> {
-  let before: SoundPart | undefined;
-  for (const path of await walFiles(walDir)) {
-    const part = await readSoundPart(path);
-    if (!part?.end || (before && (before.torn || before.crc !== part.openingCrc))) return "damaged";
-    before = part;
-  }
-  return before?.torn ? "torn" : "sound";
 }
 
 /** Each record's checksum goes on from that of the one before. */

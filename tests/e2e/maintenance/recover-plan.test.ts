@@ -96,12 +96,13 @@ Deno.test("a survivor whose own removal was under way stays a member", async () 
   const marked = await quorate(["recover", "commit-log", "--json", "--data-dir", seed.dataDir]);
   assert.equal(marked.json().leftOut, 1);
   assert.match(marked.stderr, /a removal of this member was under way/);
+  assert.equal(/must not meet the old members/.test(marked.stderr), marked.json().entries > 0);
   await seed.start({ flags: ["--force-new-cluster"] });
   await cluster.etcdctl(["put", "later", "value"], { member: seed });
   assert.equal((await cluster.etcdctl(["get", "key"], { member: seed })).stdout, "key\nvalue\n");
 });
 
-Deno.test("a log that ends before its database is passed over, and is not marked", async () => {
+Deno.test("a log that ends before its database, or whose database is damaged, is passed over and not marked", async () => {
   await using cluster = await startCluster({ size: 1 });
   const [member] = cluster.members;
   const log = `${member.dataDir}/member/wal/0000000000000000-0000000000000000.wal`;
@@ -110,6 +111,18 @@ Deno.test("a log that ends before its database is passed over, and is not marked
   await cluster.etcdctl(["put", "key", "value"]);
   await member.stop();
   assert.equal((await recover("plan")).folders[0].damaged, false);
+
+  const database = `${member.dataDir}/member/snap/db`;
+  Deno.renameSync(database, `${database}.sound`);
+  for (const bytes of [0, 100, 9000]) {
+    Deno.writeFileSync(database, readFileSync(`${database}.sound`).subarray(0, bytes));
+    assert.equal((await recover("plan")).folders[0].damaged, true, `${bytes} bytes`);
+    assert.match((await recover("commit-log")).error.message, /^the database in .* is damaged/);
+  }
+  Deno.removeSync(database);
+  Deno.symlinkSync(database, database);
+  assert.match((await recover("commit-log")).error.message, /^cannot read .*snap\/db/);
+  Deno.renameSync(`${database}.sound`, database);
 
   Deno.writeFileSync(log, earlier);
   assert.equal((await recover("plan")).folders[0].damaged, true);

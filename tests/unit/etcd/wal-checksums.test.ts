@@ -10,6 +10,7 @@ import { tempFolder } from "../../rig/temp.ts";
 const numbers = (...values) =>
   values.reduce((writer, value, at) => writer.uint32(at + 1 << 3).uint64(value), protobuf.Writer.create());
 
+const OWNER = [1, numbers(7, 8).finish()];
 const entry = (index) => [2, numbers(0, 2, index).uint32(4 << 3 | 2).bytes(Buffer.alloc(2000, index)).finish()];
 const removal = (index, id) => [2, numbers(1, 2, index).uint32(4 << 3 | 2).bytes(numbers(0, 1, id).finish()).finish()];
 
@@ -27,7 +28,7 @@ function file(crc, records) {
 
 /** The log of member 7, whose first entry is known to be committed. */
 function log(later = [entry(2), entry(3)]) {
-  return file(0, [[1, numbers(7, 8).finish()], entry(1), [3, numbers(2, 0, 1).finish()], ...later]).bytes;
+  return file(0, [OWNER, entry(1), [3, numbers(2, 0, 1).finish()], ...later]).bytes;
 }
 
 Deno.test("every whole entry is committed, and a damaged log is left as it is", async () => {
@@ -86,14 +87,15 @@ Deno.test("only the newest file may be torn, and each goes on from the one befor
     ["the newest ends inside a record", (files) => files[2] = files[2].subarray(0, 3000), "torn"],
     ["an older one does", (files) => files[1] = files[1].subarray(0, 3000), "damaged"],
     ["a hole in an older one", (files) => files[1].fill(0, 512, 1024), "damaged"],
+    ["the newest is empty", (files) => files[2] = Buffer.alloc(0), "damaged"],
     ["a missing file", (files) => files.splice(1, 1), "damaged"],
   ];
   for (const [name, befall, verdict] of rows) {
     using folder = tempFolder();
     let last = { crc: 0 };
-    const files = [1, 3, 5].map((index) => (last = file(last.crc, [entry(index), entry(index + 1)])).bytes);
+    const files = [1, 3, 5].map((index) => (last = file(last.crc, [OWNER, entry(index), entry(index + 1)])).bytes);
     befall(files);
     files.forEach((bytes, at) => folder.write(`${at}-0.wal`, bytes));
-    assert.equal(await checkLog(folder.path), verdict, name);
+    assert.equal((await checkLog(folder.path)).verdict, verdict, name);
   }
 });

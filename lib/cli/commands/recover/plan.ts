@@ -36,7 +36,7 @@ async function printFolders(context: Context, paths: string[]): Promise<void> {
     ...context.out.table(["RANK", "ID", "TERM", "INDEX", "COMMITTED", "FOLDER"], rows),
     "",
     ...folders.filter(({ damaged }) => damaged).map(({ path }) =>
-      `The log in ${printable(path)} is damaged, so pass it over.`
+      `The log or the database in ${printable(path)} is damaged, so pass it over.`
     ),
     "Run this on each survivor. Rebuild from the voter with the highest TERM, and among those the highest INDEX.",
     'Start that member, and "quorate recover plan" without --data-dir prints the steps.',
