@@ -70,6 +70,7 @@ export class Recording {
       askStatus: parts.askAuthStatus,
       readUsers: () => this.#readUsers(),
       now: () => clock.now(),
+      reached: () => this.writer.reach.last,
       record: (frame) => this.writer.record(frame),
     });
     const base = chain.bases.at(-1);

@@ -11,6 +11,8 @@ export interface UserSources {
   /** Passwords' hashes can only be had from a snapshot, so this is slow. */
   readUsers(): Promise<Users>;
   now(): number;
+  /** The last revision that the watch has brought. */
+  reached(): number;
   record(frame: Buffer): void;
 }
 
@@ -56,11 +58,12 @@ export class UserRecorder {
     return this.last !== undefined && !isAuthOn(this.last.version);
   }
 
-  /** A refusal tells no revision or version, so this disowns every later revision, with the least version that is on. */
+  /** A refusal tells no revision or version, so this gives the least of each that the cluster can have had. */
   #recordAuthOn(): void {
-    const { revision, version } = this.last!;
+    const { sources, last } = this;
+    const revision = Math.max(last!.revision, sources.reached());
     this.recordLook();
-    this.sources.record(authLookFrame({ revision: revision + 1, version: version + 1, timeMs: this.sources.now() }));
+    sources.record(authLookFrame({ revision, version: last!.version + 1, timeMs: sources.now() }));
   }
 
   nextLook(): Promise<void> {

@@ -57,10 +57,8 @@ export async function findMomentUsers(
   const justLooked = reached.timeMs - before.timeMs <= MAX_FALL_BACK_MS;
   // Falling back would drop the last writes of each cluster that has no user, and give the same users.
   if (isSaved && verdict === "unseen" && found.users.authUsers.length === 0) {
-    if (!justLooked) {
-      const since = `since revision ${before.revision}, when there were none`;
-      log.warn(`this journal has not recorded users and roles ${since}, so authentication is off`);
-    }
+    const since = `since revision ${before.revision}, when there were none`;
+    log[justLooked ? "info" : "warn"](`this journal has not recorded users ${since}, so authentication is off`);
     return found;
   }
   const why = verdict === "changing"

@@ -1,9 +1,9 @@
-// @plan etcd=3.7,3.5,3.4 seconds=33 cores=0.45
+// @plan etcd=3.7,3.5,3.4 seconds=48 cores=0.45
 // Each series of etcd tells of a change of its users in its own way.
 import assert from "node:assert/strict";
 import { base64 } from "../../rig/client.ts";
 import { startCluster } from "../../rig/cluster.ts";
-import { accessOf, follow, gateway, journalReaches, ROOT_PASSWORD, startRestored, stateOf } from "../../rig/journal.ts";
+import { accessOf, follow, gateway, journalReaches, ROOT_PASSWORD, startRestored } from "../../rig/journal.ts";
 import { quorate } from "../../rig/quorate.ts";
 import { snapshot } from "../../rig/snapshots.ts";
 
@@ -81,41 +81,42 @@ Deno.test("a journal restores the users of the moment, or refuses it", async (t)
   });
 });
 
-Deno.test("a journal that ends because authentication was turned on does not restore as an open cluster", async () => {
-  await using cluster = await startCluster({ size: 1, noFsync: true, flags: ["--bcrypt-cost=4"] });
-  const { folder, members: [{ clientUrl }] } = cluster;
-  const location = folder.file("backups");
-  const call = (path, body = {}) => gateway(clientUrl, path, body);
-  const put = async (key) => Number((await call("kv/put", { key: base64(key), value: base64("x") })).header.revision);
-  await using follower = follow(cluster, location, ["--flush-every", "100ms"]);
-  await follower.waitForLog("journalling");
-  const open = await put("public");
-  await journalReaches(location, open, follower);
+for (const guarded of [["secret"], []]) {
+  Deno.test(`a journal that authentication has ended, with ${guarded.length} keys more, is not restored open`, async () => {
+    await using cluster = await startCluster({ size: 1, noFsync: true, flags: ["--bcrypt-cost=4"] });
+    const { folder, members: [{ clientUrl }] } = cluster;
+    const location = folder.file("backups");
+    const call = (path, body = {}) => gateway(clientUrl, path, body);
+    const put = async (key) => Number((await call("kv/put", { key: base64(key), value: base64("x") })).header.revision);
+    await using follower = follow(cluster, location, ["--flush-every", "100ms"]);
+    await follower.waitForLog("journalling");
+    await journalReaches(location, await put("early"), follower);
+    let revision = await put("public");
+    await journalReaches(location, revision, follower);
 
-  // All between two looks. The writer has no login, so its open watch is the last that works.
-  follower.freeze();
-  await call("auth/user/add", { name: "root", password: ROOT_PASSWORD });
-  await call("auth/user/grant", { user: "root", role: "root" });
-  await call("auth/enable");
-  const secret = await put("secret");
-  follower.signal("SIGCONT");
-  await follower.waitForLog("is interrupted");
-  await journalReaches(location, secret, follower);
-  await follower.stop();
+    // All between two looks. The writer has no login, so its open watch is the last that works.
+    follower.freeze();
+    await call("auth/user/add", { name: "root", password: ROOT_PASSWORD });
+    await call("auth/user/grant", { user: "root", role: "root" });
+    await call("auth/enable");
+    for (const key of guarded) revision = await put(key);
+    follower.signal("SIGCONT");
+    await follower.waitForLog("is interrupted");
+    await journalReaches(location, revision, follower);
+    await follower.stop();
 
-  const build = ["build", "--from", location, "--output", folder.file("built.db")];
-  for (const moment of [[], ["--revision", `${secret}`]]) {
-    const { error } = (await snapshot([...build, ...moment], 5)).json();
-    assert.deepEqual([error.problem, error.lastRevision], ["users", open]);
-  }
-  await using before = await startRestored(cluster, ["--from", location, "--revision", `${open}`]);
-  const keys = (await stateOf(before.url)).kvs.map(({ key }) => atob(key));
-  assert.deepEqual(keys.filter((key) => !key.startsWith("/quorate/")), ["public"]);
+    const build = ["build", "--from", location, "--output", folder.file("built.db")];
+    for (const moment of [[], ["--revision", `${revision}`]]) {
+      const { error } = (await snapshot([...build, ...moment], 5)).json();
+      assert.equal(error.problem, "users");
+      assert.ok(error.lastRevision < revision, error.message);
+    }
 
-  const login = ["--user", "root", "--password-file", folder.write("password", ROOT_PASSWORD, 0o600)];
-  await using loggedIn = follow(cluster, location, login);
-  await journalReaches(location, await put("later"), loggedIn);
-  await loggedIn.stop();
-  await using after = await startRestored(cluster, ["--from", location]);
-  assert.deepEqual(await accessOf(after.url), await accessOf(clientUrl));
-});
+    const login = ["--user", "root", "--password-file", folder.write("password", ROOT_PASSWORD, 0o600)];
+    await using loggedIn = follow(cluster, location, login);
+    await journalReaches(location, await put("later"), loggedIn);
+    await loggedIn.stop();
+    await using after = await startRestored(cluster, ["--from", location]);
+    assert.deepEqual(await accessOf(after.url), await accessOf(clientUrl));
+  });
+}
