@@ -102,7 +102,7 @@ function soundPart(log: Buffer): SoundPart | undefined {
     const { length, padding } = walFrameAt(log, part.end);
     const [from, to] = [part.end + FRAME_BYTES, part.end + FRAME_BYTES + length];
     if (length === 0) break;
-    if (to + padding > log.length) return part;
+    if (to + padding > log.length) return to > log.length && endsWithin(log.subarray(from)) ? undefined : part;
     const { numbers = [], rest = Buffer.alloc(0) } = orUndefined(() => leadingFields(log.subarray(from, to))) ?? {};
     const [, type, crc = 0n] = numbers;
     if (type === undefined || (type !== WAL_RECORD.CRC && extend(part.crc, rest) !== Number(crc))) {
@@ -114,6 +114,12 @@ function soundPart(log: Buffer): SoundPart | undefined {
     [part.end, part.crc] = [to + padding, Number(crc)];
   }
   return { ...part, torn: !log.subarray(part.end).equals(Buffer.alloc(log.length - part.end)) };
+}
+
+/** A record gives its data's length too, which tells a file that is cut short from a frame whose length is damaged. */
+function endsWithin(bytes: Buffer): boolean {
+  const data = orUndefined(() => leadingFields(bytes))?.rest;
+  return data !== undefined && data.byteOffset + data.length < bytes.byteOffset + bytes.length;
 }
 
 /** An entry replaces those from its index on. */

@@ -1,5 +1,6 @@
 // The logs of members that do not run: which is the most complete, and keeping all of that one.
-import { join } from "node:path";
+import { readdir } from "node:fs/promises";
+import { dirname, join } from "node:path";
 import { readAppliedIndex } from "../backup/format/contents.ts";
 import { Damage, fileSource } from "../backup/format/source.ts";
 import { QuorateError, systemReason } from "../core/errors.ts";
@@ -23,7 +24,7 @@ async function findLog(path: string): Promise<CheckedLog & { walDir: string; mis
     }
     const { index } = log.position;
     const mismatch = applied.value === "damaged"
-      ? `the database in ${quote(path)} is damaged`
+      ? `the database in ${quote(path)} is damaged or missing`
       : applied.value > index
       ? `the log in ${quote(path)} ends at entry ${index}, and its database has entry ${applied.value}`
       : undefined;
@@ -38,9 +39,11 @@ async function appliedIndexIn(database: string): Promise<number | "damaged"> {
     using file = await Deno.open(database);
     return await readAppliedIndex(await fileSource(file));
   } catch (error) {
-    if (error instanceof Deno.errors.NotFound) return 0;
     if (error instanceof Damage) return "damaged";
-    throw error;
+    if (!(error instanceof Deno.errors.NotFound)) throw error;
+    // After raft's first snapshot, etcd no longer makes the database from its log.
+    const beside = await readdir(dirname(database)).catch((): string[] => []);
+    return beside.some((name) => name.endsWith(".snap")) ? "damaged" : 0;
   }
 }
 
@@ -65,8 +68,8 @@ export async function commitStoppedLog(
   if (await isLogInUse(walDir)) throw new QuorateError("refused", `etcd is using ${quote(path)}; stop it first`);
   // etcd 3.4 would rebuild from it, and give the members that join afterwards only what the log holds.
   if (mismatch) {
-    const remedy =
-      "rebuild from another member, or restore a snapshot, or a sound copy of snap/db with --skip-hash-check";
+    const remedy = "rebuild from another member, or restore a snapshot; " +
+      '"quorate snapshot restore --skip-hash-check" also takes a sound copy of snap/db';
     throw new QuorateError("refused", `${mismatch}; ${remedy}`);
   }
   // Where the log really ends is for etcd to say, which keeps a copy of what it cuts.

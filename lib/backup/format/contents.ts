@@ -52,7 +52,9 @@ export async function readContents(source: Source): Promise<Contents> {
 
 /** The last entry of raft's log that a member's database holds. */
 export async function readAppliedIndex(source: Source): Promise<number> {
-  const meta = await (await BoltReader.open(source)).entries("meta");
+  const reader = await BoltReader.open(source);
+  if (source.size < reader.meta.usedBytes) throw malformed();
+  const meta = await reader.entries("meta");
   return Number(meta.find(({ key }) => key.toString() === "consistent_index")?.value.readBigUInt64BE() ?? 0);
 }
 

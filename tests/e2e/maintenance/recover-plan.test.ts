@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { cpSync, readdirSync, readFileSync } from "node:fs";
 import { basename } from "node:path";
+import { parseMeta } from "../../../lib/backup/format/bolt.ts";
 import { readWalPosition } from "../../../lib/etcd/wal.ts";
 import { startCluster } from "../../rig/cluster.ts";
 import { gateway } from "../../rig/journal.ts";
@@ -114,12 +115,16 @@ Deno.test("a log that ends before its database, or whose database is damaged, is
 
   const database = `${member.dataDir}/member/snap/db`;
   Deno.renameSync(database, `${database}.sound`);
-  for (const bytes of [0, 100, 9000]) {
-    Deno.writeFileSync(database, readFileSync(`${database}.sound`).subarray(0, bytes));
+  const sound = readFileSync(`${database}.sound`);
+  for (const bytes of [0, 100, 9000, parseMeta(sound).usedBytes - 1]) {
+    Deno.writeFileSync(database, sound.subarray(0, bytes));
     assert.equal((await recover("plan")).folders[0].damaged, true, `${bytes} bytes`);
     assert.match((await recover("commit-log")).error.message, /^the database in .* is damaged/);
   }
   Deno.removeSync(database);
+  assert.equal((await recover("plan")).folders[0].damaged, false, "the log is still whole");
+  Deno.writeTextFileSync(`${member.dataDir}/member/snap/0000000000000002-0000000000000003.snap`, "");
+  assert.equal((await recover("plan")).folders[0].damaged, true);
   Deno.symlinkSync(database, database);
   assert.match((await recover("commit-log")).error.message, /^cannot read .*snap\/db/);
   Deno.renameSync(`${database}.sound`, database);

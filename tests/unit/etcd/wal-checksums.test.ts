@@ -4,7 +4,7 @@ import { Buffer } from "node:buffer";
 import CRC32C from "crc-32/crc32c.js";
 import protobuf from "protobufjs/light.js";
 import { checkLog, commitWholeLog, readSoundPosition } from "../../../lib/etcd/wal-checksums.ts";
-import { readWalPosition } from "../../../lib/etcd/wal.ts";
+import { readWalPosition, walFrameAt } from "../../../lib/etcd/wal.ts";
 import { tempFolder } from "../../rig/temp.ts";
 
 const numbers = (...values) =>
@@ -24,6 +24,11 @@ function file(crc, records) {
     return frame.set(body, 8), frame;
   });
   return { crc, bytes: Buffer.concat([...frames, Buffer.alloc(4096)]) };
+}
+
+function frameStart(bytes, number, at = 0) {
+  const { length, padding } = walFrameAt(bytes, at);
+  return number === 0 ? at : frameStart(bytes, number - 1, at + 8 + length + padding);
 }
 
 /** The log of member 7, whose first entry is known to be committed. */
@@ -87,6 +92,11 @@ Deno.test("only the newest file may be torn, and each goes on from the one befor
     ["the newest ends inside a record", (files) => files[2] = files[2].subarray(0, 3000), "torn"],
     ["an older one does", (files) => files[1] = files[1].subarray(0, 3000), "damaged"],
     ["a hole in an older one", (files) => files[1].fill(0, 512, 1024), "damaged"],
+    [
+      "a record's length leads past the end",
+      (files) => files[2][frameStart(files[2], 2) + 4] = 1,
+      "damaged",
+    ],
     ["the newest is empty", (files) => files[2] = Buffer.alloc(0), "damaged"],
     ["a missing file", (files) => files.splice(1, 1), "damaged"],
   ];
