@@ -92,10 +92,12 @@ export async function readAndWrite(
 /** Keeps one lease alive, and every second leaves another, with its key, to expire. */
 export async function holdLeases(scene: Scene, proxy: Entrance, signal: AbortSignal): Promise<void> {
   using client = new EtcdClient(proxy.url, proxy.tls, EAGER);
+  // Inside TLS, other answers on a renewal's connection hide from the proxy that it is stranded.
+  using apart = proxy.tls && new EtcdClient(proxy.url, proxy.tls, EAGER);
   const { history } = scene;
   const abandon = async (): Promise<void> => {
-    const lease = await client.ask<string>("grant", { ttl: 3 }, TIMEOUT_MS);
-    await client.ask("put", { key: LEASED + lease, lease }, TIMEOUT_MS);
+    const lease = await (apart ?? client).ask<string>("grant", { ttl: 3 }, TIMEOUT_MS);
+    await (apart ?? client).ask("put", { key: LEASED + lease, lease }, TIMEOUT_MS);
   };
   let renewed = false;
   while (await sleepUnlessAborted(200, signal)) {
