@@ -1,4 +1,4 @@
-// @plan etcd=3.7 since=3.6 seconds=190 cores=0.9
+// @plan etcd=3.7 since=3.6 seconds=170 cores=1.6
 // Two Patroni clusters and a kube-apiserver on one etcd, set up with the lines that quorate prints.
 import assert from "node:assert/strict";
 import { X509Certificate } from "node:crypto";
@@ -48,7 +48,7 @@ namespaceTest("two Patroni clusters and a kube-apiserver share three nodes", asy
     for (const patroni of primaries) {
       const rounds = patroni.roundsAsLeader();
       await patroni.child.waitFor("more rounds as the leader", () => patroni.roundsAsLeader() > rounds + 1);
-      assert.doesNotMatch(patroni.child.log(), /demot/i);
+      assert.doesNotMatch(patroni.child.log(), /demot/i, patroni.child.log() + fleet.logs());
     }
     assert.deepEqual(await locks(), firstLocks, "no lock was taken anew");
     await Promise.all(writers.map((writer) => writer.waitForWrites(3).then(() => writer.stop())));
