@@ -1,3 +1,4 @@
+import { messageOf } from "../../../lib/core/errors.ts";
 import { formatDuration } from "../../../lib/core/units.ts";
 import { EtcdClient, fill } from "../../../tests/rig/client.ts";
 import { type Cluster, startCluster } from "../../../tests/rig/cluster.ts";
@@ -12,6 +13,8 @@ interface Loaded<T> {
   perSecond: number;
   /** The longest write at each member. */
   longestMs: number[];
+  /** Writes that etcd refused, as it does at a member that is 5,000 entries behind. */
+  refused: number;
 }
 
 /** Each member gets so many callers, which write without a pause. */
@@ -22,18 +25,22 @@ async function underLoad<T>(cluster: Cluster, callers: number, work: () => Promi
   const longestMs = clients.map(() => 0);
   const startedAt = performance.now();
   let writes = 0;
+  let refused = 0;
   let done = false;
   const writing = clients.flatMap((client, index) =>
     Array.from({ length: callers }, async (_, caller) => {
-      for (; !done; writes++) {
+      while (!done) {
         const sentAt = performance.now();
-        await client.put(`/load/${index}/${caller}`, "x".repeat(VALUE_BYTES), 30_000);
+        await client.put(`/load/${index}/${caller}`, "x".repeat(VALUE_BYTES), 30_000).then(() => writes++, (error) => {
+          if (!messageOf(error).includes("too many requests")) throw error;
+          refused++;
+        });
         longestMs[index] = Math.max(longestMs[index], performance.now() - sentAt);
       }
     })
   );
   const [result] = await Promise.all([work().finally(() => done = true), ...writing]);
-  return { result, perSecond: 1000 * writes / (performance.now() - startedAt), longestMs };
+  return { result, perSecond: 1000 * writes / (performance.now() - startedAt), longestMs, refused };
 }
 
 async function doctor(cluster: Cluster): Promise<{ ms: number; causes: string[]; passed: string[] }> {
@@ -47,7 +54,7 @@ async function doctor(cluster: Cluster): Promise<{ ms: number; causes: string[];
 async function healthy(count: number): Promise<Figure[]> {
   await using cluster = await startCluster({ size: 3, tls: true });
   const idle = [await doctor(cluster), await doctor(cluster), await doctor(cluster)];
-  const { result: runs, perSecond } = await underLoad(cluster, 8, async () => {
+  const { result: runs, perSecond, refused } = await underLoad(cluster, 8, async () => {
     const runs: typeof idle = [];
     while (runs.length < count) runs.push(await doctor(cluster));
     return runs;
@@ -64,6 +71,13 @@ async function healthy(count: number): Promise<Figure[]> {
       peers: {},
       target: "none",
       met: wrong.length === 0,
+    },
+    {
+      measure: "writes that etcd refused meanwhile",
+      quorate: `${refused}`,
+      peers: {},
+      target: "none",
+      met: refused === 0,
     },
   ];
 }
@@ -89,6 +103,8 @@ async function stall(keys: number, rounds: number): Promise<Figure[]> {
   }
   const longest = (runs: Loaded<unknown>[]): string =>
     formatDuration(median(runs.map(({ longestMs }) => Math.max(...longestMs))));
+  const refusals = (runs: Loaded<unknown>[]): string =>
+    runs.map(({ refused, perSecond }) => `${refused} at ${Math.round(perSecond)} writes a second`).join("; ");
   const size = `${keys.toLocaleString("en")} keys`;
   return [
     {
@@ -100,6 +116,11 @@ async function stall(keys: number, rounds: number): Promise<Figure[]> {
       measure: `longest write during the data check at ${size}, median`,
       quorate: longest(ours),
       peers: { "etcdctl on all members at once": longest(together) },
+    },
+    {
+      measure: `writes that etcd refused at ${size}, in each round`,
+      quorate: refusals(ours),
+      peers: { "etcdctl on all members at once": refusals(together) },
     },
   ];
 }
