@@ -6,6 +6,8 @@ import { quorate } from "../../../tests/rig/quorate.ts";
 import { type Benchmark, type Figure, median } from "../figure.ts";
 
 const VALUE_BYTES = 256;
+/** Enough to leave a member 5,000 entries behind while it hashes. */
+const BUSY_CALLERS = 16;
 const CAUSES = ["disk", "network", "leader", "quota"];
 
 interface Loaded<T> {
@@ -21,6 +23,8 @@ interface Loaded<T> {
 async function underLoad<T>(cluster: Cluster, callers: number, work: () => Promise<T>): Promise<Loaded<T>> {
   using stack = new DisposableStack();
   const clients = cluster.members.map(({ clientUrl }) => stack.use(new EtcdClient(clientUrl, cluster.tls)));
+  // A fill or a hash leaves members behind, which would count against the next work.
+  await cluster.waitHealthy();
   await Promise.all(clients.map((client) => client.put("/load/first", "")));
   const longestMs = clients.map(() => 0);
   const startedAt = performance.now();
@@ -85,13 +89,11 @@ async function healthy(count: number): Promise<Figure[]> {
 async function stall(keys: number, rounds: number): Promise<Figure[]> {
   await using cluster = await startCluster({ size: 3, tls: true, noFsync: true });
   await fill(cluster, keys * VALUE_BYTES, { valueBytes: VALUE_BYTES });
-  // Waits for the followers to apply it: etcd refuses writes at a member that is 5,000 entries behind.
-  await cluster.waitHealthy();
   const ours: Loaded<number>[] = [];
   const together: Loaded<unknown>[] = [];
   for (let round = 0; round < rounds; round++) {
     ours.push(
-      await underLoad(cluster, 1, async () => {
+      await underLoad(cluster, BUSY_CALLERS, async () => {
         const { ms, passed } = await doctor(cluster);
         if (!passed.includes("data")) throw new Error("the data check did not pass");
         return ms;
@@ -99,7 +101,7 @@ async function stall(keys: number, rounds: number): Promise<Figure[]> {
     );
     const hash = (member: Cluster["members"][number]): Promise<unknown> =>
       cluster.etcdctl(["endpoint", "hashkv", "--command-timeout=60s"], { member });
-    together.push(await underLoad(cluster, 1, () => Promise.all(cluster.members.map(hash))));
+    together.push(await underLoad(cluster, BUSY_CALLERS, () => Promise.all(cluster.members.map(hash))));
   }
   const longest = (runs: Loaded<unknown>[]): string =>
     formatDuration(median(runs.map(({ longestMs }) => Math.max(...longestMs))));
