@@ -9,7 +9,7 @@ const OURS: Record<string, string> = {
   "del": "kv delete",
   "endpoint health": "health",
   "endpoint status": "status",
-  "endpoint hashkv": "doctor",
+  "endpoint hashkv": "doctor --hash",
   "alarm list": "status",
   "alarm disarm": "recover nospace",
   "compaction": "compact",

@@ -3,8 +3,11 @@ import type { ISnapshotResponse } from "etcd3/lib/rpc.js";
 import { decimalId, hexId } from "../core/member.ts";
 import type { CallOptions, EtcdClient } from "./client.ts";
 import { etcdSaid } from "./errors.ts";
-import { type Alarm, getStatus } from "./status.ts";
+import { type Alarm, getStatus, type Status } from "./status.ts";
 import { toHeader } from "./wire/header.ts";
+
+/** A member applies no write while it hashes, which takes about 0.1 s at this size. */
+const BRIEF_HASH_BYTES = 30e6;
 
 /** Unlike the alarms in a status, these need quorum; but any user may ask for them. */
 export async function listAlarms(client: EtcdClient, options: CallOptions): Promise<Alarm[]> {
@@ -50,6 +53,11 @@ export interface DataHash {
   hash: number;
   revision: number;
   compactRevision: number;
+}
+
+/** Whether a hash would hold up the member's clients. A database of unknown size may be large. */
+export function hashStalls({ status }: { status?: Status }): boolean {
+  return (status?.dbSizeBytes ?? Infinity) > BRIEF_HASH_BYTES;
 }
 
 /** Revision 0 is the member's latest. It reads the whole database. */

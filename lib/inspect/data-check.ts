@@ -1,39 +1,56 @@
 import { type ClusterView, membersUp } from "../cluster/view.ts";
 import { isKind, messageOf } from "../core/errors.ts";
 import { type Member, memberLabel } from "../core/member.ts";
-import { etcdSaid } from "../etcd/errors.ts";
-import { range } from "../etcd/kv.ts";
-import { type DataHash, hashData } from "../etcd/maintenance.ts";
-import { HEALTH_KEY } from "../etcd/status.ts";
-import { sleep } from "../sys/time.ts";
+import { plural } from "../core/text.ts";
+import { sumKeys } from "../etcd/key-sum.ts";
+import { range, wasCompacted } from "../etcd/kv.ts";
+import { type DataHash, hashData, hashStalls } from "../etcd/maintenance.ts";
+import { alarmedIds, HEALTH_KEY } from "../etcd/status.ts";
+import type { Progress } from "../sys/log.ts";
+import { scope, sleep } from "../sys/time.ts";
 import { adviceFor, type MemberAdvice } from "./advice.ts";
 import { silent } from "./cluster-checks.ts";
-import type { TimeLeft } from "./examine.ts";
 import { type Finding, found, unchecked } from "./finding.ts";
 
 const ATTEMPTS = 4;
 const PAUSE_MS = 300;
+const HASH_MS = 300_000;
 
 type Named = Pick<Member, "id" | "name">;
 type Voter = ReturnType<typeof membersUp>[number];
 
+export interface DataOptions {
+  advice: MemberAdvice;
+  /** Use etcd's hashes at any size. They cover the keys' history too. */
+  hash: boolean;
+  signal: AbortSignal;
+  progress: Progress;
+}
+
+/** Whether the check has so much to read that etcd would notice. */
+export function hasLargeData(view: ClusterView): boolean {
+  return membersUp(view).some(hashStalls);
+}
+
 /** Compares the voters' data at one revision. Learners refuse to be hashed. */
-export async function checkData(view: ClusterView, advice: MemberAdvice, time: TimeLeft): Promise<Finding[]> {
+export async function checkData(view: ClusterView, options: DataOptions): Promise<Finding[]> {
   const voters = view.members.filter((member) => !member.learner && member.started);
   const absent = voters.filter((member) => !member.up).map((member) => silent("the data", member));
   const up = membersUp(view);
-  const findings = up.length < 2 ? [] : await compareVoters(up, advice, time).catch((error) => {
+  // Under CORRUPT no write can be held up, and it was a hash that raised the alarm.
+  const hash = options.hash || !hasLargeData(view) || alarmedIds(view.alarms, "CORRUPT").length > 0;
+  const findings = up.length < 2 ? [] : await compareVoters(up, { ...options, hash }).catch((error) => {
     if (!isKind(error, "denied")) throw error;
     return [unchecked("the members' data", messageOf(error), "run doctor as etcd's root user")];
   });
   return [...findings, ...absent];
 }
 
-async function compareVoters(up: Voter[], advice: MemberAdvice, time: TimeLeft): Promise<Finding[]> {
+async function compareVoters(up: Voter[], options: DataOptions): Promise<Finding[]> {
   let suspected = false;
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
-    if (attempt > 0) await sleep(PAUSE_MS, time.signal);
-    const findings = await compareOnce(up, advice, time);
+    if (attempt > 0) await sleep(PAUSE_MS, options.signal);
+    const findings = await compareOnce(up, options);
     // The cure is drastic, and a compaction that is under way can disturb one comparison.
     if (findings && (findings.length === 0 || suspected)) return findings;
     suspected ||= findings !== undefined;
@@ -42,8 +59,8 @@ async function compareVoters(up: Voter[], advice: MemberAdvice, time: TimeLeft):
   return [unchecked("the members' data", why, 'run doctor again; if this stays, compare "etcdctl endpoint hashkv"')];
 }
 
-async function compareOnce(up: Voter[], advice: MemberAdvice, time: TimeLeft): Promise<Finding[] | undefined> {
-  const { signal } = time;
+async function compareOnce(up: Voter[], options: DataOptions): Promise<Finding[] | undefined> {
+  const { advice, signal } = options;
   const revisions = (): Promise<number[]> =>
     Promise.all(up.map(async ({ client }) => (await range(client, { key: HEALTH_KEY }, { signal })).header.revision));
   const reached = Math.max(...await revisions());
@@ -58,27 +75,36 @@ async function compareOnce(up: Voter[], advice: MemberAdvice, time: TimeLeft): P
   );
   if (behind.length > 0) return behind;
   const compareAt = async (revision: number): Promise<Finding[] | undefined> =>
-    compareHashes(await hashInTurn(up, revision, time), advice);
+    compareHashes(await (options.hash ? hashInTurn : sumAtOnce)(up, revision, options), advice);
   const findings = await compareAt(reached).catch((error) => {
-    if (!etcdSaid(error, "has been compacted")) throw error;
+    if (!wasCompacted(error) && !wasCompacted(error?.cause)) throw error;
   });
-  // At the very revision that it was compacted to, etcd refuses, or answers from a cache that a restart empties.
-  return findings ?? await compareAt(0);
+  // At the very revision that it was compacted to, etcd gives no hash, or one from a cache that a restart empties.
+  return findings ?? (options.hash ? await compareAt(0) : undefined);
 }
 
-/** A member applies no write while it hashes. So they take turns, unless the deadline leaves no time for that. */
-async function hashInTurn(up: Voter[], revision: number, time: TimeLeft): Promise<(Named & DataHash)[]> {
-  const hashOf = async ({ id, name, client }: Voter): Promise<Named & DataHash> => (
-    { id, name, ...await hashData(client, revision, { signal: time.signal, timeoutMs: 0 }) }
-  );
+/** A member applies no write while it hashes, so they take turns. */
+async function hashInTurn(up: Voter[], revision: number, options: DataOptions): Promise<(Named & DataHash)[]> {
+  const { signal, progress } = options;
   const hashes: (Named & DataHash)[] = [];
-  for (let lastMs = 0; hashes.length < up.length;) {
-    const left = up.slice(hashes.length);
-    const startedAt = performance.now();
-    hashes.push(...await Promise.all((left.length * lastMs > time.remainingMs ? left : left.slice(0, 1)).map(hashOf)));
-    lastMs = performance.now() - startedAt;
+  for (const { id, name, client } of up) {
+    progress.show(`hashing the data of member ${hashes.length + 1} of ${up.length}`);
+    hashes.push({ id, name, ...await hashData(client, revision, { signal, timeoutMs: HASH_MS }) });
   }
   return hashes;
+}
+
+/** The sums leave history out, so it does not matter how far each member is compacted. */
+async function sumAtOnce(up: Voter[], revision: number, options: DataOptions): Promise<(Named & DataHash)[]> {
+  using reading = scope(options.signal);
+  const read = up.map(() => 0);
+  return await Promise.all(up.map(async ({ id, name, client }, index) => {
+    const hash = await sumKeys(client, revision, reading.signal, (keys) => {
+      read[index] = keys;
+      options.progress.show(`compared ${plural(Math.min(...read), "key")} on ${up.length} members`);
+    });
+    return { id, name, hash, revision, compactRevision: 0 };
+  }));
 }
 
 /** Undefined when the hashes cover different revisions, and so prove nothing. */

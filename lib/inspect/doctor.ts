@@ -6,6 +6,8 @@ import { clientEndpoints } from "../core/member.ts";
 import { type Access, isRancher } from "../discovery/access.ts";
 import { readNodeStatus } from "../discovery/presets/node.ts";
 import { findRestoreTools } from "../etcd/restore-tool.ts";
+import type { Deadline } from "../sys/deadline.ts";
+import type { Progress } from "../sys/log.ts";
 import { scope } from "../sys/time.ts";
 import { adviceFor } from "./advice.ts";
 import { CAUSES, type Causes, watchForCauses } from "./causes/watch.ts";
@@ -21,7 +23,7 @@ import {
 } from "./cluster-checks.ts";
 import { seeCertificates, servedCertificates } from "./certificates-in-use.ts";
 import { checkCompaction } from "./compaction-check.ts";
-import { checkData } from "./data-check.ts";
+import { checkData, hasLargeData } from "./data-check.ts";
 import type { TimeLeft } from "./examine.ts";
 import { type Check, type CheckOutcome, type Finding, found, unchecked } from "./finding.ts";
 import { findQuotas } from "./quotas.ts";
@@ -40,6 +42,9 @@ export interface DoctorOptions {
   quotaBytes?: number;
   /** Empty for the addresses of the registered proxies. */
   proxyHosts: string[];
+  /** Compare the data by etcd's hashes, however large it is. */
+  hash: boolean;
+  progress: Progress;
   /** The checks that need other features. */
   joined: Record<
     "settings" | "backups" | "disk-space" | "clients" | "upgrade",
@@ -54,12 +59,11 @@ export interface Diagnosis {
   skipped: Check[];
 }
 
-/** Runs the checks at once. One that fails, or is not done just before the deadline, is a finding itself. */
-export async function diagnose(
-  view: ClusterView,
-  options: DoctorOptions,
-  time: TimeLeft,
-): Promise<Diagnosis> {
+/**
+ * Runs the checks at once. One that fails, or is not done just before the deadline, is a finding itself. Large data is
+ * compared last, since that work would distort what the others measure, and only a chosen deadline limits it.
+ */
+export async function diagnose(view: ClusterView, options: DoctorOptions, time: Deadline): Promise<Diagnosis> {
   using limit = scope(time.signal, 0.95 * time.remainingMs, () => new Error("it was not done within --timeout"));
   const { signal } = limit;
   const { access } = options;
@@ -73,6 +77,7 @@ export async function diagnose(
       quotas: async (samples) =>
         causes.includes("quota") ? await findQuotas(view, { ...options, samples }, signal) : new Map(),
     }, { signal, remainingMs: time.remainingMs });
+  const large = hasLargeData(view);
   const checks: Record<Check, () => Finding[] | Promise<Finding[] | CheckOutcome>> = {
     "members": () => checkMembers(view, advice),
     "certificates": async () => {
@@ -105,13 +110,7 @@ export async function diagnose(
     },
     "network": async () => (await watch()).outcomes.network!,
     "leader": async () => (await watch()).outcomes.leader!,
-    "data": () =>
-      checkData(view, advice, {
-        signal,
-        get remainingMs(): number {
-          return 0.9 * time.remainingMs;
-        },
-      }),
+    "data": () => checkData(view, { ...options, advice, signal: large && !time.chosen ? time.signal : signal }),
     "restore-tool": async () =>
       isRancher(access.preset)
         ? []
@@ -122,7 +121,7 @@ export async function diagnose(
     "clients": () => options.joined.clients(signal),
     "upgrade": () => options.joined.upgrade(signal),
   };
-  const results = await Promise.all(options.checks.map(async (check): Promise<Finding[] | CheckOutcome> => {
+  const run = async (check: Check): Promise<Finding[] | CheckOutcome> => {
     try {
       if (view.clusterId !== undefined || LOCAL_CHECKS.includes(check)) return await checks[check]();
       if (check === "members") {
@@ -137,7 +136,13 @@ export async function diagnose(
       time.signal.throwIfAborted();
       return [unchecked(check, messageOf(error), `run doctor again with a longer --timeout, or with --skip ${check}`)];
     }
-  }));
+  };
+  const first = options.checks.filter((check) => !(large && check === "data"));
+  const running = new Map(first.map((check) => [check, run(check)]));
+  await Promise.all(running.values());
+  const results = await Promise.all(
+    options.checks.map((check) => running.get(check) ?? time.excluding(() => run(check))),
+  );
   const outcomes = results.map((result) => Array.isArray(result) ? { findings: result } : result);
   return {
     findings: outcomes.flatMap(({ findings }, index) =>

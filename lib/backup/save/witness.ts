@@ -1,21 +1,12 @@
 // Compares a snapshot with what another member holds. A checksum cannot show that its donor's data was damaged already.
-// It reads the keys, since a member applies no write while it makes one of etcd's hashes.
-import { Buffer } from "node:buffer";
-import { crc32 } from "node:zlib";
 import { type ClusterView, membersUp } from "../../cluster/view.ts";
 import { QuorateError } from "../../core/errors.ts";
 import { KeyTable } from "../../core/key-table.ts";
 import { memberLabel } from "../../core/member.ts";
 import { plural } from "../../core/text.ts";
-import type { EtcdClient } from "../../etcd/client.ts";
-import { type KeyValue, prefixRange, type RangeRequest } from "../../etcd/kv.ts";
-import { pagesOf } from "../../etcd/paging/pages.ts";
-import { type RangePage, rangePage } from "../../etcd/paging/range-page.ts";
+import { fingerprintOf, sumKeys } from "../../etcd/key-sum.ts";
 import type { Reporting } from "../../sys/log.ts";
 import type { KeyChange } from "../format/keys.ts";
-
-const PAGE_MS = 15_000;
-const SPREAD = 0x9e3779b1;
 
 /** The snapshot's keys are not those of any other member. */
 export class Disowned extends QuorateError {}
@@ -34,12 +25,6 @@ export class KeysDigest {
   }
 }
 
-function fingerprintOf({ key, value, createRevision, modRevision, version, lease }: KeyValue): number {
-  const numbers = Math.imul(Math.imul(modRevision, SPREAD) ^ createRevision, SPREAD) ^ version;
-  const head = crc32(key, numbers >>> 0);
-  return crc32(value, lease === undefined || lease === "0" ? head : crc32(lease, head));
-}
-
 interface Evidence {
   view: ClusterView;
   donorId: string;
@@ -49,14 +34,15 @@ interface Evidence {
 
 /** One voter that agrees is enough, since two are not damaged alike. With no other voter up, it passes. */
 export async function requireWitness({ view, donorId, revision, sum }: Evidence, reporting: Reporting): Promise<void> {
-  const { log, signal } = reporting;
+  const { log, signal, progress } = reporting;
+  const show = (keys: number): void => progress.show(`compared ${plural(keys, "key")} with another member`);
   const witnesses = membersUp(view).filter(({ id, learner, direct }) => id !== donorId && !learner && direct)
     .sort((a, b) => +(a.id === view.leaderId) - +(b.id === view.leaderId));
   const differing: string[] = [];
   let failure: QuorateError | undefined;
   for (const witness of witnesses) {
     try {
-      if (await sumAt(witness.client, revision, reporting) === sum) {
+      if (await sumKeys(witness.client, revision, signal, show) === sum) {
         if (differing.length > 0) log.warn(`the data of ${differing.join(", ")} differs; run "quorate doctor"`);
         return;
       }
@@ -75,15 +61,4 @@ export async function requireWitness({ view, donorId, revision, sum }: Evidence,
       cause: failure.cause,
     });
   }
-}
-
-async function sumAt(client: EtcdClient, revision: number, { signal, progress }: Reporting): Promise<number> {
-  const fetch = (request: RangeRequest): Promise<RangePage> =>
-    rangePage(client, request, { signal, timeoutMs: PAGE_MS, requireLeader: true });
-  let [sum, seen] = [0, 0];
-  for await (const { kvs } of pagesOf(fetch, { ...prefixRange(Buffer.alloc(0)), revision })) {
-    for (const kv of kvs) sum = (sum + fingerprintOf(kv)) >>> 0;
-    progress.show(`compared ${plural(seen += kvs.length, "key")} with another member`);
-  }
-  return sum;
 }

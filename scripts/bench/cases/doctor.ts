@@ -6,7 +6,7 @@ import { quorate } from "../../../tests/rig/quorate.ts";
 import { type Benchmark, type Figure, median } from "../figure.ts";
 
 const VALUE_BYTES = 256;
-/** Enough to leave a member 5,000 entries behind while it hashes. */
+/** Enough to leave a member 5,000 entries behind, should it stall for a second. */
 const BUSY_CALLERS = 16;
 const CAUSES = ["disk", "network", "leader", "quota"];
 
@@ -123,6 +123,8 @@ async function stall(keys: number, rounds: number): Promise<Figure[]> {
       measure: `writes that etcd refused at ${size}, in each round`,
       quorate: refusals(ours),
       peers: { "etcdctl on all members at once": refusals(together) },
+      target: "none",
+      met: ours.every(({ refused }) => refused === 0),
     },
   ];
 }

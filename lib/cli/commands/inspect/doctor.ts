@@ -12,19 +12,20 @@ import { checkBackups, checkDiskSpace } from "../../../node/checks/backups.ts";
 import { checkClients } from "../../../node/checks/clients.ts";
 import { checkSettings } from "../../../node/checks/settings.ts";
 import { defineCommand, TIMEOUTS } from "../../command.ts";
-import { choice, duration, parsed, repeated, size, withDefault } from "../../flags.ts";
+import { choice, duration, parsed, repeated, size, toggle, withDefault } from "../../flags.ts";
 import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
 
 export default defineCommand({
   summary: "find what is wrong, or will be: disks, links, the leader, certificates, quota, data, backups",
   description: "Any finding is exit 3, and so is a check that could not be made. Without quorum it checks what it " +
-    "can, and exits 4. It watches etcd's metrics for some seconds if anything looks wrong. The data check makes each " +
-    "voter in turn read its whole database.",
+    "can, and exits 4. It watches etcd's metrics for some seconds if anything looks wrong. The data check reads all " +
+    "keys from each voter, and on a large database the default --timeout does not count that time.",
   flags: {
     skip: {
       ...repeated(choice(CHECKS, `leave out a check: ${CHECKS.join(", ")}`)),
       placeholder: "CHECK",
     },
+    hash: toggle("compare a large database by etcd's hashes, which cover history too, but hold up each voter's writes"),
     expiresWithin: withDefault(duration("report certificates that expire this soon"), "30d"),
     proxyHost: repeated(parsed(
       "HOST",
@@ -36,7 +37,7 @@ export default defineCommand({
     ...tempDirFlag,
   },
   examples: ["quorate doctor", "quorate doctor --skip data --expires-within 90d --json"],
-  // Hashing a large database takes a while.
+  // It may watch the members for 11 s.
   timeoutMs: ({ upgradeTo }) => upgradeTo === undefined ? 3 * TIMEOUTS.look : TIMEOUTS.change,
   async run(context, { flags }) {
     const { out, deadline } = context;
@@ -72,6 +73,8 @@ export default defineCommand({
       expiresWithinMs: flags.expiresWithin,
       quotaBytes: flags.quota,
       proxyHosts: flags.proxyHost,
+      hash: flags.hash,
+      progress: out,
       joined: {
         upgrade,
         clients,

@@ -7,7 +7,7 @@ import { memberLabel } from "../../../core/member.ts";
 import { voterCount } from "../../../core/quorum.ts";
 import { EtcdError } from "../../../etcd/errors.ts";
 import { range } from "../../../etcd/kv.ts";
-import { type DataHash, hashData } from "../../../etcd/maintenance.ts";
+import { type DataHash, hashData, hashStalls } from "../../../etcd/maintenance.ts";
 import { HEALTH_KEY } from "../../../etcd/status.ts";
 import { rateLimited } from "../../../sys/log.ts";
 import { backoffMs } from "../../../sys/retry.ts";
@@ -23,8 +23,6 @@ const VOTE_MS = 600_000;
 const MAX_RETRY_MS = 3600_000;
 /** The first pauses of the backoff are too short to be of use. */
 const BACKOFF_STEPS = 8;
-/** A member applies no write while it hashes, which takes about 0.1 s at this size. */
-const DRAIN_ABOVE_BYTES = 30e6;
 
 export interface VoteResult {
   verdict: ReturnType<typeof judgeVote>;
@@ -112,7 +110,7 @@ async function collect({ members, leaderId }: ListedView, own: Vote["own"], hash
   const words = {
     sound: "a majority has the same data as this member",
     outvoted: differs,
-    split: `${differs}, and no majority agrees; bring back every voter, and see "quorate doctor"`,
+    split: `${differs}, and no majority agrees; bring back every voter, and see "quorate doctor --hash"`,
     open: "too few voters gave a hash of the same revisions to say whose data is right",
   };
   return { verdict, why: words[verdict] };
@@ -121,9 +119,9 @@ async function collect({ members, leaderId }: ListedView, own: Vote["own"], hash
 /** Revision 0 is the latest. */
 async function hashInTurn(node: LocalNode, cluster: Cluster, member: MemberView, revision: number): Promise<DataHash> {
   const { signal } = cluster;
-  const { id, client, status } = member;
+  const { id, client } = member;
   await using held = new AsyncDisposableStack();
-  if ((status?.dbSizeBytes ?? 0) > DRAIN_ABOVE_BYTES) {
+  if (hashStalls(member)) {
     const operation = await nodeOperation(node, cluster, undefined, signal);
     // It stalls the member as a defragmentation does.
     const claim = { member, operation: "defrag", reason: "a comparison of the members' data" };
