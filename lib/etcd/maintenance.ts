@@ -55,9 +55,9 @@ export interface DataHash {
   compactRevision: number;
 }
 
-/** Whether a hash would hold up the member's clients. A database of unknown size may be large. */
+/** Whether a hash would hold up the member's clients. Data of unknown size may be large. */
 export function hashStalls({ status }: { status?: Status }): boolean {
-  return (status?.dbSizeBytes ?? Infinity) > BRIEF_HASH_BYTES;
+  return (status?.dbSizeInUseBytes ?? Infinity) > BRIEF_HASH_BYTES;
 }
 
 /** Revision 0 is the member's latest. It reads the whole database. */

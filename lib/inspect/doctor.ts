@@ -6,8 +6,6 @@ import { clientEndpoints } from "../core/member.ts";
 import { type Access, isRancher } from "../discovery/access.ts";
 import { readNodeStatus } from "../discovery/presets/node.ts";
 import { findRestoreTools } from "../etcd/restore-tool.ts";
-import type { Deadline } from "../sys/deadline.ts";
-import type { Progress } from "../sys/log.ts";
 import { scope } from "../sys/time.ts";
 import { adviceFor } from "./advice.ts";
 import { CAUSES, type Causes, watchForCauses } from "./causes/watch.ts";
@@ -23,7 +21,7 @@ import {
 } from "./cluster-checks.ts";
 import { seeCertificates, servedCertificates } from "./certificates-in-use.ts";
 import { checkCompaction } from "./compaction-check.ts";
-import { checkData, hasLargeData } from "./data-check.ts";
+import { checkData } from "./data-check.ts";
 import type { TimeLeft } from "./examine.ts";
 import { type Check, type CheckOutcome, type Finding, found, unchecked } from "./finding.ts";
 import { findQuotas } from "./quotas.ts";
@@ -42,9 +40,8 @@ export interface DoctorOptions {
   quotaBytes?: number;
   /** Empty for the addresses of the registered proxies. */
   proxyHosts: string[];
-  /** Compare the data by etcd's hashes, however large it is. */
+  /** Compare the data however large it is. */
   hash: boolean;
-  progress: Progress;
   /** The checks that need other features. */
   joined: Record<
     "settings" | "backups" | "disk-space" | "clients" | "upgrade",
@@ -59,11 +56,12 @@ export interface Diagnosis {
   skipped: Check[];
 }
 
-/**
- * Runs the checks at once. One that fails, or is not done just before the deadline, is a finding itself. Large data is
- * compared last, since that work would distort what the others measure, and only a chosen deadline limits it.
- */
-export async function diagnose(view: ClusterView, options: DoctorOptions, time: Deadline): Promise<Diagnosis> {
+/** Runs the checks at once. One that fails, or is not done just before the deadline, is a finding itself. */
+export async function diagnose(
+  view: ClusterView,
+  options: DoctorOptions,
+  time: TimeLeft,
+): Promise<Diagnosis> {
   using limit = scope(time.signal, 0.95 * time.remainingMs, () => new Error("it was not done within --timeout"));
   const { signal } = limit;
   const { access } = options;
@@ -77,7 +75,6 @@ export async function diagnose(view: ClusterView, options: DoctorOptions, time: 
       quotas: async (samples) =>
         causes.includes("quota") ? await findQuotas(view, { ...options, samples }, signal) : new Map(),
     }, { signal, remainingMs: time.remainingMs });
-  const large = hasLargeData(view);
   const checks: Record<Check, () => Finding[] | Promise<Finding[] | CheckOutcome>> = {
     "members": () => checkMembers(view, advice),
     "certificates": async () => {
@@ -110,7 +107,11 @@ export async function diagnose(view: ClusterView, options: DoctorOptions, time: 
     },
     "network": async () => (await watch()).outcomes.network!,
     "leader": async () => (await watch()).outcomes.leader!,
-    "data": () => checkData(view, { ...options, advice, signal: large && !time.chosen ? time.signal : signal }),
+    "data": async () => {
+      // A long hash would look like a slow disk or link.
+      if (options.hash && causes.length > 0) await watch();
+      return await checkData(view, { advice, hash: options.hash, signal });
+    },
     "restore-tool": async () =>
       isRancher(access.preset)
         ? []
@@ -121,7 +122,7 @@ export async function diagnose(view: ClusterView, options: DoctorOptions, time: 
     "clients": () => options.joined.clients(signal),
     "upgrade": () => options.joined.upgrade(signal),
   };
-  const run = async (check: Check): Promise<Finding[] | CheckOutcome> => {
+  const results = await Promise.all(options.checks.map(async (check): Promise<Finding[] | CheckOutcome> => {
     try {
       if (view.clusterId !== undefined || LOCAL_CHECKS.includes(check)) return await checks[check]();
       if (check === "members") {
@@ -136,13 +137,7 @@ export async function diagnose(view: ClusterView, options: DoctorOptions, time: 
       time.signal.throwIfAborted();
       return [unchecked(check, messageOf(error), `run doctor again with a longer --timeout, or with --skip ${check}`)];
     }
-  };
-  const first = options.checks.filter((check) => !(large && check === "data"));
-  const running = new Map(first.map((check) => [check, run(check)]));
-  await Promise.all(running.values());
-  const results = await Promise.all(
-    options.checks.map((check) => running.get(check) ?? time.excluding(() => run(check))),
-  );
+  }));
   const outcomes = results.map((result) => Array.isArray(result) ? { findings: result } : result);
   return {
     findings: outcomes.flatMap(({ findings }, index) =>

@@ -22,7 +22,7 @@ export class Deadline implements Disposable {
     return Math.max(0, this.#endsAt - performance.now());
   }
 
-  /** For work of any length. A default deadline stands still meanwhile; a chosen one covers the whole command. */
+  /** Runs the operator's CMD. A default deadline stands still meanwhile; a chosen one covers the whole command. */
   async excluding<T>(work: () => Promise<T>): Promise<T> {
     if (this.chosen || this.timeoutMs === 0) return await work();
     const leftMs = this.remainingMs;

@@ -62,8 +62,6 @@ export class Gates implements Disposable {
   held?: Member;
   /** Lets that stream go on. */
   release?: () => void;
-  /** Slows what each connection gets from its member. */
-  bytesPerMs?: number;
   readonly #open = new DisposableStack();
 
   /** The members must not have started: they are made to advertise the relays. */
@@ -102,10 +100,6 @@ export class Gates implements Disposable {
       }
       if (holding) kept.push(chunk);
       else client.write(chunk);
-      if (this.bytesPerMs) {
-        upstream.pause();
-        setTimeout(() => upstream.resume(), Math.ceil(chunk.length / this.bytesPerMs));
-      }
     });
   }
 

@@ -23,7 +23,7 @@ async function* keysOf({ cluster, revision }: Side): AsyncGenerator<KeyValue, un
 
 function differs(what: string): QuorateError {
   const message = `the restored cluster is not what the live one was: ${what}`;
-  return new QuorateError("failed", `${message}; save a new backup, and run "quorate doctor"`, {
+  return new QuorateError("failed", `${message}; save a new backup, and run "quorate doctor --hash"`, {
     details: { problem: "differs" },
   });
 }

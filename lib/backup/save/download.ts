@@ -116,7 +116,7 @@ export async function download(
       const failure = `the snapshot from ${memberLabel(choice.donor)} failed: ${error.message}`;
       if (failedIds.push(choice.donor.id) === MAX_ATTEMPTS) {
         const advice = disputed
-          ? '; keep a copy of each member with "etcdctl snapshot save", and run "quorate doctor"'
+          ? '; keep a copy of each member with "etcdctl snapshot save", and run "quorate doctor --hash"'
           : "";
         throw new QuorateError(error.kind === "unavailable" ? "unavailable" : "failed", failure + advice, {
           cause: error,
@@ -140,7 +140,7 @@ async function checkBackup(
   const digest = new KeysDigest();
   const reader = await BoltReader.open(await pagedSource(scratch.file, options.signal));
   await checkDatabase(reader, (change) => digest.apply(change));
-  return await requireWitness({ view, donorId: donor.id, revision, sum: digest.sum }, options)
+  return await requireWitness({ view, donorId: donor.id, revision, digest }, options)
     .then(() => undefined, (error) => error instanceof Uncompared ? error : Promise.reject(error));
 }
 

@@ -24,6 +24,8 @@ export interface PagingOptions {
   revision?: number;
   /** Every request keeps `end`, from which kine derives the prefix. */
   fixedEnd?: boolean;
+  /** Keys of the range, in order, that no request after the first reads across. */
+  cuts?: Buffer[];
 }
 
 /**
@@ -59,6 +61,8 @@ export async function* pagesOf(
     if (!finished) {
       key = page.more ? Buffer.concat([page.kvs.slice(-1)[0].key, Buffer.of(0)]) : end;
       if (!options.fixedEnd) end = horizon.after(page, { key, end, unread });
+      const cut = options.cuts?.find((each) => each.compare(key) > 0);
+      if (cut && (end === options.end || cut.compare(end) < 0)) end = cut;
       if (fresh > 0) {
         const fitting = Math.floor(PAGE_BYTES * fresh / page.sizeBytes);
         pageKeys = Math.max(2, Math.min(MAX_PAGE_KEYS, 4 * pageKeys, fitting));

@@ -47,9 +47,19 @@ async function underLoad<T>(cluster: Cluster, callers: number, work: () => Promi
   return { result, perSecond: 1000 * writes / (performance.now() - startedAt), longestMs, refused };
 }
 
-async function doctor(cluster: Cluster): Promise<{ ms: number; causes: string[]; passed: string[] }> {
+async function doctor(
+  cluster: Cluster,
+  ...flags: string[]
+): Promise<{ ms: number; causes: string[]; passed: string[] }> {
   const startedAt = performance.now();
-  const result = await quorate(["doctor", "--json", "--skip", "versions,restore-tool", ...cluster.quorateFlags]);
+  const result = await quorate([
+    "doctor",
+    "--json",
+    "--skip",
+    "versions,restore-tool",
+    ...flags,
+    ...cluster.quorateFlags,
+  ]);
   const { findings, passed }: { findings: { check: string; message: string }[]; passed: string[] } = result.json();
   const causes = findings.filter(({ check }) => CAUSES.includes(check)).map(({ message }) => message);
   return { ms: performance.now() - startedAt, causes, passed };
@@ -89,12 +99,14 @@ async function healthy(count: number): Promise<Figure[]> {
 async function stall(keys: number, rounds: number): Promise<Figure[]> {
   await using cluster = await startCluster({ size: 3, tls: true, noFsync: true });
   await fill(cluster, keys * VALUE_BYTES, { valueBytes: VALUE_BYTES });
-  const ours: Loaded<number>[] = [];
+  const plain: Loaded<number>[] = [];
+  const inTurn: Loaded<number>[] = [];
   const together: Loaded<unknown>[] = [];
   for (let round = 0; round < rounds; round++) {
-    ours.push(
+    plain.push(await underLoad(cluster, BUSY_CALLERS, async () => (await doctor(cluster)).ms));
+    inTurn.push(
       await underLoad(cluster, BUSY_CALLERS, async () => {
-        const { ms, passed } = await doctor(cluster);
+        const { ms, passed } = await doctor(cluster, "--hash");
         if (!passed.includes("data")) throw new Error("the data check did not pass");
         return ms;
       }),
@@ -107,24 +119,22 @@ async function stall(keys: number, rounds: number): Promise<Figure[]> {
     formatDuration(median(runs.map(({ longestMs }) => Math.max(...longestMs))));
   const refusals = (runs: Loaded<unknown>[]): string =>
     runs.map(({ refused, perSecond }) => `${refused} at ${Math.round(perSecond)} writes a second`).join("; ");
+  const time = (runs: Loaded<number>[]): string => formatDuration(median(runs.map(({ result }) => result)));
   const size = `${keys.toLocaleString("en")} keys`;
+  const [hashed, atOnce] = ["doctor --hash", "etcdctl on all members at once"];
   return [
+    { measure: `time at ${size}, median`, quorate: time(plain), peers: { [hashed]: time(inTurn) } },
     {
-      measure: `time at ${size}, median`,
-      quorate: formatDuration(median(ours.map(({ result }) => result))),
-      peers: {},
-    },
-    {
-      measure: `longest write during the data check at ${size}, median`,
-      quorate: longest(ours),
-      peers: { "etcdctl on all members at once": longest(together) },
+      measure: "longest write meanwhile, median",
+      quorate: longest(plain),
+      peers: { [hashed]: longest(inTurn), [atOnce]: longest(together) },
     },
     {
       measure: `writes that etcd refused at ${size}, in each round`,
-      quorate: refusals(ours),
-      peers: { "etcdctl on all members at once": refusals(together) },
+      quorate: refusals(plain),
+      peers: { [hashed]: refusals(inTurn), [atOnce]: refusals(together) },
       target: "none",
-      met: ours.every(({ refused }) => refused === 0),
+      met: plain.every(({ refused }) => refused === 0),
     },
   ];
 }

@@ -1,13 +1,14 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import * as fc from "fast-check";
+import { KeysDigest } from "../../../lib/backup/save/witness.ts";
 import { QuorateError } from "../../../lib/core/errors.ts";
 import { prefixRange, type RangeRequest } from "../../../lib/etcd/kv.ts";
 import { pagesOf } from "../../../lib/etcd/paging/pages.ts";
 import { decodeRangePage } from "../../../lib/etcd/paging/range-page.ts";
 
 /** Pages through sorted keys, one character a byte, and adds up what etcd would have had to count. */
-async function read(keys: string[], prefix: string, limit?: number) {
+async function read(keys: string[], prefix: string, limit?: number, cuts?: Buffer[]) {
   const position = (bytes: RangeRequest["end"]): number => {
     const key = (bytes as Buffer).toString("latin1");
     let [low, high] = [0, keys.length];
@@ -18,13 +19,14 @@ async function read(keys: string[], prefix: string, limit?: number) {
     }
     return low;
   };
-  const seen = { keys: [] as string[], counted: 0, requests: 0 };
+  const seen = { keys: [] as string[], counted: 0, requests: 0, pages: [] as string[][] };
   const fetchPage = (request: RangeRequest) => {
     assert.equal(request.revision, seen.requests++ === 0 ? undefined : 7);
     const from = position(request.key);
     const count = (Buffer.of(0).equals(request.end as Buffer) ? keys.length : position(request.end)) - from;
     seen.counted += count;
-    const kvs = keys.slice(from, from + Math.min(count, request.limit!))
+    seen.pages.push(keys.slice(from, from + Math.min(count, request.limit!)));
+    const kvs = seen.pages.at(-1)!
       .map((key) => ({
         key: Buffer.from(key, "latin1"),
         value: Buffer.of(),
@@ -40,7 +42,7 @@ async function read(keys: string[], prefix: string, limit?: number) {
       sizeBytes: 100 * kvs.length,
     });
   };
-  for await (const { kvs } of pagesOf(fetchPage, { ...prefixRange(prefix), limit })) {
+  for await (const { kvs } of pagesOf(fetchPage, { ...prefixRange(prefix), limit, cuts })) {
     for (const { key } of kvs) seen.keys.push(key.toString("latin1"));
   }
   return seen;
@@ -57,6 +59,9 @@ Deno.test("paging yields each key once, however the keys cluster", async () => {
       const keys = [...new Set(all)].sort();
       const expected = keys.filter((key) => key.startsWith(prefix)).slice(0, limit);
       assert.ok((await read(keys, prefix, limit)).keys.join("\n") === expected.join("\n"));
+      const cuts = expected.filter((_, index) => index % 700 < 2).map((key) => Buffer.from(`${key}0`, "latin1"));
+      const cut = await read(keys, prefix, limit, cuts.sort(Buffer.compare));
+      assert.ok(cut.keys.join("\n") === expected.join("\n"), "with cuts");
     }),
     { seed: 1, numRuns: 40 },
   );
@@ -74,6 +79,29 @@ Deno.test("paging does not make etcd count the same keys over and over", async (
     // Asking for all the rest each time would count each key 40 times.
     assert.ok(counted < 12 * size && requests < 250, `${counted} keys counted in ${requests} requests`);
   }
+});
+
+Deno.test("a save's comparison never asks for many large values at once, after any run of small ones", async () => {
+  const named = (stem: string, length: number) => Array.from({ length }, (_, n) => stem + `${n}`.padStart(5, "0"));
+  const keys = [...named("a", 6000), ...named("b-large", 200), ...named("c", 20_000), ...named("\xff-large", 200)];
+  const [small, large] = [Buffer.alloc(100), Buffer.alloc(1e6)];
+  const digest = new KeysDigest();
+  for (const key of keys.toReversed()) {
+    const value = key.includes("large") ? large : small;
+    digest.apply({
+      key: Buffer.from(key, "latin1"),
+      value,
+      createRevision: 1,
+      modRevision: 1,
+      version: 1,
+      deleted: false,
+    });
+  }
+  const mostLarge = ({ pages }) => Math.max(...pages.map((page) => page.filter((key) => key.includes("large")).length));
+  assert.equal(mostLarge(await read(keys, "")), 200);
+  const cut = await read(keys, "", undefined, digest.cuts());
+  assert.equal(mostLarge(cut), 16);
+  assert.deepEqual(cut.keys, keys);
 });
 
 Deno.test("the event loop turns between batches, so that the next request leaves meanwhile", async () => {

@@ -18,14 +18,14 @@ import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
 export default defineCommand({
   summary: "find what is wrong, or will be: disks, links, the leader, certificates, quota, data, backups",
   description: "Any finding is exit 3, and so is a check that could not be made. Without quorum it checks what it " +
-    "can, and exits 4. It watches etcd's metrics for some seconds if anything looks wrong. The data check reads all " +
-    "keys from each voter, and on a large database the default --timeout does not count that time.",
+    "can, and exits 4. It watches etcd's metrics for some seconds if anything looks wrong. It compares more than 30 MB " +
+    "of data only with --hash.",
   flags: {
     skip: {
       ...repeated(choice(CHECKS, `leave out a check: ${CHECKS.join(", ")}`)),
       placeholder: "CHECK",
     },
-    hash: toggle("compare a large database by etcd's hashes, which cover history too, but hold up each voter's writes"),
+    hash: toggle("compare the members' data at any size; each voter's writes wait while it hashes, and some may fail"),
     expiresWithin: withDefault(duration("report certificates that expire this soon"), "30d"),
     proxyHost: repeated(parsed(
       "HOST",
@@ -38,7 +38,7 @@ export default defineCommand({
   },
   examples: ["quorate doctor", "quorate doctor --skip data --expires-within 90d --json"],
   // It may watch the members for 11 s.
-  timeoutMs: ({ upgradeTo }) => upgradeTo === undefined ? 3 * TIMEOUTS.look : TIMEOUTS.change,
+  timeoutMs: ({ upgradeTo, hash }) => upgradeTo === undefined && !hash ? 3 * TIMEOUTS.look : TIMEOUTS.change,
   async run(context, { flags }) {
     const { out, deadline } = context;
     if (flags.quota === 0) throw new QuorateError("usage", "--quota: 0 is no size; etcd reads it as 2GiB");
@@ -74,7 +74,6 @@ export default defineCommand({
       quotaBytes: flags.quota,
       proxyHosts: flags.proxyHost,
       hash: flags.hash,
-      progress: out,
       joined: {
         upgrade,
         clients,
