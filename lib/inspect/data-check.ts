@@ -12,9 +12,13 @@ import { type CheckOutcome, type Finding, found, unchecked } from "./finding.ts"
 
 const ATTEMPTS = 4;
 const PAUSE_MS = 300;
+const TOO_LARGE = "the members' data was not compared, since a hash of this much data holds up a member's writes; " +
+  'run "quorate doctor --hash" at a quiet time';
 
 type Named = Pick<Member, "id" | "name">;
 type Voter = ReturnType<typeof membersUp>[number];
+/** A member applies no write while it hashes. So they take turns, unless the cluster takes no writes anyway. */
+type Hashing = "none" | "in-turn" | "at-once";
 
 export interface DataOptions {
   advice: MemberAdvice;
@@ -32,26 +36,26 @@ export async function checkData(view: ClusterView, options: DataOptions): Promis
   const absent = voters.filter((member) => !member.up).map((member) => silent("the data", member));
   const up = membersUp(view);
   if (up.length < 2) return { findings: absent };
-  const readOnly = alarmedIds(view.alarms, "CORRUPT").length > 0;
   // A user who is denied the status is denied the hash too, which is the finding.
-  const large = up.some((member) => hashStalls(member) && member.statusError?.kind !== "denied");
-  if (large && !readOnly && !options.hash) {
-    const warning = "the members' data was not compared, since a hash of this much data holds up a member's writes; " +
-      'run "quorate doctor --hash" at a quiet time';
-    return { findings: absent, warnings: [warning], skipped: absent.length === 0 };
-  }
-  const findings = await compareVoters(up, readOnly, options).catch((error) => {
+  const large = up.filter((member) => hashStalls(member) && member.statusError?.kind !== "denied");
+  const corrupt = alarmedIds(view.alarms, "CORRUPT").length > 0;
+  const hashing = corrupt ? "at-once" : options.hash || large.length === 0 ? "in-turn" : "none";
+  const differences = await compareVoters(up, hashing, options).catch((error) => {
     if (!isKind(error, "denied")) throw error;
     return [unchecked("the members' data", messageOf(error), "run doctor as etcd's root user")];
   });
-  return { findings: [...findings, ...absent] };
+  const findings = [...differences, ...absent];
+  if (hashing !== "none") return { findings };
+  findings.push(...large.filter(({ status }) => !status).map((member) => silent("the data", member)));
+  const warnings = large.some(({ status }) => status) ? [TOO_LARGE] : [];
+  return { findings, warnings, skipped: findings.length === 0 };
 }
 
-async function compareVoters(up: Voter[], readOnly: boolean, options: DataOptions): Promise<Finding[]> {
+async function compareVoters(up: Voter[], hashing: Hashing, options: DataOptions): Promise<Finding[]> {
   let suspected = false;
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
     if (attempt > 0) await sleep(PAUSE_MS, options.signal);
-    const findings = await compareOnce(up, readOnly, options);
+    const findings = await compareOnce(up, hashing, options);
     // The cure is drastic, and a compaction that is under way can disturb one comparison.
     if (findings && (findings.length === 0 || suspected)) return findings;
     suspected ||= findings !== undefined;
@@ -62,7 +66,7 @@ async function compareVoters(up: Voter[], readOnly: boolean, options: DataOption
 
 async function compareOnce(
   up: Voter[],
-  readOnly: boolean,
+  hashing: Hashing,
   { advice, signal }: DataOptions,
 ): Promise<Finding[] | undefined> {
   const revisions = (): Promise<number[]> =>
@@ -77,9 +81,9 @@ async function compareOnce(
       member.id,
     )
   );
-  if (behind.length > 0) return behind;
+  if (behind.length > 0 || hashing === "none") return behind;
   const compareAt = async (revision: number): Promise<Finding[] | undefined> =>
-    compareHashes(await hashAll(up, revision, readOnly, signal), advice);
+    compareHashes(await hashAll(up, revision, hashing, signal), advice);
   const findings = await compareAt(reached).catch((error) => {
     if (!etcdSaid(error, "has been compacted")) throw error;
   });
@@ -87,17 +91,16 @@ async function compareOnce(
   return findings ?? await compareAt(0);
 }
 
-/** A member applies no write while it hashes. So they take turns, unless the cluster takes no writes anyway. */
 async function hashAll(
   up: Voter[],
   revision: number,
-  readOnly: boolean,
+  hashing: Hashing,
   signal: AbortSignal,
 ): Promise<(Named & DataHash)[]> {
   const hashOf = async ({ id, name, client }: Voter): Promise<Named & DataHash> => (
     { id, name, ...await hashData(client, revision, { signal, timeoutMs: 0 }) }
   );
-  if (readOnly) return await Promise.all(up.map(hashOf));
+  if (hashing === "at-once") return await Promise.all(up.map(hashOf));
   const hashes: (Named & DataHash)[] = [];
   for (const member of up) hashes.push(await hashOf(member));
   return hashes;

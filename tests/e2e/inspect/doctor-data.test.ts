@@ -41,6 +41,7 @@ Deno.test("doctor stalls no member of a large database unasked", async (t) => {
   await t.step("--hash makes it", async () => {
     const { passed, warnings } = await doctor(0, "--hash");
     assert.deepEqual([passed, warnings, await hashCounts()], [["data"], [], [1, 1, 1]]);
+    assert.match((await doctor(2, "--hash", "--skip", "data")).error.message, /--hash is for the data check/);
   });
 
   await t.step("a large file with little in use needs no flag", async () => {

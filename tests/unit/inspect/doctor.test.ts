@@ -3,7 +3,8 @@ import { parseMetricsPage, quotaOf } from "../../../lib/etcd/metrics-page.ts";
 import { covers } from "../../../lib/net/pem.ts";
 import { checkExpiry } from "../../../lib/inspect/certificate-checks.ts";
 import { checkQuota, checkVersions } from "../../../lib/inspect/cluster-checks.ts";
-import { compareHashes } from "../../../lib/inspect/data-check.ts";
+import { adviceFor } from "../../../lib/inspect/advice.ts";
+import { checkData, compareHashes } from "../../../lib/inspect/data-check.ts";
 import { holds, mutationsOf } from "../../rig/fuzz.ts";
 import { answers, viewOf } from "../../rig/sightings.ts";
 
@@ -40,6 +41,24 @@ Deno.test("hashes blame a minority, and nobody without a majority", () => {
   assert.deepEqual(blamed(hashes(1, 2)), [undefined]);
   assert.equal(blamed([...hashes(1), { ...hashes(2)[0], compactRevision: 3 }]), undefined);
   assert.equal(blamed([...hashes(1), { ...hashes(1)[0], revision: 6 }]), undefined);
+});
+
+Deno.test("data that is not hashed is still a finding on a member that is behind, or of unknown size", async () => {
+  const outcome = async (revisions: number[], dbSizeInUseBytes: number, withoutStatus = "") => {
+    const view = viewOf(...[..."abc"].map((id) => answers(id, { dbSizeInUseBytes })));
+    for (const [index, member] of view.members.entries()) {
+      const header = { cluster_id: "1", member_id: "1", raft_term: "1", revision: `${revisions[index]}` };
+      // It has no call for a hash.
+      member.client.rpc = () => ({ kv: { range: () => Promise.resolve({ header, kvs: [], count: "0" }) } });
+      if (member.id === withoutStatus) member.status = undefined;
+    }
+    const options = { advice: adviceFor(), hash: false, signal: new AbortController().signal };
+    const { findings, warnings, skipped } = await checkData(view, options);
+    return [findings.map(({ memberId, unchecked }) => [memberId, unchecked]), warnings.length, skipped];
+  };
+  assert.deepEqual(await outcome([9, 9, 9], 1e9), [[], 1, true]);
+  assert.deepEqual(await outcome([9, 8, 9], 1e9), [[["b", false]], 1, false]);
+  assert.deepEqual(await outcome([9, 9, 9], 100, "c"), [[["c", true]], 0, false]);
 });
 
 Deno.test("the cure for a full database depends on how much is waste", () => {

@@ -18,8 +18,8 @@ import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
 export default defineCommand({
   summary: "find what is wrong, or will be: disks, links, the leader, certificates, quota, data, backups",
   description: "Any finding is exit 3, and so is a check that could not be made. Without quorum it checks what it " +
-    "can, and exits 4. It watches etcd's metrics for some seconds if anything looks wrong. It compares more than 30 MB " +
-    "of data only with --hash.",
+    "can, and exits 4. It watches etcd's metrics for some seconds if anything looks wrong. Over 30 MB, the members' " +
+    "data is compared only with --hash or under a CORRUPT alarm.",
   flags: {
     skip: {
       ...repeated(choice(CHECKS, `leave out a check: ${CHECKS.join(", ")}`)),
@@ -42,6 +42,11 @@ export default defineCommand({
   async run(context, { flags }) {
     const { out, deadline } = context;
     if (flags.quota === 0) throw new QuorateError("usage", "--quota: 0 is no size; etcd reads it as 2GiB");
+    const wanted: Check[] = flags.upgradeTo ? ["members", "upgrade"] : CHECKS.filter((check) => check !== "upgrade");
+    const checks = wanted.filter((check) => !flags.skip.includes(check));
+    if (flags.hash && !checks.includes("data")) {
+      throw new QuorateError("usage", "--hash is for the data check, which --skip data and --upgrade-to leave out");
+    }
     const cluster = await context.cluster();
     const view = await examine(cluster, { signal: deadline.signal, remainingMs: deadline.remainingMs / 3 });
     if (view.kine) {
@@ -50,8 +55,6 @@ export default defineCommand({
         'the endpoint is kine, which doctor cannot check; "quorate health" works with it',
       );
     }
-    const wanted: Check[] = flags.upgradeTo ? ["members", "upgrade"] : CHECKS.filter((check) => check !== "upgrade");
-    const checks = wanted.filter((check) => !flags.skip.includes(check));
     const upgrade = async (signal: AbortSignal): Promise<CheckOutcome> => {
       const { checkUpgrade } = await import("../../../node/checks/upgrade.ts");
       return await checkUpgrade(cluster, view, flags.upgradeTo!, {
