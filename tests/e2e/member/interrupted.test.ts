@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=50 cores=0.35
+// @plan etcd=3.7 seconds=70 cores=0.35
 import assert from "node:assert/strict";
 import { CallRelay } from "../../rig/call-relay.ts";
 import { startCluster } from "../../rig/cluster.ts";
@@ -117,5 +117,42 @@ Deno.test("a command that is killed after any step, or loses a reply, reaches th
     assert.deepEqual([result.code, result.json().error.kind], [8, "unknown"], result.stderr);
     relay.losesReply = () => false;
     assert.equal((await quorate(add)).json().changed, false);
+  });
+});
+
+Deno.test("a replacement that has removed its member waits for a voter that goes down just then", async (t) => {
+  using relay = new CallRelay();
+  await using cluster = await startCluster({ size: 4, start: false, flags: ["--strict-reconfig-check=false"] });
+  const endpoints = cluster.members.map((member) => relay.front(member)).join();
+  await cluster.start();
+  const [m1, , m3, m4] = cluster.members;
+  await cluster.moveLeader(m1);
+  relay.losesReply = async (method) => {
+    if (method === "MemberRemove") await m3.kill();
+    return false;
+  };
+  const replacing = async (old: Member, ...flags: string[]) => {
+    await old.kill();
+    const next = await cluster.prepareMember();
+    relay.front(next);
+    const named = ["--name", next.name, "--peer-urls", next.peerUrl, "--", ...next.startCommand()];
+    return { next, args: ["member", "replace", old.name, "--endpoints", endpoints, "--json", ...flags, ...named] };
+  };
+
+  const first = await replacing(m4);
+  await t.step("it goes on when that voter is back", async () => {
+    await using child = spawnQuorate(first.args);
+    await child.waitForLog("waiting: etcd takes no new member while m3");
+    await m3.start();
+    const { code, stderr } = await child.exit;
+    assert.equal(code, 0, stderr);
+    const members = await cluster.refresh(m1);
+    assert.deepEqual(members.map((m) => m.isLearner || m.name).sort(), ["m1", "m2", "m3", "m5"]);
+  });
+
+  await t.step("at the deadline it is exit 4, and says what is left", async () => {
+    const result = await quorate((await replacing(first.next, "--timeout", "10s")).args);
+    assert.equal(result.code, 4, result.stderr);
+    assert.match(result.json().error.message, /m3 .* is down.*m5 .* has been removed: run the same command again/);
   });
 });
