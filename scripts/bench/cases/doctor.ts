@@ -15,8 +15,8 @@ interface Loaded<T> {
   perSecond: number;
   /** The longest write at each member. */
   longestMs: number[];
-  /** Writes that etcd refused, as it does at a member that is 5,000 entries behind. */
-  refused: number;
+  /** etcd refuses writes at a member that is 5,000 entries behind, and gives one up after 7 s. */
+  failed: number;
 }
 
 /** Each member gets so many callers, which write without a pause. */
@@ -29,22 +29,22 @@ async function underLoad<T>(cluster: Cluster, callers: number, work: () => Promi
   const longestMs = clients.map(() => 0);
   const startedAt = performance.now();
   let writes = 0;
-  let refused = 0;
+  let failed = 0;
   let done = false;
   const writing = clients.flatMap((client, index) =>
     Array.from({ length: callers }, async (_, caller) => {
       while (!done) {
         const sentAt = performance.now();
         await client.put(`/load/${index}/${caller}`, "x".repeat(VALUE_BYTES), 30_000).then(() => writes++, (error) => {
-          if (!messageOf(error).includes("too many requests")) throw error;
-          refused++;
+          if (!/too many requests|request timed out/.test(messageOf(error))) throw error;
+          failed++;
         });
         longestMs[index] = Math.max(longestMs[index], performance.now() - sentAt);
       }
     })
   );
   const [result] = await Promise.all([work().finally(() => done = true), ...writing]);
-  return { result, perSecond: 1000 * writes / (performance.now() - startedAt), longestMs, refused };
+  return { result, perSecond: 1000 * writes / (performance.now() - startedAt), longestMs, failed };
 }
 
 async function doctor(
@@ -68,7 +68,7 @@ async function doctor(
 async function healthy(count: number): Promise<Figure[]> {
   await using cluster = await startCluster({ size: 3, tls: true });
   const idle = [await doctor(cluster), await doctor(cluster), await doctor(cluster)];
-  const { result: runs, perSecond, refused } = await underLoad(cluster, 8, async () => {
+  const { result: runs, perSecond, failed } = await underLoad(cluster, 8, async () => {
     const runs: typeof idle = [];
     while (runs.length < count) runs.push(await doctor(cluster));
     return runs;
@@ -87,11 +87,11 @@ async function healthy(count: number): Promise<Figure[]> {
       met: wrong.length === 0,
     },
     {
-      measure: "writes that etcd refused meanwhile",
-      quorate: `${refused}`,
+      measure: "writes that failed meanwhile",
+      quorate: `${failed}`,
       peers: {},
       target: "none",
-      met: refused === 0,
+      met: failed === 0,
     },
   ];
 }
@@ -117,8 +117,8 @@ async function stall(keys: number, rounds: number): Promise<Figure[]> {
   }
   const longest = (runs: Loaded<unknown>[]): string =>
     formatDuration(median(runs.map(({ longestMs }) => Math.max(...longestMs))));
-  const refusals = (runs: Loaded<unknown>[]): string =>
-    runs.map(({ refused, perSecond }) => `${refused} at ${Math.round(perSecond)} writes a second`).join("; ");
+  const failures = (runs: Loaded<unknown>[]): string =>
+    runs.map(({ failed, perSecond }) => `${failed} at ${Math.round(perSecond)} writes a second`).join("; ");
   const time = (runs: Loaded<number>[]): string => formatDuration(median(runs.map(({ result }) => result)));
   const size = `${keys.toLocaleString("en")} keys`;
   const [hashed, atOnce] = ["doctor --hash", "etcdctl on all members at once"];
@@ -130,11 +130,11 @@ async function stall(keys: number, rounds: number): Promise<Figure[]> {
       peers: { [hashed]: longest(inTurn), [atOnce]: longest(together) },
     },
     {
-      measure: `writes that etcd refused at ${size}, in each round`,
-      quorate: refusals(plain),
-      peers: { [hashed]: refusals(inTurn), [atOnce]: refusals(together) },
+      measure: `writes that failed at ${size}, in each round`,
+      quorate: failures(plain),
+      peers: { [hashed]: failures(inTurn), [atOnce]: failures(together) },
       target: "none",
-      met: plain.every(({ refused }) => refused === 0),
+      met: plain.every(({ failed }) => failed === 0),
     },
   ];
 }
