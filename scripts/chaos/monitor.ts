@@ -34,7 +34,6 @@ export class Monitor<M extends Seat> implements AsyncDisposable {
   readonly #stopping = new AbortController();
   readonly #done: Promise<void>;
   #witness: M;
-  #servedAt = -Infinity;
 
   constructor(
     members: M[],
@@ -100,18 +99,13 @@ export class Monitor<M extends Seat> implements AsyncDisposable {
       const { clusterId } = await client.ask("get", { key: "monitor" }, PATIENCE_MS);
       if (clusterId !== history.clusterId) return;
       const place = ++answers;
-      if (place === Math.floor(voters.length / 2) + 1) this.#majorityAnswered();
+      if (place === Math.floor(voters.length / 2) + 1 && start >= (history.served.at(-1)?.start ?? 0)) {
+        history.served.push({ start: Math.max(start, history.served.at(-1)?.end ?? 0), end: start + ROUND_MS });
+      }
       if (place > 1) return;
       this.#witness = member;
       this.#accept(await client.ask<MemberList>("members", {}, PATIENCE_MS), start);
     }));
-  }
-
-  /** The cluster served between two answers, unless a round is missing. A read that waits out an election shows nothing. */
-  #majorityAnswered(): void {
-    const end = this.now();
-    if (end - this.#servedAt < 2 * ROUND_MS) this.history.served.push({ start: this.#servedAt, end });
-    this.#servedAt = end;
   }
 
   #accept({ clusterId, members }: MemberList, start: number): void {
