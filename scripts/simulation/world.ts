@@ -133,7 +133,8 @@ export class World {
       return { at: now + 1, outcome: NO_LEADER };
     }
     const backAt = this.resumesAt + (betweenSitesMs + 30) * this.random();
-    return this.changesLeader
+    // A read that waits through an election either fails or is served under the new leader.
+    return this.changesLeader && this.random() < 0.5
       ? { at: backAt, outcome: { kind: "failed", reason: "leader changed", alive: true } }
       : answer(backAt + delayMs(), term);
   }

@@ -121,12 +121,11 @@ export class Detector<S extends Subject> {
       if (standing.silentSince === undefined || standing.excluded) continue;
       if (standing.state !== "healthy" && !standing.onProbation && !subject.busy) continue;
       if (!due(standing.silentSince + roundMs)) continue;
-      const since = Math.max(silenceStart(subject, standing.silentSince), this.#answeringSince);
-      const witnessed = subjects.some((other) =>
-        other !== subject && other.standing.provenAt >= since + thresholdMs / 2
-      );
+      const since = this.#countsFrom(subject, standing.silentSince);
+      const limitMs = Math.max(this.settings.failoverAfterMs, thresholdMs - standing.missedMs);
+      const witnessed = subjects.some((other) => other !== subject && other.standing.provenAt >= since + limitMs / 2);
       const stallOverAt = standing.silentSince <= this.#stall.firstAnswerAt ? this.#stall.overAt : -Infinity;
-      if (due(Math.max(since + thresholdMs, stallOverAt, this.#graceUntil(subject, roundMs))) && witnessed) {
+      if (due(Math.max(since + limitMs, stallOverAt, this.#graceUntil(subject, roundMs))) && witnessed) {
         const reason = `no answer for ${formatDuration(now - standing.silentSince)} while another member answered`;
         standing.demote("silent", reason, now, subject.drained);
         work.cut.push(subject);
@@ -138,9 +137,10 @@ export class Detector<S extends Subject> {
       } else witnessesWanted = true;
     }
 
+    const witnessEveryMs = witnessesWanted ? Math.min(roundMs, RETRY_INTERVAL_MS) : Infinity;
     for (const subject of subjects) {
       const { standing } = subject;
-      if (standing.probing || !due(this.#nextProbeAt(subject, witnessesWanted ? roundMs : Infinity))) continue;
+      if (standing.probing || !due(this.#nextProbeAt(subject, witnessEveryMs))) continue;
       standing.sent(now);
       work.probe.push(subject);
       due(now + roundMs);
@@ -154,13 +154,29 @@ export class Detector<S extends Subject> {
     return work;
   }
 
+  #countsFrom(subject: S, silentSince: number): number {
+    return Math.max(silenceStart(subject, silentSince), this.#answeringSince);
+  }
+
+  /** Keeps what each silent member has missed so far, or elections in a row would shield it for ever. */
+  #resumeCount(subjects: S[], now: number): void {
+    for (const subject of subjects) {
+      const { standing } = subject;
+      if (standing.silentSince === undefined) continue;
+      standing.missedMs += Math.max(0, this.#lastProvenAt - this.#countsFrom(subject, standing.silentSince));
+    }
+    this.#answeringSince = now;
+  }
+
   /** After an election the old leader is its likely cause. It gets no extra time, unless its read may be a dropped one. */
   #graceUntil(subject: S, roundMs: number): number {
     if (!this.#newLeader) return -Infinity;
-    const { complained, probing, probeSentAt } = subject.standing;
-    const sentAfterMs = probeSentAt - this.#newLeader.at;
+    const { at, settledAt, suspect } = this.#newLeader;
+    const { complained, probing, probeSentAt, missedMs } = subject.standing;
+    const sentAfterMs = probeSentAt - at;
     const excused = probing && sentAfterMs < roundMs && (complained || sentAfterMs > -roundMs);
-    return this.#newLeader.suspect === subject && !excused ? -Infinity : this.#newLeader.settledAt;
+    if (suspect === subject && !excused) return -Infinity;
+    return Math.max(settledAt - missedMs, at + NEW_LEADER_LAG_MS + this.settings.failoverAfterMs);
   }
 
   #nextProbeAt({ standing, busy, waitingSince }: S, witnessEveryMs: number): number {
@@ -202,14 +218,13 @@ export class Detector<S extends Subject> {
       this.#stranded = { from: this.#stranded?.from ?? this.#lastProvenAt - thresholdMs, to: now, dueAt: now + waitMs };
     }
     // A wait that spans an election or a restart measures that, not the load.
-    const settledAt = this.#newLeader?.settledAt ?? -Infinity;
-    if (silentSince === standing.probeSentAt && silentSince >= settledAt) {
-      this.#patience.answered(delayMs ?? waitedMs, now);
-    }
+    const spansElection = silentSince < (this.#newLeader?.settledAt ?? -Infinity);
+    if (silentSince === standing.probeSentAt && !spansElection) this.#patience.answered(delayMs ?? waitedMs, now);
     if (term !== undefined && (termChanged || this.#term === undefined)) this.#term = { number: term, seenAt: now };
-    if (endsSilence) this.#answeringSince = now;
+    if (endsSilence || termChanged) this.#resumeCount(subjects, now);
     // What stalled all members, such as a large delete, takes some longer than others.
-    if (endsSilence && !termChanged) {
+    // A probe that shows no term cannot tell that from an election.
+    if (endsSilence && (!spansElection || term === undefined)) {
       this.#stall = { firstAnswerAt: now, overAt: now + Math.min(MAX_STALL_GRACE_MS, STALL_GRACE * waitedMs) };
     }
     standing.passed(now);

@@ -18,6 +18,8 @@ export class Standing {
   probeSentAt = -Infinity;
   /** When the oldest probe since the last answer was sent. */
   silentSince?: number;
+  /** For how long others had answered in this silence, before the latest election or shared stall. */
+  missedMs = 0;
   /** When the last answered probe was sent. */
   provenAt = -Infinity;
   /** Its last probe ended with an error of its own, so the process runs. */
@@ -49,6 +51,7 @@ export class Standing {
   passed(now: number): void {
     this.probing = this.complained = false;
     this.silentSince = undefined;
+    this.missedMs = 0;
     this.provenAt = this.probeSentAt;
     this.steadyMs = Math.min(now - this.probeSentAt, 1.25 * this.steadyMs + 1);
     if (this.state === "healthy") return;

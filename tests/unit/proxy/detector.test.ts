@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { DEFAULT_SETTINGS, Detector } from "../../../lib/proxy/failover/detector.ts";
 import { Standing } from "../../../lib/proxy/failover/standing.ts";
+import { seededRandom } from "../../../scripts/chaos/schedule.ts";
 
 /** Three members, of which only `a` carries clients. Each answers in a millisecond unless it is in `mute`. */
 function scene() {
@@ -110,6 +111,15 @@ Deno.test("after a stall that all shared, a late member gets time in proportion 
   }
 });
 
+Deno.test("an election is not taken for such a stall, though only its first answer shows a new term", () => {
+  const world = scene();
+  world.mute = "abc";
+  world.run(2000);
+  Object.assign(world, { mute: "a", term: 2 });
+  assert.equal(world.timeUntil(() => world.cuts.length > 0), 751);
+  assert.deepEqual(world.cuts, ["a"]);
+});
+
 Deno.test("requests are stranded only by a silence that ends with a new leader", () => {
   for (const term of [1, 2]) {
     const world = scene();
@@ -155,5 +165,58 @@ Deno.test("calls in flight get 750 ms of silence, and an answer before that save
       if (convicted.length > 0) convictedAt.push(now - 2000);
     }
     assert.deepEqual([cutAt[0], ...convictedAt.slice(0, 1)], [150, 750].slice(0, 1 + convictions));
+  }
+});
+
+/** A stall of `stallMs` that all members share stretches the limit to about three times that. */
+function stretch(world, stallMs) {
+  world.timeUntil(() => world.a.standing.probing);
+  world.mute = "abc";
+  world.run(stallMs);
+  world.mute = "";
+  world.run(1);
+}
+
+Deno.test("elections in a row do not give a silent member its stretched limit over and over", () => {
+  for (const outageMs of [0, 400, 1500, 3000]) {
+    for (const spellMs of [900, 1200, 2000]) {
+      const world = scene();
+      stretch(world, 900);
+      const { thresholdMs } = world.detector;
+      assert.ok(thresholdMs > 2500);
+      let servedMs = 0;
+      for (let elections = 0; elections < 20 && world.cuts.length === 0; elections++) {
+        world.mute = "abc";
+        world.run(outageMs);
+        Object.assign(world, { mute: "a", term: world.term + 1 });
+        const from = world.now;
+        world.run(spellMs, () => world.cuts.length > 0);
+        servedMs += world.now - from;
+      }
+      const scenario = `served for ${servedMs} ms, in spells of ${spellMs} between outages of ${outageMs}`;
+      assert.deepEqual(world.cuts, ["a"], scenario);
+      // Only the time up to a spell's last probe is known to be missed, and the last leader's lag comes on top.
+      assert.ok(servedMs < 2 * thresholdMs + 600, scenario);
+    }
+  }
+});
+
+Deno.test("but a loaded member that answers late after each of them is not cut", () => {
+  for (let seed = 0; seed < 60; seed++) {
+    const draw = seededRandom(seed, 0);
+    const world = scene();
+    for (let round = 0; round < 5; round++) {
+      stretch(world, 900);
+      // Two leaders fall before it has answered, and it lags behind the third.
+      for (const spellMs of [draw(500), draw(500), 1200]) {
+        world.mute = "abc";
+        world.run(draw(3000));
+        Object.assign(world, { mute: "a", term: world.term + 1 });
+        world.run(spellMs);
+      }
+      world.mute = "";
+      world.run(4000);
+    }
+    assert.deepEqual(world.cuts, [], `seed ${seed}`);
   }
 });
