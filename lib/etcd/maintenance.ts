@@ -7,7 +7,7 @@ import { type Alarm, getStatus, type Status } from "./status.ts";
 import { toHeader } from "./wire/header.ts";
 
 /** A member applies no write while it hashes, which takes about 0.1 s at this size. */
-const BRIEF_HASH_BYTES = 30e6;
+export const BRIEF_HASH_BYTES = 30e6;
 
 /** Unlike the alarms in a status, these need quorum; but any user may ask for them. */
 export async function listAlarms(client: EtcdClient, options: CallOptions): Promise<Alarm[]> {

@@ -75,11 +75,12 @@ export async function requireWitness(
   const { log, signal } = reporting;
   const witnesses = membersUp(view).filter(({ id, learner, direct }) => id !== donorId && !learner && direct)
     .sort((a, b) => +(a.id === view.leaderId) - +(b.id === view.leaderId));
+  const cuts = digest.cuts();
   const differing: string[] = [];
   let failure: QuorateError | undefined;
   for (const witness of witnesses) {
     try {
-      if (await sumAt(witness.client, revision, digest.cuts(), reporting) === digest.sum) {
+      if (await sumAt(witness.client, revision, cuts, reporting) === digest.sum) {
         if (differing.length > 0) log.warn(`the data of ${differing.join(", ")} differs; run "quorate doctor --hash"`);
         return;
       }

@@ -2,7 +2,8 @@ import { clusterIdOf } from "../../../cluster/view.ts";
 import { parseEndpoint } from "../../../core/endpoint.ts";
 import { QuorateError } from "../../../core/errors.ts";
 import { plural, printable, quote } from "../../../core/text.ts";
-import { formatTime } from "../../../core/units.ts";
+import { formatSize, formatTime } from "../../../core/units.ts";
+import { BRIEF_HASH_BYTES } from "../../../etcd/maintenance.ts";
 import { diagnose, tokenWarnings } from "../../../inspect/doctor.ts";
 import { examine } from "../../../inspect/examine.ts";
 import { type Check, type CheckOutcome, CHECKS } from "../../../inspect/finding.ts";
@@ -18,8 +19,8 @@ import { tempDir, tempDirFlag } from "../snapshot/flags.ts";
 export default defineCommand({
   summary: "find what is wrong, or will be: disks, links, the leader, certificates, quota, data, backups",
   description: "Any finding is exit 3, and so is a check that could not be made. Without quorum it checks what it " +
-    "can, and exits 4. It watches etcd's metrics for some seconds if anything looks wrong. Over 30 MB, the members' " +
-    "data is compared only with --hash or under a CORRUPT alarm.",
+    "can, and exits 4. It watches etcd's metrics for some seconds if anything looks wrong. " +
+    `Over ${formatSize(BRIEF_HASH_BYTES)}, the members' data is compared only with --hash or under a CORRUPT alarm.`,
   flags: {
     skip: {
       ...repeated(choice(CHECKS, `leave out a check: ${CHECKS.join(", ")}`)),
