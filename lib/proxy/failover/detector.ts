@@ -46,6 +46,7 @@ const IDLE_INTERVAL_MS = 1000;
 const RETRY_INTERVAL_MS = 250;
 // etcd repeats a read's lost quorum request after 500 ms, so a follower may lag that long behind a new leader.
 const NEW_LEADER_LAG_MS = 600;
+const MAX_EXCUSED_LAG_MS = 2 * NEW_LEADER_LAG_MS;
 const STRANDED_BY_MOVE_MS = 1000;
 const MAX_SLOW_MS = 1000;
 /** Longer than a slow sync, and no longer than a tuned balancer takes to give a member up. */
@@ -175,7 +176,7 @@ export class Detector<S extends Subject> {
     const { complained, probing, probeSentAt, missedMs } = subject.standing;
     const sentAfterMs = probeSentAt - at;
     const excused = probing && sentAfterMs < roundMs && (complained || sentAfterMs > -roundMs);
-    if (suspect === subject && !excused) return -Infinity;
+    if ((suspect === subject && !excused) || missedMs > this.thresholdMs + MAX_EXCUSED_LAG_MS) return -Infinity;
     return Math.max(settledAt - missedMs, at + NEW_LEADER_LAG_MS + this.settings.failoverAfterMs);
   }
 
@@ -218,13 +219,17 @@ export class Detector<S extends Subject> {
       this.#stranded = { from: this.#stranded?.from ?? this.#lastProvenAt - thresholdMs, to: now, dueAt: now + waitMs };
     }
     // A wait that spans an election or a restart measures that, not the load.
-    const spansElection = silentSince < (this.#newLeader?.settledAt ?? -Infinity);
-    if (silentSince === standing.probeSentAt && !spansElection) this.#patience.answered(delayMs ?? waitedMs, now);
+    const { at: electedAt, settledAt } = this.#newLeader ?? { at: -Infinity, settledAt: -Infinity };
+    if (silentSince === standing.probeSentAt && silentSince >= settledAt) {
+      this.#patience.answered(delayMs ?? waitedMs, now);
+    }
     if (term !== undefined && (termChanged || this.#term === undefined)) this.#term = { number: term, seenAt: now };
     if (endsSilence || termChanged) this.#resumeCount(subjects, now);
+    // Only the first answer shows a new term. The others have waited for it too, or the new leader dropped their read.
+    const dropped = silentSince < electedAt + thresholdMs / 3 && now < settledAt;
+    const waitedForLeader = term !== undefined && (silentSince < electedAt || dropped);
     // What stalled all members, such as a large delete, takes some longer than others.
-    // A probe that shows no term cannot tell that from an election.
-    if (endsSilence && (!spansElection || term === undefined)) {
+    if (endsSilence && !waitedForLeader) {
       this.#stall = { firstAnswerAt: now, overAt: now + Math.min(MAX_STALL_GRACE_MS, STALL_GRACE * waitedMs) };
     }
     standing.passed(now);

@@ -120,6 +120,35 @@ Deno.test("an election is not taken for such a stall, though only its first answ
   assert.deepEqual(world.cuts, ["a"]);
 });
 
+Deno.test("a stall that begins just after an election is still a stall", () => {
+  for (const afterMs of [0, 30, 100, 300, 500, 2000]) {
+    const world = scene();
+    world.term = 2;
+    world.timeUntil(() => world.detector.term === 2);
+    world.run(afterMs);
+    world.mute = "abc";
+    world.run(2000);
+    world.mute = "a";
+    world.run(2500);
+    assert.deepEqual(world.cuts, [], `${afterMs} ms after it`);
+  }
+});
+
+Deno.test("leaders that follow each other within a follower's lag do not shield a dead one", () => {
+  for (const everyMs of [300, 500, 700]) {
+    const world = scene();
+    world.mute = "a";
+    world.members[1].standing.wanted = true;
+    const from = world.now;
+    while (world.cuts.length === 0 && world.now < from + 60_000) {
+      world.term++;
+      world.run(everyMs, () => world.cuts.length > 0);
+    }
+    assert.deepEqual(world.cuts, ["a"]);
+    assert.ok(world.now - from < 3000, `${world.now - from} ms, with a new leader every ${everyMs}`);
+  }
+});
+
 Deno.test("requests are stranded only by a silence that ends with a new leader", () => {
   for (const term of [1, 2]) {
     const world = scene();
