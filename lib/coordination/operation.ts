@@ -1,6 +1,6 @@
 import { AGAIN, type Cluster, NotYet, type UntilOptions } from "../cluster/cluster.ts";
 import { type ClusterView, type ListedView, membersUp } from "../cluster/view.ts";
-import { messageOf, QuorateError } from "../core/errors.ts";
+import { type ErrorKind, messageOf, QuorateError } from "../core/errors.ts";
 import type { CallOptions, EtcdClient } from "../etcd/client.ts";
 import { EtcdError, etcdSaid, outcomeUnknown } from "../etcd/errors.ts";
 import { type Logger, type Progress, type Reporting, sayingOnce } from "../sys/log.ts";
@@ -42,6 +42,8 @@ export class Operation {
   readonly log: Logger;
   readonly progress: Progress;
   readonly once: Logger;
+  /** Once it is too late to refuse, a voter that is down is waited for. */
+  halfDone = false;
   #opening?: ListedView;
   #doubts = new Map<string, number>();
   #earlierDoubts = new Map<string, number>();
@@ -103,10 +105,17 @@ export class Operation {
   /** Ends the round at an obstacle. A dry run waits for nobody, and fails as the deadline would. */
   stopAt(obstacle: Obstacle): never {
     const { step, kind, why } = obstacle;
-    if (step === "refuse" && obstacle.doubtful) this.confirm("refusal", new NotYet(kind, why));
+    if (step === "refuse" && obstacle.doubtful) {
+      if (this.halfDone) throw this.#waitFor(why);
+      this.confirm("refusal", new NotYet(kind, why));
+    }
     if (step === "refuse" || (this.dryRun && kind === "refused")) throw new QuorateError(kind, why);
+    throw this.#waitFor(why, kind);
+  }
+
+  #waitFor(why: string, kind: ErrorKind = "unavailable"): NotYet {
     this.once.info(`waiting: ${why}`);
-    throw new NotYet(kind, why);
+    return new NotYet(kind, why);
   }
 
   /** Throws `meanwhile` until every round for `forMs` has come here with this key. */
@@ -148,6 +157,7 @@ export class Operation {
     if (etcdSaid(error, "unhealthy")) this.once.info(`waiting: ${settling.message}`);
     if (down.length === 0) return settling;
     if (etcdSaid(error, "unhealthy")) this.confirm("unhealthy", settling, UNHEALTHY_MS);
-    return new QuorateError("refused", `${refusal}: ${describeDown(down)}; bring it back first`);
+    const why = `${refusal}: ${describeDown(down)}; bring it back first`;
+    return this.halfDone ? this.#waitFor(why) : new QuorateError("refused", why);
   }
 }

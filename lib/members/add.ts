@@ -69,10 +69,6 @@ async function takeStep(
 ): Promise<Addition | "release" | typeof AGAIN> {
   const turn: Turn = await claimant?.readTurn(view, claimant.signal) ?? { state: "ours", drained: false };
   const plan = planAdd(view, turn, request);
-  // A replacement that is half done has no refusal left to give, and a silent voter may come back.
-  if (plan.step === "refuse" && plan.doubtful && operation.steps.has("remove") && !request.unattended) {
-    operation.stopAt({ step: "wait", kind: "unavailable", why: plan.why });
-  }
   if (plan.step === "refuse" || plan.step === "wait") operation.stopAt(plan);
   const assignments = assignmentsFor(request, view.members);
   if (plan.step === "done") return { member: plan.member, assignments };

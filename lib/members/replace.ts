@@ -32,6 +32,7 @@ export async function replaceMember(
   if (old) await removeOld(operation, old, request);
   else if (goneId) await forgetReservation(operation, goneId);
   if (old && dryRun) return { ...await rehearseJoin(operation, view, old, request), removed: old };
+  operation.halfDone = old !== undefined;
   let joined: Addition;
   try {
     joined = await joinMember(operation, request);

@@ -1,4 +1,4 @@
-// @plan etcd=3.7 seconds=70 cores=0.35
+// @plan etcd=3.7 seconds=100 cores=0.35
 import assert from "node:assert/strict";
 import { CallRelay } from "../../rig/call-relay.ts";
 import { startCluster } from "../../rig/cluster.ts";
@@ -155,4 +155,28 @@ Deno.test("a replacement that has removed its member waits for a voter that goes
     assert.equal(result.code, 4, result.stderr);
     assert.match(result.json().error.message, /m3 .* is down.*m5 .* has been removed: run the same command again/);
   });
+});
+
+Deno.test("so does one with --force, which etcd itself refuses", async () => {
+  using relay = new CallRelay();
+  await using cluster = await startCluster({ size: 4, start: false });
+  const endpoints = cluster.members.map((member) => relay.front(member)).join();
+  await cluster.start();
+  const [m1, , m3, m4] = cluster.members;
+  await cluster.moveLeader(m1);
+  relay.losesReply = async (method) => {
+    if (method === "MemberRemove") await m3.kill();
+    return false;
+  };
+  await m4.kill();
+  const next = await cluster.prepareMember();
+  relay.front(next);
+  const named = ["--name", next.name, "--peer-urls", next.peerUrl, "--", ...next.startCommand()];
+  await using child = spawnQuorate(["member", "replace", m4.name, "--endpoints", endpoints, "--force", ...named]);
+  await child.waitForLog("waiting: etcd refuses the addition of m5 (unhealthy cluster): m3");
+  await m3.start();
+  const { code, stderr } = await child.exit;
+  assert.equal(code, 0, stderr);
+  const members = await cluster.refresh(m1);
+  assert.deepEqual(members.map((m) => m.isLearner || m.name).sort(), ["m1", "m2", "m3", "m5"]);
 });
