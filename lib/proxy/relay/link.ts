@@ -4,7 +4,7 @@ import type { Caller } from "./caller.ts";
 import { Calls } from "./calls.ts";
 import { LastAnswer } from "./last-answer.ts";
 import { closeQuietly, type Relay } from "./relay.ts";
-import { beginsTls, type HandshakeEnd, HandshakeTurns, isControlFrames } from "./tls-records.ts";
+import { beginsTls, type HandshakeEnd, HandshakeTurns, isControlFrames, recordOverhead } from "./tls-records.ts";
 
 // A pending read holds its buffer, so a large one is borrowed only after a full read, when more is waiting.
 const SMALL_BYTES = 1024;
@@ -40,6 +40,8 @@ export class Link {
   /** Where the calls cannot be read: when the oldest request since the member's last answer went out. */
   #waitingSince?: number;
   #handshake?: HandshakeTurns;
+  /** Known from the member's hello, where TLS passes through. */
+  #recordOverhead?: number;
   #lastAnswer?: LastAnswer;
   /** The last write to the client. Each waits for the one before. */
   #sent: Promise<void> = Promise.resolve();
@@ -80,7 +82,8 @@ export class Link {
   /** Whether a request that went out in this span has no answer yet. It is a guess where there are no `calls`. */
   waits(from: number = -Infinity, to: number = Infinity): boolean {
     const since = this.#waitingSince;
-    return this.calls?.waits(from, to) ?? (since !== undefined && since >= from && since <= to);
+    // The oldest may need no answer, as when it only opens a stream. So the latest counts too.
+    return this.calls?.waits(from, to) ?? (since !== undefined && since <= to && this.activeAt >= from);
   }
 
   /** Its close is to be a FIN behind the last write. A closed socket is only dropped some turns of the event loop later. */
@@ -218,8 +221,11 @@ export class Link {
       this.#handshake = undefined;
       this.owner.handshakeEnded("passed", this.caller);
     }
+    if (this.encrypted && !fromClient) this.#recordOverhead ??= recordOverhead(bytes);
     const { calls } = this;
-    if (calls ? !calls.carriedMessage : this.encrypted && isControlFrames(bytes)) return false;
+    if (calls ? !calls.carriedMessage : this.#recordOverhead && isControlFrames(bytes, this.#recordOverhead)) {
+      return false;
+    }
     const now = performance.now();
     if (!calls && fromClient === (this.#waitingSince !== undefined) && now - this.activeAt > SAME_MESSAGE_MS) {
       this.overlappedAt = now;

@@ -3,8 +3,10 @@ const HANDSHAKE = 22;
 const APPLICATION_DATA = 23;
 const RECORD_HEADER_BYTES = 5;
 const MAX_CONTROL_BYTES = 160;
-// HTTP/2's control frames, alone or as gRPC batches them, plus what TLS 1.3 (17 bytes) or 1.2 (24) adds to a record.
-const CONTROL_RECORD_BYTES = new Set([9, 13, 17, 26, 30, 34, 47].flatMap((frames) => [frames + 17, frames + 24]));
+// HTTP/2's control frames, alone or as gRPC batches them.
+const CONTROL_FRAME_BYTES = new Set([9, 13, 17, 26, 30, 34, 47]);
+const SESSION_ID_AT = 43;
+const TLS_13_SUITE = 0x13;
 // An encrypted alert takes 24 bytes, and a change of cipher before it 6. No step of a handshake is that short.
 const MAX_ALERT_BYTES = 30;
 
@@ -12,13 +14,21 @@ export function beginsTls(bytes: Uint8Array): boolean {
   return bytes[0] === HANDSHAKE && bytes[1] === 3;
 }
 
+/** What TLS adds to each record. It must be known: a lease's renewal under 1.3 is as long as a ping under 1.2. */
+export function recordOverhead(serverHello: Uint8Array): number {
+  const suite = serverHello[SESSION_ID_AT + 1 + serverHello[SESSION_ID_AT]] ?? TLS_13_SUITE;
+  return suite === TLS_13_SUITE ? 17 : 24;
+}
+
 /** Whether these records seem to hold only HTTP/2's pings and window updates, and so neither a request nor an answer. */
-export function isControlFrames(bytes: Uint8Array): boolean {
+export function isControlFrames(bytes: Uint8Array, overhead: number): boolean {
   if (bytes.length > MAX_CONTROL_BYTES) return false;
   let at = 0;
   while (at < bytes.length) {
     const size = bytes[at + 3] << 8 | bytes[at + 4];
-    if (bytes[at] !== APPLICATION_DATA || bytes[at + 1] !== 3 || !CONTROL_RECORD_BYTES.has(size)) return false;
+    if (bytes[at] !== APPLICATION_DATA || bytes[at + 1] !== 3 || !CONTROL_FRAME_BYTES.has(size - overhead)) {
+      return false;
+    }
     at += RECORD_HEADER_BYTES + size;
   }
   return at === bytes.length;

@@ -1,20 +1,32 @@
 import assert from "node:assert/strict";
 import { Handshakes } from "../../../lib/proxy/failover/handshakes.ts";
-import { HandshakeTurns, isControlFrames } from "../../../lib/proxy/relay/tls-records.ts";
+import { HandshakeTurns, isControlFrames, recordOverhead } from "../../../lib/proxy/relay/tls-records.ts";
 
 const record = (size: number, type = 23) => [type, 3, 3, 0, size, ...new Array(size).fill(1)];
 
 Deno.test("pings and window updates are told from requests and answers", () => {
-  const cases: [string, number[], boolean][] = [
+  const cases: [string, number[], boolean, number?][] = [
     ["a ping under TLS 1.3", record(34), true],
-    ["a window update and a ping under TLS 1.2", [...record(37), ...record(41)], true],
+    ["a window update and a ping under TLS 1.2", [...record(37), ...record(41)], true, 24],
+    ["a lease's renewal under TLS 1.3", record(41), false],
+    ["a lease's renewal under TLS 1.2", record(48), false, 24],
     ["a window update, a ping and the answer to one, in one record", record(64), true],
     ["half a ping", record(34).slice(0, 12), false],
     ["a ping before a request", [...record(34), ...record(70)], false],
     ["a handshake message", record(34, 22), false],
     ["HTTP/1.1", [...new TextEncoder().encode("GET / HTTP/1.1\r\n\r\n")], false],
   ];
-  for (const [name, bytes, expected] of cases) assert.equal(isControlFrames(Uint8Array.from(bytes)), expected, name);
+  for (const [name, bytes, expected, overhead = 17] of cases) {
+    assert.equal(isControlFrames(Uint8Array.from(bytes), overhead), expected, name);
+  }
+});
+
+Deno.test("the member's hello tells what TLS adds to a record", () => {
+  const hello = (sessionId: number, suite: number[]) =>
+    Uint8Array.from([22, 3, 3, 0, 122, 2, 0, 0, 118, 3, 3, ...new Array(32).fill(0x13), sessionId]
+      .concat(new Array(sessionId).fill(0x13), suite));
+  const hellos = [hello(32, [0x13, 1]), hello(0, [0x13, 3]), hello(32, [0xc0, 0x2b]), hello(0, [0xc0, 0x2f])];
+  assert.deepEqual(hellos.map(recordOverhead), [17, 17, 24, 24]);
 });
 
 Deno.test("a handshake's end is told from the sizes of its turns", () => {
