@@ -5,6 +5,7 @@ import { Calls } from "./calls.ts";
 import { LastAnswer } from "./last-answer.ts";
 import { closeQuietly, type Relay } from "./relay.ts";
 import { beginsTls, type HandshakeEnd, HandshakeTurns, isControlFrames, recordOverhead } from "./tls-records.ts";
+import { Unanswered } from "./unanswered.ts";
 
 // A pending read holds its buffer, so a large one is borrowed only after a full read, when more is waiting.
 const SMALL_BYTES = 1024;
@@ -37,8 +38,8 @@ export class Link {
   /** It has been told to go, and is closed once its calls have ended. */
   dismissed = false;
   #calls? = new Calls();
-  /** Where the calls cannot be read: when the oldest request since the member's last answer went out. */
-  #waitingSince?: number;
+  /** For where the calls cannot be read. */
+  readonly #unanswered = new Unanswered();
   #handshake?: HandshakeTurns;
   /** Known from the member's hello, where TLS passes through. */
   #recordOverhead?: number;
@@ -81,9 +82,7 @@ export class Link {
 
   /** Whether a request that went out in this span has no answer yet. It is a guess where there are no `calls`. */
   waits(from: number = -Infinity, to: number = Infinity): boolean {
-    const since = this.#waitingSince;
-    // The oldest may need no answer, as when it only opens a stream. So the latest counts too.
-    return this.calls?.waits(from, to) ?? (since !== undefined && since <= to && this.activeAt >= from);
+    return this.calls?.waits(from, to) ?? this.#unanswered.within(from, to);
   }
 
   /** Its close is to be a FIN behind the last write. A closed socket is only dropped some turns of the event loop later. */
@@ -227,13 +226,17 @@ export class Link {
       return false;
     }
     const now = performance.now();
-    if (!calls && fromClient === (this.#waitingSince !== undefined) && now - this.activeAt > SAME_MESSAGE_MS) {
+    if (!calls && fromClient === this.#unanswered.any && now - this.activeAt > SAME_MESSAGE_MS) {
       this.overlappedAt = now;
     }
     this.activeAt = now;
-    this.#waitingSince = fromClient ? this.#waitingSince ?? now : undefined;
-    if (fromClient) this.owner.asked(now);
-    else this.owner.answered(now);
+    if (fromClient) {
+      this.#unanswered.asked(now);
+      this.owner.asked(now);
+    } else {
+      this.#unanswered.clear();
+      this.owner.answered(now);
+    }
     return true;
   }
 }
