@@ -120,9 +120,10 @@ Deno.test("a command that is killed after any step, or loses a reply, reaches th
   });
 });
 
-Deno.test("a replacement that has removed its member waits for a voter that goes down just then", async (t) => {
-  using relay = new CallRelay();
-  await using cluster = await startCluster({ size: 4, start: false, flags: ["--strict-reconfig-check=false"] });
+/** Four members, of which m3 dies as soon as one is removed. */
+async function losingAVoter(stack, etcdFlags) {
+  const relay = stack.use(new CallRelay());
+  const cluster = stack.use(await startCluster({ size: 4, start: false, flags: etcdFlags }));
   const endpoints = cluster.members.map((member) => relay.front(member)).join();
   await cluster.start();
   const [m1, , m3, m4] = cluster.members;
@@ -138,17 +139,27 @@ Deno.test("a replacement that has removed its member waits for a voter that goes
     const named = ["--name", next.name, "--peer-urls", next.peerUrl, "--", ...next.startCommand()];
     return { next, args: ["member", "replace", old.name, "--endpoints", endpoints, "--json", ...flags, ...named] };
   };
-
-  const first = await replacing(m4);
-  await t.step("it goes on when that voter is back", async () => {
-    await using child = spawnQuorate(first.args);
-    await child.waitForLog("waiting: etcd takes no new member while m3");
+  const waitsAndGoesOn = async (args: string[], waiting: string) => {
+    await using child = spawnQuorate(args);
+    await child.waitForLog(waiting);
     await m3.start();
     const { code, stderr } = await child.exit;
     assert.equal(code, 0, stderr);
     const members = await cluster.refresh(m1);
     assert.deepEqual(members.map((m) => m.isLearner || m.name).sort(), ["m1", "m2", "m3", "m5"]);
-  });
+  };
+  return { m4, replacing, waitsAndGoesOn };
+}
+
+Deno.test("a replacement that has removed its member waits for a voter that goes down just then", async (t) => {
+  await using stack = new AsyncDisposableStack();
+  const { m4, replacing, waitsAndGoesOn } = await losingAVoter(stack, ["--strict-reconfig-check=false"]);
+
+  const first = await replacing(m4);
+  await t.step(
+    "it goes on when that voter is back",
+    () => waitsAndGoesOn(first.args, "waiting: etcd takes no new member while m3"),
+  );
 
   await t.step("at the deadline it is exit 4, and says what is left", async () => {
     const result = await quorate((await replacing(first.next, "--timeout", "10s")).args);
@@ -158,25 +169,8 @@ Deno.test("a replacement that has removed its member waits for a voter that goes
 });
 
 Deno.test("so does one with --force, which etcd itself refuses", async () => {
-  using relay = new CallRelay();
-  await using cluster = await startCluster({ size: 4, start: false });
-  const endpoints = cluster.members.map((member) => relay.front(member)).join();
-  await cluster.start();
-  const [m1, , m3, m4] = cluster.members;
-  await cluster.moveLeader(m1);
-  relay.losesReply = async (method) => {
-    if (method === "MemberRemove") await m3.kill();
-    return false;
-  };
-  await m4.kill();
-  const next = await cluster.prepareMember();
-  relay.front(next);
-  const named = ["--name", next.name, "--peer-urls", next.peerUrl, "--", ...next.startCommand()];
-  await using child = spawnQuorate(["member", "replace", m4.name, "--endpoints", endpoints, "--force", ...named]);
-  await child.waitForLog("waiting: etcd refuses the addition of m5 (unhealthy cluster): m3");
-  await m3.start();
-  const { code, stderr } = await child.exit;
-  assert.equal(code, 0, stderr);
-  const members = await cluster.refresh(m1);
-  assert.deepEqual(members.map((m) => m.isLearner || m.name).sort(), ["m1", "m2", "m3", "m5"]);
+  await using stack = new AsyncDisposableStack();
+  const { m4, replacing, waitsAndGoesOn } = await losingAVoter(stack, []);
+  const { args } = await replacing(m4, "--force");
+  await waitsAndGoesOn(args, "waiting: etcd refuses the addition of m5 (unhealthy cluster): m3");
 });
