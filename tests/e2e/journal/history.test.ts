@@ -171,6 +171,17 @@ namespaceTest("every moment of the journal restores to what the cluster had, or 
       await call("kv/compaction", { revision: revision - roll(10) - 1 });
     },
   };
+  /** A snapshot may fail for lack of room while the writer still works, and then frees what it had written. */
+  const fillDisk = async () => {
+    const fill = () => until("a full disk", () => disk.leaveFree(0).then(() => diskIsFull = true));
+    const large = { key: key(), value: base64("more than a page ".repeat(5000)) };
+    await follower.waitFor("the writer to stop for lack of room", async () => {
+      await fill();
+      await call("kv/put", large);
+      return /the journal is (interrupted|paused).*(no space left|not enough space)/.test(follower.log());
+    }, { intervalMs: 500 });
+    await fill();
+  };
   const once = {
     25: () => stepClock(2 * HOURS),
     45: () => stepClock(0),
@@ -182,11 +193,7 @@ namespaceTest("every moment of the journal restores to what the cluster had, or 
     260: () => clock.set(3 * HOURS),
     275: () => stepClock(0),
     285: () => restoreAll(ownDatabase),
-    375: async () => {
-      await until("a full disk", () => disk.leaveFree(0).then(() => diskIsFull = true));
-      await call("kv/put", { key: key(), value: base64("more than a page ".repeat(5000)) });
-      await follower.waitForLog(/no space left|not enough space/);
-    },
+    375: fillDisk,
     390: () => disk.leaveFree(100e6).then(() => diskIsFull = false),
   };
   await startFollower();
